@@ -1,0 +1,1 @@
+"""The two file formats, skills, and the `Agent` they resolve to."""

@@ -1,0 +1,25 @@
+"""Where Greenroom keeps things outside a workspace, by the XDG base directory rules."""
+
+import os
+from pathlib import Path
+
+
+def _base(variable: str, default: str) -> Path:
+    return Path(os.environ.get(variable) or Path.home() / default)
+
+
+def config_dir() -> Path:
+    """Personal definitions, skills and settings."""
+    return _base("XDG_CONFIG_HOME", ".config") / "agents"
+
+
+def state_dir() -> Path:
+    return _base("XDG_STATE_HOME", ".local/state") / "greenroom"
+
+
+def data_dir() -> Path:
+    return _base("XDG_DATA_HOME", ".local/share") / "greenroom"
+
+
+def cache_dir() -> Path:
+    return _base("XDG_CACHE_HOME", ".cache") / "greenroom"

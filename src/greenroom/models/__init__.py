@@ -1,0 +1,1 @@
+"""Messages, wire formats, connections and prices."""

@@ -1,0 +1,89 @@
+"""The one message type. Every wire format, transcript and front end translates to and from it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+# Provider data (signatures, encrypted reasoning) that goes back to the model that made it, as is.
+Opaque = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    text: str
+    type: Literal["text"] = field(default="text", kw_only=True, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    url: str  # a `data:` URL, or an address that the provider fetches
+    type: Literal["image"] = field(default="image", kw_only=True, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Reasoning:
+    text: str
+    opaque: Opaque | None = None
+    type: Literal["reasoning"] = field(default="reasoning", kw_only=True, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # JSON text, as the model wrote it; it may not parse
+    opaque: Opaque | None = None
+    cut_off: bool = False  # the model ran out of tokens while writing it
+    type: Literal["tool_call"] = field(default="tool_call", kw_only=True, repr=False)
+
+
+Content = Text | Image
+Part = Text | Reasoning | ToolCall
+
+
+def text_of(parts: tuple[Content | Part, ...]) -> str:
+    return "\n\n".join(part.text for part in parts if isinstance(part, Text))
+
+
+@dataclass(frozen=True, slots=True)
+class UserMessage:
+    parts: tuple[Content, ...]
+    automatic: bool = False  # written by the runtime (a report, a summary), not by a person
+    role: Literal["user"] = field(default="user", kw_only=True, repr=False)
+
+    @classmethod
+    def of(cls, text: str, *, automatic: bool = False) -> "UserMessage":
+        return cls((Text(text),), automatic)
+
+    @property
+    def text(self) -> str:
+        return text_of(self.parts)
+
+
+@dataclass(frozen=True, slots=True)
+class AssistantMessage:
+    parts: tuple[Part, ...]
+    model: str = ""  # `Model.id` of its author, the only model that gets its opaque data back
+    role: Literal["assistant"] = field(default="assistant", kw_only=True, repr=False)
+
+    @property
+    def text(self) -> str:
+        return text_of(self.parts)
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if isinstance(part, ToolCall)]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    call_id: str
+    parts: tuple[Content, ...]
+    is_error: bool = False
+    role: Literal["tool"] = field(default="tool", kw_only=True, repr=False)
+
+    @property
+    def text(self) -> str:
+        return text_of(self.parts)
+
+
+Message = UserMessage | AssistantMessage | ToolResult

@@ -1,0 +1,95 @@
+"""What the runtime asks of a model, whatever its wire format."""
+
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from greenroom.errors import GreenroomError
+from greenroom.models.messages import AssistantMessage, Message
+from greenroom.models.usage import Usage
+
+Effort = Literal["minimal", "low", "medium", "high", "max"]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    name: str
+    description: str
+    parameters: dict[str, Any]  # JSON Schema
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """A field left at None is not sent."""
+
+    effort: Effort | None = None
+    temperature: float | None = None
+    max_output_tokens: int | None = None
+    prompt_cache: bool = True
+    output_schema: dict[str, Any] | None = None  # the answer must be JSON of this schema
+    restartable: bool = True  # False when the reader cannot take back text it has already got
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    system: str
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec] = ()
+    options: Options = Options()
+    may_call_tools: bool = True  # False asks for words alone, and keeps the cached tool list
+
+
+@dataclass(slots=True)
+class Delta:
+    kind: Literal["text", "reasoning"]
+    text: str  # never empty
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    """The attempt failed. Its deltas are void, and the answer starts again after the delay."""
+
+    reason: str
+    delay_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Remark:
+    """Something the user should know, such as a parameter that the provider refused."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """The last item of every stream that does not raise."""
+
+    message: AssistantMessage
+    usage: Usage
+    finish: Literal["stop", "length", "pause", "refusal"] = "stop"
+
+
+StreamItem = Delta | Retry | Remark | Reply
+Failure = Literal["rate_limit", "context_overflow", "unavailable", "refused"]
+
+
+class ModelError(GreenroomError):
+    """The call failed for good: any retries are already spent."""
+
+    def __init__(
+        self, message: str, kind: Failure = "refused", retry_after_s: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.retry_after_s = retry_after_s
+
+
+class Model(Protocol):
+    @property
+    def id(self) -> str:
+        """`connection/model`."""
+
+    @property
+    def context_window(self) -> int | None: ...
+
+    def stream(self, request: Request) -> AsyncGenerator[StreamItem, None]: ...

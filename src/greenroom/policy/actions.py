@@ -1,0 +1,64 @@
+"""What a tool call would do, and the answer to whether it may."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True, slots=True)
+class Read:
+    path: Path  # absolute, as written: the policy resolves links
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    path: Path
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    text: str
+    cwd: Path
+
+
+@dataclass(frozen=True, slots=True)
+class Fetch:
+    url: str
+
+
+@dataclass(frozen=True, slots=True)
+class External:
+    """A call to an MCP or HTTP tool, whose effect only its server knows."""
+
+    read_only: bool = False  # the server says so
+
+
+@dataclass(frozen=True, slots=True)
+class Delegate:
+    agent: str
+
+
+@dataclass(frozen=True, slots=True)
+class Internal:
+    """Touches nothing outside the session, as a todo list or a question does."""
+
+
+Action = Read | Edit | Command | Fetch | External | Delegate | Internal
+
+
+@dataclass(frozen=True, slots=True)
+class Allow:
+    because_read_only: bool = False  # the command must then run with git's own programs off
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    reason: str
+    rules: tuple[str, ...] = ()  # together they would allow it; empty when no rule can
+
+
+@dataclass(frozen=True, slots=True)
+class Deny:
+    reason: str
+
+
+Decision = Allow | Ask | Deny

@@ -1,0 +1,1 @@
+"""A terminal session's state: settings, trust, saved sessions, worktrees and hooks."""

@@ -1,0 +1,98 @@
+"""What every tool is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from greenroom.models.messages import Image
+from greenroom.models.model import ToolSpec
+from greenroom.policy.actions import Action, Internal
+
+
+class ToolError(Exception):
+    """A failure that the model reads. Its text says what to do next."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolOutput:
+    text: str
+    images: tuple[Image, ...] = ()
+    is_error: bool = False
+    detail: dict[str, Any] = field(default_factory=dict)  # JSON for front ends, never the model
+
+
+@dataclass(frozen=True, slots=True)
+class CallContext:
+    call_id: str
+    may_read: Callable[[Path], bool] = lambda path: True  # searches leave out what fails this
+    because_read_only: bool = False  # see `Allow`
+
+
+A = TypeVar("A")
+
+
+class Tool(ABC, Generic[A]):
+    # A turn's calls run at once, except in one lane: there they keep their order, and only
+    # neighbours that are both `concurrent` overlap.
+    lane: str | None = None
+    concurrent: bool = False
+
+    @property
+    @abstractmethod
+    def spec(self) -> ToolSpec: ...
+
+    @abstractmethod
+    def parse(self, arguments: dict[str, Any]) -> A:
+        """Raises `ToolError` for arguments that do not fit."""
+
+    def action(self, args: A) -> Action:
+        return Internal()
+
+    async def preview(self, args: A) -> str | None:
+        """A unified diff of the change, for the person who is asked to approve it."""
+        return None
+
+    @abstractmethod
+    async def run(self, args: A, context: CallContext) -> ToolOutput: ...
+
+    async def aclose(self) -> None:
+        """Ends whatever the tool left running."""
+
+
+class Arguments(BaseModel):
+    # Built on first use, so a tool that is never offered costs nothing at start-up.
+    model_config = ConfigDict(defer_build=True)
+
+
+M = TypeVar("M", bound=Arguments)
+
+
+class TypedTool(Tool[M]):
+    """A tool whose arguments are a pydantic model."""
+
+    name: ClassVar[str]
+    description: str
+    arguments: type[M]
+
+    @property
+    def spec(self) -> ToolSpec:
+        return ToolSpec(self.name, self.description, _schema(self.arguments))
+
+    def parse(self, arguments: dict[str, Any]) -> M:
+        try:
+            return self.arguments.model_validate(arguments)
+        except ValidationError as error:
+            faults = "; ".join(
+                f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()
+            )
+            raise ToolError(f"bad arguments ({faults}). Correct them and call again.") from None
+
+
+@cache
+def _schema(arguments: type[Arguments]) -> dict[str, Any]:
+    return arguments.model_json_schema()

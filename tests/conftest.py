@@ -1,0 +1,52 @@
+"""Every test runs with a cleared environment and a home of its own."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.command import Greenroom
+from tests.support.repository import Repository
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("home")
+    for name in list(os.environ):
+        if not name.startswith("PYTEST_"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(folder))
+    monkeypatch.setenv("LANG", "C.UTF-8")
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin")
+    (folder / ".gitconfig").write_text(
+        "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n"
+    )
+    return folder
+
+
+@pytest.fixture
+def repo(tmp_path):
+    """A real git repository with one commit."""
+    return Repository.create(tmp_path / "repo")
+
+
+@pytest.fixture
+def greenroom(repo):
+    """The installed command, run in `repo`."""
+    return Greenroom(repo.path)
+
+
+@pytest.fixture
+def model_server():
+    """A scripted model on loopback that speaks all three wires."""
+    from tests.support.model_server import ModelServer
+
+    with ModelServer() as server:
+        yield server
