@@ -1,0 +1,69 @@
+"""Lists the files of any workspace, a batch of folders at a time."""
+
+from pathlib import Path
+
+from greenroom.sandbox.guest.disk import FILE, FOLDER
+from greenroom.sandbox.ignores import IgnoreFile
+from greenroom.sandbox.workspace import Workspace
+
+_IGNORE_FILES = (".ignore", ".gitignore")  # the first wins
+_VERSION_CONTROL = frozenset({".git", ".hg", ".svn", ".jj"})
+_IGNORE_FILE_BYTES = 1 << 16
+_BATCH = 64
+
+Ignores = tuple[IgnoreFile, ...]  # nearest first
+
+
+async def list_files(workspace: Workspace, top: Path) -> list[Path]:
+    """Links are left out, so a listing never leaves `top`. `top` itself may be ignored."""
+    found: list[str] = []
+    waiting = [(top, await _inherited(workspace, top))]
+    while waiting:
+        batch, waiting[-_BATCH:] = waiting[-_BATCH:], []
+        listings = await workspace.list_each([folder for folder, _ in batch])
+        for (folder, ignores), entries in zip(batch, listings, strict=True):
+            if isinstance(entries, OSError):
+                if folder == top:
+                    raise entries
+                continue
+            own = [name for name in _IGNORE_FILES if (name, FILE) in entries]
+            ignores = await _load(workspace, folder, own) + ignores
+            prefix = str(folder).rstrip("/") + "/"
+            for name, kind in entries:
+                if name in _VERSION_CONTROL:
+                    continue
+                if kind == FILE and not _hidden(ignores, prefix + name):
+                    found.append(prefix + name)
+                elif kind == FOLDER and not _hidden(ignores, f"{prefix}{name}/"):
+                    waiting.append((folder / name, ignores))
+    return [Path(path) for path in sorted(found)]
+
+
+def _hidden(ignores: Ignores, path: str) -> bool:
+    for file in ignores:
+        if (verdict := file.hides(path)) is not None:
+            return verdict
+    return False
+
+
+async def _inherited(workspace: Workspace, top: Path) -> Ignores:
+    """The ignore files above `top`, as far as its repository or else the workspace reaches."""
+    chain = [top, *top.parents]
+    marks = await workspace.read_each([folder / ".git" for folder in chain], 0)
+    repositories = [
+        folder
+        for folder, mark in zip(chain, marks, strict=True)
+        if isinstance(mark, bytes | IsADirectoryError)
+    ]
+    last = repositories[0] if repositories else workspace.root if workspace.root in chain else top
+    ignores: Ignores = ()
+    for folder in chain[1 : chain.index(last) + 1]:
+        ignores += await _load(workspace, folder, list(_IGNORE_FILES))
+    return ignores + await _load(workspace, last, [".git/info/exclude"])
+
+
+async def _load(workspace: Workspace, folder: Path, names: list[str]) -> Ignores:
+    if not names:
+        return ()
+    contents = await workspace.read_each([folder / name for name in names], _IGNORE_FILE_BYTES)
+    return tuple(IgnoreFile(str(folder), data) for data in contents if isinstance(data, bytes))

@@ -1,0 +1,100 @@
+"""A running command and what it prints."""
+
+import asyncio
+import codecs
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+KEPT_CHARACTERS = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Completed:
+    exit_code: int  # 128 + N after signal N, as in a shell
+    stdout: str
+    stderr: str
+    timed_out: bool = False
+
+
+class Output:
+    """One stream's text that nobody has taken yet. Past the bound, the middle is dropped."""
+
+    def __init__(self, bound: int = KEPT_CHARACTERS) -> None:
+        self._half = bound // 2
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._head = self._tail = ""
+        self._dropped = 0
+
+    def feed(self, data: bytes, *, final: bool = False) -> None:
+        text = self._decoder.decode(data, final)
+        room = self._half - len(self._head)
+        self._head += text[:room]
+        tail = self._tail + text[room:]
+        self._dropped += max(0, len(tail) - self._half)
+        self._tail = tail[-self._half :]
+
+    def take(self) -> str:
+        gap = f"\n[{self._dropped:,} characters of output left out]\n" if self._dropped else ""
+        text = self._head + gap + self._tail
+        self._head = self._tail = ""
+        self._dropped = 0
+        return text
+
+
+class Process(ABC):
+    def __init__(self) -> None:
+        self.exit_code: int | None = None
+        self.stdout, self.stderr = Output(), Output()
+        self._ended = asyncio.Event()
+        self._news = asyncio.Event()
+
+    @abstractmethod
+    async def kill(self) -> None:
+        """Ends the command and all that it started, even if this call is itself cancelled."""
+
+    async def wait(self) -> int:
+        """Until the command exits. What it left in the background is not waited for."""
+        await self._ended.wait()
+        assert self.exit_code is not None
+        return self.exit_code
+
+    def take_output(self) -> str:
+        """What was printed since the last call."""
+        return self.stdout.take() + self.stderr.take()
+
+    async def stream(self) -> AsyncIterator[str]:
+        """Standard output as it is printed, until the command exits."""
+        while True:
+            self._news.clear()
+            ended = self._ended.is_set()
+            if text := self.stdout.take():
+                yield text
+            if ended:
+                return
+            await self._news.wait()
+
+    async def finish(self, timeout_s: float | None = None) -> Completed:
+        """Waits for the result. A timeout or a cancellation kills the command."""
+        timed_out = False
+        try:
+            async with asyncio.timeout(timeout_s):
+                await self.wait()
+        except TimeoutError:
+            timed_out = True
+        finally:
+            if self.exit_code is None:
+                await self.kill()
+        return Completed(await self.wait(), self.stdout.take(), self.stderr.take(), timed_out)
+
+    def printed(self, output: Output, data: bytes) -> None:
+        output.feed(data)
+        self._news.set()
+
+    def exited(self, status: int) -> None:
+        if self.exit_code is None:
+            self.exit_code = status if status >= 0 else 128 - status
+            self.stdout.feed(b"", final=True)
+            self.stderr.feed(b"", final=True)
+            self._ended.set()
+            self._news.set()

@@ -1,0 +1,88 @@
+"""Where files and commands live: a checkout, a worktree or a sandbox."""
+
+import errno
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from greenroom.sandbox.process import Completed, Process
+
+__all__ = ["MAX_FILE_BYTES", "Completed", "Entries", "Process", "Workspace"]
+
+MAX_FILE_BYTES = 32 << 20
+Entries = list[tuple[str, str]]  # names with their kinds, as in `guest.disk`
+
+
+class Workspace(ABC):
+    """Relative paths start at `root`. File operations fail with `OSError`, and never wait."""
+
+    root: Path
+
+    @abstractmethod
+    async def read_each(
+        self, paths: Sequence[Path], size: int, offset: int = 0
+    ) -> list[bytes | OSError]:
+        """Up to `size` bytes of each file. Many at once, as every call is a round trip."""
+
+    @abstractmethod
+    async def list_each(self, folders: Sequence[Path]) -> list[Entries | OSError]: ...
+
+    @abstractmethod
+    async def write(self, path: Path, data: bytes) -> None:
+        """Makes missing folders, and replaces the file in one step, keeping its mode."""
+
+    @abstractmethod
+    async def start(
+        self,
+        command: str,
+        *,
+        cwd: Path | None = None,
+        env: Mapping[str, str] | None = None,
+        stdin: bytes | None = None,
+        merge_stderr: bool = False,
+    ) -> Process:
+        """Runs `command` under bash, with `env` added. Raises `OSError` if it cannot start."""
+
+    @abstractmethod
+    async def aclose(self) -> None:
+        """Kills all that was started."""
+
+    async def read_part(self, path: Path, size: int, offset: int = 0) -> bytes:
+        (data,) = await self.read_each([path], size, offset)
+        if isinstance(data, OSError):
+            raise data
+        return data
+
+    async def read(self, path: Path) -> bytes:
+        data = await self.read_part(path, MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise OSError(errno.EFBIG, f"Larger than {MAX_FILE_BYTES >> 20} MiB", str(path))
+        return data
+
+    async def files(self, folder: Path) -> list[Path]:
+        """The regular files below a folder that no ignore file hides, sorted."""
+        from greenroom.sandbox.listing import list_files
+
+        return await list_files(self, self.root / folder)
+
+    async def run(
+        self,
+        command: str,
+        *,
+        cwd: Path | None = None,
+        env: Mapping[str, str] | None = None,
+        stdin: bytes | None = None,
+        merge_stderr: bool = False,
+        timeout_s: float | None = None,
+    ) -> Completed:
+        process = await self.start(
+            command, cwd=cwd, env=env, stdin=stdin, merge_stderr=merge_stderr
+        )
+        return await process.finish(timeout_s)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
