@@ -1,0 +1,99 @@
+"""An MCP server's entry, which is the same in settings, in a definition and in `--agents`."""
+
+import shlex
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from greenroom.agents.mcp_server import McpServer
+from greenroom.agents.variables import expand
+from greenroom.durations import parse_duration
+from greenroom.errors import ConfigError
+
+SERVER_FIELDS = ("type", "command", "args", "env", "url", "headers", "timeout")
+_TRANSPORTS: dict[str, Literal["stdio", "http", "sse"]] = {
+    "stdio": "stdio",
+    "http": "http",
+    "streamable-http": "http",
+    "sse": "sse",
+}
+
+
+def parse_mcp_server(name: str, raw: object, environ: Mapping[str, str]) -> McpServer:
+    """Raises ConfigError with the cause alone: the caller knows the name and the file."""
+    if not name.strip() or not name.isprintable():
+        raise ConfigError("a server needs a name of printable text")
+    if not isinstance(raw, dict):
+        raise ConfigError("a server is a mapping with a command or a url")
+    if "type" not in raw and raw.get("command") and raw.get("url"):
+        raise ConfigError("it has both a command and a url: remove one, or set its type")
+    written = raw.get("type", "http" if raw.get("url") else "stdio")
+    transport = _TRANSPORTS.get(str(written))
+    if transport is None:
+        raise ConfigError(f"type {written!r} is not one of stdio, http, sse")
+    timeout_s = _timeout(raw.get("timeout"), environ)
+
+    if transport == "stdio":
+        command, args = raw.get("command"), raw.get("args") or []
+        if not isinstance(command, str) or not command.strip():
+            raise ConfigError("it needs a command (the program to start) or a url")
+        if not isinstance(args, list):
+            raise ConfigError('args must be a list, such as ["--port", "8080"]')
+        return McpServer(
+            name=name,
+            transport=transport,
+            args=tuple(_text("args", arg, environ) for arg in args),
+            env=_table("env", raw.get("env"), environ),
+            command=_text("command", command, environ),
+            timeout_s=timeout_s,
+        )
+
+    if not raw.get("url"):
+        raise ConfigError(f"a server of type {transport} needs a url")
+    url = _text("url", raw["url"], environ).strip()
+    if not url.lower().startswith(("http://", "https://")):
+        raise ConfigError(f"url {raw['url']!r} must start with http:// or https://")
+    headers = _table("headers", raw.get("headers"), environ)
+    return McpServer(name=name, transport=transport, url=url, headers=headers, timeout_s=timeout_s)
+
+
+def command_line(raw: Mapping[str, Any]) -> str:
+    """What the entry would start, as written, so that no variable's value is shown."""
+    args = raw.get("args")
+    words = [raw["command"], *(args if isinstance(args, list) else [])] if "command" in raw else []
+    return shlex.join(map(str, words))
+
+
+def describe_server(name: str, raw: Mapping[str, Any]) -> str:
+    """For someone deciding whether to trust it: all it would run, reach or be given."""
+    parts = [command_line(raw), str(raw.get("url", ""))]
+    for table in (raw.get("env"), raw.get("headers")):
+        if isinstance(table, dict) and table:
+            shown = (
+                f"{key}={value}" if "${" in str(value) else key for key, value in table.items()
+            )
+            parts.append(f"with {', '.join(map(str, shown))}")
+    return f"MCP server {name} ({' '.join(filter(None, parts))})"
+
+
+def _text(field: str, value: object, environ: Mapping[str, str]) -> str:
+    if not isinstance(value, str | int | float) or "\0" in str(value):
+        raise ConfigError(f"{field} may hold only text and numbers")
+    return str(value).lower() if isinstance(value, bool) else expand(str(value), environ)
+
+
+def _table(field: str, value: object, environ: Mapping[str, str]) -> dict[str, str]:
+    if not value:
+        return {}
+    if not isinstance(value, dict):
+        raise ConfigError(f'{field} must be a mapping, such as {{"NAME": "value"}}')
+    return {str(key): _text(field, item, environ) for key, item in value.items()}
+
+
+def _timeout(value: object, environ: Mapping[str, str]) -> float | None:
+    if value is None:
+        return None
+    text = _text("timeout", value, environ)
+    try:
+        return parse_duration(text, bare_unit="ms")
+    except ConfigError:
+        raise ConfigError(f"timeout {value!r} is not milliseconds or a duration like 10m") from None

@@ -1,0 +1,24 @@
+"""`${VAR}` and `${VAR:-default}` in settings and definitions."""
+
+import re
+from collections.abc import Mapping
+
+from greenroom.errors import ConfigError
+
+_REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+
+
+class UnsetVariable(ConfigError):
+    """The file is sound, but this environment lacks something that it needs."""
+
+
+def expand(text: str, environ: Mapping[str, str]) -> str:
+    def value(reference: re.Match[str]) -> str:
+        name, default = reference.groups()
+        if default is not None:
+            return environ.get(name) or default
+        if name not in environ:
+            raise UnsetVariable(f"${{{name}}} is not set: export {name}")
+        return environ[name]
+
+    return _REFERENCE.sub(value, text)

@@ -1,0 +1,66 @@
+"""The settings in force, once every file is merged and what is untrusted is left off."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from greenroom.agents.mcp_server import McpServer
+from greenroom.errors import ConfigError
+from greenroom.models.connection import Connection
+from greenroom.policy.modes import Mode
+
+DEFAULT_MODE = Mode.ACCEPT_EDITS
+HOOK_EVENTS = (
+    "SessionStart",
+    "UserPromptSubmit",
+    "PreToolUse",
+    "PostToolUse",
+    "SubagentStop",
+    "Stop",
+    "SessionEnd",
+)
+
+
+@dataclass(frozen=True)
+class Hook:
+    matcher: str
+    command: str
+    timeout_s: float | None = None
+
+
+class Connections(Mapping[str, Connection]):
+    """Lists the usable connections. One that lacks a variable fails when asked for by name."""
+
+    def __init__(self, entries: Mapping[str, Connection | str]) -> None:
+        self._usable = {name: c for name, c in entries.items() if isinstance(c, Connection)}
+        self.unusable = {name: why for name, why in entries.items() if isinstance(why, str)}
+
+    def __getitem__(self, name: str) -> Connection:
+        if name in self.unusable:
+            raise ConfigError(self.unusable[name])
+        return self._usable[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._usable)
+
+    def __len__(self) -> int:
+        return len(self._usable)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    model: str | None = None
+    model_aliases: dict[str, str] = field(default_factory=dict)
+    connections: Mapping[str, Connection] = field(default_factory=dict)  # the environment's too
+
+    permission_mode: Mode | None = None
+    allow: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+
+    mcp_servers: dict[str, McpServer] = field(default_factory=dict)
+    hooks: dict[str, list[Hook]] = field(default_factory=dict)
+    worktree_setup: str | None = None
+    agent_dirs: tuple[str, ...] = ()
+
+    subagent_depth: int = 1
+    subagent_concurrency: int = 8
+    subagent_model: str | None = None
