@@ -56,6 +56,7 @@ class _Event:
 class RunStarted(_Event):
     agent: str
     model: str
+    fingerprint: str = ""  # of the system prompt and tools
     type: Literal["run_started"] = "run_started"
 
 

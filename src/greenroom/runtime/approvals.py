@@ -1,0 +1,92 @@
+"""The one permission check: what the policy decides and, where it asks, what a person answers."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from greenroom.models.messages import ToolCall
+from greenroom.policy.actions import Action, Allow, Ask, Deny
+from greenroom.policy.rights import Rights
+from greenroom.runtime.events import ToolDenied
+from greenroom.runtime.thread import Thread
+from greenroom.tools.tool import Tool, ToolError
+
+
+@dataclass(frozen=True, slots=True)
+class ApprovalRequest:
+    agent: str
+    task: str | None
+    call: ToolCall
+    action: Action
+    reason: str
+    rules: tuple[str, ...]  # what a lasting answer would allow; with none, only `once` is on offer
+    diff: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    answer: Literal["once", "agent", "always", "deny"]
+    feedback: str = ""  # for the model, with `deny`
+
+
+Approver = Callable[[ApprovalRequest], Awaitable[Approval]]
+
+
+class Approvals:
+    """Every agent of a session shares one, so a person gets one question at a time."""
+
+    def __init__(self, approver: Approver | None = None) -> None:
+        self._approver = approver
+        self._turn = asyncio.Lock()
+
+    async def authorize(
+        self, rights: Rights, thread: Thread, call: ToolCall, tool: Tool[Any], args: Any
+    ) -> Allow:
+        action = tool.action(args)
+        decision = rights.decide(call.name, action)
+        if isinstance(decision, Ask) and self._approver:
+            with thread.clock.paused():
+                async with self._turn:
+                    # An answer further up the queue, or a change of mode, may have settled it.
+                    decision = rights.decide(call.name, action)
+                    if isinstance(decision, Ask):
+                        diff = await tool.preview(args)
+                        request = ApprovalRequest(
+                            rights.name,
+                            thread.id,
+                            call,
+                            action,
+                            decision.reason,
+                            decision.rules,
+                            diff,
+                        )
+                        decision = _answered(rights, request, await self._approver(request))
+        match decision:
+            case Allow():
+                return decision
+            case Deny(reason):
+                raise refusal(thread, call, reason)
+            case Ask(reason, rules):
+                reason = f"{reason.rstrip('.')}. It needs approval, and nobody is here to give it"
+                raise refusal(thread, call, reason, rules)
+
+
+def _answered(rights: Rights, request: ApprovalRequest, approval: Approval) -> Allow | Deny:
+    if approval.answer == "deny":
+        said = f", and said: {approval.feedback}" if approval.feedback else ""
+        return Deny(f"the user refused it{said}")
+    if approval.answer != "once":
+        rights.grant(request.rules)
+    # The mode may have narrowed while the question was open.
+    decision = rights.decide(request.call.name, request.action)
+    return Allow() if isinstance(decision, Ask) else decision
+
+
+def refusal(thread: Thread, call: ToolCall, reason: str, rules: tuple[str, ...] = ()) -> ToolError:
+    reason = reason.rstrip(".")
+    thread.emit(ToolDenied(call, reason, rules))
+    return ToolError(
+        f"{call.name} was denied: {reason}. Do not work around this: "
+        "go on without it, or say what you need."
+    )

@@ -1,0 +1,194 @@
+"""The agent loop: ask the model, run its calls, repeat until it answers or a limit is reached."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field, replace
+
+from greenroom.errors import GreenroomError
+from greenroom.models.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage
+from greenroom.models.model import (
+    Delta,
+    Model,
+    ModelError,
+    Options,
+    Remark,
+    Reply,
+    Request,
+    Retry,
+    ToolSpec,
+)
+from greenroom.runtime import events
+from greenroom.runtime.compaction import compact
+from greenroom.runtime.events import Outcome, Status
+from greenroom.runtime.history import without_reasoning
+from greenroom.runtime.thread import Halted, Thread
+from greenroom.runtime.toolbox import Toolbox
+
+PATIENCE = 3  # empty answers, or rounds of the same failing calls, in a row
+_NUDGE = UserMessage.of("Your answer was empty. Go on, or give your answer.", automatic=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """An agent made ready to run. It holds no state, so runs may share one."""
+
+    name: str
+    model: Model
+    system: str
+    toolbox: Toolbox = field(default_factory=Toolbox)
+    options: Options = Options()
+    client_tools: Sequence[ToolSpec] = ()  # offered too; a call to one ends the run as `waiting`
+    fingerprint: str = ""  # when it changes between runs, earlier reasoning is dropped
+
+    max_turns: int | None = None
+    wrap_up: bool = False  # after `max_turns`, ask once more, for words alone
+    timeout_s: float | None = None
+    context_budget: int | None = None  # tokens before compacting; None never compacts
+    brake: Callable[[], str | None] | None = None  # a reason not to call the model again
+    # Awaited after an answer. If it leaves mail in the thread's inbox, the run goes on.
+    on_answer: Callable[[str], Awaitable[None]] | None = None
+
+
+async def run_loop(setup: Setup, thread: Thread) -> Outcome:
+    run = _Run(setup, thread)
+    outcome: Outcome | None = None
+    if setup.fingerprint != thread.fingerprint:
+        thread.fingerprint, thread.messages = setup.fingerprint, without_reasoning(thread.messages)
+    thread.emit(events.RunStarted(setup.name, setup.model.id, setup.fingerprint))
+    try:
+        async with thread.running(setup.timeout_s):
+            outcome = await run.take_turns()
+    except Halted as halt:
+        outcome = run.outcome(halt.status, halt.reason)
+    except ModelError as error:
+        outcome = run.outcome("error", str(error))
+        outcome = replace(outcome, failure=error.kind, retry_after_s=error.retry_after_s)
+    except GreenroomError as error:
+        outcome = run.outcome("error", str(error))
+    except asyncio.CancelledError:
+        outcome = run.outcome("cancelled", "interrupted")
+        raise
+    finally:
+        outcome = outcome or run.outcome("error", "an internal error ended the run")
+        thread.emit(events.RunFinished(outcome))
+    return outcome
+
+
+class _Run:
+    def __init__(self, setup: Setup, thread: Thread) -> None:
+        self.setup = setup
+        self.thread = thread
+        self.tools = [*setup.toolbox.specs, *setup.client_tools]
+        self.turns = 0
+        self.text = ""
+        self.compact_above = setup.context_budget or 0
+        self.failures: Counter[tuple[str, str, str]] = Counter()
+
+    def outcome(self, status: Status, reason: str = "") -> Outcome:
+        return Outcome(status, self.text, reason, self.turns, self.thread.run_usage)
+
+    async def take_turns(self) -> Outcome:
+        setup, thread = self.setup, self.thread
+        theirs = {tool.name for tool in setup.client_tools}
+        empty_answers = 0
+        while True:
+            thread.read_inbox()
+            spent = setup.max_turns is not None and self.turns >= setup.max_turns
+            if spent and (not setup.wrap_up or self.turns != setup.max_turns):
+                return self.outcome("limit", f"the limit of {setup.max_turns} turns was reached")
+            if setup.brake and (reason := setup.brake()):
+                return self.outcome("limit", reason)
+
+            reply = await self.ask_within_window(may_call_tools=not spent)
+            calls, answer = reply.message.calls, reply.message.text.strip()
+            empty_answers = 0 if calls or answer else empty_answers + 1
+            if calls:
+                pending = tuple(c for c in calls if c.name in theirs and not c.cut_off)
+                own = [call for call in calls if call not in pending]
+                results = await setup.toolbox.run(own, thread) if own else []
+                if pending:
+                    return replace(self.outcome("waiting"), pending=pending)
+                if reason := self.stuck(own, results):
+                    return self.outcome("error", reason)
+            elif reply.finish == "refusal":
+                return self.outcome("error", "the model refused to answer")
+            elif reply.finish == "length":
+                return self.outcome("limit", "the answer was cut off at the output limit")
+            elif empty_answers == PATIENCE:
+                return self.outcome("error", f"the model gave {PATIENCE} empty answers in a row")
+            elif reply.finish == "pause":
+                continue
+            elif not answer:
+                thread.add(_NUDGE)
+            else:
+                if setup.on_answer:
+                    await setup.on_answer(answer)
+                if not thread.inbox:
+                    return self.outcome("done")
+
+    async def ask_within_window(self, may_call_tools: bool) -> Reply:
+        thread, model, budget = self.thread, self.setup.model, self.setup.context_budget
+        if budget and thread.tokens > self.compact_above:
+            before = thread.tokens
+            await compact(thread, model, budget)
+            # What could not shrink enough is not tried again until it has grown.
+            self.compact_above = budget if thread.tokens < budget else before + budget // 4
+        try:
+            return await self.ask(may_call_tools)
+        except ModelError as error:
+            too_long = budget and error.kind == "context_overflow"
+            if not (too_long and await compact(thread, model, min(budget or 0, thread.tokens))):
+                raise
+        return await self.ask(may_call_tools)
+
+    async def ask(self, may_call_tools: bool) -> Reply:
+        setup, thread = self.setup, self.thread
+        request = Request(setup.system, thread.messages, self.tools, setup.options, may_call_tools)
+        started, words = time.monotonic(), []
+        try:
+            async with aclosing(setup.model.stream(request)) as stream:
+                async for item in stream:
+                    if isinstance(item, Delta) and item.kind == "text":
+                        words.append(item.text)
+                        thread.emit(events.TextDelta(item.text))
+                    elif isinstance(item, Delta):
+                        thread.emit(events.ReasoningDelta(item.text))
+                    elif isinstance(item, Retry):
+                        words.clear()
+                        thread.emit(events.Retrying(item.reason, item.delay_s))
+                    elif isinstance(item, Remark):
+                        thread.emit(events.Notice(item.text))
+                    else:
+                        reply = item
+        except asyncio.CancelledError:
+            self.keep(AssistantMessage((Text("".join(words)),), setup.model.id))
+            raise
+        if not may_call_tools:
+            parts = tuple(part for part in reply.message.parts if not isinstance(part, ToolCall))
+            reply = replace(reply, message=replace(reply.message, parts=parts))
+        self.turns += 1
+        self.keep(reply.message)
+        thread.tokens = reply.usage.total_tokens or thread.tokens
+        thread.spend(reply.message.model or setup.model.id, reply.usage, time.monotonic() - started)
+        return reply
+
+    def keep(self, message: AssistantMessage) -> None:
+        if message.text.strip():
+            self.text = message.text
+        elif not message.calls:
+            return
+        self.thread.add(message)
+
+    def stuck(self, calls: list[ToolCall], results: list[ToolResult]) -> str | None:
+        """Any success is progress. So is a failure that differs from those before it."""
+        if not all(result.is_error for result in results):
+            self.failures.clear()
+            return None
+        for key in {(c.name, c.arguments, r.text) for c, r in zip(calls, results, strict=True)}:
+            self.failures[key] += 1
+            if self.failures[key] >= PATIENCE:
+                return f"the same {key[0]} call failed {PATIENCE} times: {key[2][:300]}"
+        return None

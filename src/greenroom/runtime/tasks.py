@@ -1,0 +1,200 @@
+"""Delegated work: who runs, who waits, and how a report reaches the agent that asked."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+from greenroom.errors import GreenroomError
+from greenroom.models.messages import UserMessage
+from greenroom.runtime.events import Event, Outcome, TaskInfo, TaskUpdated, UsageReported
+from greenroom.runtime.history import clip
+from greenroom.runtime.seat import Seat
+from greenroom.runtime.thread import Thread
+from greenroom.runtime.toolbox import RESULT_LIMIT
+
+IDLE_LIMIT_S = 15 * 60
+
+_log = logging.getLogger(__name__)
+
+# Runs a task's thread until it answers. Its prompt is in the thread's inbox.
+Work = Callable[["Task"], Awaitable[Outcome]]
+
+
+class Task:
+    """A subagent. It lives on after a report, so it can be given more work."""
+
+    def __init__(self, info: TaskInfo, parent: Thread, work: Work, seat: Seat) -> None:
+        self.info = info
+        self.parent = parent
+        self.work = work
+        self.seat = seat
+        self.thread = Thread(self._hear, id=info.id, parent=parent)
+        self.runner: asyncio.Task[None] | None = None
+        self._progress_at = 0.0
+
+    def update(self, **changes: Any) -> None:
+        self.info = replace(self.info, usage=self.thread.usage, **changes)
+        self.parent.emit(TaskUpdated(self.info))
+
+    def note(self, *notes: str) -> None:
+        if new := [note for note in notes if note not in self.info.notes]:
+            self.update(notes=(*self.info.notes, *new))
+
+    @asynccontextmanager
+    async def watched(self, timeout_minutes: float | None) -> AsyncIterator[None]:
+        """Halts the run inside at its time limit or, with none, when nothing happens for long."""
+        watchdog = asyncio.create_task(self._watch(timeout_minutes))
+        try:
+            yield
+        finally:
+            watchdog.cancel()
+
+    async def _watch(self, timeout_minutes: float | None) -> None:
+        clock = self.thread.clock
+        self._progress_at = started = clock.now()
+        while True:
+            if timeout_minutes is None:
+                end = self._progress_at + IDLE_LIMIT_S
+                reason = f"no progress for {IDLE_LIMIT_S / 60:g} minutes"
+            else:
+                end = started + timeout_minutes * 60
+                reason = f"the time limit of {timeout_minutes:g} minutes was reached"
+            if clock.now() >= end and self.thread.halt("limit", reason):
+                return
+            await asyncio.sleep(max(end - clock.now(), 0.05))
+
+    def _hear(self, event: Event) -> None:
+        self._progress_at = self.thread.clock.now()
+        self.parent.listener(event)
+        if isinstance(event, UsageReported):
+            self.update()
+
+
+class Team:
+    """All the tasks below one main agent."""
+
+    def __init__(self, concurrency: int) -> None:
+        self.tasks: dict[str, Task] = {}
+        self._seats = asyncio.Semaphore(concurrency)
+
+    def next_id(self) -> str:
+        return f"task-{len(self.tasks) + 1}"
+
+    def add(self, info: TaskInfo, parent: Thread, work: Work) -> Task:
+        task = Task(replace(info, parent=parent.id), parent, work, Seat(self._seats))
+        self.tasks[info.id] = task
+        return task
+
+    def assign(self, task: Task, prompt: str, *, background: bool, call_id: str = "") -> None:
+        """Starts the task on `prompt`. One that is running reads it at its next step."""
+        task.thread.send(UserMessage.of(prompt))
+        call_id = call_id or task.info.call_id
+        if task.info.active:
+            task.update(background=background and task.info.background, call_id=call_id)
+            return
+        task.update(status="queued", report="", background=background, call_id=call_id)
+        task.runner = asyncio.create_task(self._run(task))
+        task.runner.add_done_callback(lambda runner: self._end_unstarted(task, runner))
+
+    async def wait(self, task: Task) -> TaskInfo:
+        """For a task assigned inline. Cancelling the wait stops the task."""
+        assert task.runner
+        try:
+            await self._await_any(task.parent, [task.runner])
+        except asyncio.CancelledError:
+            task.update(background=True)  # The call is gone, so its id and work go by mail.
+            await self.stop([task])
+            raise
+        return task.info
+
+    async def await_mail(self, thread: Thread) -> None:
+        """Returns once the thread has mail, or no task left that could send it any."""
+        while not thread.inbox and (children := self.children(thread)):
+            mail: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+            previous = thread.on_mail
+            thread.on_mail = lambda mail=mail: None if mail.done() else mail.set_result(None)  # type: ignore[misc]
+            try:
+                await self._await_any(thread, [mail, *(c.runner for c in children if c.runner)])
+            finally:
+                thread.on_mail = previous
+
+    def children(self, thread: Thread) -> list[Task]:
+        """Those that are queued or running."""
+        return [task for task in self.tasks.values() if task.parent is thread and task.info.active]
+
+    async def stop(self, tasks: Iterable[Task]) -> None:
+        """Returns when they, and all that they started, have ended."""
+        runners = [task.runner for task in tasks if task.runner and task.info.active]
+        for runner in runners:
+            if not runner.cancelling():  # A second cancel would cut its clean-up short.
+                runner.cancel()
+        if runners:
+            await asyncio.wait(runners)
+
+    async def _await_any(self, waiter: Thread, futures: list[asyncio.Future[None]]) -> None:
+        # A waiting parent frees its seat, or a full house of parents would wait for ever.
+        task = self.tasks.get(waiter.id or "")
+        async with task.seat.vacated() if task else nullcontext():
+            await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
+
+    async def _run(self, task: Task) -> None:
+        try:
+            await task.seat.take()
+            task.update(status="running")
+            outcome = await task.work(task)
+            while outcome.status == "done" and task.thread.inbox:
+                outcome = await task.work(task)
+        except asyncio.CancelledError:
+            outcome = Outcome("cancelled", _last_words(task.thread))
+        except Exception as error:
+            _log.debug("%s failed", task.info.id, exc_info=True)
+            known = isinstance(error, GreenroomError)
+            outcome = Outcome("error", "", str(error) if known else repr(error))
+        try:
+            await self.stop(self.children(task.thread))
+        finally:
+            task.seat.leave()
+            self._end(task, outcome)
+
+    def _end_unstarted(self, task: Task, runner: asyncio.Task[None]) -> None:
+        """A runner that is cancelled before its first step never enters `_run`."""
+        if task.runner is runner and task.info.active:
+            self._end(task, Outcome("cancelled", ""))
+
+    def _end(self, task: Task, outcome: Outcome) -> None:
+        task.thread.read_inbox()  # Unread mail is kept for a follow-up.
+        status = "error" if outcome.status == "waiting" else outcome.status
+        task.update(status=status, report=_report(outcome))
+        if task.info.background:
+            task.parent.send(report_message(task.info))
+
+
+def _last_words(thread: Thread) -> str:
+    said = (message.text for message in reversed(thread.messages) if message.role == "assistant")
+    return next(filter(None, said), "")
+
+
+def _report(outcome: Outcome) -> str:
+    if outcome.status == "done":
+        return outcome.text
+    heads = {"limit": "stopped at limit", "cancelled": "stopped before it finished"}
+    head = heads.get(outcome.status, "failed")
+    head = f"The task {head}: {outcome.reason}" if outcome.reason else f"The task {head}"
+    return f"{head.rstrip('.')}.\n\nWork so far:\n{outcome.text or '(nothing reported)'}"
+
+
+def report_text(info: TaskInfo) -> str:
+    """What the delegating model reads when a task ends."""
+    lines = [f"task_id: {info.id} ({info.type}: {info.description}), status: {info.status}"]
+    lines += [f"note: {note}" for note in info.notes]
+    if info.worktree:
+        lines.append(f"Its changes are in the worktree {info.worktree} (branch {info.branch}).")
+    return "\n".join([*lines, "", clip(info.report, RESULT_LIMIT - 2000)])
+
+
+def report_message(info: TaskInfo) -> UserMessage:
+    text = "A background task has ended. This is its report, not a message from the user.\n\n"
+    return UserMessage.of(text + report_text(info), automatic=True)

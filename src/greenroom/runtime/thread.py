@@ -1,0 +1,112 @@
+"""One agent's conversation, and the place its events leave from."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+from typing import Literal
+
+from greenroom.models.messages import AssistantMessage, Message, ToolResult, UserMessage
+from greenroom.models.tokens import estimate_tokens
+from greenroom.models.usage import Usage
+from greenroom.runtime.clock import Clock
+from greenroom.runtime.events import (
+    Event,
+    HistoryReplaced,
+    Listener,
+    MessageAdded,
+    Status,
+    UsageReported,
+)
+
+
+class Halted(Exception):
+    def __init__(self, status: Status, reason: str) -> None:
+        self.status = status
+        self.reason = reason
+
+
+class Thread:
+    def __init__(
+        self,
+        listener: Listener,
+        messages: Iterable[Message] = (),
+        *,
+        id: str | None = None,
+        parent: "Thread | None" = None,
+    ) -> None:
+        self.id = id
+        self.parent = parent
+        self.listener = listener
+        self.messages = list(messages)
+        self.tokens = sum(map(estimate_tokens, self.messages))  # exact after each model call
+        self.fingerprint = ""  # of the prompt and tools that the history was written under
+        self.usage = Usage()  # of its whole life, subagents included
+        self.run_usage = Usage()
+        self.clock: Clock = Clock(parent.clock if parent else None)
+        self.inbox: list[UserMessage] = []
+        self.on_mail: Callable[[], None] | None = None
+        self._scope: asyncio.Timeout | None = None
+        self._halt: Halted | None = None
+
+    def emit(self, event: Event) -> None:
+        event.task = self.id
+        self.listener(event)
+
+    def add(self, message: UserMessage | AssistantMessage) -> None:
+        self.messages.append(message)
+        self.tokens += estimate_tokens(message)
+        self.emit(MessageAdded(message))
+
+    def add_results(self, results: list[ToolResult]) -> None:
+        """Each was announced as it finished. The history has them in call order."""
+        self.messages += results
+        self.tokens += sum(map(estimate_tokens, results))
+
+    def replace(self, messages: list[Message], cause: Literal["compaction", "fork"]) -> None:
+        self.messages = messages
+        self.tokens = sum(map(estimate_tokens, messages))
+        self.emit(HistoryReplaced(tuple(messages), cause))
+
+    def spend(self, model: str, usage: Usage, duration_s: float = 0.0) -> None:
+        thread: Thread | None = self
+        while thread:
+            thread.usage += usage
+            thread.run_usage += usage
+            thread = thread.parent
+        self.emit(UsageReported(model, usage, duration_s))
+
+    def send(self, message: UserMessage) -> None:
+        """The model gets it at its next step."""
+        self.inbox.append(message)
+        if self.on_mail:
+            self.on_mail()
+
+    def read_inbox(self) -> None:
+        while self.inbox:
+            self.add(self.inbox.pop(0))
+
+    def halt(self, status: Status, reason: str) -> bool:
+        """Cancels the run's work, and has it end with this outcome. False if none is running."""
+        if self._scope and not self._halt:
+            self._halt = Halted(status, reason)
+            self._scope.reschedule(0)
+        return self._scope is not None
+
+    @asynccontextmanager
+    async def running(self, timeout_s: float | None = None) -> AsyncIterator[None]:
+        """The span of one run. Raises `Halted` after `halt`, or when the time is up."""
+        self.run_usage, self._halt, timer = Usage(), None, None
+        if timeout_s is not None:
+            reason = f"the time limit of {timeout_s:g} s was reached"
+            timer = asyncio.get_running_loop().call_later(timeout_s, self.halt, "limit", reason)
+        try:
+            async with asyncio.timeout(None) as self._scope:
+                yield
+        except TimeoutError:
+            if self._halt:
+                raise self._halt from None
+            raise
+        finally:
+            self._scope = None
+            if timer:
+                timer.cancel()

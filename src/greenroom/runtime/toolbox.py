@@ -1,0 +1,142 @@
+"""Runs a turn's tool calls. Whatever happens, each call gets exactly one result."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+from greenroom.errors import GreenroomError
+from greenroom.models.messages import Text, ToolCall, ToolResult
+from greenroom.policy.rights import Rights
+from greenroom.runtime.approvals import Approvals, refusal
+from greenroom.runtime.events import ToolFinished, ToolStarted
+from greenroom.runtime.history import clip
+from greenroom.runtime.thread import Thread
+from greenroom.tools.tool import CallContext, Tool, ToolError, ToolOutput
+
+RESULT_LIMIT = 30_000  # characters
+INTERRUPTED = (
+    "Error: the call was interrupted and has no result. It may have done some or all of its "
+    "work: check before you repeat it."
+)
+
+_log = logging.getLogger(__name__)
+
+
+class ToolHooks(Protocol):
+    async def before(self, name: str, arguments: dict[str, Any]) -> str | None:
+        """A reason to block the call."""
+
+    async def after(self, name: str, arguments: dict[str, Any], output: ToolOutput) -> ToolOutput:
+        """The output that the model gets."""
+
+
+class Toolbox:
+    def __init__(
+        self,
+        tools: Iterable[Tool[Any]] = (),
+        rights: Rights | None = None,  # None allows every call
+        *,
+        approvals: Approvals | None = None,
+        hooks: ToolHooks | None = None,
+        parallel: bool = True,
+        result_limit: int = RESULT_LIMIT,
+    ) -> None:
+        offered = [tool for tool in tools if rights is None or rights.offers(tool.spec.name)]
+        self._tools = {tool.spec.name: tool for tool in offered}
+        # Sorted, so that the same tools always make the same request and caches hit.
+        self.specs = [self._tools[name].spec for name in sorted(self._tools)]
+        self._rights = rights
+        self._approvals = approvals or Approvals()
+        self._hooks = hooks
+        self._parallel = parallel
+        self._result_limit = result_limit
+
+    async def run(self, calls: Sequence[ToolCall], thread: Thread) -> list[ToolResult]:
+        results: dict[str, ToolResult] = {}
+
+        def finish(call: ToolCall, output: ToolOutput) -> None:
+            text = output.text or ("" if output.images else "(no output)")
+            if output.is_error and not text.startswith("Error:"):
+                text = f"Error: {text}"
+            parts = (Text(clip(text, self._result_limit)), *output.images)
+            results[call.id] = ToolResult(call.id, parts, output.is_error)
+            thread.emit(ToolFinished(call.name, results[call.id], output.detail))
+
+        async def run_call(call: ToolCall, after: Sequence[asyncio.Task[None]] = ()) -> None:
+            if after:
+                await asyncio.wait(after)
+            finish(call, await self._output(call, thread))
+
+        for call in calls:
+            thread.emit(ToolStarted(call))
+        try:
+            if len(calls) == 1 or not self._parallel:
+                for call in calls:
+                    await run_call(call)
+            else:
+                async with asyncio.TaskGroup() as group:
+                    started: list[tuple[ToolCall, asyncio.Task[None]]] = []
+                    for call in calls:
+                        after = [task for other, task in started if self._in_order(other, call)]
+                        started.append((call, group.create_task(run_call(call, after))))
+        finally:
+            for call in calls:
+                if call.id not in results:
+                    finish(call, ToolOutput(INTERRUPTED, is_error=True))
+            ordered = [results[call.id] for call in calls]
+            thread.add_results(ordered)
+        return ordered
+
+    def _in_order(self, first: ToolCall, second: ToolCall) -> bool:
+        one, other = self._tools.get(first.name), self._tools.get(second.name)
+        if one is None or other is None or one.lane is None:
+            return False
+        return one.lane == other.lane and not (one.concurrent and other.concurrent)
+
+    async def _output(self, call: ToolCall, thread: Thread) -> ToolOutput:
+        try:
+            return await self._dispatch(call, thread)
+        except (ToolError, GreenroomError) as error:
+            return ToolOutput(str(error), is_error=True)
+        except Exception as error:  # A fault in one tool must not end the run.
+            _log.debug("%s failed", call.name, exc_info=True)
+            text = f"{call.name} failed ({type(error).__name__}: {error}). Try another way."
+            return ToolOutput(text, is_error=True)
+
+    async def _dispatch(self, call: ToolCall, thread: Thread) -> ToolOutput:
+        tool = self._tools.get(call.name)
+        if tool is None:
+            if self._rights and (reason := self._rights.withheld(call.name)):
+                raise refusal(thread, call, reason)
+            names = ", ".join(spec.name for spec in self.specs) or "none"
+            raise ToolError(f"there is no tool named {call.name!r}. Your tools: {names}.")
+        arguments = _arguments(call)
+        args = tool.parse(arguments)
+        if self._hooks and (reason := await self._hooks.before(call.name, arguments)):
+            raise refusal(thread, call, reason)
+        context = CallContext(call.id)
+        if self._rights:
+            allow = await self._approvals.authorize(self._rights, thread, call, tool, args)
+            context = replace(
+                context, may_read=self._rights.may_read, because_read_only=allow.because_read_only
+            )
+        output = await tool.run(args, context)
+        return await self._hooks.after(call.name, arguments, output) if self._hooks else output
+
+
+def _arguments(call: ToolCall) -> dict[str, Any]:
+    if call.cut_off:
+        raise ToolError(
+            "the arguments were cut off at the output limit, so the call did not run. "
+            "Do it in smaller steps."
+        )
+    try:
+        arguments = json.loads(call.arguments or "{}")
+    except ValueError as error:
+        raise ToolError(f"the arguments are not JSON ({error}). Send the call again.") from None
+    if not isinstance(arguments, dict):
+        raise ToolError("the arguments must be a JSON object. Send the call again.")
+    return arguments
