@@ -1,0 +1,51 @@
+"""The built-in tools' names, and the other spellings that are accepted for them."""
+
+READERS = ("ReadFile", "GlobSearch", "GrepSearch")
+EDITORS = ("WriteFile", "EditFile")
+SHELL_COMPANIONS = ("BashOutput", "KillShell")  # they come and go with Bash
+
+BUILTIN_TOOLS = (
+    *READERS,
+    *EDITORS,
+    "Bash",
+    *SHELL_COMPANIONS,
+    "WebFetch",
+    "Task",
+    "Skill",
+    "TodoWrite",
+    "AskUserQuestion",
+    "ExitPlanMode",
+)
+
+# Claude Code's names.
+ALIASES = {
+    "Read": "ReadFile",
+    "Write": "WriteFile",
+    "Edit": "EditFile",
+    "MultiEdit": "EditFile",
+    "Grep": "GrepSearch",
+    "Glob": "GlobSearch",
+    "LS": "GlobSearch",
+    "Agent": "Task",
+}
+
+
+def canonical(name: str) -> str:
+    """Replaces an alias, in a bare name or in an entry such as `Read(./.env)`."""
+    tool, bracket, rest = name.partition("(")
+    return ALIASES.get(tool, tool) + bracket + rest
+
+
+def is_known(name: str) -> bool:
+    """Whether a tool could have this name. MCP tools are only known once they connect."""
+    return name == "*" or name.startswith("mcp__") or canonical(name) in BUILTIN_TOOLS
+
+
+def suggest(name: str) -> str | None:
+    """The built-in tool that a misspelt name probably means."""
+    from difflib import get_close_matches
+
+    spellings = {known.lower(): canonical(known) for known in (*BUILTIN_TOOLS, *ALIASES)}
+    letters = "".join(filter(str.isalnum, name.lower()))
+    close = get_close_matches(letters, spellings, n=1, cutoff=0.75)
+    return spellings[close[0]] if close else None

@@ -1,0 +1,78 @@
+"""Allow and deny rules, as they are written: `Tool` or `Tool(pattern)`."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from greenroom.errors import ConfigError
+from greenroom.policy.names import EDITORS, READERS, canonical, is_known, suggest
+
+_RULE = re.compile(r"([\w.*-]+)\s*(?:\((.*)\))?", re.DOTALL)
+_TAKE_A_PATTERN = (*READERS, *EDITORS, "Bash", "WebFetch", "Task")
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    tool: str  # may hold `*`, as in `mcp__github__*`
+    pattern: str | None = None  # None covers every call of the tool
+
+    @classmethod
+    def parse(cls, text: str) -> "Rule":
+        found = _RULE.fullmatch(text.strip())
+        if not found:
+            raise ConfigError(
+                f"cannot read the rule {text!r}: write Tool or Tool(pattern), as in Bash(make test)"
+            )
+        tool = canonical(found[1])
+        pattern = found[2] and found[2].strip()
+        if pattern is None or pattern == "*":
+            return cls(tool)
+        if fault := _pattern_fault(tool, pattern):
+            raise ConfigError(f"cannot read the rule {text!r}: {fault}")
+        return cls(tool, pattern)
+
+    def names(self, tool: str) -> bool:
+        return self.tool == tool or ("*" in self.tool and fnmatchcase(tool, self.tool))
+
+    def bans(self, tool: str) -> bool:
+        """As a deny rule: whether it takes the whole tool away. `mcp__s` bans all of a server."""
+        whole_server = self.tool.startswith("mcp__") and tool.startswith(f"{self.tool}__")
+        return self.pattern is None and (self.names(tool) or whole_server)
+
+    def __str__(self) -> str:
+        return self.tool if self.pattern is None else f"{self.tool}({self.pattern})"
+
+
+def _pattern_fault(tool: str, pattern: str) -> str | None:
+    if is_known(tool) and tool not in _TAKE_A_PATTERN:
+        return f"{tool} takes no pattern, so write {tool} alone"
+    if pattern in ("", ":*"):
+        return f"its pattern is empty. To cover every call, write {tool} alone"
+    if tool == "WebFetch" and not re.fullmatch(r"domain:\s*[^\s/]+", pattern):
+        return "name a host, as in WebFetch(domain:example.com)"
+    return None
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    allow: tuple[Rule, ...] = ()
+    deny: tuple[Rule, ...] = ()
+
+    @classmethod
+    def parse(cls, allow: Iterable[str] = (), deny: Iterable[str] = ()) -> "Rules":
+        """Raises `ConfigError`, also for a misspelt deny rule, which would protect nothing."""
+        rules = cls(tuple(map(Rule.parse, allow)), tuple(map(Rule.parse, deny)))
+        for rule in rules.deny:
+            if not is_known(rule.tool) and (meant := suggest(rule.tool)):
+                raise ConfigError(f"the deny rule {rule} names no tool. Did you mean {meant}?")
+        return rules
+
+    def warnings(self) -> list[str]:
+        """One line for each rule that can never match."""
+        return [
+            f"the rule {rule} names no tool, so it does nothing."
+            + (f" Did you mean {meant}?" if (meant := suggest(rule.tool)) else "")
+            for rule in (*self.allow, *self.deny)
+            if not is_known(rule.tool)
+        ]

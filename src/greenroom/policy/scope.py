@@ -1,0 +1,75 @@
+"""A definition's `tools` and `disallowedTools`."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from greenroom.errors import ConfigError
+from greenroom.policy.names import SHELL_COMPANIONS
+from greenroom.policy.rules import Rule
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Only ever narrows: `Bash(git log:*)` takes other commands away, and approves nothing."""
+
+    allow: tuple[str, ...] | None = None  # None inherits
+    deny: tuple[str, ...] = ()
+    also: tuple[tuple[str, ...], ...] = ()  # further allowlists that bind, after `intersect`
+
+    def covers(self, tool: str) -> bool:
+        """Whether some call of the tool is within this scope."""
+        return self.lists(tool) and not any(rule.bans(tool) for rule in self.denied)
+
+    def lists(self, tool: str) -> bool:
+        names = (tool, "Bash") if tool in SHELL_COMPANIONS else (tool,)
+        return all(
+            any(rule.names(name) for rule in allowlist for name in names)
+            for allowlist in self.allowlists
+        )
+
+    def intersect(self, other: "Scope") -> "Scope":
+        """Both limits. `allow` becomes the entries that survive, for display."""
+        deny = tuple(dict.fromkeys(self.deny + other.deny))
+        if self.allow is None or other.allow is None:
+            allow = other.allow if self.allow is None else self.allow
+            return Scope(allow, deny, self.also + other.also)
+        shared = (*self._entries_within(other), *other._entries_within(self))
+        also = (self.allow, other.allow, *self.also, *other.also)
+        return Scope(tuple(dict.fromkeys(shared)), deny, also)
+
+    def _entries_within(self, other: "Scope") -> list[str]:
+        def survives(rule: Rule) -> bool:
+            return any(
+                theirs.names(rule.tool) and (theirs.pattern is None or rule.pattern is not None)
+                for theirs in _readable(other.allow or ())
+            ) or (rule.tool in SHELL_COMPANIONS and other.lists(rule.tool))
+
+        return [str(rule) for rule in _readable(self.allow or ()) if survives(rule)]
+
+    @cached_property
+    def allowlists(self) -> tuple[tuple[Rule, ...], ...]:
+        """A call must be on every one of them."""
+        lists = self.also if self.allow is None else (self.allow, *self.also)
+        return tuple(map(_readable, lists))
+
+    @cached_property
+    def denied(self) -> tuple[Rule, ...]:
+        return tuple(map(_denial, self.deny))
+
+
+def _readable(entries: tuple[str, ...]) -> tuple[Rule, ...]:
+    """An entry that cannot be read grants nothing."""
+    rules = []
+    for entry in entries:
+        with suppress(ConfigError):
+            rules.append(Rule.parse(entry))
+    return tuple(rules)
+
+
+def _denial(entry: str) -> Rule:
+    """An entry whose pattern cannot be read denies the whole tool."""
+    try:
+        return Rule.parse(entry)
+    except ConfigError:
+        return Rule(entry.partition("(")[0].strip())
