@@ -1,0 +1,33 @@
+"""The name under which a model sees an MCP tool.
+
+Providers take at most 64 of `A-Za-z0-9_-`. The new name depends on the original alone, so a rule
+that spells the original is put through the same function and meets the tool it means.
+"""
+
+import re
+
+PREFIX = "mcp__"
+_LIMIT = 64
+_SERVER_LIMIT = 40
+_UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
+
+
+def safe_name(name: str, limit: int = _LIMIT) -> str:
+    """A name that fits is kept. Any other gets a digest, which keeps `a.b` apart from `a_b`."""
+    readable = _UNSAFE.sub("_", name)
+    if readable == name and len(name) <= limit:
+        return name
+    import hashlib
+
+    digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:8]
+    # With no `__` in it, the result is never taken for a server and a tool.
+    return re.sub("__+", "_", f"{readable[: limit - len(digest) - 1]}_{digest}").lstrip("_")
+
+
+def exposed_name(written: str) -> str:
+    """Renames `mcp__server__tool`, `mcp__server__*` or `mcp__server`, and leaves the rest alone."""
+    if not written.startswith(PREFIX) or written == f"{PREFIX}*":
+        return written
+    server, separator, tool = written.removeprefix(PREFIX).partition("__")
+    head = f"{PREFIX}{safe_name(server, _SERVER_LIMIT)}{separator}"
+    return head + (tool if tool.endswith("*") else safe_name(tool, _LIMIT - len(head)))
