@@ -1,0 +1,144 @@
+"""A spec's test cases."""
+
+import re
+from pathlib import PurePosixPath
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
+
+from greenroom.agents.spec.faults import near_miss
+from greenroom.agents.spec.fields import NUMERIC, Filled, Name, PartFaults, Section
+from greenroom.agents.spec.scalars import as_json
+
+MAX_WORKSPACE_BYTES = 200 * 1024
+
+
+def _inside(path: str) -> str:
+    parts = PurePosixPath(path).parts
+    if not parts or ".." in parts or re.match(r"/|~/|[A-Za-z]:[/\\]", path) or path.endswith("/"):
+        raise ValueError("must be the relative path of a file inside the workspace.")
+    if "\\" in path or not path.isprintable():
+        raise ValueError("must use '/' between folders, and no control characters.")
+    if len(path) > 1000 or any(len(part.encode()) > 255 for part in parts):
+        raise ValueError("is too long for a file's name.")
+    return "/".join(parts)
+
+
+def _file_tree(files: dict[str, str]) -> dict[str, str]:
+    tree: dict[str, str] = {}
+    faults = []
+    for path, content in files.items():
+        try:
+            if _inside(path) in tree:
+                raise ValueError("names the same file as another entry.")
+            tree[_inside(path)] = content
+        except ValueError as error:
+            faults.append((path, str(error)))
+    folders = {str(parent) for path in tree for parent in PurePosixPath(path).parents}
+    faults += [(path, "is both a file and a folder.") for path in tree if path in folders]
+    if faults:
+        raise PartFaults(faults)
+    size = sum(len(content.encode()) for content in tree.values())
+    if size > MAX_WORKSPACE_BYTES:
+        raise ValueError(f"holds {size:,} bytes. The limit is {MAX_WORKSPACE_BYTES:,} (200 KB).")
+    return tree
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"is not a valid Python regex: {error}.") from None
+    return pattern
+
+
+FilePath = Annotated[str, AfterValidator(_inside)]
+Files = Annotated[
+    dict[str, Annotated[str, BeforeValidator(lambda text: "" if text is None else text)]],
+    AfterValidator(_file_tree),
+]
+
+
+class CaseWorkspace(Section):
+    """A code evaluation: a small project that the agent works on in a sandbox."""
+
+    files: Files = Field(default_factory=dict)
+    """Relative path to content, up to 200 KB in all."""
+    check: Filled
+    """The command that must exit with 0 when the agent has answered."""
+    protected: list[FilePath] = Field(default_factory=list)
+    """Paths from `files` that must not change."""
+    hidden: Files = Field(default_factory=dict)
+    """Files that only the check sees, up to 200 KB in all."""
+    may_add: list[FilePath] = Field(default_factory=list)
+    """New files that are allowed although they configure the test runner or shadow a module."""
+    max_rounds: Annotated[int, Field(ge=1, le=60), NUMERIC] = 30
+    """Rounds of tool calls that the agent gets."""
+
+    @field_validator("protected")
+    @classmethod
+    def _among_the_files(cls, paths: list[str], info: ValidationInfo) -> list[str]:
+        files = info.data.get("files", paths)  # absent when it has faults of its own
+        faults = [
+            (index, f"'{path}' is not in `files`.{near_miss(path, files)}")
+            for index, path in enumerate(paths)
+            if path not in files
+        ]
+        if faults:
+            raise PartFaults(faults)
+        return paths
+
+
+class EarlierTurn(Section):
+    """A message that comes before a case's input."""
+
+    role: Literal["user", "assistant"]
+    """Who said it."""
+    content: Filled
+    """What was said."""
+
+
+class Case(Section):
+    """One test. It passes when every check that it sets holds."""
+
+    # `expect_contains: #1` is a blank and a comment, which must not quietly drop the check.
+    never_blank = frozenset({"expect_contains", "expect_not_contains", "expect_regex", "judge"})
+
+    name: Annotated[str, Field(max_length=200)] = ""
+    """Identifies the case from one version to the next. Without one, it is `case N`."""
+    input: Filled
+    """The message that the agent gets."""
+    history: list[EarlierTurn] = Field(default_factory=list)
+    """Earlier turns of the conversation."""
+    expect_contains: str = ""
+    """Text that the answer must contain, in any letter case."""
+    expect_not_contains: str = ""
+    """Text that the answer must not contain, in any letter case."""
+    expect_regex: Annotated[str, Field(max_length=2000), AfterValidator(_compiles)] = ""
+    """A Python regex that must match somewhere in the answer."""
+    expect_tools: list[Name] = Field(default_factory=list)
+    """Tools that the agent must call."""
+    judge: str = ""
+    """A rubric, by which a model grades the answer."""
+    stubs: dict[str, Any] = Field(default_factory=dict)
+    """Tool name to the result that it gives, in place of running."""
+    repeat: Annotated[int, Field(ge=1, le=100), NUMERIC] = 1
+    """How many times the case runs."""
+    min_pass: Annotated[int, Field(ge=1, le=100), NUMERIC] | None = None
+    """How many of those runs must pass. Without it, all."""
+    timeout_s: Annotated[int, Field(ge=5, le=900), NUMERIC] = 300
+    """The time limit of one run."""
+    workspace: CaseWorkspace | None = None
+    """Makes it a code evaluation."""
+
+    @field_validator("stubs")
+    @classmethod
+    def _results(cls, stubs: dict[str, Any]) -> dict[str, Any]:
+        return {k: str(v) if isinstance(v, str) else as_json(v) for k, v in stubs.items()}
+
+    @field_validator("min_pass")
+    @classmethod
+    def _within_repeat(cls, wanted: int | None, info: ValidationInfo) -> int | None:
+        if wanted and wanted > (repeat := info.data.get("repeat", wanted)):
+            raise ValueError(f"cannot be more than `repeat`, which is {repeat}.")
+        return wanted

@@ -1,0 +1,150 @@
+"""The kinds of value that a spec's sections are built from."""
+
+import re
+from typing import Annotated, Any, ClassVar
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    model_validator,
+)
+
+SECRET_PREFIX = "secret://"
+NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
+
+_CREDENTIAL = re.compile("auth|token|key|secret|cookie|password", re.IGNORECASE)
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_FRAMING_HEADERS = {"host", "content-length", "transfer-encoding", "connection"}
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+    never_blank: ClassVar[frozenset[str]] = frozenset()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_is_absent(cls, raw: Any) -> Any:
+        if not isinstance(raw, dict):
+            return raw
+        optional = cls.model_fields.keys() - cls.never_blank
+        return {key: item for key, item in raw.items() if item is not None or key not in optional}
+
+    def document(self) -> dict[str, Any]:
+        """As JSON, with only what was set. Equal documents describe the same thing."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number, not true or false.")
+    return value
+
+
+# Goes after a field's bounds, so that they appear in the JSON Schema.
+NUMERIC = BeforeValidator(_not_boolean)
+
+
+def matching(pattern: str, rule: str) -> Any:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(f"'{value[:80]}' is not allowed: use {rule}.")
+        return value
+
+    return AfterValidator(check)
+
+
+def _filled(value: str) -> str:
+    if not value.strip():
+        raise ValueError("must not be empty.")
+    return value
+
+
+def check_url(value: str) -> str:
+    try:
+        parts = urlsplit(value)
+        host = (parts.hostname or "").encode("idna").decode()
+        fits = parts.scheme in ("http", "https") and host and parts.port != 0
+    except ValueError:
+        fits = False
+    if not fits or not value.isprintable() or " " in value or "\\" in value:
+        raise ValueError("must be an http:// or https:// address, with no spaces.")
+    if "@" in parts.netloc:
+        raise ValueError("must not hold a user or password. Send a secret://name header instead.")
+    if not re.fullmatch(r"[\w.:-]+", host):
+        raise ValueError("must name one host. An {argument} may stand only after the host.")
+    return value
+
+
+def _headers(headers: dict[str, str]) -> dict[str, str]:
+    """Values are never quoted in a message, since they may be the credential itself."""
+    faults = [
+        (name, problem)
+        for name, value in headers.items()
+        if (problem := _header_problem(name, value))
+    ]
+    if faults:
+        raise PartFaults(faults)
+    return headers
+
+
+def _header_problem(name: str, value: str) -> str | None:
+    if not _HEADER_NAME.fullmatch(name):
+        return "is not a valid header name."
+    if name.lower() in _FRAMING_HEADERS:
+        return "is set by the HTTP client. Remove it."
+    if re.fullmatch(SECRET_PREFIX + NAME_PATTERN, value):
+        return None
+    if SECRET_PREFIX in value:
+        return (
+            "secret://name stands for the whole value, and a name has letters, digits, '.', '_' "
+            "and '-'. Keep a prefix such as 'Bearer ' inside the secret."
+        )
+    if _CREDENTIAL.search(name):
+        return "is a credential, so it takes only secret://name. Keep the value in the vault."
+    if not (value.isascii() and value.isprintable()):
+        return "must be one line of ASCII text."
+    return None
+
+
+class PartFaults(ValueError):
+    """Faults in the entries of one mapping or list, each reported at its own key."""
+
+    def __init__(self, faults: list[tuple[Any, str]]) -> None:
+        super().__init__("; ".join(f"{key}: {message}" for key, message in faults))
+        self.faults = faults
+
+
+def secret_name(header_value: str) -> str | None:
+    return header_value[len(SECRET_PREFIX) :] if header_value.startswith(SECRET_PREFIX) else None
+
+
+def host_of(url: str) -> str:
+    """The host as secrets are bound to it: lower case, with no port."""
+    return (urlsplit(url).hostname or "").rstrip(".").encode("idna").decode()
+
+
+Filled = Annotated[str, AfterValidator(_filled)]
+Name = Annotated[str, Field(max_length=200), AfterValidator(_filled)]
+ToolName = Annotated[str, matching(r"[A-Za-z0-9_-]{1,64}", "1 to 64 letters, digits, '_' and '-'")]
+# 60 characters, so that `ask_<slug>` is a valid tool name.
+Slug = Annotated[
+    str,
+    matching(r"[a-z0-9][a-z0-9-]{0,59}", "up to 60 lower-case letters, digits and inner hyphens"),
+]
+Url = Annotated[str, Field(max_length=2000), AfterValidator(check_url)]
+Headers = Annotated[dict[str, str], AfterValidator(_headers)]
+
+# A union's tags are in angle brackets, which is how an error's path tells them from fields.
+NAME_OR_INLINE = Discriminator(lambda v: "<inline>" if isinstance(v, dict | Section) else "<name>")

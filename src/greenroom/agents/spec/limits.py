@@ -1,0 +1,51 @@
+"""What no document may hold, whether it came as YAML or as JSON."""
+
+import math
+import re
+from typing import Any
+
+from greenroom.agents.spec.faults import Fault, Lines, Location, SpecError
+
+MAX_BYTES = 2 * 1024 * 1024
+MAX_DEPTH = 40
+MAX_VALUES = 100_000
+MAX_ALIASES = 1000
+TOO_DEEP = f"Values are nested more than {MAX_DEPTH} levels deep."
+TOO_LARGE = f"The document is too large: the limits are 2 MB and {MAX_VALUES:,} values."
+
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def unstorable(document: Any, lines: Lines | None = None) -> list[tuple[Location, str]]:
+    """The values that JSON or a database cannot hold.
+
+    Raises `SpecError` at the first limit, so its time is bounded however far aliases expand.
+    """
+    faults: list[tuple[Location, str]] = []
+    waiting: list[tuple[Location, Any]] = [((), document)]
+    values = size = 0
+    while waiting:
+        location, value = waiting.pop()
+        if isinstance(value, dict):
+            values += len(value)
+            waiting += [
+                ((*location, str(key)), part) for key in value for part in (key, value[key])
+            ]
+        elif isinstance(value, list | tuple):
+            values += len(value)
+            waiting += [((*location, index), item) for index, item in enumerate(value)]
+        elif isinstance(value, str):
+            size += len(value)
+            if found := _UNSTORABLE.search(value):
+                faults.append(
+                    (location, f"holds U+{ord(found[0]):04X}, which is not text. Remove it.")
+                )
+        elif isinstance(value, float) and not math.isfinite(value):
+            faults.append((location, "must be a finite number."))
+        elif not isinstance(value, int | float | None):
+            faults.append((location, "is not a JSON value. Put it in quotes."))
+        if len(location) > MAX_DEPTH:
+            raise SpecError([Fault.at(location[:3], TOO_DEEP, lines)])
+        if values > MAX_VALUES or size > MAX_BYTES:
+            raise SpecError([Fault("", TOO_LARGE)])
+    return faults

@@ -1,0 +1,64 @@
+"""Rules that span a spec's sections. They read the raw document, so that they are reported
+together with the faults of single fields."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from greenroom.agents.spec.faults import Location
+
+Broken = Iterator[tuple[Location, str]]
+
+_NOT_FOR_REMOTE = ("skills", "mcps", "tools", "sub_agents", "plugins", "instructions")
+_NAMED_LISTS = ("skills", "mcps", "tools", "sub_agents", "plugins", "tests")
+
+
+def broken_rules(raw: dict[str, Any], slug: str | None) -> Broken:
+    connections = list(_llm_connections(raw))
+    if raw.get("remote") is not None:
+        present: list[Location] = [(key,) for key in _NOT_FOR_REMOTE if raw.get(key)]
+        present += [(k,) for k in ("harness", "memory", "permissions") if raw.get(k) is not None]
+        for location in connections + present:
+            yield location, "a remote agent cannot have this: it belongs where the agent runs."
+    elif raw.get("harness") is not None:
+        for location in connections:
+            yield location, "a spec cannot set both `llm.connection` and `harness`. Remove one."
+        for key in ("sub_agents", "permissions"):
+            if raw.get(key):
+                yield (key,), f"a harness agent cannot have `{key}`."
+    for key in _NAMED_LISTS:
+        yield from repeated(key, names_in(raw.get(key)))
+    sub_agents = names_in(raw.get("sub_agents"))
+    if slug and slug in sub_agents:
+        yield ("sub_agents", sub_agents.index(slug)), "an agent cannot list itself."
+    taken = {f"ask_{name}" for name in sub_agents}
+    if raw.get("memory") is not None:
+        taken |= {"memory__recall", "memory__remember"}
+    for index, name in enumerate(names_in(raw.get("tools"))):
+        if name in taken:
+            yield ("tools", index, "name"), f"the agent already has a tool '{name}'. Rename this."
+
+
+def names_in(entries: Any) -> list[str]:
+    if not isinstance(entries, list):
+        return []
+    names = (entry.get("name") if isinstance(entry, dict) else entry for entry in entries)
+    return [str(name) if isinstance(name, str | int) else "" for name in names]
+
+
+def repeated(key: str, names: list[str]) -> Broken:
+    first: dict[str, int] = {}
+    for index, name in enumerate(names):
+        if name and first.setdefault(name, index) != index:
+            yield (
+                (key, index),
+                f"'{name[:80]}' is already {key}[{first[name]}]. Remove or rename one.",
+            )
+
+
+def _llm_connections(raw: dict[str, Any]) -> Iterator[Location]:
+    for location in (("llm",), ("llm", "stage"), ("llm", "prod")):
+        section: Any = raw
+        for key in location:
+            section = section.get(key) if isinstance(section, dict) else None
+        if isinstance(section, dict) and section.get("connection"):
+            yield (*location, "connection")

@@ -1,0 +1,154 @@
+"""The spec. Its JSON Schema, its reference page and its error messages all come from here."""
+
+import ipaddress
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, Tag
+
+from greenroom.agents.spec.cases import Case
+from greenroom.agents.spec.fields import NAME_OR_INLINE, NUMERIC, Name, Section, Slug, check_url
+from greenroom.agents.spec.kinds import Harness, Llm, Remote
+from greenroom.agents.spec.tools import InlineMcp, InlineSkill, ToolEntry
+from greenroom.policy.modes import Mode
+
+Kind = Literal["chat", "harness", "remote"]
+
+
+def _origin(origin: str) -> str:
+    """Spelled as a browser sends it."""
+    if "*" in origin:
+        raise ValueError("must not have a wildcard. List each site.")
+    parts = urlsplit(check_url(origin))
+    if parts.path not in ("", "/") or parts.query or parts.fragment:
+        raise ValueError(f"must have no path. Write {parts.scheme}://{parts.netloc}")
+    if parts.scheme == "http" and not _is_loopback(parts.hostname or ""):
+        raise ValueError("must be https. Only localhost and loopback addresses may be http.")
+    default_port = ":80" if parts.scheme == "http" else ":443"
+    host = parts.netloc.lower().removesuffix(default_port).encode("idna").decode()
+    return f"{parts.scheme}://{host}"
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+
+
+class Cors(Section):
+    """Sites that may call the agent straight from the browser."""
+
+    origins: list[Annotated[str, AfterValidator(_origin)]] = Field(default_factory=list)
+    """Each is a scheme and a host, with no path or wildcard, and `http` only for loopback."""
+
+
+class Execution(Section):
+    """How the agent runs. What is absent is automatic."""
+
+    effort: Literal["auto", "minimal", "low", "medium", "high", "max"] = "auto"
+    """Reasoning effort. `auto` is high with sub-agents or workspace tests, else the default."""
+    max_output_tokens: Annotated[int, Field(ge=256, le=128_000), NUMERIC] | None = None
+    """The output limit of one model call. Without it, the provider's default."""
+    parallel_tools: bool = True
+    """Chat: tools of different servers, and sub-agents, run at the same time."""
+    prompt_cache: bool = True
+    """When false, no prompt caching is asked for."""
+    max_turns: Annotated[int, Field(ge=1, le=500), NUMERIC] | None = None
+    """Harness: the CLI's limit on rounds."""
+    compact: bool = True
+    """Chat: past the budget, old tool results are shortened, then older turns summarised."""
+    context_budget: Annotated[int, Field(ge=1000, le=10_000_000), NUMERIC] | None = None
+    """Chat: tokens before compacting. Without it, 60% of the model's window."""
+    light_model: Annotated[str, Field(max_length=200)] = ""
+    """Chat: `auto`, or a model of the same connection, for simple requests. Without it, off."""
+
+
+class Judge(Section):
+    """The model that grades `judge` cases."""
+
+    connection: Annotated[str, Field(max_length=200)] = ""
+    """Without it, the agent's own connection on stage."""
+    model: Annotated[str, Field(max_length=200)] = ""
+    """Empty is the connection's default model."""
+
+
+class Memory(Section):
+    """Notes that outlast a conversation. All callers of the agent share them."""
+
+    scope: Literal["agent", "team", "org"] = "agent"
+    """Which agents share the notes."""
+    write: bool = True
+    """When false, the agent can recall but not remember."""
+
+
+class Permissions(Section):
+    """The limits of a published markdown definition. They narrow client and MCP tools."""
+
+    tools: list[Name] | None = None
+    """The definition's `tools`. Without it, all."""
+    disallowed_tools: list[Name] = Field(default_factory=list)
+    """The definition's `disallowedTools`."""
+    mode: Mode | None = None
+    """The definition's `permissionMode`."""
+
+
+SkillEntry = Annotated[
+    Annotated[Name, Tag("<name>")] | Annotated[InlineSkill, Tag("<inline>")], NAME_OR_INLINE
+]
+McpEntry = Annotated[
+    Annotated[Name, Tag("<name>")] | Annotated[InlineMcp, Tag("<inline>")], NAME_OR_INLINE
+]
+
+
+class Spec(Section):
+    """An agent: what it runs on, what it knows, what it can do, and the tests it must pass."""
+
+    llm: Llm = Field(default_factory=Llm)
+    """For a chat agent."""
+    harness: Harness | None = None
+    """For a harness agent."""
+    remote: Remote | None = None
+    """For a remote agent."""
+    cors: Cors = Field(default_factory=Cors)
+    """Sites that may call the agent from the browser."""
+    execution: Execution = Field(default_factory=Execution)
+    """Effort, limits, caching and compaction."""
+    judge: Judge = Field(default_factory=Judge)
+    """The model that grades `judge` cases."""
+    instructions: str = ""
+    """The system prompt."""
+    skills: list[SkillEntry] = Field(default_factory=list, max_length=100)
+    """Catalog names, or skills written in place."""
+    mcps: list[McpEntry] = Field(default_factory=list, max_length=50)
+    """Catalog names, or MCP servers written in place."""
+    tools: list[ToolEntry] = Field(default_factory=list, max_length=128)
+    """Built-in and HTTP tools."""
+    sub_agents: list[Slug] = Field(default_factory=list, max_length=50)
+    """Slugs of other agents. Each becomes a tool, `ask_<slug>`."""
+    memory: Memory | None = None
+    """Gives the agent `memory__recall` and `memory__remember`."""
+    plugins: list[Name] = Field(default_factory=list, max_length=50)
+    """Catalog names of plugins, each a set of HTTP tools and skills."""
+    permissions: Permissions | None = None
+    """Set when a markdown definition with a tool list or a mode is published."""
+    tests: list[Case] = Field(default_factory=list, max_length=500)
+    """What the agent must pass to reach production."""
+    channels: list[Name] = Field(default_factory=list, max_length=50)
+    """Tags, for information only."""
+
+    @property
+    def kind(self) -> Kind:
+        return "remote" if self.remote else "harness" if self.harness else "chat"
+
+    @property
+    def cases(self) -> list[Case]:
+        """The tests, each with a name."""
+        return [
+            case if case.name else case.model_copy(update={"name": f"case {number}"})
+            for number, case in enumerate(self.tests, 1)
+        ]
+
+
+def json_schema() -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Spec.model_json_schema()}

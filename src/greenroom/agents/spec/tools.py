@@ -1,0 +1,165 @@
+"""What a spec gives its agent: tools, MCP servers and skills."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
+
+from greenroom.agents.spec.fields import (
+    Filled,
+    Headers,
+    Name,
+    PartFaults,
+    Section,
+    ToolName,
+    Url,
+)
+from greenroom.agents.spec.scalars import as_json_schema
+
+PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
+
+
+class Address(Section):
+    """Where to go in one environment."""
+
+    url: Url | None = None
+    """Replaces the address."""
+    headers: Headers = Field(default_factory=dict)
+    """Each replaces the header of the same name."""
+
+    def over(self, url: str, headers: dict[str, str]) -> dict[str, Any]:
+        replaced = {name.lower() for name in self.headers}
+        kept = {name: value for name, value in headers.items() if name.lower() not in replaced}
+        return {"url": self.url or url, "headers": kept | self.headers}
+
+
+class Endpoint(Section):
+    url: Url
+    """Must be a public address, unless the server is started with `--allow-host` for it."""
+    headers: Headers = Field(default_factory=dict)
+    """A name with auth, token, key, secret, cookie or password takes only `secret://name`."""
+    stage: Address | None = None
+    """Another address or other headers, for stage and for tests."""
+
+    def at(self, env: str) -> Self:
+        """With that environment's address and headers in place."""
+        address: Address | None = getattr(self, env, None)
+        return self.model_copy(update=address.over(self.url, self.headers)) if address else self
+
+
+class BuiltinTool(Section):
+    """A tool that comes with Greenroom."""
+
+    type: Literal["builtin"]
+    """Marks a built-in tool."""
+    name: Literal["calculator", "current_time", "platform_dashboard"]
+    """Only an admin may stage or deploy an agent that has `platform_dashboard`."""
+    description: str = ""
+    """Replaces the description that the model reads."""
+
+
+class HttpTool(Endpoint):
+    """One HTTP request. `{argument}` in the address's path is replaced by that argument."""
+
+    type: Literal["http"] = "http"
+    """A tool with no type is an HTTP tool."""
+    name: ToolName
+    """What the model calls it."""
+    description: str = ""
+    """Tells the model when to use it."""
+    method: Annotated[
+        Literal["GET", "POST", "PUT", "PATCH", "DELETE"],
+        BeforeValidator(lambda method: method.upper() if isinstance(method, str) else method),
+    ] = "GET"
+    """GET sends the arguments as the query, and the others as a JSON body."""
+    parameters: dict[str, Any] = Field(default={"type": "object", "properties": {}})
+    """The JSON Schema of the arguments."""
+
+    @field_validator("parameters")
+    @classmethod
+    def _is_a_schema(cls, parameters: dict[str, Any]) -> dict[str, Any]:
+        from jsonschema import Draft202012Validator as Validator  # slow to import
+
+        schema: dict[str, Any] = {"type": "object", **as_json_schema(parameters)}
+        if schema["type"] != "object":
+            raise ValueError("must have `type: object`, with the arguments under `properties`.")
+        for error in Validator(Validator.META_SCHEMA).iter_errors(schema):
+            where = ".".join(map(str, error.absolute_path))
+            raise ValueError(f"is not a valid JSON Schema: at {where}, {error.message[:200]}.")
+        return schema
+
+    @model_validator(mode="after")
+    def _arguments_are_declared(self) -> Self:
+        declared = self.parameters.get("properties", {})
+        for key, url in (("url", self.url), ("stage", self.at("stage").url)):
+            if unknown := [name for name in PLACEHOLDER.findall(url) if name not in declared]:
+                raise PartFaults([(key, f"{{{unknown[0]}}} is not in `parameters.properties`.")])
+        return self
+
+
+def _tool_type(tool: Any) -> str | None:
+    kind = tool.get("type") if isinstance(tool, dict) else getattr(tool, "type", None)
+    return "<http>" if kind is None else f"<{kind}>"
+
+
+ToolEntry = Annotated[
+    Annotated[BuiltinTool, Tag("<builtin>")] | Annotated[HttpTool, Tag("<http>")],
+    Discriminator(
+        _tool_type,
+        custom_error_type="tool_type",
+        custom_error_message="`type` must be 'builtin' or 'http'.",
+    ),
+]
+
+
+class InlineMcp(Endpoint):
+    """An MCP server that speaks Streamable HTTP."""
+
+    name: Name
+    """Its tools are called `mcp__NAME__TOOL`."""
+    tool_prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{0,32}$")] | None = None
+    """Replaces `mcp__NAME__` before the name of each tool."""
+
+
+class InlineSkill(Section):
+    """Instructions that go whole into the system prompt."""
+
+    name: Name
+    """What the instructions call it."""
+    description: str = ""
+    """What it is for."""
+    content: Filled
+    """The text."""
+
+
+class Plugin(Section):
+    """A catalog entry of HTTP tools and skills."""
+
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,32}$")]
+    """Its tools are called `plugin-NAME__TOOL`."""
+    description: str = ""
+    """What it is for."""
+    headers: Headers = Field(default_factory=dict)
+    """Sent by each of its tools: its credential, as `secret://name`."""
+    tools: list[HttpTool] = Field(default_factory=list)
+    """Its HTTP tools."""
+    skills: list[InlineSkill] = Field(default_factory=list)
+    """Added to the prompt of each agent that uses it."""
+
+    @model_validator(mode="after")
+    def _tool_names_fit(self) -> Self:
+        names = [tool.name for tool in self.named_tools()]
+        if len(set(names)) < len(names) or any(len(name) > 64 for name in names):
+            problem = "each needs its own name, of at most 64 characters with `plugin-NAME__`."
+            raise PartFaults([("tools", problem)])
+        return self
+
+    def named_tools(self) -> list[HttpTool]:
+        """Its tools as an agent gets them, with the plugin's prefix and headers."""
+        return [
+            tool.model_copy(
+                update={"name": f"plugin-{self.name}__{tool.name}"}
+                | Address(headers=tool.headers).over(tool.url, self.headers)
+            )
+            for tool in self.tools
+        ]

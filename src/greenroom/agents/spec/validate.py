@@ -1,0 +1,110 @@
+"""Checks a document against the schema, and words every fault for the person who must fix it."""
+
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, TypeVar, get_args, get_origin
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from greenroom.agents.spec.faults import Fault, Lines, Location, SpecError, near_miss
+from greenroom.agents.spec.fields import PartFaults, Section
+from greenroom.agents.spec.limits import unstorable
+from greenroom.agents.spec.rules import broken_rules
+from greenroom.agents.spec.schema import Spec
+
+S = TypeVar("S", bound=Section)
+
+_MAX_FAULTS = 200
+_TAGS = ("<name>", "<inline>", "<http>", "<builtin>", "[key]")
+_MESSAGES = {
+    "missing": "is required.",
+    "model_type": "must be a mapping of fields.",
+    "dict_type": "must be a mapping.",
+    "list_type": "must be a list, such as [a, b].",
+    "string_type": "must be text. Put it in quotes if it has a ':' or starts with '[' or '{{'.",
+    "string_too_long": "must have at most {max_length} characters.",
+    "too_long": "must have at most {max_length} entries.",
+    "greater_than_equal": "must be at least {ge:.0f}.",
+    "less_than_equal": "must be at most {le:.0f}.",
+    "finite_number": "must be a finite number.",
+    **dict.fromkeys(("int_type", "int_parsing", "int_from_float"), "must be a whole number."),
+    **dict.fromkeys(("float_type", "float_parsing"), "must be a number, such as 0.5."),
+    **dict.fromkeys(("bool_type", "bool_parsing"), "must be true or false."),
+}
+
+
+def validate_spec(raw: Any, lines: Lines | None = None, *, slug: str | None = None) -> Spec:
+    """Raises `SpecError` with every fault. Given its `slug`, an agent cannot list itself."""
+    return validate(Spec, raw, lines, broken_rules(raw, slug) if isinstance(raw, dict) else ())
+
+
+def validate(
+    section: type[S],
+    raw: Any,
+    lines: Lines | None = None,
+    broken: Iterable[tuple[Location, str]] = (),
+) -> S:
+    """Checks any section, such as a catalog entry. `broken` adds faults that were found apart."""
+    faults = unstorable(raw, lines)
+    known = {location for location, _ in faults}
+    try:
+        valid = section.model_validate(raw)
+    except ValidationError as error:
+        for details in error.errors(include_url=False)[:_MAX_FAULTS]:
+            faults += [fault for fault in _explain(section, details) if fault[0] not in known]
+    faults += broken
+    if faults:
+        raise SpecError(Fault.at(where, message, lines) for where, message in faults[:_MAX_FAULTS])
+    return valid
+
+
+def _explain(root: type[Section], error: ErrorDetails) -> Iterator[tuple[Location, str]]:
+    location = tuple(step for step in error["loc"] if step not in _TAGS)
+    context, kind, given = error.get("ctx", {}), error["type"], error["input"]
+    if isinstance(cause := context.get("error"), PartFaults):
+        yield from (((*location, key), message) for key, message in cause.faults)
+    elif kind == "value_error":
+        yield location, str(cause)
+    elif kind == "extra_forbidden":
+        yield location, "is not a known field." + _field_hint(root, error["loc"])
+    elif kind in ("literal_error", "enum"):
+        choices = context["expected"].split("'")[1::2]
+        yield location, f"must be {context['expected']}.{near_miss(str(given), choices)}"
+    elif kind == "tool_type":
+        yield (*location, "type"), error["msg"] + near_miss(str(given["type"]), ("builtin", "http"))
+    elif kind == "string_type" and given is None:
+        yield location, "is blank. Remove it, or put text such as 'null' or '#1' in quotes."
+    elif kind in _MESSAGES:
+        yield location, _MESSAGES[kind].format(**context)
+    else:
+        yield location, error["msg"] + "."
+
+
+def _field_hint(root: type[Section], location: Location) -> str:
+    *holders, unknown = location
+    sections = [root]
+    for step in holders:
+        if step in ("<http>", "<builtin>"):
+            sections = [s for s in sections if s.__name__.lower().startswith(str(step)[1:-1])]
+        elif isinstance(step, str) and step not in _TAGS:
+            sections = list(sections_in(sections[0].model_fields[step].annotation))
+    fields = sections[0].model_fields
+    homes = [
+        name
+        for name, field in fields.items()
+        if any(unknown in inner.model_fields for inner in sections_in(field.annotation))
+    ]
+    if len(homes) == 1:
+        return f" It belongs under `{homes[0]}`."
+    return near_miss(str(unknown), fields) or f" The fields here are {', '.join(fields)}."
+
+
+def sections_in(annotation: Any) -> Iterator[type[Section]]:
+    """The sections that a field can hold, through lists and unions."""
+    if get_origin(annotation) is Annotated:
+        yield from sections_in(get_args(annotation)[0])
+    elif arguments := get_args(annotation):
+        for argument in arguments:
+            yield from sections_in(argument)
+    elif isinstance(annotation, type) and issubclass(annotation, Section):
+        yield annotation

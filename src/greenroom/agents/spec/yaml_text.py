@@ -1,0 +1,190 @@
+"""YAML as people type it. Values stay text, and the schema converts those it wants as numbers."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from greenroom.agents.spec import limits
+from greenroom.agents.spec.faults import Fault, Location, SpecError
+from greenroom.agents.spec.scalars import Plain
+
+_BLANKS = ("", "~", "null", "Null", "NULL")
+_STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|map|seq)")
+_SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
+
+
+@dataclass(slots=True)
+class Document:
+    value: Any = None
+    lines: dict[Location, int] = field(default_factory=dict)
+    faults: list[Fault] = field(default_factory=list)  # those that left the rest readable
+
+
+def read_yaml(text: str) -> list[Document]:
+    """Each document that is not empty. JSON is read too. Raises `SpecError` when it cannot."""
+    if len(text) > limits.MAX_BYTES:
+        raise SpecError([Fault("", limits.TOO_LARGE)])
+    text = text.removeprefix("\ufeff")
+    if _is_json(text):
+        text = text.replace("\t", " ")  # JSON may be indented with tabs, which YAML may not
+    try:
+        documents = list(_Reader(text).documents())
+    except yaml.MarkedYAMLError as error:
+        raise SpecError([_syntax_fault(error)]) from None
+    except yaml.reader.ReaderError as error:
+        message = f"U+{error.character:04X} is not text. Remove it, and save the file as UTF-8."
+        raise SpecError([Fault("", message, text.count("\n", 0, error.position) + 1)]) from None
+    except ValueError:
+        raise SpecError([Fault("", "A \\U escape names no character.")]) from None
+    for document in documents:
+        limits.unstorable(document.value, document.lines)
+    return [document for document in documents if document.value is not None]
+
+
+def write_yaml(value: Any) -> str:
+    """Text that `read_yaml` and any other YAML reader turn back into `value`."""
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+
+
+class _Reader:
+    """Builds values from the parser's events, so that each limit applies before the work does."""
+
+    def __init__(self, text: str) -> None:
+        self._events: Iterator[Any] = yaml.parse(text, Loader=yaml.BaseLoader)
+        self._anchors: dict[str, Any] = {}
+        self._aliases = self._values = 0
+        self._document = Document()
+
+    def documents(self) -> Iterator[Document]:
+        for event in self._events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                self._document = Document()
+                self._document.value = self._value(next(self._events), ())
+                yield self._document
+
+    def _value(self, event: Any, location: Location) -> Any:
+        self._document.lines.setdefault(location, event.start_mark.line + 1)
+        self._count(event)
+        if len(location) > limits.MAX_DEPTH:
+            raise _refusal(limits.TOO_DEEP, event)
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event)
+        if event.tag and not _STANDARD_TAG.fullmatch(event.tag):
+            raise _refusal("YAML tags are not supported. Quote text that starts with '!'.", event)
+        value: Any
+        if isinstance(event, yaml.MappingStartEvent):
+            value = self._mapping(location)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = [self._value(item, (*location, n)) for n, item in enumerate(self._entries())]
+        else:
+            value = _scalar(event)
+        if event.anchor:
+            self._anchors[event.anchor] = value
+        return value
+
+    def _mapping(self, location: Location) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        inherited: dict[str, Any] = {}
+        for event in self._entries():
+            if not isinstance(event, yaml.ScalarEvent):
+                raise _refusal("A key must be text. Quote a value that starts with '{'.", event)
+            key, line = _joined(event.value), event.start_mark.line + 1
+            here = (*location, key)
+            if key == "<<" and event.style is None:
+                inherited = self._merged(next(self._events), location) | inherited
+                continue
+            if key in own:
+                message = f"is set twice, here and on line {self._document.lines[here]}. Keep one."
+                self._document.faults.append(Fault.at(here, message, {here: line}))
+            self._document.lines[here] = line
+            own[key] = self._value(next(self._events), here)
+        return inherited | own
+
+    def _merged(self, event: Any, location: Location) -> dict[str, Any]:
+        value = self._value(event, (*location, "<<"))
+        merged: dict[str, Any] = {}
+        for source in reversed(value) if isinstance(value, list) else [value]:
+            if not isinstance(source, dict):
+                raise _refusal("`<<` takes a mapping, or a list of mappings.", event)
+            merged |= source
+        return merged
+
+    def _alias(self, event: Any) -> Any:
+        self._aliases += 1
+        if self._aliases > limits.MAX_ALIASES:
+            raise _refusal(f"There are more than {limits.MAX_ALIASES:,} aliases.", event)
+        if event.anchor not in self._anchors:
+            problem = f"*{event.anchor} has no &{event.anchor} that ends before it."
+            raise _refusal(f"{problem} Quote text that starts with '*'.", event)
+        waiting = [self._anchors[event.anchor]]
+        while waiting:  # an alias costs what it expands to
+            value = waiting.pop()
+            self._count(event)
+            if isinstance(value, dict | list):
+                waiting += value.values() if isinstance(value, dict) else value
+        return self._anchors[event.anchor]
+
+    def _entries(self) -> Iterator[Any]:
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            yield event
+
+    def _count(self, event: Any) -> None:
+        self._values += 1
+        if self._values > limits.MAX_VALUES:
+            raise _refusal(limits.TOO_LARGE, event)
+
+
+def _scalar(event: Any) -> str | None:
+    if event.style is not None or event.tag in ("!", "tag:yaml.org,2002:str"):
+        return _joined(event.value)
+    return None if event.value in _BLANKS else Plain(event.value)
+
+
+def _joined(text: str) -> str:
+    """JSON escapes an emoji as two halves, which the YAML parser leaves apart."""
+    return _SURROGATE_PAIR.sub(lambda pair: json.loads(json.dumps(pair[0])), text)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _refusal(message: str, event: Any) -> SpecError:
+    return SpecError([Fault.at((), message, {(): event.start_mark.line + 1})])
+
+
+def _syntax_fault(error: yaml.MarkedYAMLError) -> Fault:
+    problem, hint = error.problem or "", ""
+    if "'\\t'" in problem:
+        hint = " Indent with spaces, not tabs."
+    elif "mapping values" in problem:
+        hint = " Check the indentation, and quote text that has ': ' in it."
+    elif "escape" in problem:
+        hint = " Put text with backslashes in single quotes."
+    elif error.context and error.context_mark:
+        hint = f" This was {error.context} that starts on line {error.context_mark.line + 1}."
+    line = error.problem_mark.line + 1 if error.problem_mark else None
+    return Fault("", f"Not valid YAML: {problem}.{hint}", line)
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        style = "|" if "\n" in text else None
+        if re.search("[\x85\u2028\u2029]", text) or re.fullmatch(r"[-+]?\d[\d.eE+-]*", text):
+            style = '"'
+        elif text.lower() in ("true", "false", ".nan", ".inf", "-.inf", "+.inf"):
+            style = "'"
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
