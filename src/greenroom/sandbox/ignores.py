@@ -1,27 +1,53 @@
-"""Ignore files, with git's meaning: the last pattern that matches wins, in the nearest file."""
+"""Ignore files, with git's meaning: the last pattern that matches wins."""
 
 from contextlib import suppress
+from functools import lru_cache
+from itertools import groupby
 
 import regex
 from pathspec.patterns.gitignore.basic import GitIgnoreBasicPattern
 
-_MATCH_TIMEOUT_S = 0.1  # a sandboxed agent may write the patterns
+_MATCH_TIMEOUT_S = 1  # a sandboxed agent may write the patterns
 
 
 class IgnoreFile:
     def __init__(self, folder: str, content: bytes) -> None:
         self._start = len(folder.rstrip("/")) + 1
-        self._patterns: list[tuple[regex.Pattern[str], bool]] = []
-        for line in reversed(content.decode("utf-8-sig", "surrogateescape").splitlines()):
-            with suppress(ValueError, regex.error):  # git skips a malformed pattern too
-                expression, hides = GitIgnoreBasicPattern.pattern_to_regex(line)
-                if isinstance(expression, str):
-                    self._patterns.append((regex.compile(expression), bool(hides)))
+        self._runs = _compile(content)
 
-    def hides(self, path: str) -> bool | None:
-        """None if no pattern speaks of it. A folder's path ends in a slash."""
-        name = path[self._start :]
-        for pattern, hides in self._patterns:
-            if pattern.search(name, timeout=_MATCH_TIMEOUT_S):
+    def hides(self, folder: str, name: str) -> bool | None:
+        """None if no pattern speaks of it. `folder` ends in a slash, as does a folder's `name`."""
+        for hides, by_name, by_path in self._runs:
+            if by_name.match(name, timeout=_MATCH_TIMEOUT_S) or by_path.match(
+                folder[self._start :] + name, timeout=_MATCH_TIMEOUT_S
+            ):
                 return hides
         return None
+
+
+@lru_cache(maxsize=256)
+def _compile(content: bytes) -> list[tuple[bool, regex.Pattern[str], regex.Pattern[str]]]:
+    """Neighbours with the same verdict become one expression, which is many times quicker."""
+    lines = content.decode("utf-8-sig", "surrogateescape").splitlines()
+    runs = []
+    for shows, run in groupby(reversed(lines), lambda line: line.startswith("!")):
+        by_name, by_path = ["(?!)"], ["(?!)"]
+        for line in run:
+            pattern = line[shows:] if line.endswith("\\ ") else line[shows:].rstrip(" ")
+            if pattern.strip("/") and not line.startswith("#"):
+                with suppress(ValueError, regex.error):  # git skips a malformed pattern too
+                    anchored = "/" in pattern.rstrip("/")
+                    (by_path if anchored else by_name).append(_expression(pattern))
+        runs.append((not shows, regex.compile("|".join(by_name)), regex.compile("|".join(by_path))))
+    return runs
+
+
+def _expression(pattern: str) -> str:
+    """Matches an entry itself, never what lies below it: the walk leaves hidden folders out."""
+    pattern = regex.sub(r"/\*\*(/?)$", r"/**/*\1", "/" + pattern.removeprefix("/"))
+    expression, _ = GitIgnoreBasicPattern.pattern_to_regex(pattern)
+    if not isinstance(expression, str):
+        raise ValueError(pattern)
+    expression = f"(?:{expression if expression.startswith('^') else '.*' + expression})$"
+    regex.compile(expression)
+    return expression

@@ -19,7 +19,8 @@ async def list_files(workspace: Workspace, top: Path) -> list[Path]:
     found: list[str] = []
     waiting = [(top, await _inherited(workspace, top))]
     while waiting:
-        batch, waiting[-_BATCH:] = waiting[-_BATCH:], []
+        batch = waiting[-_BATCH:]
+        del waiting[-_BATCH:]
         listings = await workspace.list_each([folder for folder, _ in batch])
         for (folder, ignores), entries in zip(batch, listings, strict=True):
             if isinstance(entries, OSError):
@@ -32,16 +33,16 @@ async def list_files(workspace: Workspace, top: Path) -> list[Path]:
             for name, kind in entries:
                 if name in _VERSION_CONTROL:
                     continue
-                if kind == FILE and not _hidden(ignores, prefix + name):
+                if kind == FILE and not _hidden(ignores, prefix, name):
                     found.append(prefix + name)
-                elif kind == FOLDER and not _hidden(ignores, f"{prefix}{name}/"):
+                elif kind == FOLDER and not _hidden(ignores, prefix, name + "/"):
                     waiting.append((folder / name, ignores))
     return [Path(path) for path in sorted(found)]
 
 
-def _hidden(ignores: Ignores, path: str) -> bool:
+def _hidden(ignores: Ignores, folder: str, name: str) -> bool:
     for file in ignores:
-        if (verdict := file.hides(path)) is not None:
+        if (verdict := file.hides(folder, name)) is not None:
             return verdict
     return False
 

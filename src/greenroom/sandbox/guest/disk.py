@@ -5,6 +5,7 @@ import os
 import stat
 
 FILE, FOLDER, LINK, SPECIAL = "f", "d", "l", "s"
+_UNMAPPED = 65534  # how a user namespace shows every group that it does not know
 
 
 def read(path: str, offset: int, size: int) -> bytes:
@@ -38,6 +39,8 @@ def write(path: str, data: bytes) -> None:
         if before:
             if os.geteuid() == 0:
                 os.chown(draft, before.st_uid, before.st_gid)
+            elif before.st_gid in os.getgroups() and before.st_gid != _UNMAPPED:
+                os.chown(draft, -1, before.st_gid)
             os.chmod(draft, stat.S_IMODE(before.st_mode))
         os.replace(draft, path)
     except BaseException:

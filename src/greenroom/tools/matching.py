@@ -1,0 +1,110 @@
+"""Globs and regular expressions that a model wrote, run under a time limit."""
+
+import math
+import time
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import regex
+
+from greenroom.sandbox.workspace import MAX_FILE_BYTES
+from greenroom.tools.tool import ToolError
+
+MATCH_TIMEOUT_S = 5.0
+_MOST_REPEATS = 1_000_000  # `regex` unrolls counted repeats, in memory
+_MOST_LINES = 5000
+_SHOWN_CHARACTERS = 300
+_TOO_SLOW = "the pattern takes too long to match. Simplify it, and avoid nested repeats."
+
+
+class Glob:
+    def __init__(self, pattern: str) -> None:
+        from wcmatch import glob
+
+        flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.NEGATE | glob.NEGATEALL
+        flags |= 0 if "/" in pattern else glob.MATCHBASE
+        text = pattern.removeprefix("./") + ("**" if pattern.endswith("/") else "")
+        try:
+            wanted, unwanted = glob.translate(text, flags=flags, limit=200)
+            self._wanted = regex.compile("|".join(wanted) or "(?!)")
+            self._unwanted = regex.compile("|".join(unwanted) or "(?!)")
+        except Exception as error:  # wcmatch's own errors are not public
+            raise ToolError(f"bad glob pattern ({error}). Try a simpler one.") from None
+
+    def select(self, folder: Path, files: list[Path]) -> list[Path]:
+        start = len(str(folder).rstrip("/")) + 1
+        try:
+            return [
+                path
+                for path in files
+                if self._wanted.match(name := str(path)[start:], timeout=MATCH_TIMEOUT_S)
+                and not self._unwanted.match(name, timeout=MATCH_TIMEOUT_S)
+            ]
+        except TimeoutError:
+            raise ToolError(_TOO_SLOW) from None
+
+
+class LineSearch:
+    def __init__(self, pattern: str, *, ignore_case: bool, mode: str) -> None:
+        counts = regex.findall(r"\{(\d{1,20})[,}]", pattern)
+        if math.prod(int(count) or 1 for count in counts) > _MOST_REPEATS:
+            raise ToolError("the pattern's repeat counts are too large. Use * or + instead.")
+        try:
+            self._pattern = regex.compile(pattern, regex.M | (regex.I if ignore_case else 0))
+        except (regex.error, RecursionError, OverflowError, ValueError) as error:
+            raise ToolError(
+                f"bad regular expression ({error}). Escape special characters with a backslash."
+            ) from None
+        self._mode = mode
+        # These see past the end of a line, so a search of the whole text could miss a match.
+        self._can_skip = not regex.search(r"\\[AZz]|\(\?<?!", pattern)
+
+    def scan(self, files: list[tuple[Path, bytes]]) -> list[tuple[Path, list[str]]]:
+        """The files with a match, each with what follows its name in each row of the result."""
+        try:
+            return [(path, rows) for path, data in files if (rows := self._rows(data))]
+        except (TimeoutError, MemoryError):
+            raise ToolError(_TOO_SLOW) from None
+
+    def _rows(self, data: bytes) -> list[str]:
+        lines = self._lines(data.decode("utf-8-sig", "replace").replace("\r\n", "\n"))
+        if self._mode == "content":
+            rows = [f":{number}:{line}" for number, line in islice(lines, _MOST_LINES)]
+        elif self._mode == "count":
+            rows = [f":{count}"] if (count := sum(1 for _ in lines)) else []
+        else:
+            rows = ["" for _ in islice(lines, 1)]
+        if len(data) > MAX_FILE_BYTES:
+            rows.append(f" [only its first {MAX_FILE_BYTES >> 20} MiB were searched]")
+        return rows
+
+    def _lines(self, text: str) -> Iterator[tuple[int, str]]:
+        deadline = time.monotonic() + MATCH_TIMEOUT_S * 4
+
+        def search(within: str, position: int) -> regex.Match[str] | None:
+            left = min(MATCH_TIMEOUT_S, deadline - time.monotonic())
+            if left <= 0:
+                raise TimeoutError
+            return self._pattern.search(within, position, concurrent=True, timeout=left)
+
+        start, number = 0, 1
+        while start < len(text):
+            if self._can_skip:
+                if not (hit := search(text, start)):
+                    return
+                number += text.count("\n", start, hit.start())
+                start = max(start, text.rfind("\n", start, hit.start()) + 1)
+            end = text.find("\n", start)
+            line = text[start:end] if end >= 0 else text[start:]
+            if start < len(text) and (match := search(line, 0)):
+                yield number, _excerpt(line, match.start())
+            start, number = start + len(line) + 1, number + 1
+
+
+def _excerpt(line: str, position: int) -> str:
+    if len(line) <= _SHOWN_CHARACTERS:
+        return line
+    start = max(0, position - _SHOWN_CHARACTERS // 3)
+    end = start + _SHOWN_CHARACTERS
+    return "…" * (start > 0) + line[start:end] + "…" * (end < len(line))
