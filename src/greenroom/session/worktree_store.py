@@ -1,0 +1,119 @@
+"""Where a repository's worktrees are kept, and what is remembered about each."""
+
+import asyncio
+import hashlib
+import json
+import os
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from greenroom import folders
+from greenroom.errors import GreenroomError
+from greenroom.sandbox.git import GitError, git
+
+FORMAT_VERSION = 1
+_LOCK_WAIT_S = 120
+
+
+class WorktreeError(GreenroomError):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Worktree:
+    path: Path
+    branch: str
+    base: str  # the commit it started at
+    workdir: Path  # the folder in it that matches the session's
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    name: str
+    label: str
+    created: float
+    base: str
+    subfolder: str
+    start: str  # the tree after `worktreeSetup`, which changes are measured from
+    ignored: list[str]  # what `worktreeSetup` made that git ignores
+    applied: str | None = None  # the tree that was last applied to a checkout
+
+
+async def git_text(cwd: Path, *args: str, env: Mapping[str, str] | None = None) -> str:
+    return os.fsdecode(await git(cwd, *args, env=env)).removesuffix("\n")
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    """One folder for a repository, whichever of its checkouts or subfolders it is opened from."""
+
+    checkout: Path
+    folder: Path
+
+    @classmethod
+    async def open(cls, root: Path) -> "Store":
+        try:
+            found = await git_text(
+                root, "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir"
+            )
+        except GitError as error:
+            if "not a git repository" in str(error):
+                raise WorktreeError("the workspace is not a git repository") from None
+            raise WorktreeError(str(error)) from None
+        checkout, common = (Path(line).resolve() for line in found.split("\n"))
+        digest = hashlib.sha256(os.fsencode(common)).hexdigest()[:12]
+        return cls(checkout, folders.state_dir().resolve() / "worktrees" / digest)
+
+    def worktree(self, record: Record) -> Worktree:
+        path = self.folder / record.name
+        return Worktree(path, f"greenroom-task/{record.name}", record.base, path / record.subfolder)
+
+    def names(self) -> list[str]:
+        return sorted(file.stem for file in self.folder.glob("*.json"))
+
+    def load(self, name: str) -> Record:
+        file = self._file(name)
+        try:
+            fields = dict(json.loads(file.read_bytes()))
+            if fields.pop("version") != FORMAT_VERSION:
+                raise WorktreeError(f"{file} is from a newer Greenroom. Upgrade to use it.")
+            return Record(**fields)
+        except (OSError, ValueError, TypeError, KeyError):
+            raise WorktreeError(
+                f"{file} cannot be read. The work is still in {self.folder / name}: use git there."
+            ) from None
+
+    def save(self, record: Record) -> None:
+        draft = self.folder / f"{record.name}.draft"
+        draft.write_text(json.dumps({"version": FORMAT_VERSION, **asdict(record)}, indent=2))
+        draft.replace(self._file(record.name))
+
+    def forget(self, name: str) -> None:
+        self._file(name).unlink(missing_ok=True)
+
+    @asynccontextmanager
+    async def locked(self) -> AsyncIterator[None]:
+        """Git's list of worktrees is not safe to change from two places at once."""
+        from filelock import FileLock, Timeout
+
+        self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        # The state folder can lie inside a checkout, as when a home folder is under git.
+        (self.folder / ".gitignore").write_text("*\n")
+        lock = FileLock(self.folder / "lock")
+        deadline = asyncio.get_running_loop().time() + _LOCK_WAIT_S
+        while not lock.is_locked:
+            try:
+                lock.acquire(blocking=False)
+            except Timeout:
+                if asyncio.get_running_loop().time() > deadline:
+                    raise WorktreeError(f"another process holds {lock.lock_file}") from None
+                await asyncio.sleep(0.02)
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _file(self, name: str) -> Path:
+        return self.folder / f"{name}.json"

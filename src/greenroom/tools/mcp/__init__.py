@@ -1,0 +1,1 @@
+"""The MCP client. Only `link` and the modules that it imports load the SDK."""

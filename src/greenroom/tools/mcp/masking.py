@@ -1,0 +1,70 @@
+"""Keeps a server's secrets out of what is shown about it."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from itertools import pairwise
+from urllib.parse import unquote
+
+from greenroom.agents.mcp_server import McpServer
+
+MASK = "***"
+_SECRET_NAME = re.compile(r"key|token|secret|passw|credential|authorization|(\b|_)pat\b", re.I)
+_URL = re.compile(r"\w+://(?:(?P<user>\S*)@)?[^/?#\s]*(?P<path>[^?#\s]*)(?P<query>\S*)")
+_SHORTEST = 6  # shorter values, such as `1` and `debug`, would blot out ordinary words
+_PATH_TOKEN = 16  # a path segment this long may be the key itself
+
+
+def looks_secret(name: str) -> bool:
+    return _SECRET_NAME.search(name) is not None
+
+
+def masked(text: str, server: McpServer) -> str:
+    secrets = {form for secret in _secrets(server) if secret for form in (secret, unquote(secret))}
+    if not secrets:
+        return text
+    longest_first = sorted(secrets, key=len, reverse=True)
+    # A short one counts only as a whole word.
+    patterns = [
+        re.escape(secret) if len(secret) >= _SHORTEST else rf"(?<!\w){re.escape(secret)}(?!\w)"
+        for secret in longest_first
+    ]
+    return re.sub("|".join(patterns), MASK, text)
+
+
+def masked_line(text: str, server: McpServer, limit: int = 400) -> str:
+    """The end of a server's own words, fit for one line of a terminal."""
+    text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", masked(text, server))
+    line = " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    return line if len(line) <= limit else f"…{line[-limit:]}"
+
+
+def address(server: McpServer) -> str:
+    """The command line or the URL."""
+    if server.transport != "stdio":
+        return masked(server.url, server)
+    return shlex.join(masked(word, server) for word in (server.command, *server.args))
+
+
+def _secrets(server: McpServer) -> Iterator[str]:
+    inherited = {name: value for name, value in os.environ.items() if looks_secret(name)}
+    yield from (value for value in inherited.values() if len(value) >= _SHORTEST)
+    for name, value in (*server.env.items(), *server.headers.items()):
+        if len(value) >= _SHORTEST or looks_secret(name):
+            yield value
+            yield value.partition(" ")[2].strip()  # what follows `Bearer`
+    for flag, value in pairwise(server.args):
+        if re.fullmatch(r"-[\w-]+", flag) and looks_secret(flag):
+            yield value
+    for word in server.args:
+        if (pair := re.fullmatch(r"([\w-]+)[=:]\s*(.+)", word)) and looks_secret(pair[1]):
+            yield pair[2]
+    for url in _URL.finditer(" ".join((server.url, *server.args, *server.env.values()))):
+        user, _, password = (url["user"] or "").partition(":")
+        yield password or user
+        yield from (part for part in url["path"].split("/") if len(part) >= _PATH_TOKEN)
+        for parameter in url["query"][1:].split("&"):
+            name, _, value = parameter.rpartition("=")
+            if len(value) >= _SHORTEST or looks_secret(name):
+                yield value

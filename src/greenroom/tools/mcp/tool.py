@@ -1,0 +1,51 @@
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from greenroom.models.model import ToolSpec
+from greenroom.policy.actions import Action, External
+from greenroom.tools.tool import CallContext, Tool, ToolError, ToolOutput
+
+
+class SessionExpired(ToolError):
+    """The server has forgotten this client, and so did not run the call."""
+
+
+@dataclass(frozen=True, slots=True)
+class ListedTool:
+    """A tool as its server describes it."""
+
+    name: str
+    description: str
+    schema: dict[str, Any]
+    read_only: bool
+
+
+class McpTool(Tool[dict[str, Any]]):
+    def __init__(
+        self,
+        name: str,
+        listed: ListedTool,
+        server: str,
+        call: Callable[[str, dict[str, Any]], Awaitable[ToolOutput]],
+    ) -> None:
+        self.listed = listed
+        self.lane = f"mcp:{server}"
+        self.concurrent = listed.read_only
+        self._call = call
+        # Servers leave these two keys out of a tool with no arguments, and providers want them.
+        schema = {"type": "object", "properties": {}, **listed.schema}
+        self._spec = ToolSpec(name, listed.description, schema)
+
+    @property
+    def spec(self) -> ToolSpec:
+        return self._spec
+
+    def parse(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return arguments  # the server checks them
+
+    def action(self, args: dict[str, Any]) -> Action:
+        return External(read_only=self.listed.read_only)
+
+    async def run(self, args: dict[str, Any], context: CallContext) -> ToolOutput:
+        return await self._call(self.listed.name, args)
