@@ -11,6 +11,8 @@ Env = Literal["stage", "prod"]
 ENVS: tuple[Env, ...] = ("stage", "prod")
 HarnessId = Literal["claude-code", "codex", "hermes", "deepseek-harness"]
 
+MAX_STEPS = 40
+
 _Label = Annotated[str, Field(max_length=200)]
 _Temperature = Annotated[float, Field(ge=0, le=2), NUMERIC]
 _Price = Annotated[float, Field(ge=0, le=1_000_000), NUMERIC]
@@ -49,7 +51,7 @@ class Llm(_OnAConnection):
 
     temperature: _Temperature | None = None
     """None is sent unless this is set."""
-    max_steps: Annotated[int, Field(ge=1, le=40), NUMERIC] = 6
+    max_steps: Annotated[int, Field(ge=1, le=MAX_STEPS), NUMERIC] = 6
     """Rounds of tool calls for one message. One last call, without tools, then wraps up."""
     vision: bool = True
     """When false, attached images go only to an MCP tool `ingest_file`, and not to the model."""

@@ -68,7 +68,7 @@ class Judge(Section):
     """The model that grades `judge` cases."""
 
     connection: Annotated[str, Field(max_length=200)] = ""
-    """Without it, the agent's own connection on stage."""
+    """Without it, the agent's own connection."""
     model: Annotated[str, Field(max_length=200)] = ""
     """Empty is the connection's default model."""
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from pydantic import ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from greenroom.agents.spec.faults import Fault, Lines, Location, SpecError, near_miss
@@ -87,16 +88,24 @@ def _field_hint(root: type[Section], location: Location) -> str:
         if step in ("<http>", "<builtin>"):
             sections = [s for s in sections if s.__name__.lower().startswith(str(step)[1:-1])]
         elif isinstance(step, str) and step not in _TAGS:
-            sections = list(sections_in(sections[0].model_fields[step].annotation))
-    fields = sections[0].model_fields
+            sections = list(sections_in(field_names(sections[0])[step].annotation))
+    fields = field_names(sections[0])
     homes = [
         name
         for name, field in fields.items()
         if any(unknown in inner.model_fields for inner in sections_in(field.annotation))
     ]
-    if len(homes) == 1:
-        return f" It belongs under `{homes[0]}`."
-    return near_miss(str(unknown), fields) or f" The fields here are {', '.join(fields)}."
+    elsewhere = " or ".join(f"`{home}`" for home in homes)
+    return (
+        near_miss(str(unknown), fields)
+        or (elsewhere and f" It belongs under {elsewhere}.")
+        or f" The fields here are {', '.join(fields)}."
+    )
+
+
+def field_names(section: type[Section]) -> dict[str, FieldInfo]:
+    """Its fields, by the names that a document uses."""
+    return {field.alias or name: field for name, field in section.model_fields.items()}
 
 
 def sections_in(annotation: Any) -> Iterator[type[Section]]:

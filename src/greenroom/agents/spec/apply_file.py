@@ -1,0 +1,80 @@
+"""One document, in any of its forms, as an `ApplyFile`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from greenroom.agents.spec.cycles import cycle_message, find_cycle
+from greenroom.agents.spec.entries import AgentEntry, ApplyFile, Template, slug_of
+from greenroom.agents.spec.faults import Fault, Lines, Location, SpecError, near_miss
+from greenroom.agents.spec.rules import Broken, broken_rules, names_in, repeated
+from greenroom.agents.spec.schema import Spec
+from greenroom.agents.spec.slugs import slugify
+from greenroom.agents.spec.validate import field_names, validate, validate_spec
+
+_FORMS = (ApplyFile, Spec, Template, AgentEntry)
+
+
+def validate_apply(raw: Any, lines: Lines | None = None, *, name: str = "") -> ApplyFile:
+    """Takes an apply file, a template, one agent's entry or, given its `name`, a bare spec."""
+    if not isinstance(raw, dict):
+        problem = "Expected a mapping: a spec, or an apply file with `agents`."
+        raise SpecError([Fault.at((), problem, lines)])
+    form = _form_of(raw)
+    if form is Template:
+        broken = _below(("document",), _broken_in_file(raw.get("document")))
+        return validate(Template, raw, lines, broken).content
+    if form is AgentEntry:
+        return ApplyFile(agents=[validate_entry(raw, lines)])
+    if form is ApplyFile:
+        return validate(ApplyFile, raw, lines, _broken_in_file(raw))
+    spec = validate_spec(raw, lines, slug=slugify(name))
+    if not slugify(name):
+        problem = (
+            "A bare spec is named after its file, and that gives this one no slug. "
+            "Write it as `agents: [{name: …, slug: …, spec: …}]`."
+        )
+        raise SpecError([Fault.at((), problem, lines)])
+    return ApplyFile(agents=[validate_entry({"name": name, "spec": spec.document()})])
+
+
+def validate_entry(raw: Any, lines: Lines | None = None) -> AgentEntry:
+    """One agent: `{name, slug, objective, …, spec}`."""
+    return validate(AgentEntry, raw, lines, _broken_in_entry(raw))
+
+
+def _form_of(raw: dict[str, Any]) -> type:
+    """The form that the keys come closest to, so that a misspelt one is reported as such."""
+    if raw.keys() == {"skills"} and isinstance(skills := raw["skills"], list):
+        return Spec if any(isinstance(skill, str) for skill in skills) else ApplyFile
+    for key, form in (("document", Template), ("agents", ApplyFile), ("spec", AgentEntry)):
+        if key in raw:
+            return form
+    keys = [str(key) for key in list(raw)[:50]]
+    return max(_FORMS, key=lambda form: sum(bool(near_miss(k, field_names(form))) for k in keys))
+
+
+def _broken_in_file(raw: Any) -> Broken:
+    if not isinstance(raw, dict):
+        return
+    for key in ("skills", "mcp_servers"):
+        yield from repeated(key, names_in(raw.get(key)))
+    listed = raw["agents"] if isinstance(raw.get("agents"), list) else []
+    entries = [entry if isinstance(entry, dict) else {} for entry in listed]
+    slugs = [str(slug_of(entry)) for entry in entries]
+    yield from repeated("agents", slugs)
+    graph = {}
+    for index, (slug, entry) in enumerate(zip(slugs, entries, strict=True)):
+        yield from _below(("agents", index), _broken_in_entry(entry))
+        if slug and isinstance(spec := entry.get("spec"), dict):
+            graph[slug] = [sub for sub in names_in(spec.get("sub_agents")) if sub != slug]
+    if cycle := find_cycle(graph):
+        yield ("agents", slugs.index(cycle[0]), "spec", "sub_agents"), cycle_message(cycle)
+
+
+def _broken_in_entry(raw: Any) -> Broken:
+    if isinstance(raw, dict) and isinstance(raw.get("spec"), dict):
+        yield from _below(("spec",), broken_rules(raw["spec"], str(slug_of(raw))))
+
+
+def _below(holder: Location, broken: Broken) -> Iterator[tuple[Location, str]]:
+    return (((*holder, *location), message) for location, message in broken)

@@ -1,0 +1,160 @@
+"""A bundle: an agent with everything it refers to, frozen. Secrets and keys stay references."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from greenroom.agents.spec.entries import CatalogMcp
+from greenroom.agents.spec.fields import secret_name
+from greenroom.agents.spec.kinds import ENVS, Env
+from greenroom.agents.spec.schema import Spec
+from greenroom.agents.spec.tools import Endpoint, HttpTool, InlineMcp, InlineSkill, Plugin
+from greenroom.errors import GreenroomError
+from greenroom.models.connection import Connection
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Bundle:
+    """Its queries are about this agent alone. `walk` extends them to its sub-agents."""
+
+    slug: str
+    spec: Spec
+    name: str = ""
+    objective: str = ""
+    final_output: str = ""
+    # The catalog entries that the spec names, as they were.
+    skills: Mapping[str, InlineSkill] = field(default_factory=dict)
+    mcps: Mapping[str, CatalogMcp] = field(default_factory=dict)
+    plugins: Mapping[str, Plugin] = field(default_factory=dict)
+    connections: Mapping[str, Connection] = field(default_factory=dict)
+    sub_agents: Mapping[str, "Bundle"] = field(default_factory=dict)
+    hash: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        keyless = {name: replace(each, api_key="") for name, each in self.connections.items()}
+        object.__setattr__(self, "connections", keyless)
+        content = [self._own_document(), {s: sub.hash for s, sub in self.sub_agents.items()}]
+        digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode())
+        object.__setattr__(self, "hash", digest.hexdigest())
+
+    def __repr__(self) -> str:
+        return f"Bundle({self.slug}, {self.hash[:12]})"
+
+    def walk(self) -> list["Bundle"]:
+        """Each bundle once, sub-agents before those that list them, and so this one last."""
+        done: dict[str, Bundle] = {}
+        path = [self]
+        while path:
+            if sub := next((b for b in path[-1].sub_agents.values() if b.slug not in done), None):
+                path.append(sub)
+            else:
+                finished = path.pop()
+                done[finished.slug] = finished
+        return list(done.values())
+
+    def model(self, env: Env) -> tuple[Connection, str] | None:
+        """The connection and the model's name on it. None for the mock and for a remote agent."""
+        chosen = (self.spec.harness or self.spec.llm).at(env)
+        connection = self.connections.get(chosen.connection)
+        return (connection, chosen.model or connection.model) if connection else None
+
+    def judge(self) -> tuple[Connection, str] | None:
+        """The model that grades `judge` cases, if there is one."""
+        name, model = judge_of(self.spec)
+        connection = self.connections.get(name)
+        return (connection, model or connection.model) if connection else None
+
+    def is_mock(self, env: Env) -> bool:
+        return self.spec.kind != "remote" and self.model(env) is None
+
+    def prod_differs(self) -> bool:
+        """Whether production has another connection, model or temperature than stage."""
+        stage, prod = ((self.model(env), self.spec.llm.at(env).temperature) for env in ENVS)
+        return stage != prod
+
+    def uses_dashboard(self) -> bool:
+        return any(t.type == "builtin" and t.name == "platform_dashboard" for t in self.spec.tools)
+
+    def all_skills(self) -> list[InlineSkill]:
+        own = [self.skills[s] if isinstance(s, str) else s for s in self.spec.skills]
+        return own + [skill for name in self.spec.plugins for skill in self.plugins[name].skills]
+
+    def http_tools(self, env: Env) -> list[HttpTool]:
+        """The spec's and its plugins', with that environment's addresses."""
+        own = [tool for tool in self.spec.tools if isinstance(tool, HttpTool)]
+        plugged = [tool for name in self.spec.plugins for tool in self.plugins[name].named_tools()]
+        return [tool.at(env) for tool in own + plugged]
+
+    def mcp_servers(self, env: Env) -> list[InlineMcp]:
+        """With that environment's addresses. Those from the catalog are `CatalogMcp`."""
+        return [(self.mcps[m] if isinstance(m, str) else m).at(env) for m in self.spec.mcps]
+
+    def endpoints(self, env: Env) -> list[Endpoint]:
+        remote = [self.spec.remote.at(env)] if self.spec.remote else []
+        return [*self.http_tools(env), *self.mcp_servers(env), *remote]
+
+    def secrets(self, *envs: Env) -> Iterator[tuple[str, str]]:
+        """Each secret's name with an address that it is sent to. By default, in both."""
+        for env in envs or ENVS:
+            for endpoint in self.endpoints(env):
+                names = filter(None, map(secret_name, endpoint.headers.values()))
+                yield from ((name, endpoint.url) for name in names)
+
+    def document(self) -> dict[str, Any]:
+        """JSON for storage. It is flat, so a sub-agent that several share is written once."""
+        return {"format": FORMAT, "agents": [bundle._own_document() for bundle in self.walk()]}
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any]) -> "Bundle":
+        if document.get("format") != FORMAT:
+            raise GreenroomError(
+                f"This bundle has format {document.get('format')}, and this version of Greenroom "
+                f"reads format {FORMAT}. Upgrade Greenroom."
+            )
+        read: dict[str, Bundle] = {}
+        for own in document["agents"]:
+            spec = Spec.model_validate(own["spec"])
+            read[own["slug"]] = bundle = cls(
+                **{key: own[key] for key in _IDENTITY},
+                spec=spec,
+                skills={k: InlineSkill.model_validate(v) for k, v in own["skills"].items()},
+                mcps={k: CatalogMcp.model_validate(v) for k, v in own["mcps"].items()},
+                plugins={k: Plugin.model_validate(v) for k, v in own["plugins"].items()},
+                connections={k: Connection(**v) for k, v in own["connections"].items()},
+                sub_agents={slug: read[slug] for slug in spec.sub_agents},
+            )
+        return bundle
+
+    def _own_document(self) -> dict[str, Any]:
+        """Holds only what was set, so that a field added in a later release changes no hash."""
+        return {
+            **{key: getattr(self, key) for key in _IDENTITY},
+            "spec": self.spec.document(),
+            "skills": {name: skill.document() for name, skill in self.skills.items()},
+            "mcps": {name: server.document() for name, server in self.mcps.items()},
+            "plugins": {name: plugin.document() for name, plugin in self.plugins.items()},
+            "connections": {
+                name: {
+                    key: float(value) if key.startswith("price") else value
+                    for key, value in asdict(connection).items()
+                    if value not in (None, "")
+                }
+                for name, connection in self.connections.items()
+            },
+        }
+
+
+_IDENTITY = ("slug", "name", "objective", "final_output")
+
+
+def judge_of(spec: Spec) -> tuple[str, str]:
+    """The judge's connection and model by name. They default to the agent's own."""
+    if spec.judge.connection:
+        return spec.judge.connection, spec.judge.model
+    own = spec.harness or spec.llm
+    chosen = own if own.connection else own.at("stage")
+    return chosen.connection, spec.judge.model or chosen.model

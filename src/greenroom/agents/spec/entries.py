@@ -1,0 +1,84 @@
+"""What an apply file and the catalog hold."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from greenroom.agents.spec.fields import Name, PartFaults, Section, Slug
+from greenroom.agents.spec.schema import Spec
+from greenroom.agents.spec.slugs import slugify
+from greenroom.agents.spec.tools import InlineMcp, InlineSkill
+
+
+class CatalogMcp(InlineMcp):
+    """An MCP server that the admin registered. Its address may be private."""
+
+    description: str = ""
+    """What it is for."""
+
+
+class AgentEntry(Section):
+    """An agent, with its spec."""
+
+    name: Name
+    """For people."""
+    slug: Slug = ""
+    """Names it in addresses and commands. Without it, one is made from the name."""
+    objective: str = ""
+    """What it does. An agent that delegates to it reads this."""
+    final_output: str = ""
+    """What its answer looks like."""
+    owner: Annotated[str, Field(max_length=200)] = ""
+    """Who looks after it."""
+    team: Annotated[str, Field(max_length=200)] = ""
+    """Its team, which only an admin may set."""
+    visibility: Annotated[str, Field(max_length=40)] = ""
+    """A label, for information only. Keys decide who may call the agent."""
+    spec: Spec = Field(default_factory=Spec)
+    """The agent itself."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _slug_from_name(cls, raw: Any) -> Any:
+        if not isinstance(raw, dict):
+            return raw
+        rest = {key: value for key, value in raw.items() if key != "slug"}
+        return rest | {"slug": slug} if (slug := slug_of(raw)) else rest
+
+    @model_validator(mode="after")
+    def _has_a_slug(self) -> Self:
+        if not self.slug:
+            raise PartFaults([("slug", "is required when the name has no Latin letter or digit.")])
+        return self
+
+
+def slug_of(raw_entry: dict[str, Any]) -> Any:
+    return raw_entry.get("slug") or slugify(str(raw_entry.get("name") or ""))
+
+
+class ApplyFile(Section):
+    """Agents, and the catalog entries that they use."""
+
+    skills: list[InlineSkill] = Field(default_factory=list)
+    """Skills for the catalog."""
+    mcp_servers: list[CatalogMcp] = Field(default_factory=list)
+    """MCP servers for the catalog."""
+    agents: list[AgentEntry] = Field(default_factory=list)
+    """The agents, in any order."""
+
+
+class Template(Section):
+    """An apply file with a description of itself."""
+
+    id: str = ""
+    """Names the template."""
+    title: str = ""
+    """For people."""
+    description: str = ""
+    """What it sets up."""
+    tags: list[str] = Field(default_factory=list)
+    """For finding it."""
+    needs: str | list[str] = ""
+    """What must be in place first."""
+    content: ApplyFile = Field(alias="document")
+    """What is applied."""

@@ -1,0 +1,126 @@
+"""Reads the files and folders that `validate`, `apply` and `test` are given."""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from greenroom.agents.spec import limits
+from greenroom.agents.spec.advice import spec_warnings
+from greenroom.agents.spec.apply_file import validate_apply
+from greenroom.agents.spec.cycles import cycle_message, find_cycle
+from greenroom.agents.spec.entries import ApplyFile
+from greenroom.agents.spec.faults import Fault, SpecError
+from greenroom.agents.spec.published import Publishing, publish
+from greenroom.agents.spec.yaml_text import read_yaml
+
+STDIN = Path("-")
+_SUFFIXES = (".yaml", ".yml", ".json", ".md")
+
+
+@dataclass(frozen=True)
+class Loaded:
+    content: ApplyFile  # of all the files together
+    origins: dict[str, str]  # each agent's slug, and the file that it came from
+    warnings: list[str]
+
+
+def load_files(paths: Iterable[Path], publishing: Publishing | None = None) -> Loaded:
+    """`-` is standard input. Raises `SpecError` with every fault of every file."""
+    reader = _Reader(publishing or Publishing())
+    for path in paths:
+        files = list(_files_in(path)) if path.is_dir() and path != STDIN else [path]
+        if not files:
+            reader.faults.append(Fault("", "The folder has no spec or definition.", file=str(path)))
+        for file in files:
+            reader.read(file)
+    return reader.result()
+
+
+@dataclass
+class _Reader:
+    publishing: Publishing
+    faults: list[Fault] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    entries: dict[tuple[str, str], tuple[Any, str]] = field(default_factory=dict)
+
+    def read(self, path: Path) -> None:
+        file = "<stdin>" if path == STDIN else str(path)
+        faults: list[Fault] = []
+        try:
+            for content in self._contents(path, file, faults):
+                faults += self._add(content, file)
+        except SpecError as error:
+            faults += error.errors
+        self.faults += [replace(fault, file=file) for fault in faults]
+
+    def _contents(self, path: Path, file: str, faults: list[Fault]) -> Iterator[ApplyFile]:
+        text = _text_of(path)
+        if path.suffix.lower() == ".md":
+            entry, warnings = publish(text, path, self.publishing)
+            self.warnings += [f"{file}: {warning}" for warning in warnings]
+            yield ApplyFile(agents=[entry])
+            return
+        if not (documents := read_yaml(text)):
+            faults.append(Fault("", "The file is empty."))
+        for document in documents:
+            faults += document.faults
+            try:
+                yield validate_apply(document.value, document.lines, name=path.stem)
+            except SpecError as error:
+                faults += error.errors
+
+    def _add(self, content: ApplyFile, file: str) -> Iterator[Fault]:
+        for key in ApplyFile.model_fields:
+            for entry in getattr(content, key):
+                name = entry.slug if key == "agents" else entry.name
+                first, where = self.entries.setdefault((key, name), (entry, file))
+                if first != entry:
+                    yield Fault(key, f"{name!r} is also in {where}, and differs. Keep one.")
+        for agent in content.agents:
+            self.warnings += [f"{file}: {agent.slug}: {text}" for text in spec_warnings(agent.spec)]
+
+    def result(self) -> Loaded:
+        lists: dict[str, list[Any]] = {}
+        for (key, _), (entry, _) in self.entries.items():
+            lists.setdefault(key, []).append(entry)
+        content = ApplyFile(**lists)
+        origins = {agent.slug: self.entries["agents", agent.slug][1] for agent in content.agents}
+        if cycle := find_cycle({agent.slug: agent.spec.sub_agents for agent in content.agents}):
+            self.faults.append(Fault("sub_agents", cycle_message(cycle), file=origins[cycle[0]]))
+        if self.faults:
+            raise SpecError(self.faults)
+        return Loaded(content, origins, list(dict.fromkeys(self.warnings)))
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    """Leaves out hidden files, skills, and markdown with no frontmatter, such as a README."""
+    for path in sorted(folder.rglob("*")):
+        hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
+        if hidden or path.suffix.lower() not in _SUFFIXES or not path.is_file():
+            continue
+        if path.suffix.lower() != ".md" or (path.name != "SKILL.md" and _has_frontmatter(path)):
+            yield path
+
+
+def _has_frontmatter(path: Path) -> bool:
+    try:
+        return re.match(r"\s*---", _text_of(path)) is not None
+    except SpecError:
+        return True  # so that it is reported
+
+
+def _text_of(path: Path) -> str:
+    try:
+        with nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file:
+            data = file.read(limits.MAX_BYTES + 1)
+        if len(data) > limits.MAX_BYTES:
+            raise SpecError([Fault("", limits.TOO_LARGE)])
+        return data.decode("utf-8-sig")
+    except OSError as error:
+        raise SpecError([Fault("", f"Cannot be read: {error.strerror}.")]) from None
+    except UnicodeDecodeError:
+        raise SpecError([Fault("", "The file is not UTF-8 text. Save it as UTF-8.")]) from None

@@ -1,0 +1,128 @@
+"""Resolves an agent's references into a bundle."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from graphlib import TopologicalSorter
+from typing import Any, Protocol
+
+from greenroom.agents.spec.bundle import Bundle, judge_of
+from greenroom.agents.spec.cycles import cycle_message, find_cycle
+from greenroom.agents.spec.entries import AgentEntry, CatalogMcp
+from greenroom.agents.spec.faults import Fault, Location, SpecError, near_miss
+from greenroom.agents.spec.kinds import ENVS, HarnessId
+from greenroom.agents.spec.schema import Spec
+from greenroom.agents.spec.tools import InlineSkill, Plugin
+from greenroom.models.connection import Connection, ProtocolName
+
+HARNESS_PROTOCOLS: dict[HarnessId, ProtocolName] = {
+    "claude-code": "anthropic",
+    "codex": "openai",
+    "hermes": "openai",
+    "deepseek-harness": "deepseek",
+}
+
+
+class Source(Protocol):
+    """Where references are looked up. A mapping may load its values on demand."""
+
+    @property
+    def agents(self) -> Mapping[str, AgentEntry]: ...
+    @property
+    def skills(self) -> Mapping[str, InlineSkill]: ...
+    @property
+    def mcps(self) -> Mapping[str, CatalogMcp]: ...
+    @property
+    def plugins(self) -> Mapping[str, Plugin]: ...
+    @property
+    def connections(self) -> Mapping[str, Connection]: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Catalog:
+    """A `Source` that is held in memory."""
+
+    agents: Mapping[str, AgentEntry] = field(default_factory=dict)
+    skills: Mapping[str, InlineSkill] = field(default_factory=dict)
+    mcps: Mapping[str, CatalogMcp] = field(default_factory=dict)
+    plugins: Mapping[str, Plugin] = field(default_factory=dict)
+    connections: Mapping[str, Connection] = field(default_factory=dict)
+
+
+def freeze(slug: str, source: Source) -> Bundle:
+    """Raises `SpecError` with every missing entry, in the agent and in its sub-agents."""
+    if slug not in source.agents:
+        raise SpecError([Fault("", f"There is no agent '{slug}'.{near_miss(slug, source.agents)}")])
+    entries: dict[str, AgentEntry] = {}
+    faults: list[Fault] = []
+    waiting = [slug]
+    while waiting:
+        if (current := waiting.pop()) in entries or current not in source.agents:
+            continue
+        entry = entries[current] = source.agents[current]
+        within = "" if current == slug else f"in sub-agent '{current}', "
+        faults += [Fault.at(at, within + text) for at, text in _unresolved(entry.spec, source)]
+        waiting += entry.spec.sub_agents
+    graph = {name: entry.spec.sub_agents for name, entry in entries.items()}
+    if cycle := find_cycle(graph):
+        faults.append(Fault("sub_agents", cycle_message(cycle)))
+    if faults:
+        raise SpecError(faults)
+    bundles: dict[str, Bundle] = {}
+    for name in TopologicalSorter(graph).static_order():
+        bundles[name] = _bundle(entries[name], source, bundles)
+    return bundles[slug]
+
+
+def _bundle(entry: AgentEntry, source: Source, frozen: dict[str, Bundle]) -> Bundle:
+    spec = entry.spec
+    return Bundle(
+        slug=entry.slug,
+        name=entry.name,
+        objective=entry.objective,
+        final_output=entry.final_output,
+        spec=spec,
+        skills={name: source.skills[name] for name in spec.skills if isinstance(name, str)},
+        mcps={name: source.mcps[name] for name in spec.mcps if isinstance(name, str)},
+        plugins={name: source.plugins[name] for name in spec.plugins},
+        connections={name: source.connections[name] for _, name, _ in _models(spec)},
+        sub_agents={name: frozen[name] for name in spec.sub_agents},
+    )
+
+
+def _unresolved(spec: Spec, source: Source) -> Iterator[tuple[Location, str]]:
+    lists: list[tuple[str, str, Mapping[str, Any]]] = [
+        ("skills", "skill", source.skills),
+        ("mcps", "MCP server", source.mcps),
+        ("plugins", "plugin", source.plugins),
+        ("sub_agents", "agent", source.agents),
+    ]
+    for key, noun, known in lists:
+        for index, name in enumerate(getattr(spec, key)):
+            if isinstance(name, str) and name not in known:
+                yield (key, index), _missing(noun, name, known)
+    for location, name, model in _models(spec):
+        if (connection := source.connections.get(name)) is None:
+            yield location, _missing("connection", name, source.connections)
+            continue
+        harness = spec.harness.id if spec.harness and location[0] == "harness" else None
+        if harness and connection.protocol != HARNESS_PROTOCOLS[harness]:
+            needs = f"{harness} needs protocol {HARNESS_PROTOCOLS[harness]}"
+            yield location, f"{needs}, and '{name}' has protocol {connection.protocol}."
+        if not (model or connection.model):
+            yield location, f"connection '{name}' has no default model. Set `model` beside it."
+
+
+def _models(spec: Spec) -> Iterator[tuple[Location, str, str]]:
+    """Each connection in use, where it is named, and the model that is asked of it."""
+    key, section = ("harness", spec.harness) if spec.harness else ("llm", spec.llm)
+    for env in ENVS:
+        if (chosen := section.at(env)).connection:
+            within = (key,) if chosen.connection == section.connection else (key, env)
+            yield (*within, "connection"), chosen.connection, chosen.model
+    name, model = judge_of(spec)
+    if spec.judge.connection or (name and any(case.judge for case in spec.tests)):
+        yield ("judge" if spec.judge.connection else key, "connection"), name, model
+
+
+def _missing(noun: str, name: str, known: Mapping[str, Any]) -> str:
+    return f"there is no {noun} '{name}'.{near_miss(name, known) or ' Add it first.'}"

@@ -1,0 +1,59 @@
+import asyncio
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+
+@click.command()
+@click.argument("paths", nargs=-1, type=click.Path(path_type=Path, allow_dash=True))
+@click.option(
+    "-f",
+    "--file",
+    "files",
+    multiple=True,
+    type=click.Path(path_type=Path, allow_dash=True),
+    help="A file, a folder, or - for standard input.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@click.option("--schema", is_flag=True, help="Print the spec's JSON Schema, for an editor.")
+def command(paths: tuple[Path, ...], files: tuple[Path, ...], as_json: bool, schema: bool) -> None:
+    """Check specs, apply files and definitions, with no server."""
+    from greenroom.agents.spec.faults import SpecError
+    from greenroom.agents.spec.schema import json_schema
+    from greenroom.cli.spec_files import read_spec_files
+
+    if schema:
+        return click.echo(json.dumps(json_schema(), indent=2))
+    if not paths + files:
+        raise click.UsageError("Name a file or a folder to check, or - for standard input.")
+    try:
+        loaded = asyncio.run(read_spec_files(paths + files, needs_model=False))
+    except SpecError as error:
+        if not as_json:
+            raise
+        click.echo(
+            json.dumps({"valid": False, "errors": list(map(asdict, error.errors))}, indent=2)
+        )
+        raise SystemExit(error.exit_status) from None
+    content = loaded.content
+    if as_json:
+        result = {"valid": True, "errors": [], "warnings": loaded.warnings, **content.document()}
+        return click.echo(json.dumps(result, indent=2))
+    for warning in loaded.warnings:
+        click.echo(f"Warning: {warning}", err=True)
+    for agent in content.agents:
+        tests = _count(len(agent.spec.tests), "test")
+        click.echo(f"{agent.slug}: {agent.spec.kind} agent, {tests} ({loaded.origins[agent.slug]})")
+    sizes = (
+        (content.agents, "agent"),
+        (content.skills, "skill"),
+        (content.mcp_servers, "MCP server"),
+    )
+    counts = [_count(len(entries), noun) for entries, noun in sizes if entries]
+    return click.echo(f"Valid: {', '.join(counts) or 'nothing to apply'}.")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
