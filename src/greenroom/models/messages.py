@@ -10,6 +10,7 @@ Opaque = dict[str, Any]
 @dataclass(frozen=True, slots=True)
 class Text:
     text: str
+    opaque: Opaque | None = field(default=None, kw_only=True, repr=False)
     type: Literal["text"] = field(default="text", kw_only=True, repr=False)
 
 

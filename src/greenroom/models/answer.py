@@ -1,0 +1,89 @@
+"""One attempt's answer, from the bytes of its stream."""
+
+import codecs
+import json
+from dataclasses import replace
+from typing import Any
+
+from greenroom.models.calls import settle_calls
+from greenroom.models.encoding import EventParser, mend
+from greenroom.models.failures import AttemptFailed
+from greenroom.models.messages import AssistantMessage, ToolCall
+from greenroom.models.model import Delta, Reply, Request
+from greenroom.models.tokens import estimate_tokens
+from greenroom.models.usage import Usage
+from greenroom.models.wires.wire import Reader
+
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+
+class Answer:
+    def __init__(self, reader: Reader) -> None:
+        self.ended = False
+        self._reader = reader
+        self._parser = EventParser()
+        self._began = False
+        self._failure: AttemptFailed | None = None
+        self._pairs: codecs.IncrementalDecoder | None = None
+
+    def feed(self, chunk: bytes) -> list[Delta]:
+        """An empty chunk ends the stream. A failure is raised by `reply`, after its deltas."""
+        deltas: list[Delta] = []
+        parser, reader = self._parser, self._reader
+        try:
+            for event in parser.feed(chunk) if chunk else self._leftovers():
+                self._began = True
+                reader.read(event, deltas)
+        except AttemptFailed as failure:
+            self._failure = failure
+        except _MALFORMED as error:
+            self._failure = _malformed(error)
+        self.ended = not chunk or reader.ended or parser.done or self._failure is not None
+        return self._whole_characters(deltas) if parser.irregular else deltas
+
+    def _leftovers(self) -> list[Any]:
+        """A last line with no newline, or an answer that was never a stream."""
+        events = self._parser.feed(b"\n")
+        if events or self._began or not self._parser.stray:
+            return events
+        try:
+            return [json.loads(self._parser.stray.decode(errors="replace"))]
+        except ValueError:
+            raise AttemptFailed("the answer is not a model's stream", 200) from None
+
+    def _whole_characters(self, deltas: list[Delta]) -> list[Delta]:
+        """Holds back the first half of a surrogate pair until the second comes."""
+        self._pairs = self._pairs or codecs.getincrementaldecoder("utf-16-le")("replace")
+        for delta in deltas:
+            delta.text = self._pairs.decode(delta.text.encode("utf-16-le", "surrogatepass"))
+        return [delta for delta in deltas if delta.text]
+
+    def reply(self, request: Request, model_id: str) -> Reply:
+        """Raises AttemptFailed unless the answer is complete. The usage has no price yet."""
+        reader = self._reader
+        if self._failure:
+            raise self._failure
+        finish = reader.finish or ("stop" if self._parser.done and self._began else None)
+        if finish is None:
+            raise AttemptFailed("the stream ended before the answer did")
+        try:
+            parts = reader.parts()
+            if self._parser.irregular:
+                parts = [
+                    p if isinstance(p, ToolCall) else replace(p, text=mend(p.text)) for p in parts
+                ]
+            message = AssistantMessage(settle_calls(parts, request, finish == "length"), model_id)
+        except _MALFORMED as error:
+            raise _malformed(error) from None
+        return Reply(message, reader.usage or _estimate(request, message), finish)
+
+
+def _malformed(error: Exception) -> AttemptFailed:
+    return AttemptFailed(f"the stream is malformed ({type(error).__name__}: {error})")
+
+
+def _estimate(request: Request, message: AssistantMessage) -> Usage:
+    """For servers that count nothing: zero would switch off budgets and compaction."""
+    tools = "".join(f"{tool.name}{tool.description}{tool.parameters}" for tool in request.tools)
+    prompt = estimate_tokens(request.system + tools) + sum(map(estimate_tokens, request.messages))
+    return Usage(prompt, estimate_tokens(message))

@@ -1,0 +1,102 @@
+"""Makes tool calls safe to run, and to send to any provider."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from pydantic_core import from_json
+
+from greenroom.models.encoding import mend
+from greenroom.models.messages import AssistantMessage, Part, ToolCall, ToolResult
+from greenroom.models.model import Request
+
+# What every wire accepts.
+_is_id = re.compile(r"[\w-]{1,40}", re.ASCII).fullmatch
+_is_name = re.compile(r"[\w-]{1,64}", re.ASCII).fullmatch
+
+
+def _make_id(seed: bytes) -> str:
+    return f"call_{hashlib.sha256(seed).hexdigest()[:20]}"
+
+
+def clean_name(name: str) -> str:
+    """Some servers leave the model's control tokens and namespace in the name."""
+    if _is_name(name):
+        return name
+    name = name.partition("<|")[0].strip().removeprefix("functions.")
+    return re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:64] or "unnamed"
+
+
+def parse_arguments(text: str) -> dict[str, Any] | None:
+    try:
+        value = from_json(text, allow_inf_nan=False)
+    except (ValueError, TypeError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def sendable_arguments(text: str) -> str:
+    """Providers refuse a history whose arguments are not a JSON object."""
+    return "{}" if parse_arguments(text) is None else text
+
+
+def settle_calls(parts: Sequence[Part], request: Request, out_of_tokens: bool) -> tuple[Part, ...]:
+    """Gives each new call a clean name, JSON text and an id that the conversation hasn't used."""
+    settled = list(parts)
+    positions = [index for index, part in enumerate(parts) if isinstance(part, ToolCall)]
+    if not positions:
+        return tuple(settled)
+    used = {message.call_id for message in request.messages if isinstance(message, ToolResult)}
+    for index in positions:
+        call = parts[index]
+        assert isinstance(call, ToolCall)
+        id = call.id if _is_id(call.id) and call.id not in used else _make_id(os.urandom(16))
+        used.add(id)
+        arguments = _without_surrogates(call.arguments)
+        unfinished = parse_arguments(arguments) is None
+        cut_off = out_of_tokens and index == positions[-1] and unfinished
+        if not cut_off and arguments.strip() in ("", "null"):
+            arguments = "{}"
+        name = clean_name(call.name)
+        settled[index] = replace(call, id=id, name=name, arguments=arguments, cut_off=cut_off)
+    return tuple(settled)
+
+
+def _without_surrogates(arguments: str) -> str:
+    arguments = mend(arguments)
+    if "\\ud" in arguments.lower() and parse_arguments(arguments) is None:
+        try:
+            return mend(json.dumps(json.loads(arguments), ensure_ascii=False))
+        except (ValueError, RecursionError):
+            pass
+    return arguments
+
+
+class WireIds:
+    """Valid, unique ids for one request. A history that a client wrote may have neither."""
+
+    def __init__(self) -> None:
+        self._sent: set[str] = set()
+        self._renamed: dict[str, list[str]] = {}
+
+    def calls(self, message: AssistantMessage) -> list[str]:
+        """The ids of the message's calls, in order."""
+        ids = []
+        calls = message.calls
+        self._renamed = {}
+        for call in calls:
+            id = call.id
+            if id in self._sent or not _is_id(id):
+                id = _make_id(f"{id!a}{len(self._sent)}".encode())
+            self._sent.add(id)
+            self._renamed.setdefault(call.id, []).append(id)
+            ids.append(id)
+        return ids
+
+    def result(self, result: ToolResult) -> str:
+        waiting = self._renamed.get(result.call_id)
+        return waiting.pop(0) if waiting else result.call_id

@@ -1,0 +1,85 @@
+"""Where a connection's requests go, and how they are signed."""
+
+import ipaddress
+import re
+from urllib.parse import unquote, urlsplit, urlunsplit
+
+from greenroom.errors import ConfigError
+from greenroom.models.connection import Connection
+
+_PATHS = {"chat": "/chat/completions", "responses": "/responses", "messages": "/messages"}
+_SHORTEST_SECRET = 4  # hiding a placeholder key such as "x" would shred the message
+_MOST_MESSAGE_CHARACTERS = 600
+
+
+class Endpoint:
+    def __init__(self, connection: Connection) -> None:
+        self._name = connection.name
+        try:
+            address = urlsplit(connection.url)
+            usable = address.scheme in ("http", "https") and address.hostname and address.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            raise self._bad("its base URL must look like https://host/v1")
+        key = connection.api_key.strip()
+        if not (key.isascii() and key.isprintable()):
+            raise self._bad("its API key has a character that no key has; copy it again")
+
+        wire = connection.effective_wire
+        self.headers = {"Content-Type": "application/json", "User-Agent": "greenroom"}
+        root = address.path.rstrip("/").removesuffix(_PATHS[wire])
+        if wire == "messages":
+            root = root.removesuffix("/v1") + "/v1"
+            self.headers["anthropic-version"] = "2023-06-01"
+            if key:
+                self.headers["x-api-key"] = key
+        elif key:
+            if address.username:
+                raise self._bad("give it an API key or a user in its base URL, not both")
+            self.headers["Authorization"] = f"Bearer {key}"
+        self.url = urlunsplit(address._replace(path=root + _PATHS[wire]))
+        self.models_url = urlunsplit(address._replace(path=root + "/models"))
+        self.host = address.netloc.rpartition("@")[2]
+        self.proxy = _proxy_for(address.scheme, address.hostname or "", self.host)
+        proxy_password = re.findall(r"//[^:/]*:(.*)@", self.proxy or "")
+        secrets = [key, address.query, address.password or "", *proxy_password]
+        self._secrets = [
+            s for s in {*secrets, *map(unquote, secrets)} if len(s) >= _SHORTEST_SECRET
+        ]
+
+    def redact(self, text: str) -> str:
+        """One short, printable line without this endpoint's secrets."""
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            text = text.replace(secret, "[redacted]")
+        line = " ".join(text.split())[:_MOST_MESSAGE_CHARACTERS]
+        return "".join(filter(str.isprintable, line))
+
+    def _bad(self, cause: str) -> ConfigError:
+        return ConfigError(f"The connection {self._name!r} cannot be used: {cause}.")
+
+
+def _proxy_for(scheme: str, hostname: str, host: str) -> str | None:
+    """Read once: aiohttp's `trust_env` costs two thread hops a request, and reads ~/.netrc."""
+    from urllib.request import getproxies, proxy_bypass
+
+    proxies = getproxies()
+    proxy = proxies.get(scheme) or proxies.get("all")
+    if not proxy or _is_loopback(hostname) or proxy_bypass(host):
+        return None
+    if "://" not in proxy:
+        return f"http://{proxy}"
+    if not proxy.startswith(("http://", "https://")):
+        raise ConfigError(
+            f"Only HTTP proxies are supported: set {scheme.upper()}_PROXY to one, "
+            f"or add {hostname} to NO_PROXY."
+        )
+    return proxy
+
+
+def _is_loopback(hostname: str) -> bool:
+    try:
+        address = ipaddress.ip_address(hostname)
+    except ValueError:
+        return hostname == "localhost"
+    return address.is_loopback or address.is_unspecified

@@ -1,0 +1,71 @@
+"""How long to keep trying, and what to say when it is over."""
+
+import math
+import os
+import random
+from dataclasses import dataclass
+
+from greenroom.errors import ConfigError
+from greenroom.models.endpoint import Endpoint
+from greenroom.models.failures import AttemptFailed
+from greenroom.models.model import ModelError
+
+
+@dataclass(frozen=True, slots=True)
+class Patience:
+    retries: int = 4
+    first_delay_s: float = 0.5  # doubles each time
+    longest_delay_s: float = 60  # a provider that asks for longer gets no retry
+    stall_s: float = 180  # silence before an attempt is given up
+
+    @classmethod
+    def from_environment(cls) -> "Patience":
+        usual = cls()
+        return cls(
+            retries=int(_number("GREENROOM_MODEL_RETRIES", usual.retries, least=0)),
+            stall_s=_number("GREENROOM_MODEL_STALL_S", usual.stall_s, least=0.1),
+        )
+
+    def delay(self, failure: AttemptFailed, retries_spent: int) -> float | None:
+        """None when another attempt is no use."""
+        if failure.kind not in ("rate_limit", "unavailable") or retries_spent >= self.retries:
+            return None
+        if (asked := failure.retry_after_s) is not None:
+            return asked if asked <= self.longest_delay_s else None
+        backoff = self.first_delay_s * 2.0 ** min(retries_spent, 20)
+        return min(backoff, self.longest_delay_s) * random.uniform(0.75, 1)
+
+
+def _number(variable: str, default: float, least: float) -> float:
+    try:
+        value = float(os.environ.get(variable) or default)
+    except ValueError:
+        value = math.nan
+    if not least <= value < math.inf:
+        raise ConfigError(f"{variable} must be a number, {least:g} or more.")
+    return value
+
+
+def final_error(
+    subject: str, failure: AttemptFailed, endpoint: Endpoint, attempts: int = 1
+) -> ModelError:
+    tried = f" after {attempts} attempts" if attempts > 1 else ""
+    cause = endpoint.redact(str(failure)).rstrip(".")
+    message = f"{subject} failed{tried}: {cause}. {_advice(failure)}".rstrip()
+    return ModelError(message, failure.kind, failure.retry_after_s)
+
+
+def _advice(failure: AttemptFailed) -> str:
+    if failure.retry_after_s:
+        return f"Try again in {math.ceil(failure.retry_after_s)} s."
+    if failure.kind == "context_overflow":
+        return "Shorten the prompt, or use a model with a larger window."
+    if failure.kind != "refused":
+        return "Check that the provider is up, and try again later."
+    if failure.status in (401, 403):
+        return "Check the connection's API key."
+    if failure.status == 404:
+        return "Check the model's name, and the connection's base URL and wire."
+    if failure.status < 400 or failure.status in (405, 421):
+        return "Check the connection's base URL."
+    return ""

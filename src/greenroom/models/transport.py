@@ -1,0 +1,80 @@
+"""HTTP to providers: one pool of connections, and failures in one shape."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING
+
+from greenroom.models.endpoint import Endpoint
+from greenroom.models.failures import AttemptFailed, http_failure
+
+if TYPE_CHECKING:
+    import aiohttp
+
+_CONNECT_S = 15
+_LINGER_S = 0.25
+_MOST_ERROR_BYTES = 2**16
+
+
+class Transport:
+    def __init__(self, stall_s: float) -> None:
+        self._stall_s = stall_s
+        self._session: aiohttp.ClientSession | None = None
+
+    @asynccontextmanager
+    async def open(
+        self, endpoint: Endpoint, url: str, body: bytes | None = None
+    ) -> AsyncIterator[aiohttp.StreamReader]:
+        """POSTs the body, or GETs without one. Raises AttemptFailed, also while it is read."""
+        import aiohttp
+
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0),
+                cookie_jar=aiohttp.DummyCookieJar(),  # one pool serves many accounts
+                timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_S, sock_read=self._stall_s),
+            )
+        try:
+            async with self._session.request(
+                "GET" if body is None else "POST",
+                url,
+                data=body and aiohttp.BytesPayload(body),
+                headers=endpoint.headers,
+                proxy=endpoint.proxy,
+                allow_redirects=False,  # aiohttp would take `x-api-key` along to another host
+            ) as response:
+                if response.status != 200:
+                    raise await _refusal(response)
+                yield response.content
+                if not response.content.is_eof():  # the pool keeps only a drained connection
+                    with suppress(TimeoutError, aiohttp.ClientError):
+                        await asyncio.wait_for(response.content.read(), _LINGER_S)
+        except aiohttp.SocketTimeoutError:
+            raise AttemptFailed(f"nothing came for {self._stall_s:g} s") from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise AttemptFailed(f"the proxy answered HTTP {error.status}", error.status) from None
+        except (aiohttp.ClientSSLError, aiohttp.InvalidURL) as error:
+            raise AttemptFailed(f"cannot connect to {endpoint.host}: {error}", 421) from None
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            route = f"{endpoint.host} through the proxy" if endpoint.proxy else endpoint.host
+            cause = getattr(error, "strerror", None) or "no answer"
+            raise AttemptFailed(f"cannot connect to {route} ({cause})") from None
+        except (aiohttp.ClientError, OSError):
+            raise AttemptFailed("the connection dropped before the answer ended") from None
+
+    async def aclose(self) -> None:
+        if self._session:
+            session, self._session = self._session, None
+            await session.close()
+
+
+async def _refusal(response: aiohttp.ClientResponse) -> AttemptFailed:
+    if 300 <= response.status < 400:
+        target = response.headers.get("Location", "").partition("?")[0]
+        return AttemptFailed(f"HTTP {response.status}: a redirect to {target}", response.status)
+    body = b""
+    while len(body) < _MOST_ERROR_BYTES and (chunk := await response.content.readany()):
+        body += chunk
+    return http_failure(response.status, response.headers, body)

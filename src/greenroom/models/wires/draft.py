@@ -1,0 +1,127 @@
+"""A request body in the making, which knows what in it a provider may refuse."""
+
+import hashlib
+import json
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from greenroom.models.failures import AttemptFailed
+from greenroom.models.messages import Content, Image, Text
+from greenroom.models.model import Request
+
+_NO_VISION = (
+    "image input",
+    "image_url is only supported",
+    "variant `image_url`",
+    "not support image",
+    "not a multimodal",
+)
+_LOST_IMAGE = Text("[An image was left out: this model does not take images.]")
+
+
+@dataclass(frozen=True, slots=True)
+class Feature:
+    """An optional part of a request."""
+
+    name: str
+    signs: tuple[str, ...]  # words by which an error points at it
+    lasting: bool = True  # False when a refusal says nothing about the next request
+
+
+@dataclass(slots=True)
+class Draft:
+    request: Request
+    model_id: str
+    name: str  # the model's, on its connection
+    is_openai: bool
+    refused: Collection[str]  # names of features
+    extras: dict[str, Any] = field(default_factory=dict)  # the optional parameters
+    remarks: list[str] = field(default_factory=list)
+    _used: dict[str, Feature] = field(default_factory=dict)
+
+    def use(self, feature: Feature) -> bool:
+        if feature.name in self.refused:
+            return False
+        self._used[feature.name] = feature
+        return True
+
+    def offer(self, path: str, value: object, *signs: str, variant: object = None) -> bool:
+        """Sets a dotted parameter, unless it was refused. Each `variant` is refused on its own."""
+        name = path if variant is None else f"{path}={variant}"
+        if value is None or not self.use(Feature(name, (path, *signs))):
+            return False
+        *parents, leaf = path.split(".")
+        holder = self.extras
+        for parent in parents:
+            holder = holder.setdefault(parent, {})
+        holder[leaf] = value
+        return True
+
+    def offer_temperature(self, reasoning: bool) -> None:
+        temperature = self.request.options.temperature
+        if reasoning and temperature is not None:
+            self.remarks.append("temperature is not sent while an effort is set")
+        else:
+            # Zero to one is every provider's range; above it, only that value is in doubt.
+            unusual = temperature if temperature and temperature > 1 else None
+            self.offer("temperature", temperature, variant=unusual)
+
+    def offer_schema(self, path: str, value: object, *signs: str) -> str:
+        """Returns the system prompt, which asks for the schema when the provider won't."""
+        schema, system = self.request.options.output_schema, self.request.system
+        if schema is None:
+            return system
+        text = json.dumps(schema)
+        if self.offer(path, value, "json_schema", *signs, variant=f"schema-{_digest(text)[:8]}"):
+            return system
+        return f"{system}\n\nAnswer with nothing but JSON of this schema:\n{text}".lstrip()
+
+    def offer_openai_caching(self) -> None:
+        """Other servers of OpenAI's wires cache unasked, and some refuse unknown fields."""
+        if not self.is_openai:
+            return
+        if self.request.options.prompt_cache:
+            self.offer("prompt_cache_key", _digest(self.request.system))
+        else:
+            self.offer("prompt_cache_options", {"mode": "explicit"})
+
+    def content(self, parts: Iterable[Content]) -> list[Content]:
+        """The parts that can be sent: no blank text, and images only to a model with eyes."""
+        kept: list[Content] = []
+        for part in parts:
+            if isinstance(part, Image):
+                kept.append(part if self.use(Feature("images", _NO_VISION)) else _LOST_IMAGE)
+            elif part.text and not part.text.isspace():
+                kept.append(part)
+        return kept
+
+    def blame(self, failure: AttemptFailed) -> Feature | None:
+        """The feature that the error names most exactly."""
+        if not failure.may_name_a_parameter:
+            return None
+        named = [
+            (len(sign), feature)
+            for feature in self._used.values()
+            for sign in feature.signs
+            if sign in failure.evidence
+        ]
+        return max(named, key=lambda pair: pair[0])[1] if named else None
+
+
+def is_closed(schema: object) -> bool:
+    """Whether OpenAI's strict mode takes it: every object lists and requires all its keys."""
+    if isinstance(schema, list):
+        return all(map(is_closed, schema))
+    if not isinstance(schema, dict):
+        return True
+    if schema.get("type") == "object" and (
+        schema.get("additionalProperties") is not False
+        or set(schema.get("required", ())) != set(schema.get("properties", ()))
+    ):
+        return False
+    return all(map(is_closed, schema.values()))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]

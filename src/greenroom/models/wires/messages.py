@@ -1,0 +1,222 @@
+"""Anthropic's Messages."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any, cast
+
+from greenroom.models.calls import WireIds, clean_name, parse_arguments
+from greenroom.models.failures import event_failure
+from greenroom.models.messages import (
+    AssistantMessage,
+    Content,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+from greenroom.models.model import Delta
+from greenroom.models.usage import Usage
+from greenroom.models.wires.draft import Draft, Feature
+from greenroom.models.wires.wire import NOTHING, Finish, Reader, Wire
+
+if TYPE_CHECKING:
+    from anthropic.types import (
+        CacheControlEphemeralParam,
+        ContentBlockParam,
+        ImageBlockParam,
+        MessageParam,
+        TextBlockParam,
+        ToolParam,
+    )
+    from anthropic.types.message_create_params import MessageCreateParamsStreaming
+
+_MAX_TOKENS = 32_000  # the wire requires a limit
+_MODEST_MAX_TOKENS = 8_192
+_MARKER: CacheControlEphemeralParam = {"type": "ephemeral"}
+_CACHING = Feature("cache_control", ("cache_control",))
+_PAST_THINKING = Feature(
+    "earlier reasoning", ("`thinking` block", "redacted_thinking", "signature"), lasting=False
+)
+_THINKING_BLOCKS = ("thinking", "redacted_thinking")
+_FINISHES: dict[str, Finish] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "pause_turn": "pause",
+    "refusal": "refusal",
+}
+
+
+def body(draft: Draft) -> dict[str, object]:
+    request, options = draft.request, draft.request.options
+    shape = {"type": "json_schema", "schema": options.output_schema}
+    system = draft.offer_schema("output_config.format", shape, "output_config", "output format")
+    effort = "low" if options.effort == "minimal" else options.effort
+    draft.offer("output_config.effort", effort, "effort", "output_config", variant=effort)
+    adaptive = {"type": "adaptive", "display": "summarized"}
+    draft.offer_temperature(draft.offer("thinking", effort and adaptive, "adaptive"))
+    limit = options.max_output_tokens or _MAX_TOKENS
+    if limit > _MODEST_MAX_TOKENS and not draft.use(
+        Feature(f"max_tokens={limit}", ("max_tokens",))
+    ):
+        limit = _MODEST_MAX_TOKENS
+
+    core: MessageCreateParamsStreaming = {
+        "model": draft.name,
+        "max_tokens": limit,
+        "messages": _history(draft),
+        "stream": True,
+    }
+    prompt: list[TextBlockParam] = [{"type": "text", "text": system}] if system.strip() else []
+    tools: list[ToolParam] = [
+        {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+        for tool in request.tools
+    ]
+    if prompt:
+        core["system"] = prompt
+    if tools and (request.may_call_tools or draft.offer("tool_choice", {"type": "none"})):
+        core["tools"] = tools
+    if options.prompt_cache and draft.use(_CACHING):
+        # Four markers: the tools, the system prompt, where the last request ended (a round of
+        # many calls would put it past the provider's 20-block search), and this one's end.
+        asked = [cast(list[Any], m["content"]) for m in core["messages"] if m["role"] == "user"]
+        for blocks in (tools, prompt, *asked[-2:]):
+            if blocks:
+                blocks[-1]["cache_control"] = _MARKER
+    return {**core, **draft.extras}
+
+
+def _history(draft: Draft) -> list[MessageParam]:
+    """Roles must alternate, so neighbours of one role share a message."""
+    messages: list[MessageParam] = []
+    ids = WireIds()
+    blocks: list[ContentBlockParam]
+    current: list[ContentBlockParam] = []
+    for message in draft.request.messages:
+        if isinstance(message, AssistantMessage):
+            if not (blocks := _assistant(message, draft, ids)):
+                continue
+        elif isinstance(message, ToolResult):
+            blocks = [
+                {
+                    "type": "tool_result",
+                    "tool_use_id": ids.result(message),
+                    "content": _content(message.parts, draft),
+                    "is_error": message.is_error,
+                }
+            ]
+        else:
+            blocks = [*_content(message.parts, draft)]
+        role = "user" if message.role == "tool" else message.role
+        if messages and messages[-1]["role"] == role:
+            current += blocks
+        else:
+            current = blocks
+            messages.append({"role": role, "content": current})
+    if current and messages[-1]["role"] == "assistant" and current[-1]["type"] == "text":
+        current[-1]["text"] = current[-1]["text"].rstrip()  # a paused turn may not end in a space
+    return messages
+
+
+def _content(parts: tuple[Content, ...], draft: Draft) -> list[TextBlockParam | ImageBlockParam]:
+    return [
+        {"type": "text", "text": part.text} if isinstance(part, Text) else _image(part.url)
+        for part in draft.content(parts) or [Text(NOTHING)]
+    ]
+
+
+def _image(url: str) -> ImageBlockParam:
+    if not url.startswith("data:"):
+        return {"type": "image", "source": {"type": "url", "url": url}}
+    header, _, data = url.partition(",")
+    media_type: Any = header.removeprefix("data:").partition(";")[0]
+    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
+
+
+def _assistant(message: AssistantMessage, draft: Draft, ids: WireIds) -> list[ContentBlockParam]:
+    own = message.model == draft.model_id
+    blocks: list[ContentBlockParam] = []
+    call_ids = iter(ids.calls(message))
+    for part in message.parts:
+        if isinstance(part, ToolCall):
+            name, input = clean_name(part.name), parse_arguments(part.arguments) or {}
+            blocks.append({"type": "tool_use", "id": next(call_ids), "name": name, "input": input})
+        elif isinstance(part, Text):
+            if part.text and not part.text.isspace():
+                blocks.append({"type": "text", "text": part.text})
+        elif own and part.opaque and part.opaque.get("type") in _THINKING_BLOCKS:
+            text = {"thinking": part.text} if part.opaque["type"] == "thinking" else {}
+            if draft.use(_PAST_THINKING):
+                blocks.append(cast("ContentBlockParam", {**part.opaque, **text}))
+    while blocks and blocks[-1]["type"] in _THINKING_BLOCKS:  # a message may not end in one
+        blocks.pop()
+    return blocks
+
+
+class MessagesReader(Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self._blocks: dict[int, dict[str, Any]] = {}
+        self._pieces: dict[int, list[str]] = {}
+        self._counts: dict[str, int] = {}
+
+    def read(self, event: dict[str, Any], deltas: list[Delta]) -> None:
+        kind = event.get("type")
+        if kind == "content_block_delta":
+            delta, index = event["delta"], event["index"]
+            if text := delta.get("text"):
+                deltas.append(Delta("text", text))
+            elif text := delta.get("thinking"):
+                deltas.append(Delta("reasoning", text))
+            elif signature := delta.get("signature"):
+                self._blocks[index]["signature"] = signature
+            if text := text or delta.get("partial_json"):
+                self._pieces[index].append(text)
+        elif kind == "content_block_start":
+            block = self._blocks[event["index"]] = event["content_block"]
+            text = block.get("text") or block.get("thinking")
+            self._pieces[event["index"]] = [text] if text else []
+            if text:
+                deltas.append(Delta("text" if block["type"] == "text" else "reasoning", text))
+        elif kind == "message_start":
+            self._count(event["message"].get("usage"))
+        elif kind == "message_delta":
+            self._count(event.get("usage"))
+            if reason := event["delta"].get("stop_reason"):
+                self.finish = _FINISHES.get(reason, "stop")
+        elif kind == "message_stop":
+            self.ended = True
+            self.finish = self.finish or "stop"
+        elif kind == "error" or event.get("error"):
+            raise event_failure(event)
+
+    def _count(self, usage: dict[str, Any] | None) -> None:
+        if not usage:
+            return
+        counts = self._counts
+        counts.update((key, n) for key, n in usage.items() if n and isinstance(n, int))
+        read = counts.get("cache_read_input_tokens", 0)
+        written = counts.get("cache_creation_input_tokens", 0)
+        prompt = counts.get("input_tokens", 0) + read + written
+        self.usage = Usage(prompt, counts.get("output_tokens", 0), read, written)
+
+    def parts(self) -> list[Part]:
+        parts: list[Part] = []
+        for index, block in self._blocks.items():
+            kind, text = block["type"], "".join(self._pieces[index])
+            if kind == "text" and text:
+                parts.append(Text(text))
+            elif kind == "thinking":
+                signature = block.get("signature")
+                opaque = {"type": kind, "signature": signature} if signature else None
+                parts.append(Reasoning(text, opaque))
+            elif kind == "redacted_thinking":
+                parts.append(Reasoning("", block))
+            elif kind == "tool_use":
+                arguments = json.dumps(block["input"]) if block.get("input") else ""
+                parts.append(ToolCall(block.get("id") or "", block["name"], text or arguments))
+        return parts
+
+
+WIRE = Wire(body, MessagesReader)

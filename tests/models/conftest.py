@@ -1,0 +1,27 @@
+import pytest
+
+from greenroom.models.client import ModelClient
+from greenroom.models.retries import Patience
+from tests.support.model_server import WIRES
+
+
+@pytest.fixture
+def server(model_server):
+    model_server.validate = True
+    return model_server
+
+
+@pytest.fixture(params=WIRES)
+def wire(request):
+    return request.param
+
+
+@pytest.fixture
+async def client():
+    async with ModelClient(Patience(retries=2, first_delay_s=0.001)) as client:
+        yield client
+
+
+@pytest.fixture
+def model(client, server, wire):
+    return client.model(server.connection(wire))
