@@ -1,0 +1,127 @@
+"""Reads a markdown definition into an `Agent`."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from greenroom.agents import values
+from greenroom.agents.agent import Agent
+from greenroom.agents.definition_keys import LIMITS, buried_limits, is_field, key_problems
+from greenroom.agents.fields import Field
+from greenroom.agents.frontmatter import declared_name, split_document
+from greenroom.agents.own_servers import read_servers
+from greenroom.agents.problems import IGNORED, Problem, Severity, Unreadable
+from greenroom.agents.tool_lists import read_scope
+
+RESERVED_NAME = "fork"
+MAX_NAME_LENGTH = 128
+
+# For each key: the attribute of `Agent` that it sets, and its reader.
+_READERS: dict[str, tuple[str, Callable[[Field], Any]]] = {
+    "description": ("description", values.text),
+    "model": ("model", values.model),
+    "effort": ("options", values.options),
+    "permissionMode": ("mode", values.mode),
+    "maxTurns": ("max_turns", values.turns),
+    "timeoutMinutes": ("timeout_minutes", values.minutes),
+    "isolation": ("isolated", values.isolated),
+    "background": ("background", values.switch),
+    "color": ("color", values.color),
+    "skills": ("skills", values.skills),
+    "initialPrompt": ("initial_prompt", values.text),
+    "tests": ("tests", values.tests),
+    "judge": ("judge", values.judge),
+}
+_ESSENTIAL = (
+    *LIMITS,
+    "tests",
+    "judge",
+)  # a bad one skips the file; any other is left at its default
+
+
+@dataclass(slots=True)
+class Reading:
+    agent: Agent | None  # None when the file is skipped, or is no definition
+    name: str  # the name that the file claims even when skipped; empty when it is no definition
+    problems: list[Problem]
+    lines: dict[str, int] = field(default_factory=dict)  # where each key is
+    inline_servers: dict[str, dict[str, Any]] = field(default_factory=dict)  # as written
+
+
+def read_definition(text: str, path: str | Path) -> Reading:
+    """Never raises. Trust is the caller's to apply, as `load_project` does."""
+    path = str(path)
+    try:
+        document = split_document(text, is_field)
+    except Unreadable as error:
+        return unreadable_definition(text, path, error)
+    if document is None:
+        ignored = "no frontmatter, so it is not a definition: start the file with a line of ---"
+        return Reading(None, "", [Problem(path, 1, "note", ignored)])
+    found = buried_limits(document, path)
+    return read_fields(document.fields, document.body, path, _file_name(path), found)
+
+
+def unreadable_definition(text: str, path: str, error: Unreadable) -> Reading:
+    name = declared_name(text) or _file_name(path)
+    return Reading(None, name, [Problem(path, error.line, "error", str(error))])
+
+
+def read_fields(
+    fields: Sequence[Field], body: str, path: str, name: str, found: Iterable[Problem] = ()
+) -> Reading:
+    """`name` is used when no field gives one."""
+    problems = [*found, *key_problems(fields, path)]
+    by_key = {field.key: field for field in fields}
+    lines = {field.key: field.line for field in fields}
+    settings: dict[str, Any] = {}
+
+    def report(line: int, message: str, severity: Severity = "warning") -> None:
+        problems.append(Problem(path, line, severity, message))
+
+    try:
+        name = ("name" in by_key and by_key["name"].text().partition("\n")[0]) or name
+        _check_name(name, lines.get("name", 1))
+        settings["scope"] = read_scope(by_key.get("tools"), by_key.get("disallowedTools"), report)
+    except Unreadable as error:
+        report(error.line, str(error), "error")
+    if name == RESERVED_NAME:
+        reserved = f"{IGNORED}the name {name} is reserved for conversation forks; choose another"
+        return Reading(None, name, [Problem(path, lines.get("name", 1), "warning", reserved)])
+
+    for key, source in by_key.items():
+        if key in _READERS:
+            attribute, read = _READERS[key]
+            try:
+                if (value := read(source)) is not None:
+                    settings[attribute] = value
+            except Unreadable as error:
+                report(error.line, str(error), "error" if key in _ESSENTIAL else "warning")
+    if "description" not in settings:
+        report(lines.get("description", 1), "no description: add one, so it is picked for its work")
+
+    inline = {}
+    if "mcpServers" in by_key:
+        servers = read_servers(by_key["mcpServers"], os.environ)
+        inline = servers.inline
+        settings["mcp_servers"] = tuple(servers.usable.values())
+        settings["mcp_skipped"] = tuple(servers.skipped)
+        if servers.skipped:
+            report(lines["mcpServers"], f"mcp servers skipped: {', '.join(servers.skipped)}")
+
+    problems.sort(key=lambda problem: problem.line)
+    if any(problem.severity == "error" for problem in problems):
+        return Reading(None, name, problems, lines)
+    agent = Agent(name=name, instructions=body, path=path, **settings)
+    return Reading(agent, name, problems, lines, inline)
+
+
+def _file_name(path: str) -> str:
+    return os.path.splitext(os.path.basename(path))[0]
+
+
+def _check_name(name: str, line: int) -> None:
+    if not (name and name.isprintable() and len(name) <= MAX_NAME_LENGTH):
+        raise Unreadable(line, f"a name is 1 to {MAX_NAME_LENGTH} printable characters")

@@ -1,0 +1,88 @@
+"""A definition's keys, and the check that no limit is lost to a slip in one."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+from greenroom.agents.fields import Field, Written
+from greenroom.agents.frontmatter import Document
+from greenroom.agents.problems import Problem, near_miss, quoted
+from greenroom.policy.modes import Mode
+
+LIMITS = ("tools", "disallowedTools", "permissionMode", "maxTurns", "timeoutMinutes", "isolation")
+KEYS = (
+    *LIMITS,
+    *("name", "description", "model", "effort", "skills", "mcpServers", "background"),
+    *("initialPrompt", "color", "tests", "judge"),
+)
+# Other products' ways to hold an agent back. Running without them would widen it.
+_GUARDS = ("hooks", "permission", "permissions", "readonly")
+_SPELLINGS = {
+    "tools": "tools",
+    "allowedTools": "tools",
+    "disallowedTools": "disallowedTools",
+    "deniedTools": "disallowedTools",
+    "blockedTools": "disallowedTools",
+    "excludeTools": "disallowedTools",
+    "disallowed": "disallowedTools",
+    "deny": "disallowedTools",
+    "permissionMode": "permissionMode",
+}
+_BURIED = re.compile(
+    r"""[\s\-*"']*(tools|(?i:(?:dis)?allowed[ _-]?tools|permission[ _-]?mode)|hooks|maxTurns)"""
+    r"""["'*]*(?:\s*[:=\uff1a]|\s+(?:[A-Z\[]|read-only|plan\b))"""
+)
+
+
+@lru_cache(maxsize=1024)
+def limit_meant(key: str) -> str | None:
+    return _SPELLINGS.get(near_miss(key, tuple(_SPELLINGS)) or "")
+
+
+def is_field(key: str) -> bool:
+    return key in KEYS or key.lower() in (*_GUARDS, "mode") or limit_meant(key) is not None
+
+
+def key_problems(fields: Sequence[Field], path: str) -> Iterator[Problem]:
+    seen: dict[str, int] = {}
+    for field in fields:
+        key, line = field.key, field.line
+        if key not in KEYS:
+            yield _unknown(field, path)
+        elif key in seen:
+            twice = f"{key} is already set on line {seen[key]}: keep one"
+            yield Problem(path, line, "error" if key in (*LIMITS, "tests") else "warning", twice)
+        seen[key] = line
+
+
+def buried_limits(document: Document, path: str) -> Iterator[Problem]:
+    """Lines that were meant as limits, but would be read as part of some text."""
+    suspects = [(document.body_line, document.body.partition("\n")[0])]
+    for field in document.fields:
+        nests = not field.inline and field.key not in ("description", "initialPrompt")
+        for number, line in enumerate(field.below, field.line + 1):
+            if not (line[:1].isspace() and (nests or field.is_block_scalar)):
+                suspects.append((number, line))
+    for number, line in suspects:
+        if (match := _BURIED.match(line)) and (number != document.body_line or match.start(1) == 0):
+            fix = "write it as `key: value`, unindented, between the --- lines"
+            yield Problem(path, number, "error", f"{quoted(line.strip())} is not a field: {fix}")
+
+
+def _unknown(field: Field, path: str) -> Problem:
+    key, line = field.key, field.line
+    value = "".join([field.inline, *field.below]) if isinstance(field, Written) else field.value
+    written = str(value).strip().lower()
+    if key.lower() in _GUARDS and written not in ("", "{}", "[]", "false"):
+        instead = "put hooks in settings" if key == "hooks" else "use tools and permissionMode"
+        return Problem(path, line, "error", f"{key} is a guard that is not supported: {instead}")
+    if key.lower() in _GUARDS:
+        return Problem(path, line, "note", f"{key} is empty and is ignored")
+    if meant := "permissionMode" if key == "mode" and written in tuple(Mode) else limit_meant(key):
+        return Problem(
+            path, line, "error", f"unknown key {key!r} looks like a limit: write {meant}"
+        )
+    if meant := near_miss(key, KEYS):
+        hint = f"unknown key {key!r} is ignored; did you mean {meant}?"
+        return Problem(path, line, "warning" if meant in LIMITS else "note", hint)
+    return Problem(path, line, "note", f"unknown key {quoted(key)} is ignored")

@@ -1,0 +1,87 @@
+"""`tools` and `disallowedTools`."""
+
+import re
+from collections.abc import Callable
+from fnmatch import filter as filter_names
+from functools import lru_cache
+
+from greenroom.agents.fields import Field, boolean, name_list
+from greenroom.agents.problems import Unreadable, quoted
+from greenroom.errors import ConfigError
+from greenroom.policy.names import BUILTIN_TOOLS, canonical, is_known, suggest
+from greenroom.policy.rules import Rule
+from greenroom.policy.scope import Scope
+
+Warn = Callable[[int, str], None]
+
+_ENTRY = re.compile(r"([\w.*/-]+)\s*(\(.*\))?")
+# Real tools of other products that resemble ours. Denying one is no slip of the pen.
+FOREIGN_TOOLS = ("WebSearch", "TodoRead", "NotebookEdit", "NotebookRead", "TaskOutput", "TaskStop")
+
+
+def read_scope(tools: Field | None, disallowed: Field | None, warn: Warn) -> Scope:
+    allow: list[str] | None = None
+    deny: list[str] = []
+    if tools is not None:
+        value = tools.names()
+        if value == "":
+            fix = "write [] for no tools, or remove the line to inherit them"
+            raise Unreadable(tools.line, f"tools is empty: {fix}")
+        if isinstance(value, dict) and value:
+            switches = {name: boolean(tools, switch) for name, switch in value.items()}
+            allow = [name for name, on in switches.items() if on] or None
+            deny = _entries(tools, [name for name, on in switches.items() if not on], True, warn)
+        else:
+            allow = name_list(tools, value)
+        if allow is not None:
+            allow = _entries(tools, allow, False, warn)
+    if disallowed is not None:
+        value = disallowed.names()
+        names = name_list(disallowed, list(value) if isinstance(value, dict) else value)
+        deny += _entries(disallowed, names, True, warn)
+    return Scope(None if allow is None else tuple(allow), tuple(deny))
+
+
+def tool_meant(name: str) -> str | None:
+    """The tool that an unknown name was probably meant to be."""
+    if name.lower().startswith("mcp"):
+        return "mcp__server__tool"
+    return None if name in FOREIGN_TOOLS else suggest(name)
+
+
+def _entries(field: Field, names: list[str], denies: bool, warn: Warn) -> list[str]:
+    entries = []
+    for name in names:
+        try:
+            entry, warning = _entry(name, denies)
+        except ConfigError as error:
+            raise Unreadable(field.line, f"{field.key}: {error}") from None
+        if warning:
+            warn(field.line, warning)
+        entries.append(entry)
+    return list(dict.fromkeys(entries))
+
+
+@lru_cache(maxsize=4096)
+def _entry(written: str, denies: bool) -> tuple[str, str | None]:
+    """The entry with its alias resolved, and a warning if it names nothing."""
+    match = _ENTRY.fullmatch(written)
+    if match is None:
+        if denies or written.count("(") != written.count(")") or re.search(r"[\[\]{}]", written):
+            fix = (
+                "separate names with commas, close each bracket, and put comments on their own line"
+            )
+            raise ConfigError(f"{quoted(written)} is not a tool name: {fix}")
+        return written, f"{quoted(written)} grants nothing: separate tool names with commas"
+    name, limit = match[1], match[2] or ""
+    if is_known(name) or ("*" in name and filter_names(BUILTIN_TOOLS, name)):
+        entry = canonical(name) + limit
+        if limit:
+            Rule.parse(entry)
+        return entry, None
+    if not denies:
+        hint = f"; did you mean {meant}?" if (meant := tool_meant(name)) else ""
+        return written, f"unknown tool {quoted(name)} grants nothing{hint}"
+    if meant := tool_meant(name):
+        raise ConfigError(f"{quoted(name)} would deny nothing: write {meant}")
+    return written, f"unknown tool {quoted(name)} denies nothing"

@@ -1,0 +1,98 @@
+"""Where configuration is read from: the disk here, or a git commit in `commit_files`."""
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Protocol
+
+from greenroom.agents.problems import Unreadable
+
+MAX_BYTES = 1_000_000
+SKIPPED_FOLDERS = (".git", "node_modules")
+
+
+class Files(Protocol):
+    async def fetch(self, paths: Iterable[Path]) -> None:
+        """Makes these files and folders available to the other methods."""
+
+    def has(self, path: Path) -> bool: ...
+
+    def find(self, folder: Path, wanted: Callable[[str], bool]) -> list[str]:
+        """The paths at any depth whose file name is wanted, sorted."""
+
+    def read(self, path: str) -> bytes:
+        """At most one byte over the limit. Raises `Unreadable`."""
+
+    def local_folder(self, folder: Path) -> Path:
+        """Where on disk a tool can read what this folder holds."""
+
+
+class DiskFiles:
+    def __init__(
+        self, warn: Callable[[str], None], may_follow: Callable[[str], bool] = lambda link: True
+    ) -> None:
+        self._warn = warn
+        self._may_follow = may_follow
+
+    async def fetch(self, paths: Iterable[Path]) -> None:
+        return None
+
+    def has(self, path: Path) -> bool:
+        try:
+            path.lstat()
+        except PermissionError:
+            return True  # reading it will say so; it may hold deny rules
+        except OSError:
+            return False
+        return self._may_follow(str(path))
+
+    def find(self, folder: Path, wanted: Callable[[str], bool]) -> list[str]:
+        found: list[str] = []
+        if os.path.isdir(folder) and self._may_follow(str(folder)):
+            self._walk(str(folder), wanted, found)
+        return sorted(found)
+
+    def read(self, path: str) -> bytes:
+        try:
+            # Without O_NONBLOCK, opening a named pipe would wait for a writer.
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                return os.read(descriptor, min(os.fstat(descriptor).st_size, MAX_BYTES + 1))
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            link = f" (it links to {os.readlink(path)})" if os.path.islink(path) else ""
+            raise Unreadable(1, f"cannot be read: {error.strerror}{link}") from None
+
+    def local_folder(self, folder: Path) -> Path:
+        return folder
+
+    def _walk(self, top: str, wanted: Callable[[str], bool], found: list[str]) -> None:
+        pending, visited = [top], set()
+        while pending:
+            folder = pending.pop()
+            try:
+                status = os.stat(folder)
+                if (status.st_dev, status.st_ino) in visited:
+                    continue
+                visited.add((status.st_dev, status.st_ino))
+                entries = sorted(os.scandir(folder), key=lambda entry: entry.name, reverse=True)
+            except OSError as error:
+                self._warn(f"{folder}: skipped: cannot be read: {error.strerror}")
+                continue
+            for entry in entries:
+                is_link = entry.is_symlink()
+                is_folder = os.path.isdir(entry) if is_link else entry.is_dir()
+                takes = entry.name not in SKIPPED_FOLDERS if is_folder else wanted(entry.name)
+                if takes and (not is_link or self._may_follow(entry.path)):
+                    (pending if is_folder else found).append(entry.path)
+
+
+def decode(data: bytes) -> str:
+    if len(data) > MAX_BYTES:
+        raise Unreadable(1, f"larger than {MAX_BYTES // 1_000_000} MB: make it shorter")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Unreadable(line, "not UTF-8 text: save the file as UTF-8") from None

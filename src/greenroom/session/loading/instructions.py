@@ -1,0 +1,28 @@
+"""The AGENTS.md files from the git root down to the launch directory."""
+
+from pathlib import Path
+
+from greenroom.agents.problems import Problem, Unreadable
+from greenroom.session.loading.files import decode
+from greenroom.session.loading.sources import Sources
+
+
+def instruction_paths(sources: Sources) -> list[Path]:
+    folders = (*reversed(sources.root.parents), sources.root)
+    return [folder / "AGENTS.md" for folder in folders[len(sources.top.parents) :]]
+
+
+def load_instructions(sources: Sources) -> str:
+    """The nearest file comes last. Paths are relative, so every checkout gives the same prompt."""
+    sections = []
+    for path in instruction_paths(sources):
+        files = sources.workspace(path).files
+        try:
+            text = decode(files.read(str(path))).strip() if files.has(path) else ""
+        except Unreadable as error:
+            sources.problems.append(Problem(str(path), error.line, "error", str(error)))
+            continue
+        if text:
+            body = text.replace("\r\n", "\n")
+            sections.append(f"From {path.relative_to(sources.top)}:\n\n{body}")
+    return "\n\n".join(sections)

@@ -1,0 +1,144 @@
+"""Checks one settings file. Anything invalid raises ConfigError with its line and the fix."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from greenroom.agents.json_text import load_object
+from greenroom.agents.mcp_config import SERVER_FIELDS, parse_mcp_server
+from greenroom.agents.mcp_server import McpServer
+from greenroom.agents.problems import Unreadable, near_miss, printable
+from greenroom.agents.tool_lists import tool_meant
+from greenroom.agents.values import MODE_SPELLINGS
+from greenroom.agents.variables import UnsetVariable
+from greenroom.errors import ConfigError
+from greenroom.policy.modes import Mode
+from greenroom.policy.names import is_known
+from greenroom.policy.rules import Rule
+from greenroom.session.loading.connection_reader import read_connection
+from greenroom.session.loading.files import decode
+from greenroom.session.loading.layer import Layer
+from greenroom.session.loading.node import Node, SettingsFile
+from greenroom.session.settings import HOOK_EVENTS, Hook
+
+KEYS = (
+    *("model", "modelAliases", "connections", "permissionMode", "permissions", "mcpServers"),
+    *("hooks", "worktreeSetup", "agentDirs", "subagentDepth", "subagentConcurrency"),
+    *("subagentModel", "$schema"),
+)
+# A key that resembles one of these, and is not in its place, would drop a limit if it were ignored.
+_LIMITS = {
+    "permissions": "permissions",
+    "permissionMode": "permissionMode",
+    "defaultMode": "permissionMode, at the top level",
+    **dict.fromkeys(
+        ("deny", "denied", "disallow", "disallowedTools", "permissions.deny"),
+        '"permissions": {"deny": […]}',
+    ),
+}
+
+
+def read_layer(path: str, content: bytes, warnings: list[str]) -> Layer:
+    try:
+        text = decode(content)
+        written = load_object(text) if text.strip() else {}
+    except Unreadable as error:
+        raise ConfigError(printable(f"{path}:{error.line}: {error}")) from None
+    known = ("mcpServers", "$schema") if path.endswith(".mcp.json") else KEYS
+    layer = Layer(written=written)
+    for key, node in _members(Node(SettingsFile(path, text, warnings), (), written), known).items():
+        match key:
+            case "model":
+                layer.model = node.text() or None
+            case "subagentModel":
+                layer.subagent_model = node.text() or None
+            case "modelAliases":
+                layer.model_aliases = {name: id.text() for name, id in node.members().items()}
+            case "connections":
+                layer.connections = {n: read_connection(n, c) for n, c in node.members().items()}
+            case "permissionMode":
+                layer.permission_mode = MODE_SPELLINGS.get(node.text()) or Mode(
+                    node.choice(tuple(Mode))
+                )
+            case "permissions":
+                lists = _members(node, ("allow", "deny"))
+                layer.allow = list(_rules(lists["allow"], False)) if "allow" in lists else []
+                layer.deny = list(_rules(lists["deny"], True)) if "deny" in lists else []
+            case "mcpServers":
+                layer.mcp_servers = {n: _server(n, s) for n, s in node.members().items()}
+            case "hooks":
+                layer.hooks = list(_hooks(node))
+            case "worktreeSetup":
+                layer.worktree_setup = node.text() or None
+            case "agentDirs":
+                layer.agent_dirs = list(filter(None, (item.text() for item in node.items())))
+            case "subagentDepth":
+                layer.subagent_depth = node.count(least=0)
+            case "subagentConcurrency":
+                layer.subagent_concurrency = node.count(least=1)
+    return layer
+
+
+def _members(node: Node, known: tuple[str, ...]) -> dict[str, Node]:
+    for key, member in node.members().items():
+        if key not in known and (meant := near_miss(key, tuple(_LIMITS))):
+            home = "" if "permissions" in known or node.keys else " in settings.json"
+            raise member.error(
+                f"looks like a limit, but would be ignored: write {_LIMITS[meant]}{home}"
+            )
+    return node.members(known)
+
+
+def _rules(rules: Node, denies: bool) -> Iterator[str]:
+    for item in rules.items():
+        text = item.text()
+        try:
+            tool = Rule.parse(text).tool
+        except ConfigError as error:
+            raise item.error(str(error)) from None
+        if is_known(tool) or "*" in tool:
+            yield text
+        elif not (meant := tool_meant(tool)):
+            item.warn(f"there is no tool {tool}, so the rule does nothing")
+        elif denies:
+            raise item.error(f"there is no tool {tool}, so nothing would be denied: write {meant}")
+        else:
+            item.warn(f"there is no tool {tool}; did you mean {meant}?")
+
+
+def _server(name: str, node: Node) -> McpServer | str:
+    node.members(SERVER_FIELDS)
+    try:
+        return parse_mcp_server(name, node.value, os.environ)
+    except UnsetVariable as error:
+        return node.say(f"skipped: {error}")
+    except ConfigError as error:
+        raise node.error(str(error)) from None
+
+
+def _hooks(node: Node) -> Iterator[tuple[str, Hook]]:
+    shape = '{"matcher": "Bash", "hooks": [{"type": "command", "command": "…"}]}'
+    for event, groups in node.members(HOOK_EVENTS).items():
+        for group in groups.items():
+            members = group.members(("matcher", "hooks"))
+            if "hooks" not in members:
+                raise group.error(f"write each entry as {shape}")
+            matcher = _matcher(members["matcher"]) if "matcher" in members else ""
+            for hook in members["hooks"].items():
+                if (kind := hook.members().get("type")) and kind.text() != "command":
+                    kind.warn(f"only hooks of type command run, so this {kind.text()} is ignored")
+                    continue
+                fields = hook.members(("type", "command", "timeout"))
+                if "command" not in fields or not fields["command"].text():
+                    raise hook.error(f"a hook needs a command: {shape}")
+                timeout_s = fields["timeout"].number() if "timeout" in fields else None
+                yield event, Hook(matcher, fields["command"].text(), timeout_s or None)
+
+
+def _matcher(node: Node) -> str:
+    try:
+        if node.text() != "*":
+            re.compile(node.text())
+    except re.error as error:
+        raise node.error(f"not a regular expression ({error}): write it like Edit|Write") from None
+    return node.text()

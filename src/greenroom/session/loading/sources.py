@@ -1,0 +1,74 @@
+"""The two places that configuration comes from: the user's own files, and the workspace."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from greenroom.agents.problems import Problem
+from greenroom.folders import config_dir
+from greenroom.session.loading.files import DiskFiles, Files
+from greenroom.session.loading.gate import Gate
+
+
+@dataclass(frozen=True)
+class Place:
+    path: Path
+    files: Files
+    personal: bool  # trusted as it is
+
+
+class Sources:
+    """Also gathers what the steps of one load have to say."""
+
+    def __init__(self, gate: Gate, commit_files: Files | None = None) -> None:
+        self.root = gate.root
+        self.top = git_top(self.root)
+        self.gate = gate
+        self.problems: list[Problem] = []  # about single definitions and skills
+        self.warnings: list[str] = []  # for every session
+        self._commit_files = commit_files
+        self._home = Path(os.path.realpath(Path.home()))
+        # A repository of dotfiles does not make the whole home part of a folder below it.
+        self._boundary = self.root if self._home.is_relative_to(self.top) else self.top
+
+    def personal(self, path: Path) -> Place:
+        return Place(path, DiskFiles(self.warnings.append), personal=True)
+
+    def workspace(self, path: Path) -> Place:
+        inside = path.is_relative_to(self.top)
+        if inside and self._commit_files:
+            return Place(path, self._commit_files, personal=False)
+        may_follow = partial(self.gate.may_follow, boundary=self._boundary if inside else path)
+        return Place(path, DiskFiles(self.warnings.append, may_follow), personal=False)
+
+    def agent_dir(self, written: str, named_by_user: bool) -> Place:
+        path = self.locate(written)
+        own = not self.in_workspace(written) or self._home.is_relative_to(self.root)
+        if named_by_user and own and os.path.isabs(os.path.expanduser(written)):
+            return self.personal(path)
+        return self.workspace(path)
+
+    def in_workspace(self, written: str) -> bool:
+        return self.locate(written).is_relative_to(self._boundary)
+
+    def locate(self, written: str) -> Path:
+        return Path(os.path.normpath(self.root / os.path.expanduser(written)))
+
+    def standard_places(self, name: str, *more: Path) -> list[Place]:
+        """The workspace's folder, then the user's. At home, one folder can be both."""
+        project = self.root / ".agents" / name
+        personal = [self.personal(path) for path in (config_dir() / name, *more)]
+        if self.root == self._home and Path.home() / ".agents" / name in more:
+            return personal
+        return [self.workspace(project), *personal]
+
+    async def fetch(self, paths: Iterable[Path]) -> None:
+        if self._commit_files:
+            await self._commit_files.fetch(paths)
+
+
+def git_top(folder: Path) -> Path:
+    """The root of the repository that holds the folder, or else the folder itself."""
+    return next((f for f in (folder, *folder.parents) if os.path.lexists(f / ".git")), folder)
