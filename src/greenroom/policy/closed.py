@@ -1,0 +1,75 @@
+"""The paths that deny rules close."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from greenroom.policy.globs import PathGlob
+from greenroom.policy.place import Place, resolve, spellings
+from greenroom.policy.rules import Rule
+
+_MOST_ENTRIES = 50_000  # past this, a folder is taken to hold what is looked for
+
+
+class ClosedPaths:
+    def __init__(self, rules: Iterable[Rule], place: Place) -> None:
+        self._place = place
+        self._rules = [(rule, rule.pattern) for rule in rules if rule.pattern]
+        self._here = {
+            glob: rule
+            for rule, pattern in self._rules
+            for glob in place.globs(pattern, denial=True)
+        }
+
+    @property
+    def globs(self) -> tuple[PathGlob, ...]:
+        return tuple(self._here)
+
+    @property
+    def any_rule(self) -> Rule | None:
+        return self._rules[0][0] if self._rules else None
+
+    def rule_for(self, path: Path) -> Rule | None:
+        for spelling in spellings(path) if self._rules else ():
+            for glob, rule in self._near(spelling).items():
+                if glob.covers(spelling):
+                    return rule
+        return None
+
+    def rule_below(self, folder: Path, *, folders_only: bool = False) -> Rule | None:
+        """A rule that closes something which exists under a folder. Links are not followed."""
+        if not self._rules:
+            return None
+        start = resolve(folder)
+        todo, seen = [(start, self._near(start))], 0
+        while todo:
+            current, candidates = todo.pop()
+            globs = {glob: rule for glob, rule in candidates.items() if glob.below(current)}
+            for entry in _entries(current) if globs else ():
+                seen += 1
+                is_folder = entry.is_dir(follow_symlinks=False)
+                if is_folder or not folders_only:
+                    path = current / entry.name
+                    for glob, rule in globs.items():
+                        if seen > _MOST_ENTRIES or glob.covers(path):
+                            return rule
+                    if is_folder:
+                        todo.append((path, globs))
+        return None
+
+    def _near(self, path: Path) -> dict[PathGlob, Rule]:
+        if path.is_relative_to(self._place.home):
+            return self._here
+        return self._here | {
+            glob: rule
+            for rule, pattern in self._rules
+            for glob in self._place.globs_in_other_worktrees(pattern)
+        }
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return list(entries)
+    except (OSError, ValueError):
+        return []

@@ -1,0 +1,138 @@
+"""Deny rules. They win in every mode, and also where they only might apply."""
+
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+
+from greenroom.policy.actions import Action, Command, Delegate, Edit, Fetch, Read
+from greenroom.policy.closed import ClosedPaths
+from greenroom.policy.command_rules import everything_run, might_run
+from greenroom.policy.names import EDITORS, READERS
+from greenroom.policy.needs import host_of, is_domain, lists_agent, targets
+from greenroom.policy.place import Place, checkout_of, resolve
+from greenroom.policy.read_only_commands import COMMANDS, GIT_COMMANDS, Shows
+from greenroom.policy.reading import Reading, readings
+from greenroom.policy.rules import Rule
+from greenroom.policy.script import Call, Script
+
+Breach = tuple[Rule | None, str]  # counts only if there is a rule; the text follows its name
+_SEARCH_INSTEAD = "Name narrower paths, or use GrepSearch or GlobSearch, which leave it out"
+_PLAIN_FORM = "closes paths that this might read. Use plain arguments and common flags"
+
+
+class Denials:
+    def __init__(self, rules: Sequence[Rule], place: Place) -> None:
+        self.rules = rules
+        self.unreadable = ClosedPaths((rule for rule in rules if rule.tool in READERS), place)
+        self._unwritable = ClosedPaths((r for r in rules if r.tool in READERS + EDITORS), place)
+        self.place = place
+
+    def breach(self, action: Action, script: Script | None) -> tuple[Rule, str] | None:
+        found = self._breaches(action, script) if self.rules else ()
+        return next(((rule, text) for rule, text in found if rule), None)
+
+    def _breaches(self, action: Action, script: Script | None) -> Iterator[Breach]:
+        match action:
+            case Read(path):
+                yield self._closes(self.unreadable, path)
+            case Edit(path):
+                yield self._closes(self._unwritable, path)
+            case Fetch(url):
+                host = host_of(url)
+                for rule, pattern in self._patterns("WebFetch"):
+                    if host is None or is_domain(pattern, host, or_below=True):
+                        yield rule, f"forbids fetching {url}"
+            case Delegate(agent):
+                for rule, pattern in self._patterns("Task"):
+                    if lists_agent(pattern, agent):
+                        yield rule, f"forbids delegating to {agent}"
+            case Command(text, cwd) if script is not None:
+                yield self._closes(self.unreadable, cwd)
+                yield from self._in_script(text.strip(), script)
+            case Command():
+                hidden = [rule for rule, _ in self._patterns("Bash")]
+                for rule in (*hidden, self._unwritable.any_rule, self._no_writing):
+                    yield rule, "might apply, as the command cannot be parsed. Write it more simply"
+
+    def _in_script(self, text: str, script: Script) -> Iterator[Breach]:
+        calls = [inner for call in script.calls for inner in everything_run(call)]
+        for rule, pattern in self._patterns("Bash"):
+            if fnmatchcase(text, pattern):
+                yield rule, "forbids this command"
+            for call in calls:
+                if might_run(pattern, call.words):
+                    if all(word.text is not None for word in call.words):
+                        yield rule, f"forbids `{call}`"
+                    yield rule, "might apply, as part of the command is only known when it runs"
+        for redirect in script.redirects:
+            closed = self._unwritable if redirect.writes else self.unreadable
+            if redirect.writes:
+                yield self._no_writing, "forbids writing a file, also by a redirect"
+            for path in targets(redirect):
+                if path is None:
+                    yield closed.any_rule, f"might close {redirect.target.source}. Spell it out"
+                else:
+                    yield self._closes(closed, path)
+        for call in calls if self.unreadable.any_rule else ():
+            # Only a direct call is followed exactly, and has closed paths left out by git.
+            found = readings(call) if call in script.calls else None
+            for reading in found or ():
+                yield from self._in_reading(call, reading)
+            if found is None:
+                yield from self._in_other_call(call)
+
+    def _in_reading(self, call: Call, reading: Reading) -> Iterator[Breach]:
+        for path in (reading.folder, *reading.paths):
+            yield self._closes(self.unreadable, path)
+        for path in reading.paths if reading.descends else ():
+            yield self._closes_below(path, reading.usage.shows)
+        if reading.subcommand_at is None:
+            return
+        subcommand, folder = call.words[reading.subcommand_at].text, resolve(reading.folder)
+        for operand in reading.operands:
+            revision, *rest = operand.split(":")
+            for at in range(len(rest)):  # `HEAD:.env`, `:0:.env`
+                name = ":".join(rest[at:])
+                base = folder if name.startswith(("./", "../")) else checkout_of(folder)
+                yield self._closes(self.unreadable, base / name.lstrip("/"))
+            if revision and rest and subcommand != "show" and reading.usage.shows is Shows.CONTENTS:
+                yield self.unreadable.any_rule, _PLAIN_FORM
+
+    def _in_other_call(self, call: Call) -> Iterator[Breach]:
+        """Any program is refused a closed path by name. One on the list is held to more."""
+        program = PurePosixPath(call.words[0].text or "").name
+        usage = COMMANDS.get(program)
+        if usage and usage.shows is Shows.NOTHING:
+            return
+        if program == "git":
+            for name, each in GIT_COMMANDS.items():
+                if each.shows is Shows.CONTENTS and might_run(f"git {name}:*", call.words):
+                    yield self.unreadable.any_rule, _PLAIN_FORM
+        shows_contents = usage is not None and usage.shows is Shows.CONTENTS
+        for folder in call.folders:
+            expansions = [word.expand(folder) if folder else None for word in call.words[1:]]
+            if shows_contents and None in expansions:
+                yield self.unreadable.any_rule, _PLAIN_FORM
+            if folder is None:
+                continue
+            names = [name for expansion in expansions for name in expansion or ()]
+            for name in {*names, *(name.partition("=")[2] for name in names)} - {""}:
+                yield self._closes(self.unreadable, folder / name)
+                if shows_contents:
+                    yield self._closes_below(folder / name, Shows.CONTENTS)
+            if shows_contents and usage and usage.descends:
+                yield self._closes_below(folder, Shows.CONTENTS)
+
+    def _closes(self, closed: ClosedPaths, path: Path) -> Breach:
+        return closed.rule_for(path), f"closes {self.place.show(path)}"
+
+    def _closes_below(self, folder: Path, shows: Shows) -> Breach:
+        rule = self.unreadable.rule_below(folder, folders_only=shows is Shows.NAMES)
+        return rule, f"closes something under {self.place.show(folder)}. {_SEARCH_INSTEAD}"
+
+    def _patterns(self, tool: str) -> list[tuple[Rule, str]]:
+        return [(rule, rule.pattern) for rule in self.rules if rule.tool == tool and rule.pattern]
+
+    @property
+    def _no_writing(self) -> Rule | None:
+        return next((rule for rule in self.rules if rule.bans("WriteFile")), None)

@@ -1,0 +1,89 @@
+"""Path patterns, read as in a .gitignore: what matches a folder covers all that is in it."""
+
+import glob
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+Segments = tuple[str, ...]
+_BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+
+
+@dataclass(frozen=True, slots=True)
+class PathGlob:
+    base: Path
+    segments: Segments = ()
+    any_case: bool = False  # for denials, as `.ENV` opens `.env` on macOS
+
+    def covers(self, path: Path) -> bool:
+        return () in self.below(path)
+
+    def below(self, folder: Path) -> set[Segments]:
+        """What is left to match inside a folder: nothing if no path there can, `()` if all do."""
+        base, names = self._folded(self.base.parts), self._folded(folder.parts)
+        if names[: len(base)] != base[: len(names)]:
+            return set()
+        rests = _skip_stars([(*map(glob.escape, base[len(names) :]), *self._folded(self.segments))])
+        for name in names[len(base) :]:
+            if not rests or () in rests:
+                break
+            rests = _skip_stars(
+                rest if rest[0] == "**" else rest[1:]
+                for rest in rests
+                if fnmatchcase(name, rest[0])
+            )
+        return rests
+
+    def _folded(self, names: Segments) -> Segments:
+        if not self.any_case:
+            return names
+        return tuple(
+            name.lower() if name.isascii() else unicodedata.normalize("NFC", name).lower()
+            for name in names
+        )
+
+
+def _skip_stars(rests: Iterable[Segments]) -> set[Segments]:
+    """`**` may also stand for no folder at all."""
+    found = set()
+    for rest in rests:
+        found.add(rest)
+        while rest[:1] == ("**",):
+            found.add(rest := rest[1:])
+    return found
+
+
+def path_globs(pattern: str, root: Path, *, denial: bool) -> Iterator[PathGlob]:
+    """A denial is read widely: in any case, through links, and with `/x` also as `./x`."""
+    for text in _expand_braces(pattern):
+        if text == "~" or text.startswith("~/"):
+            anchored = [(Path(os.path.realpath(Path.home())), text[1:])]
+        elif text.startswith("/"):
+            anchored = [(Path("/"), text)]
+            if denial and not text.startswith("//"):
+                anchored.append((root, text))
+        elif "/" in text.rstrip("/") or text in (".", "./", "..", "../"):
+            anchored = [(root, text)]
+        else:
+            anchored = [(root, f"**/{text}"), (root, text)]
+        for base, rest in anchored:
+            segments = [segment for segment in rest.split("/") if segment]
+            while segments and not glob.has_magic(segments[0]):
+                base /= segments.pop(0)
+            yield PathGlob(Path(os.path.normpath(base)), tuple(segments), denial)
+            if denial or text.startswith("/"):
+                yield PathGlob(Path(os.path.realpath(base)), tuple(segments), denial)
+            if segments:  # `app/[id]/page.tsx` is also a file's real name
+                yield PathGlob(base.joinpath(*segments), (), denial)
+
+
+def _expand_braces(pattern: str) -> list[str]:
+    found = _BRACES.search(pattern)
+    if not found:
+        return [pattern]
+    before, after = pattern[: found.start()], pattern[found.end() :]
+    return [text for part in found[1].split(",") for text in _expand_braces(before + part + after)]

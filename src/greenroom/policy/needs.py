@@ -1,0 +1,173 @@
+"""Breaks a tool call into the things that it needs permission for."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from pathlib import Path
+from typing import assert_never
+from urllib.parse import urlsplit
+
+from greenroom.policy import command_rules
+from greenroom.policy.actions import (
+    Action,
+    Command,
+    Delegate,
+    Edit,
+    External,
+    Fetch,
+    Internal,
+    Read,
+)
+from greenroom.policy.addresses import literal_address, normal_host
+from greenroom.policy.names import EDITORS
+from greenroom.policy.place import Place, resolve
+from greenroom.policy.reading import readings
+from greenroom.policy.rules import Rule
+from greenroom.policy.script import Call, Redirect, Script
+
+
+class Effect(Enum):
+    READ = auto()
+    PLAN = auto()  # an edit of the plan file
+    EDIT = auto()
+    RUN = auto()  # a command, an MCP tool or a fetch
+
+
+@dataclass(frozen=True, slots=True)
+class Need:
+    effect: Effect
+    what: str  # for a reason, as in "editing src/a.py"
+    covered_by: Callable[[Rule], bool]
+    rule: Rule | None = None  # the narrowest that covers it
+    guard: str | None = None  # why it asks whatever the rules say, short of bypass-permissions
+    marked_read_only: bool = False  # by its MCP server
+
+
+def needs_of(tool: str, action: Action, place: Place) -> list[Need]:
+    """For a command, this is what it needs when it cannot be parsed."""
+    whole = _covered(tool, lambda pattern: False)
+    match action:
+        case Read(path):
+            return [_read(tool, path, place)]
+        case Edit(path):
+            return [edit(tool, path, place)]
+        case Command():
+            guard = "it cannot be parsed with certainty, so write it more simply"
+            return [Need(Effect.RUN, "this command", whole, guard=guard)]
+        case Fetch(url):
+            host = host_of(url)
+            covered = _covered(tool, lambda pattern: is_domain(pattern, host))
+            rule = Rule(tool, f"domain:{host}") if host and "*" not in host else None
+            return [Need(Effect.RUN, f"fetching {url}", covered, rule)]
+        case External(read_only):
+            return [Need(Effect.RUN, f"calling {tool}", whole, Rule(tool), None, read_only)]
+        case Delegate(agent):
+            covered = _covered(tool, lambda pattern: lists_agent(pattern, agent))
+            return [Need(Effect.READ, f"delegating to {agent}", covered)]
+        case Internal():
+            return [Need(Effect.READ, f"calling {tool}", lambda rule: True)]
+    assert_never(action)
+
+
+def needs_of_script(
+    command: Command, script: Script, place: Place, may_edit: Callable[[Path], bool]
+) -> Iterator[Need]:
+    """`may_edit` tells whether the agent's own tools could write a path."""
+    written = [path for each in script.redirects if each.writes for path in targets(each)]
+    # An agent with no edit tool does not get one out of `echo text > file`.
+    may_be_read_only = all(path and may_edit(path) for path in written)
+    if not place.is_readable(command.cwd):
+        yield replace(_read("Bash", command.cwd, place), covered_by=lambda rule: True)
+    for call in script.calls:
+        # A file written by the same command line could be what a wildcard matches.
+        unsettled = written and any(word.wildcards for word in call.words)
+        harmless = may_be_read_only and not unsettled and _only_reads_inside(call, place)
+        yield _run(call, command.text.strip(), Effect.READ if harmless else Effect.RUN)
+    for redirect in script.redirects:
+        for path in targets(redirect):
+            if path is None:
+                effect = Effect.EDIT if redirect.writes else Effect.RUN
+                what = f"the redirect to {redirect.target.source}"
+                guard = "its path is only known when it runs"
+                yield Need(effect, what, _covered("Bash", lambda pattern: False), guard=guard)
+            elif redirect.writes:
+                yield edit("WriteFile", path, place, through_shell=True)
+            else:
+                yield replace(_read("Bash", path, place), covered_by=lambda rule: True)
+
+
+def targets(redirect: Redirect) -> list[Path | None]:
+    """None stands for a path that cannot be told."""
+    name = None if redirect.target.wildcards else redirect.target.text
+    if name and name.startswith("/"):
+        return [Path(name)]
+    return [folder / name if folder and name else None for folder in redirect.folders]
+
+
+def edit(tool: str, path: Path, place: Place, through_shell: bool = False) -> Need:
+    def covered_by(rule: Rule) -> bool:
+        if rule.pattern is None:
+            return any(map(rule.names, EDITORS if through_shell else [tool]))
+        return rule.tool in EDITORS and _covers(rule.pattern, path, place)
+
+    what = f"{'the redirect into' if through_shell else 'editing'} {place.show(path)}"
+    if place.is_plan_file(path):
+        return Need(Effect.PLAN, what, covered_by)
+    if not place.is_inside(path):
+        return Need(Effect.EDIT, what, covered_by, guard="it is outside the workspace")
+    if place.is_protected(path):
+        return Need(Effect.EDIT, what, covered_by, guard="it is a protected path")
+    return Need(Effect.EDIT, what, covered_by, Rule(tool, place.pattern_for(path)))
+
+
+def host_of(url: str) -> str | None:
+    """None where URL parsers might disagree about it."""
+    try:
+        parts = urlsplit(url.strip())
+    except ValueError:
+        return None
+    if not parts.hostname or any(sign in parts.netloc for sign in "\\% "):
+        return None
+    return str(literal_address(parts.hostname) or normal_host(parts.hostname))
+
+
+def is_domain(pattern: str, host: str | None, *, or_below: bool = False) -> bool:
+    """`domain:example.com` is that host, and `domain:*.example.com` the hosts under it."""
+    domain = pattern.removeprefix("domain:").strip()
+    if domain == "*":
+        return True
+    name = domain.removeprefix("*.")
+    wild, name = name != domain, str(literal_address(name) or normal_host(name))
+    below = (wild or or_below) and (host or "").endswith(f".{name}")
+    return below or (host == name and not wild)
+
+
+def lists_agent(pattern: str, agent: str) -> bool:
+    return agent in (name.strip() for name in pattern.split(","))
+
+
+def _read(tool: str, path: Path, place: Place) -> Need:
+    covered = _covered(tool, lambda pattern: _covers(pattern, path, place))
+    guard = None if place.is_readable(path) else "it is outside the workspace"
+    return Need(Effect.READ, f"reading {place.show(path)}", covered, guard=guard)
+
+
+def _run(call: Call, line: str, effect: Effect) -> Need:
+    covered = _covered("Bash", lambda text: text == line or command_rules.allows(text, call))
+    pattern = command_rules.pattern_for(call)
+    return Need(effect, f"running `{call}`", covered, Rule("Bash", pattern) if pattern else None)
+
+
+def _only_reads_inside(call: Call, place: Place) -> bool:
+    found = readings(call)
+    return found is not None and all(
+        place.is_readable(path) for each in found for path in (each.folder, *each.paths)
+    )
+
+
+def _covered(tool: str, matches: Callable[[str], bool]) -> Callable[[Rule], bool]:
+    return lambda rule: rule.names(tool) and (rule.pattern is None or matches(rule.pattern))
+
+
+def _covers(pattern: str, path: Path, place: Place) -> bool:
+    return any(glob.covers(resolve(path)) for glob in place.globs(pattern, denial=False))

@@ -1,0 +1,124 @@
+"""The commands that provably only read, each with the flags known to be harmless.
+
+In a list of flags, `-n=` takes a value, attached or as the next word; `--color=?` may have one
+attached; `-#` is a count such as `-5`. Left out on purpose is whatever writes (`sort -o`), runs a
+program (`rg --pre`), takes paths from a file (`wc --files0-from`), follows links while it
+descends (`grep -R`) or never ends (`tail -f`).
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class Shows(Enum):
+    NOTHING = auto()  # its operands are not paths
+    NAMES = auto()
+    CONTENTS = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    flags: str = ""
+    shows: Shows = Shows.CONTENTS
+    descends: bool | str = False  # always, or with one of these flags
+    most_operands: int | None = None
+    script: str | None = (
+        None  # the first operand is no path, and must match this, unless -e is used
+    )
+
+
+_ANY = r"(?s).*"
+_ENDS = "-# -n= -c= -q -v --lines= --bytes= --quiet"
+_MATCHING = """-e= -i -v -w -c -l -n -o -q -F -P -a -H -m= -A= -B= -C= --regexp= --ignore-case
+    --invert-match --word-regexp --count --files-with-matches --files-without-match --line-number
+    --only-matching --quiet --fixed-strings --max-count= --after-context= --before-context=
+    --context="""
+_GREP = f"{_MATCHING} -# -E -G -I -L -h -r --extended-regexp --perl-regexp --recursive --color=?"
+
+COMMANDS = {
+    "cd": Usage(shows=Shows.NAMES, most_operands=1),
+    "pwd": Usage("-L -P", Shows.NOTHING),
+    "true": Usage(shows=Shows.NOTHING),
+    "echo": Usage("-n -e -E", Shows.NOTHING),
+    "basename": Usage(shows=Shows.NOTHING),
+    "dirname": Usage(shows=Shows.NOTHING),
+    "tr": Usage("-c -d -s", Shows.NOTHING),
+    "ls": Usage(
+        "-1 -A -F -R -S -a -d -h -i -l -n -p -r -s -t --all --almost-all --color=? --recursive",
+        Shows.NAMES,
+        descends="-R --recursive",
+    ),
+    "find": Usage(
+        """-name= -iname= -path= -ipath= -regex= -type= -maxdepth= -mindepth= -size= -mtime= -mmin=
+        -empty -not -a -and -o -or -prune -print -print0""",
+        Shows.NAMES,
+        descends=True,
+    ),
+    "du": Usage("-a -c -h -k -m -s -d= --max-depth=", Shows.NAMES, descends=True),
+    "stat": Usage("-c= --format=", Shows.NAMES),
+    "cat": Usage("-A -E -T -b -e -n -s -t -v --number"),
+    "nl": Usage("-b= -w="),
+    "tac": Usage(),
+    "head": Usage(_ENDS),
+    "tail": Usage(_ENDS),
+    "wc": Usage("-L -c -l -m -w --bytes --chars --lines --words"),
+    "cut": Usage("-b= -c= -d= -f= -s"),
+    "sort": Usage("-V -b -d -f -g -h -n -r -s -u -k= -t= --numeric-sort --reverse --unique"),
+    "uniq": Usage("-c -d -i -u --count", most_operands=1),  # a second one is its output
+    "cmp": Usage("-l -s"),
+    "diff": Usage("-B -b -c -i -q -s -u -w -y -U= --brief --unified=?"),
+    "sed": Usage("-n", script=r"(\d+|\$)(,(\d+|\$))?p(; ?\d+(,(\d+|\$))?p)*"),
+    "grep": Usage(
+        f"{_GREP} -s -x --include= --exclude= --exclude-dir= --no-filename --with-filename",
+        descends="-r --recursive",
+        script=_ANY,
+    ),
+    "rg": Usage(
+        f"""{_MATCHING} -N -S -U -s -u -x -g= -t= -T= --glob= --type= --type-not= --hidden
+        --no-ignore --no-heading --smart-case --multiline --color=""",
+        descends=True,
+        script=_ANY,
+    ),
+}
+
+_DIFFS = """-p -u -s -w -b -z -R -W -M=? -C=? -U=? -S= -G= --patch --no-patch --unified=? --stat=?
+    --shortstat --numstat --dirstat=? --summary --compact-summary --name-only --name-status --raw
+    --check --color=? --no-color --word-diff=? --color-words=? --diff-filter= --find-renames=?
+    --no-renames --ignore-all-space --ignore-space-change --ignore-blank-lines --function-context
+    --minimal --patience --histogram --no-prefix --no-ext-diff --no-textconv --exit-code --quiet"""
+_WALKS = """-# -n= -i -E -F --max-count= --skip= --since= --after= --until= --before= --author=
+    --committer= --grep= --invert-grep --all-match --regexp-ignore-case --all --branches=? --tags=?
+    --remotes=? --merges --no-merges --first-parent --reverse --topo-order --date-order --left-right
+    --cherry-pick --ancestry-path --no-walk"""
+_COMMITS = """--oneline --graph --parents --decorate=? --no-decorate --abbrev-commit --abbrev=?
+    --pretty=? --format=? --date= --relative-date --no-notes"""
+_REFS = "--sort= --format= --contains --merged --no-merged --points-at="
+
+# Subcommands of git. They run hardened, as a repository's config can make any of them run programs.
+GIT_COMMANDS = {
+    "log": Usage(f"{_DIFFS} {_WALKS} {_COMMITS} --follow"),
+    "show": Usage(f"{_DIFFS} {_COMMITS} -# --first-parent"),
+    "diff": Usage(f"{_DIFFS} --cached --staged --merge-base"),
+    "blame": Usage("-L= -e -l -s -w -M -C --date= --porcelain --line-porcelain"),
+    "grep": Usage(f"{_GREP} --cached --name-only", script=_ANY),
+    "status": Usage(
+        "-s -b -z -u=? --short --branch --long --porcelain=? --untracked-files=? --ignored=?",
+        Shows.NAMES,
+    ),
+    "ls-files": Usage(
+        "-c -d -m -o -z --cached --deleted --modified --others --exclude-standard --full-name",
+        Shows.NAMES,
+    ),
+    "shortlog": Usage("-e -n -s --all --no-merges --numbered --summary --since=", Shows.NAMES),
+    "rev-list": Usage(f"{_WALKS} --count", Shows.NAMES),
+    "rev-parse": Usage(
+        "-q --verify --short=? --abbrev-ref=? --show-toplevel --is-inside-work-tree", Shows.NAMES
+    ),
+    "merge-base": Usage("--all --is-ancestor --fork-point", Shows.NAMES),
+    "describe": Usage("--tags --all --always --long --abbrev=? --match=", Shows.NAMES),
+    # With an operand, these two would create what it names.
+    "branch": Usage(
+        f"{_REFS} -a -r -v --all --remotes --list --show-current", Shows.NAMES, most_operands=0
+    ),
+    "tag": Usage(f"{_REFS} -l -n=? --list", Shows.NAMES, most_operands=0),
+}

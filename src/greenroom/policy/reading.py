@@ -1,0 +1,144 @@
+"""Checks a call against the list of read-only commands, and tells what it would look at."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from greenroom.policy.read_only_commands import COMMANDS, GIT_COMMANDS, Shows, Usage
+from greenroom.policy.script import Call
+from greenroom.policy.words import Word
+
+
+@dataclass(slots=True)
+class Reading:
+    """What one call reads when it runs in one folder."""
+
+    usage: Usage
+    folder: Path
+    subcommand_at: int | None = None  # which of the call's words it is, for git
+    flags: set[str] = field(default_factory=set)
+    operands: list[str] = field(default_factory=list)
+    paths: list[Path] = field(default_factory=list)  # every word that may be one
+
+    @property
+    def descends(self) -> bool:
+        flags = self.usage.descends
+        return flags if isinstance(flags, bool) else not self.flags.isdisjoint(flags.split())
+
+
+def readings(call: Call) -> list[Reading] | None:
+    """One for each folder that the call may run in. None unless it provably only reads."""
+    found = [_reading(call.words, folder) if folder else None for folder in call.folders]
+    return None if None in found else [reading for reading in found if reading]
+
+
+def _reading(words: Sequence[Word], folder: Path) -> Reading | None:
+    program = words[0].text or ""
+    reading = _git(words, folder) if program == "git" else None
+    if program in COMMANDS:
+        reading = Reading(COMMANDS[program], folder)
+    if reading is None:
+        return None
+    arguments: list[str] = []
+    for word in words[(reading.subcommand_at or 0) + 1 :]:
+        expanded = word.expand(folder)
+        if expanded is None:
+            return None
+        if word.wildcards:
+            # A file's name could pass for a flag, and bash's order of matches is not ours.
+            if expanded != [word.text] and any(name.startswith("-") for name in expanded):
+                return None
+            reading.paths += [reading.folder / name for name in expanded]
+        arguments += expanded
+    if program == "echo":  # it has no flag that matters, and prints `---` as it is
+        return reading
+    if not _read_arguments(arguments, reading) or not _fits(program, reading):
+        return None
+    return reading
+
+
+def _git(words: Sequence[Word], folder: Path) -> Reading | None:
+    texts = [word.text if word.wildcards is None else None for word in words]
+    at = 1
+    while at < len(texts) - 1 and texts[at] in ("--no-pager", "-P", "-C"):
+        if texts[at] == "-C":
+            if not (target := texts[at := at + 1]):
+                return None
+            folder /= target
+        at += 1
+    usage = GIT_COMMANDS.get(texts[at] or "") if at < len(texts) else None
+    return usage and Reading(usage, folder, subcommand_at=at)
+
+
+def _read_arguments(arguments: list[str], reading: Reading) -> bool:
+    known, is_git = _flags(reading.usage.flags), reading.subcommand_at is not None
+    strays: list[str] = []
+    rest = iter(arguments)
+    for word in rest:
+        if word == "--":
+            reading.flags.add(word)
+            reading.operands += rest
+        elif word == "-" or not word.startswith("-"):
+            reading.operands.append(word)
+        else:
+            flags = _split_flags(word, known)
+            if flags is None:
+                return False
+            names, wants_value = flags
+            value = next(rest, "--") if wants_value else ""
+            if value.startswith("-") and not re.fullmatch(r"-\d+\w?", value):
+                return False
+            reading.flags.update(names)
+            if reading.operands and not is_git:  # BSD tools take flags after an operand as files
+                strays += [word, value] if wants_value else [word]
+    usage, operands = reading.usage, reading.operands
+    if any(operand.startswith("-") and operand != "-" for operand in operands):
+        return False  # `find` reads flags even after `--`
+    if usage.most_operands is not None and len(operands + strays) > usage.most_operands:
+        return False
+    if usage.script is not None and reading.flags.isdisjoint(("-e", "--regexp")):
+        if not operands or not re.fullmatch(usage.script, operands.pop(0)):
+            return False
+    if usage.shows is not Shows.NOTHING:
+        implied = ["."] if reading.descends and not operands else []
+        reading.paths += [reading.folder / name for name in (*operands, *strays, *implied)]
+    return True
+
+
+def _split_flags(word: str, known: dict[str, str]) -> tuple[list[str], bool] | None:
+    """The flags in a word, and whether the next word is the last one's value."""
+    if re.fullmatch(r"-[0-9]+", word):
+        return ([], False) if "-#" in known else None
+    name, equals, _ = word.partition("=") if word.startswith("--") else (word, "", "")
+    if name in known:
+        return None if equals and not known[name] else ([name], known[name] == "=" and not equals)
+    if word.startswith("--") or "-name" in known:  # the flags of `find` do not combine
+        return None
+    names = []
+    for position, letter in enumerate(word[1:], start=2):
+        names.append(name := f"-{letter}")
+        if name not in known or letter == "#":
+            return None
+        if known[name]:
+            return names, known[name] == "=" and position == len(word)
+    return names, False
+
+
+def _fits(program: str, reading: Reading) -> bool:
+    if program == "cd":
+        reading.paths += [Path(os.path.normpath(path)) for path in reading.paths]
+        return reading.operands not in ([], ["-"])
+    if program == "find" and reading.operands[:1] in (["!"], ["("]):
+        reading.paths.append(reading.folder)
+    # Given folders, diff reads through the links in them.
+    return program != "diff" or not any(map(os.path.isdir, reading.paths))
+
+
+@cache
+def _flags(listed: str) -> dict[str, str]:
+    """Each flag, with "=" if it needs a value and "=?" if it may have one."""
+    parts = (flag.partition("=") for flag in listed.split())
+    return {name: equals + optional for name, equals, optional in parts}

@@ -1,0 +1,252 @@
+"""What one agent may do.
+
+A child's rights are its parent's limits plus its own. A call is checked against every limit in
+the lineage and the strictest answer wins, so adding a generation can only take away.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from pathlib import Path
+
+from greenroom.policy.actions import (
+    Action,
+    Allow,
+    Ask,
+    Command,
+    Decision,
+    Delegate,
+    Deny,
+    Edit,
+    Read,
+)
+from greenroom.policy.denials import Denials
+from greenroom.policy.globs import PathGlob
+from greenroom.policy.modes import Mode, narrowest
+from greenroom.policy.names import EDITORS
+from greenroom.policy.needs import Effect, Need, edit, needs_of, needs_of_script, targets
+from greenroom.policy.place import Place, resolve
+from greenroom.policy.rules import Rule, Rules
+from greenroom.policy.scope import Scope
+from greenroom.policy.script import Script, parse_script
+
+# What each mode allows with no rule and no question.
+_FREE = {
+    Mode.READ_ONLY: {Effect.READ},
+    Mode.PLAN: {Effect.READ, Effect.PLAN},
+    Mode.ACCEPT_EDITS: {Effect.READ, Effect.PLAN, Effect.EDIT},
+    Mode.BYPASS: set(Effect),
+}
+_NO_LIMIT = Scope()
+_PLAIN_READS = " Only plain reads inside the workspace run, such as git log, git diff, ls and grep."
+
+
+@dataclass
+class SessionPolicy:
+    """What the user chose. Every agent sees a change at its next call."""
+
+    root: Path
+    mode: Mode
+    rules: Rules = field(default_factory=Rules)
+    plan_file: Path | None = None
+    readable: tuple[Path, ...] = ()  # folders outside the workspace, such as skills'
+    command_line: tuple[Rule, ...] = ()  # --allowedTools
+
+    @property
+    def allow(self) -> tuple[Rule, ...]:
+        return self.rules.allow + self.command_line
+
+
+@dataclass(eq=False)
+class Rights:
+    policy: SessionPolicy
+    name: str
+    own_scope: Scope = _NO_LIMIT
+    ceiling: Mode | None = None  # the mode that its definition sets
+    parent: "Rights | None" = None
+    worktree: Path | None = None
+    _grants: list[Rule] = field(default_factory=list, init=False)
+    _last_denials: Denials | None = field(default=None, init=False)
+
+    @classmethod
+    def main(
+        cls, policy: SessionPolicy, name: str, scope: Scope = _NO_LIMIT, ceiling: Mode | None = None
+    ) -> "Rights":
+        return cls(policy, name, scope, ceiling)
+
+    def child(
+        self, name: str, scope: Scope, ceiling: Mode | None, worktree: Path | None = None
+    ) -> "Rights":
+        """`worktree` is the folder that stands for the session's root in the child's worktree."""
+        return Rights(self.policy, name, scope, ceiling, self, worktree or self.worktree)
+
+    @cached_property
+    def lineage(self) -> tuple["Rights", ...]:
+        """From the main agent down to this one."""
+        return (*(self.parent.lineage if self.parent else ()), self)
+
+    @property
+    def depth(self) -> int:
+        return len(self.lineage) - 1
+
+    @property
+    def mode(self) -> Mode:
+        return narrowest(self.policy.mode, *(link.ceiling for link in self.lineage))
+
+    @cached_property
+    def scope(self) -> Scope:
+        return reduce(Scope.intersect, (link.own_scope for link in self.lineage))
+
+    def offers(self, tool: str) -> bool:
+        return self.withheld(tool) is None
+
+    def withheld(self, tool: str) -> str | None:
+        """Why no call of the tool can be allowed, if so."""
+        for rule in self.policy.rules.deny:
+            if rule.bans(tool):
+                return f"the deny rule {rule} forbids {tool}"
+        for link in self.lineage:
+            if not link.own_scope.lists(tool):
+                return f"{tool} is not in the tools of {self._called(link)}"
+            if not link.own_scope.covers(tool):
+                return f"{tool} is in the disallowedTools of {self._called(link)}"
+        return None
+
+    def may_delegate_to(self, agent: str) -> bool:
+        return isinstance(self.decide("Task", Delegate(agent)), Allow)
+
+    def may_read(self, path: Path) -> bool:
+        """For each file that a search meets, once the search itself is allowed."""
+        denials = self._last_denials
+        if denials is None or denials.rules != self._deny_rules():
+            denials = self._denials(self._place())
+        return not (denials.unreadable.rule_for(path) or denials.place.is_off_limits(path))
+
+    def closed_paths(self) -> tuple[PathGlob, ...]:
+        """What git must leave out of its output."""
+        return self._denials(self._place()).unreadable.globs
+
+    def grant(self, rules: Iterable[str]) -> None:
+        """Answers questions in advance, for this agent alone. What is denied stays denied."""
+        self._grants += map(Rule.parse, rules)
+
+    def decide(self, tool: str, action: Action) -> Decision:
+        if reason := self.withheld(tool):
+            return Deny(f"{reason}.")
+        place, script = self._place(), None
+        if isinstance(action, Command):
+            script = parse_script(action.text, action.cwd)
+        if isinstance(action, Command) and script is not None:
+            needs = list(needs_of_script(action, script, place, lambda p: self._edits(p, place)))
+        else:
+            needs = needs_of(tool, action, place)
+        if reason := next(self._refusals(tool, action, script, needs, place), None):
+            return Deny(reason)
+        if asked := [need for need in needs if self._asks(need)]:
+            return _question(asked)
+        only_reads = all(need.effect is Effect.READ for need in needs)
+        return Allow(because_read_only=isinstance(action, Command) and only_reads)
+
+    def _refusals(
+        self, tool: str, action: Action, script: Script | None, needs: list[Need], place: Place
+    ) -> Iterator[str]:
+        if breach := self._denials(place).breach(action, script):
+            rule, text = breach
+            owners = (link for link in self.lineage if rule in link.own_scope.denied)
+            source = f" of {self._called(owner)}" if (owner := next(owners, None)) else ""
+            yield f"the deny rule {rule}{source} {text}."
+        for path in _paths(action, script):
+            if place.is_off_limits(path):
+                yield f"{path} is in the main checkout. {self.name} works in {place.home} only."
+        for link in self.lineage:
+            for allowlist in link.own_scope.allowlists:
+                for need in _unlisted(tool, needs, allowlist):
+                    listed = ", ".join(str(rule) for rule in allowlist if rule.names(tool))
+                    yield f"{need.what} is not in the tools of {self._called(link)}: {listed}."
+        for need in needs:
+            hint = _PLAIN_READS if script and need.effect is Effect.RUN else ""
+            if script is None and isinstance(action, Command):
+                hint = f" Note that {need.guard}."
+            for link in self.lineage:
+                if link.ceiling and _forbids(link.ceiling, need, link._lifting_rules(need)):
+                    setter = f"which the definition of {self._called(link)} sets"
+                    yield f"{need.what} is not allowed in {link.ceiling} mode, {setter}.{hint}"
+            if _forbids(mode := self.policy.mode, need, self.policy.allow):
+                if mode is Mode.READ_ONLY and need.rule:
+                    hint += f" The rule {need.rule} would allow it."
+                yield f"{need.what} is not allowed in {mode} mode.{hint}"
+
+    def _lifting_rules(self, need: Need) -> Sequence[Rule]:
+        """The allow rules that lift this agent's own read-only ceiling."""
+        if self.parent is None:
+            return self.policy.command_line
+        return [rule for rule in self.policy.allow if need.marked_read_only and rule.tool != "*"]
+
+    def _asks(self, need: Need) -> bool:
+        """For a need that nothing forbids."""
+        if self.mode is Mode.BYPASS:
+            return False
+        if need.guard:
+            return True
+        rules = (*self.policy.allow, *self._grants)
+        return need.effect not in _FREE[self.mode] and not any(map(need.covered_by, rules))
+
+    def _edits(self, path: Path, place: Place) -> bool:
+        return any(
+            self.offers(tool)
+            and not any(
+                _unlisted(tool, [edit(tool, path, place)], allowlist)
+                for allowlist in self.scope.allowlists
+            )
+            for tool in EDITORS
+        )
+
+    def _deny_rules(self) -> tuple[Rule, ...]:
+        return self.policy.rules.deny + self.scope.denied
+
+    def _denials(self, place: Place) -> Denials:
+        """Made afresh for each call, as links change. A search reuses them for every file."""
+        self._last_denials = Denials(self._deny_rules(), place)
+        return self._last_denials
+
+    def _place(self) -> Place:
+        policy = self.policy
+        return Place(
+            resolve(policy.root),
+            self.worktree and resolve(self.worktree),
+            policy.plan_file and resolve(policy.plan_file.parent) / policy.plan_file.name,
+            tuple(map(resolve, policy.readable)),
+        )
+
+    def _called(self, link: "Rights") -> str:
+        return link.name if link is self else f"{link.name} (above {self.name})"
+
+
+def _forbids(mode: Mode, need: Need, lifting: Iterable[Rule]) -> bool:
+    if need.effect in _FREE[mode] or mode is Mode.ACCEPT_EDITS:
+        return False
+    return mode is Mode.PLAN or not any(map(need.covered_by, lifting))
+
+
+def _unlisted(tool: str, needs: list[Need], allowlist: Sequence[Rule]) -> list[Need]:
+    """What falls outside a list that has the tool with patterns only."""
+    if any(rule.names(tool) and rule.pattern is None for rule in allowlist):
+        return []
+    patterns = [rule for rule in allowlist if rule.names(tool)]
+    entries = allowlist if tool == "Bash" else patterns  # a redirect needs an edit tool's entry
+    return [need for need in needs if patterns and not any(map(need.covered_by, entries))]
+
+
+def _paths(action: Action, script: Script | None) -> list[Path]:
+    if isinstance(action, Read | Edit):
+        return [action.path]
+    redirected = [path for each in script.redirects for path in targets(each)] if script else []
+    return [action.cwd, *filter(None, redirected)] if isinstance(action, Command) else []
+
+
+def _question(needs: list[Need]) -> Ask:
+    parts = dict.fromkeys(f"{n.what} ({n.guard})" if n.guard else n.what for n in needs)
+    reason = f"{' and '.join(parts)} {'needs' if len(parts) == 1 else 'need'} approval."
+    if any(need.guard or need.rule is None for need in needs):
+        return Ask(reason)
+    return Ask(reason, tuple(dict.fromkeys(str(need.rule) for need in needs)))
