@@ -1,0 +1,59 @@
+import os
+from pathlib import Path
+
+import click
+
+from greenroom.folders import data_dir
+
+_SHORT = 16
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", default=8090, show_default=True, type=click.IntRange(0, 65535))
+@click.option(
+    "--data-dir",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="For the database and the vault key.  [default: ~/.local/share/greenroom/server]",
+)
+@click.option(
+    "--allow-host",
+    multiple=True,
+    metavar="HOST",
+    help="A private host that a spec's tools may reach. May be repeated.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Announce the start as one line of JSON.")
+def command(
+    host: str, port: int, folder: Path | None, allow_host: tuple[str, ...], as_json: bool
+) -> None:
+    """Run the platform: versions, deploys and an endpoint for each agent."""
+    import asyncio
+    import json
+    import logging
+
+    from greenroom.platform.config import Config
+    from greenroom.server.serving import open_server
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    folder = (folder or data_dir() / "server").expanduser()
+    config = Config.from_environment(os.environ, folder, allow_host)
+    for name, value in (("ADMIN_TOKEN", config.admin_token), ("SECRET_KEY", config.secret_key)):
+        if 0 < len(value) < _SHORT:
+            click.echo(f"Warning: GREENROOM_{name} is short enough to guess.", err=True)
+
+    async def serve() -> None:
+        async with open_server(config, host, port) as server:
+            url, key = server.url, server.platform.new_admin_key
+            started = {"url": url, "data_dir": str(folder), "admin_key": key}
+            click.echo(json.dumps(started) if as_json else _greeting(url, folder, key))
+            await server.serve()
+
+    asyncio.run(serve())
+
+
+def _greeting(url: str, folder: Path, key: str | None) -> str:
+    greeting = f"Greenroom is serving at {url}\nData: {folder}"
+    if key:
+        greeting += f"\n\nAdmin key, shown only now: {key}\nSign in with: greenroom login {url}"
+    return greeting

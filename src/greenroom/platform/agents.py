@@ -1,0 +1,119 @@
+"""Creating, editing and deleting one agent."""
+
+from difflib import unified_diff
+from typing import Any
+
+import sqlalchemy as sa
+
+from greenroom.agents.spec.entries import AgentEntry
+from greenroom.agents.spec.faults import Fault, SpecError
+from greenroom.agents.spec.merge_patch import merge_patch
+from greenroom.agents.spec.validate import validate, validate_spec
+from greenroom.agents.spec.yaml_text import write_yaml
+from greenroom.platform.agent_views import AgentView, get_agent
+from greenroom.platform.errors import Conflict, NotFound, Stale
+from greenroom.platform.operations import Tx, changes, reads
+from greenroom.platform.shapes import Deleted, View, some_of
+from greenroom.platform.storage.tables import agents, links, run_traces, runs, versions
+from greenroom.platform.versions import PROFILE, AgentRow, Source, current, save_agents
+
+# The versions that the caller expects to be current. None expects nothing.
+Expected = set[int] | None
+
+
+class Diff(View):
+    slug: str
+    from_version: int
+    to_version: int
+    diff: str  # unified, of the two specs as YAML
+
+
+@changes("user")
+def create_agent(tx: Tx, new: AgentEntry) -> AgentView:
+    tx.caller.require_agents([new.slug])
+    if tx.db.scalar(sa.select(agents.c.slug).where(agents.c.slug == new.slug)):
+        raise Conflict(f"The agent '{new.slug}' already exists. Edit it, or choose another slug.")
+    validate_spec(new.spec.document(), slug=new.slug)  # for the rules that span sections
+    return _save(tx, new, "create")
+
+
+@changes("user")
+def patch_agent(tx: Tx, slug: str, patch: dict[str, Any], expected: Expected = None) -> AgentView:
+    """A JSON merge patch of the spec. It may also set `name`, `objective`, `owner` and the like."""
+    row = _current(tx, slug, expected)
+    if "spec" in patch:
+        raise SpecError([Fault("spec", "is not needed: a patch has spec keys at its top level.")])
+    profile = {key: "" if patch[key] is None else patch[key] for key in PROFILE if key in patch}
+    spec = merge_patch(row.spec, {key: patch[key] for key in patch if key not in profile})
+    return _save(tx, _entry(row, spec, profile), "patch")
+
+
+@changes("user")
+def replace_spec(tx: Tx, slug: str, spec: dict[str, Any], expected: Expected = None) -> AgentView:
+    return _save(tx, _entry(_current(tx, slug, expected), spec), "replace")
+
+
+@changes("user")
+def rollback_agent(tx: Tx, slug: str, version: int, expected: Expected = None) -> AgentView:
+    """Copies an earlier spec into a new version. What is deployed stays as it is."""
+    row = _current(tx, slug, expected)
+    return _save(tx, _entry(row, spec_at(tx, row, version)), "rollback")
+
+
+@reads("user")
+def diff_versions(
+    tx: Tx, slug: str, from_version: int | None = None, to_version: int | None = None
+) -> Diff:
+    """By default, from the version before the current one to the current one."""
+    row = current(tx, slug)
+    to_version = to_version or row.version
+    from_version = from_version or max(to_version - 1, 1)
+    before, after = (
+        write_yaml(spec_at(tx, row, version)).splitlines(keepends=True)
+        for version in (from_version, to_version)
+    )
+    lines = unified_diff(before, after, f"{slug} v{from_version}", f"{slug} v{to_version}")
+    return Diff(slug=slug, from_version=from_version, to_version=to_version, diff="".join(lines))
+
+
+@changes("release")
+def delete_agent(tx: Tx, slug: str, expected: Expected = None) -> Deleted:
+    """Stops it, and removes its versions, test runs and transcripts. Its usage stays on record."""
+    row = _current(tx, slug, expected)
+    listing_it = sa.select(links.c.agent).filter_by(kind="agent", name=slug).order_by("agent")
+    if parents := tx.db.scalars(listing_it).all():
+        names = [name if tx.caller.reaches(name) else "another agent" for name in parents]
+        raise Conflict(f"'{slug}' is a sub-agent of {some_of(names)}. Remove it there first.")
+    its_runs = sa.select(runs.c.id).where(runs.c.agent == slug)
+    tx.db.execute(run_traces.delete().where(run_traces.c.id.in_(its_runs)))
+    tx.db.execute(agents.delete().where(agents.c.slug == slug))
+    tx.audit("agent.delete", slug, version=row.version)
+    return Deleted(deleted=slug)
+
+
+def spec_at(tx: Tx, agent: AgentRow, version: int) -> dict[str, Any]:
+    if not 1 <= version <= agent.version:
+        raise NotFound(f"'{agent.slug}' has no version {version}. Its latest is {agent.version}.")
+    query = sa.select(versions.c.spec).filter_by(agent=agent.slug, version=version)
+    spec: dict[str, Any] = tx.db.scalars(query).one()
+    return spec
+
+
+def _current(tx: Tx, slug: str, expected: Expected) -> AgentRow:
+    row = current(tx, slug)
+    if expected is not None and row.version not in expected:
+        raise Stale(
+            f"'{slug}' is now at version {row.version}, saved by {row.created_by}. "
+            "Read it again, and make your change on that."
+        )
+    return row
+
+
+def _entry(row: AgentRow, spec: Any, profile: dict[str, Any] | None = None) -> AgentEntry:
+    entry = validate(AgentEntry, {**row.profile, **(profile or {}), "slug": row.slug})
+    return entry.model_copy(update={"spec": validate_spec(spec, slug=row.slug)})
+
+
+def _save(tx: Tx, entry: AgentEntry, source: Source) -> AgentView:
+    [saved] = save_agents(tx, [entry], source)
+    return get_agent.within(tx, entry.slug).model_copy(update={"warnings": saved.warnings})

@@ -1,0 +1,36 @@
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sqlalchemy import URL
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    data_dir: Path
+    allow_hosts: tuple[str, ...] = ()
+    # Each of these three is made up at the first start when it is empty.
+    database_url: str = field(default="", repr=False)
+    admin_token: str = field(default="", repr=False)
+    secret_key: str = field(default="", repr=False)
+
+    @classmethod
+    def from_environment(
+        cls, environ: Mapping[str, str], data_dir: Path, allow_hosts: tuple[str, ...] = ()
+    ) -> "Config":
+        return cls(
+            data_dir=data_dir,
+            allow_hosts=allow_hosts,
+            database_url=environ.get("GREENROOM_DATABASE_URL", "").strip(),
+            admin_token=environ.get("GREENROOM_ADMIN_TOKEN", "").strip(),
+            secret_key=environ.get("GREENROOM_SECRET_KEY", "").strip(),
+        )
+
+    @property
+    def database(self) -> str:
+        file = self.data_dir.absolute() / "greenroom.db"
+        return self.database_url or URL.create("sqlite", database=str(file)).render_as_string()
+
+    @property
+    def vault_key_file(self) -> Path:
+        return self.data_dir / "vault.key"

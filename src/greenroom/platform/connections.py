@@ -1,0 +1,89 @@
+"""Model connections. A key belongs to a connection's name and address together."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import sqlalchemy as sa
+from pydantic import Field
+
+from greenroom.agents.spec.faults import Fault
+from greenroom.agents.spec.fields import NUMERIC, Url
+from greenroom.models.connection import DEFAULT_URLS, Connection, ProtocolName, WireName
+from greenroom.platform.catalog import load_entries, save_entries
+from greenroom.platform.cipher import Cipher
+from greenroom.platform.errors import Invalid
+from greenroom.platform.operations import Tx, changes
+from greenroom.platform.shapes import EntryName, Input, Saved, some_of
+from greenroom.platform.storage.database import upsert
+from greenroom.platform.storage.tables import connection_keys
+from greenroom.platform.vault import Credential, running_on
+
+_Price = Annotated[float, Field(ge=0, le=1_000_000), NUMERIC]
+
+
+class NewConnection(Input):
+    name: EntryName
+    protocol: ProtocolName = "openai"
+    base_url: Url | None = None
+    """Without it, the vendor's own."""
+    api_key: Credential | None = Field(None, repr=False)
+    """Without it, the stored key stays, as long as the address does. Empty is no key."""
+    model_name: Annotated[str, Field(max_length=200)] = ""
+    """For specs that name no model."""
+    wire: WireName | None = None
+    price_in_per_mtok: _Price | None = None
+    price_out_per_mtok: _Price | None = None
+    context_window: Annotated[int, Field(ge=1000, le=100_000_000), NUMERIC] | None = None
+
+
+@changes("admin")
+def put_connection(tx: Tx, new: NewConnection) -> Saved:
+    """A new key reaches deployed agents at once. Any other change waits for their next deploy."""
+    url = (new.base_url or DEFAULT_URLS[new.protocol]).rstrip("/")
+    old = load_entries(tx.db, "llm", [new.name]).get(new.name)
+    had_key = bool(old and old["has_key"])
+    if new.api_key is None and had_key and old and old["base_url"] != url:
+        message = 'is needed again, since a key never follows a changed base_url. "" is no key.'
+        raise Invalid.of(Fault("api_key", message))
+    has_key = had_key if new.api_key is None else bool(new.api_key)
+    entry = new.model_dump(exclude={"api_key"}) | {"base_url": url, "has_key": has_key}
+    [saved] = save_entries(tx, "llm", [entry])
+    frozen_part_changed = old and connection_of(old) != connection_of(entry)
+    if frozen_part_changed and (users := running_on(tx, "connection", new.name)):
+        saved.warnings.append(
+            f"These keep its earlier settings until they are deployed again: {some_of(users)}."
+        )
+    if _set_key(tx, new.name, url, new.api_key or "", keep=new.api_key is None and had_key) and old:
+        saved.action = "updated"
+    return saved
+
+
+def connection_of(entry: dict[str, Any]) -> Connection:
+    """Without its key."""
+    fields = {key: value for key, value in entry.items() if key not in ("model_name", "has_key")}
+    return Connection(**fields, model=entry["model_name"])
+
+
+def open_keys(
+    db: sa.Connection, cipher: Cipher, names: Iterable[str]
+) -> dict[tuple[str, str], str]:
+    """By name and address. A connection that was deleted has no entry, and a keyless one ""."""
+    rows = db.execute(connection_keys.select().where(connection_keys.c.name.in_(set(names))))
+    return {
+        (row.name, row.base_url): cipher.open(row.sealed, _label(row.name, row.base_url))
+        for row in rows
+    }
+
+
+def _set_key(tx: Tx, name: str, url: str, key: str, *, keep: bool) -> bool:
+    cipher = tx.platform.cipher
+    if keep or open_keys(tx.db, cipher, [name]).get((name, url)) == key:
+        return False
+    row = {"name": name, "base_url": url, "sealed": cipher.seal(key, _label(name, url))}
+    upsert(tx.db, connection_keys, [row])
+    tx.audit("llm.key", name, base_url=url)
+    return True
+
+
+def _label(name: str, url: str) -> str:
+    return f"connection:{name}:{url}"

@@ -1,0 +1,174 @@
+"""Which bundle each environment runs."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+import sqlalchemy as sa
+from pydantic import Field
+
+from greenroom.agents.spec.advice import bundle_warnings
+from greenroom.agents.spec.bundle import Bundle
+from greenroom.agents.spec.kinds import Env
+from greenroom.platform.bundles import (
+    freeze_current,
+    load_bundle,
+    require_rights_over,
+    store_bundle,
+)
+from greenroom.platform.errors import Conflict
+from greenroom.platform.gate import Review, review
+from greenroom.platform.operations import Tx, changes, reads
+from greenroom.platform.shapes import Input, Page, View
+from greenroom.platform.storage.database import upsert
+from greenroom.platform.storage.tables import deployments, releases
+from greenroom.platform.vault import bind_secrets
+from greenroom.platform.versions import current
+
+
+class Place(Input):
+    env: Env = "stage"
+
+
+class Target(Place):
+    bundle: Annotated[str, Field(max_length=64)] = ""
+    """A hash, its start, or `previous` for production's last. Without it, the current version."""
+
+
+class Release(View):
+    agent: str
+    version: int
+    bundle: str
+    deployed_by: str
+    deployed_at: datetime
+
+
+class Deployment(Release):
+    env: Env
+    url: str
+    mock: bool = Field(description="It has no model there, and echoes its input.")
+
+
+class Deployed(Deployment):
+    warnings: list[str]
+    gate: Review | None = Field(description="For a promotion. Null on stage, and for a restore.")
+
+
+class DeploymentFilter(Page):
+    agent: str | None = None
+    env: Env | None = None
+
+
+@changes("user")
+def deploy(tx: Tx, slug: str, target: Target) -> Deployed:
+    """Production takes a bundle that passed its tests or, by name, one that it ran before."""
+    _require_env(tx, target.env)
+    if not target.bundle:
+        return deploy_bundle(tx, *freeze_current(tx, slug), target.env)
+    current(tx, slug)
+    wanted = _previous(tx, slug) if target.bundle == "previous" else target.bundle
+    bundle, version = load_bundle(tx.db, slug, wanted)
+    released = sa.select(releases.c.version).filter_by(agent=slug, bundle=bundle.hash)
+    if target.env == "prod" and (then := tx.db.scalar(released.order_by(releases.c.id.desc()))):
+        require_rights_over(tx.caller, bundle)
+        tx.audit("agent.restore", slug, env="prod", version=then, bundle=bundle.hash)
+        return _place(tx, bundle, then, "prod", [], None)
+    return deploy_bundle(tx, bundle, version, target.env)
+
+
+def deploy_bundle(tx: Tx, bundle: Bundle, version: int, env: Env) -> Deployed:
+    """With every check: rights, the hosts of its secrets and, for production, the gate."""
+    _require_env(tx, env)
+    require_rights_over(tx.caller, bundle)
+    notes = bind_secrets(tx, (use for member in bundle.walk() for use in member.secrets()))
+    gate, evidence = None, {}
+    if env == "prod":
+        gate = review(tx.db, bundle)
+        gate.require_open()
+        evidence = gate.model_dump(mode="json", include={"runs", "cases_removed", "cases_changed"})
+    store_bundle(tx, bundle, version)
+    tx.audit("agent.deploy", bundle.slug, env=env, version=version, bundle=bundle.hash, **evidence)
+    return _place(tx, bundle, version, env, notes, gate)
+
+
+@changes("user")
+def stop(tx: Tx, slug: str, place: Place) -> Deployment:
+    """Answers with what was running. Calls in flight finish."""
+    _require_env(tx, place.env)
+    current(tx, slug)
+    running = deployments.delete().filter_by(agent=slug, env=place.env)
+    row = tx.db.execute(running.returning(deployments)).mappings().first()
+    if row is None:
+        raise Conflict(f"'{slug}' is not deployed to {place.env}.")
+    tx.audit("agent.stop", slug, env=place.env, bundle=row["bundle"])
+    return _view(tx, row)
+
+
+@reads("user")
+def list_deployments(tx: Tx, wanted: DeploymentFilter) -> list[Deployment]:
+    query = (
+        deployments.select()
+        .where(tx.caller.visible(deployments.c.agent), *wanted.matching(deployments))
+        .order_by(deployments.c.agent, deployments.c.env)
+    )
+    return [_view(tx, row) for row in tx.db.execute(wanted.of(query)).mappings()]
+
+
+@reads("user")
+def list_releases(tx: Tx, slug: str, page: Page) -> list[Release]:
+    """What production has run, newest first. Any of these bundles can be restored."""
+    current(tx, slug)
+    query = releases.select().filter_by(agent=slug).order_by(releases.c.id.desc())
+    return [Release.model_validate(row) for row in tx.db.execute(page.of(query))]
+
+
+def deployments_of(tx: Tx, slugs: list[str]) -> dict[tuple[str, Env], Deployment]:
+    rows = tx.db.execute(deployments.select().where(deployments.c.agent.in_(slugs))).mappings()
+    return {(row["agent"], row["env"]): _view(tx, row) for row in rows}
+
+
+def address(tx: Tx, slug: str, env: Env) -> str:
+    return f"{tx.origin}/{'gw' if env == 'prod' else 'gw-stage'}/{slug}"
+
+
+def _require_env(tx: Tx, env: Env) -> None:
+    if env == "prod":
+        tx.caller.require("release", "change production")
+
+
+def _previous(tx: Tx, slug: str) -> str:
+    live = sa.select(deployments.c.bundle).filter_by(agent=slug, env="prod")
+    earlier = sa.select(releases.c.bundle).filter_by(agent=slug).order_by(releases.c.id.desc())
+    found: str | None = tx.db.scalar(earlier.where(releases.c.bundle.not_in(live)).limit(1))
+    if found is None:
+        raise Conflict(f"Production has run no earlier bundle of '{slug}'.")
+    return found
+
+
+def _place(
+    tx: Tx, bundle: Bundle, version: int, env: Env, notes: list[str], gate: Review | None
+) -> Deployed:
+    release = Release(
+        agent=bundle.slug,
+        version=version,
+        bundle=bundle.hash,
+        deployed_by=tx.caller.name,
+        deployed_at=tx.now,
+    ).model_dump()
+    row = release | {"env": env, "mock": bundle.is_mock(env)}
+    upsert(tx.db, deployments, [row | {"credentials": _credentials(bundle, env)}])
+    if env == "prod":
+        tx.db.execute(releases.insert(), release)
+    return Deployed(
+        **dict(_view(tx, row)), warnings=notes + bundle_warnings(bundle, env), gate=gate
+    )
+
+
+def _credentials(bundle: Bundle, env: Env) -> list[str]:
+    members = bundle.walk()
+    secrets = {f"secret:{name}" for member in members for name, _ in member.secrets(env)}
+    models = filter(None, (member.model(env) for member in members))
+    return sorted(secrets | {f"connection:{connection.name}" for connection, _ in models})
+
+
+def _view(tx: Tx, row: Any) -> Deployment:
+    return Deployment.model_validate({**row, "url": address(tx, row["agent"], row["env"])})

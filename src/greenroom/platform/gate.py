@@ -1,0 +1,121 @@
+"""The gate: production takes a new bundle only on the evidence of its own tests."""
+
+from collections.abc import Iterator
+
+import sqlalchemy as sa
+from pydantic import Field
+
+from greenroom.agents.spec.bundle import Bundle
+from greenroom.agents.spec.faults import Fault
+from greenroom.agents.spec.kinds import ENVS, Env
+from greenroom.platform.bundles import freeze_current, load_bundle
+from greenroom.platform.errors import Conflict
+from greenroom.platform.operations import Tx, reads
+from greenroom.platform.shapes import View, same_json, some_of
+from greenroom.platform.storage.tables import deployments, test_runs
+from greenroom.platform.test_runs import SUMMARIES, TestRun, TestRunSummary
+
+
+class Obstacle(View):
+    agent: str
+    bundle: str
+    models: Env = Field(description="Whose models the run that is wanted must use.")
+    run: str | None = Field(description="The run that failed, or null when there has been none.")
+    cases: list[str]
+    message: str
+
+
+class Review(View):
+    bundle: str
+    open: bool
+    obstacles: list[Obstacle]
+    runs: list[TestRunSummary] = Field(description="Every run of this bundle, oldest first.")
+    cases_removed: list[str] = Field(description="Since production's bundle.")
+    cases_changed: list[str]
+
+    def require_open(self) -> None:
+        if self.obstacles:
+            lines = ["Production takes only what passed its tests."]
+            raise Conflict(
+                "\n  ".join(lines + [obstacle.message for obstacle in self.obstacles]),
+                [Fault(obstacle.agent, obstacle.message) for obstacle in self.obstacles],
+            )
+
+
+@reads("user")
+def review_current(tx: Tx, slug: str) -> Review:
+    """Whether production would take the agent as it is now, and why."""
+    return review(tx.db, freeze_current(tx, slug)[0])
+
+
+def review(db: sa.Connection, bundle: Bundle) -> Review:
+    own_runs = SUMMARIES.filter_by(agent=bundle.slug, bundle=bundle.hash)
+    live = db.scalar(sa.select(deployments.c.bundle).filter_by(agent=bundle.slug, env="prod"))
+    before = _cases(load_bundle(db, bundle.slug, live)[0]) if live else {}
+    after = _cases(bundle)
+    obstacles = list(_obstacles(db, bundle))
+    return Review(
+        bundle=bundle.hash,
+        open=not obstacles,
+        obstacles=obstacles,
+        runs=[
+            TestRunSummary.model_validate(row)
+            for row in db.execute(own_runs.order_by(test_runs.c.number))
+        ],
+        cases_removed=[name for name in before if name not in after],
+        cases_changed=[n for n in before if n in after and not same_json(before[n], after[n])],
+    )
+
+
+def runs_wanted(bundle: Bundle) -> list[tuple[Bundle, Env]]:
+    """Sub-agents first. An agent also runs on production's models if any in its tree differ."""
+    differing: set[str] = set()
+    wanted: list[tuple[Bundle, Env]] = []
+    for member in bundle.walk():
+        if member.prod_differs() or not differing.isdisjoint(member.sub_agents):
+            differing.add(member.slug)
+        wanted += [(member, env) for env in ENVS if env == "stage" or member.slug in differing]
+    return wanted
+
+
+def _obstacles(db: sa.Connection, bundle: Bundle) -> Iterator[Obstacle]:
+    members = bundle.walk()
+    latest = (
+        sa.select(sa.func.max(test_runs.c.number))
+        .where(test_runs.c.agent.in_([member.slug for member in members]))
+        .where(test_runs.c.bundle.in_([member.hash for member in members]))
+        .where(test_runs.c.full, test_runs.c.status.in_(["passed", "failed"]))
+        .group_by(test_runs.c.bundle, test_runs.c.models)
+    )
+    rows = db.execute(test_runs.select().where(test_runs.c.number.in_(latest)))
+    verdicts = {(row.bundle, row.models): TestRun.model_validate(row) for row in rows}
+    for member, models in runs_wanted(bundle):
+        run = verdicts.get((member.hash, models))
+        if run is None or run.status != "passed":
+            yield _obstacle(member, models, run)
+
+
+def _obstacle(bundle: Bundle, models: Env, run: TestRun | None) -> Obstacle:
+    results = run.results if run else []
+    cases = [result["name"] for result in results if result["status"] in ("failed", "error")]
+    on = " on production's model" if models == "prod" else ""
+    if run is None:
+        message = f"'{bundle.slug}' has no test run{on} as it is now (bundle {bundle.hash[:12]})."
+    else:
+        message = f"'{bundle.slug}' failed its latest run{on}: {some_of(cases, 50) or run.summary}."
+    return Obstacle(
+        agent=bundle.slug,
+        bundle=bundle.hash,
+        models=models,
+        run=run.id if run else None,
+        cases=cases,
+        message=message,
+    )
+
+
+def _cases(bundle: Bundle) -> dict[str, object]:
+    return {
+        case.name if member is bundle else f"{member.slug}: {case.name}": case.document()
+        for member in bundle.walk()
+        for case in member.spec.cases
+    }

@@ -1,0 +1,96 @@
+"""The form of every platform function: a scope, a caller, and one transaction.
+
+@changes("release")
+def delete_agent(tx: Tx, slug: str) -> None: ...
+
+await delete_agent(actor, "faq")    # from a front end
+delete_agent.within(tx, "faq")      # as a step of a larger transaction
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar
+
+import sqlalchemy as sa
+
+from greenroom.agents.spec.faults import SpecError
+from greenroom.platform.errors import Invalid
+from greenroom.platform.rights import Caller, KeyScope
+from greenroom.platform.storage import tables
+from greenroom.platform.storage.types import now
+
+if TYPE_CHECKING:
+    from greenroom.platform.core import Platform
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Actor:
+    """A caller at a platform: the first argument of everything that a front end may ask."""
+
+    platform: "Platform"
+    caller: Caller
+    origin: str = ""  # the server's address as this caller knows it, for the URLs in answers
+
+
+@dataclass
+class Tx:
+    platform: "Platform"
+    caller: Caller
+    origin: str
+    db: sa.Connection
+    now: datetime = field(default_factory=now)
+    trail: list[dict[str, Any]] = field(default_factory=list)
+
+    def audit(self, action: str, target: str, **detail: Any) -> None:
+        """The entry is committed with the change, or not at all."""
+        who = {"actor": self.caller.name, "key_id": self.caller.key_id, "at": self.now}
+        self.trail.append({**who, "action": action, "target": target, "detail": detail})
+
+    def discard(self) -> None:
+        """Takes back everything so far. Call it last."""
+        self.trail.clear()
+        self.db.rollback()
+
+
+@dataclass(frozen=True)
+class Operation(Generic[P, T]):
+    body: Callable[Concatenate[Tx, P], T]
+    scope: KeyScope  # the least that it needs; the body may ask for more
+    changing: bool
+    after_metering: bool = False  # it counts calls, so those still in memory are written first
+
+    async def __call__(self, actor: Actor, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        actor.caller.require(self.scope)
+        if self.after_metering:
+            await actor.platform.meter.flush()
+
+        def work(connection: sa.Connection) -> T:
+            tx = Tx(actor.platform, actor.caller, actor.origin, connection)
+            result = self.body(tx, *args, **kwargs)
+            if tx.trail:
+                connection.execute(tables.audit.insert(), tx.trail)
+            return result
+
+        database = actor.platform.database
+        try:
+            return await (database.change if self.changing else database.read)(work)
+        except SpecError as error:
+            raise Invalid.of(*error.errors) from None
+
+    def within(self, tx: Tx, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        tx.caller.require(self.scope)
+        return self.body(tx, *args, **kwargs)
+
+
+def reads(
+    scope: KeyScope, *, after_metering: bool = False
+) -> Callable[[Callable[Concatenate[Tx, P], T]], Operation[P, T]]:
+    return lambda body: Operation(body, scope, changing=False, after_metering=after_metering)
+
+
+def changes(scope: KeyScope) -> Callable[[Callable[Concatenate[Tx, P], T]], Operation[P, T]]:
+    return lambda body: Operation(body, scope, changing=True)

@@ -1,0 +1,1 @@
+"""Tables, transactions and migrations: one code path for SQLite and PostgreSQL."""

@@ -1,0 +1,61 @@
+"""Brings a database up to this release's tables, once, however many processes start together."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from filelock import FileLock
+
+from greenroom.errors import ConfigError
+from greenroom.platform.storage.database import begin
+
+_ADVISORY_LOCK = int.from_bytes(b"greenrm")
+
+
+def alembic_config(connection: sa.Connection) -> Config:
+    config = Config(attributes={"connection": connection})
+    folder = Path(__file__).with_name("migrations")
+    config.set_main_option("script_location", str(folder).replace("%", "%%"))
+    return config
+
+
+@contextmanager
+def migrated(engine: sa.Engine) -> Iterator[sa.Connection]:
+    """A transaction on the current tables, which no other starting process shares."""
+    if engine.dialect.name == "sqlite":
+        _prepare_file(engine)
+    with engine.connect() as connection:
+        begin(connection, writing=True)
+        if engine.dialect.name == "postgresql":
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
+        _upgrade(connection)
+        yield connection
+        connection.commit()
+
+
+def _prepare_file(engine: sa.Engine) -> None:
+    path = str(engine.url.database)
+    # SQLite does not wait for a busy file when it changes the journal mode.
+    with FileLock(f"{path}.lock"):
+        if not os.path.exists(path):
+            Path(path).touch(mode=0o600)
+        with engine.connect() as connection:
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+
+
+def _upgrade(connection: sa.Connection) -> None:
+    config = alembic_config(connection)
+    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+    current = MigrationContext.configure(connection).get_current_revision()
+    if current is not None and current not in known:
+        raise ConfigError(
+            f"The database is at revision {current}, which this release does not know. "
+            "Upgrade Greenroom, or use another database."
+        )
+    command.upgrade(config, "head")

@@ -1,0 +1,13 @@
+"""Alembic runs this on the connection, and in the transaction, that `migrate.py` opened."""
+
+from alembic import context
+
+from greenroom.platform.storage.tables import metadata
+
+context.configure(
+    connection=context.config.attributes["connection"],
+    target_metadata=metadata,
+    user_module_prefix="types.",
+    render_as_batch=True,  # SQLite alters a table by copying it
+)
+context.run_migrations()

@@ -1,0 +1,210 @@
+"""Every table. After a change here, `python scripts/new_migration.py WHAT` writes its migration."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from greenroom.platform.storage.types import Serial, Text, Time
+
+metadata = sa.MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+    }
+)
+
+
+def column(name: str, *args: Any, nullable: bool = False, **options: Any) -> sa.Column[Any]:
+    return sa.Column(name, *args, nullable=nullable, **options)
+
+
+def of_agent(**options: Any) -> sa.Column[str]:
+    """For rows that go when their agent is deleted."""
+    return column("agent", Text, sa.ForeignKey("agents.slug", ondelete="CASCADE"), **options)
+
+
+# One row. Raising `revision` locks out other writers and tells other processes to drop caches.
+state = sa.Table(
+    "platform_state",
+    metadata,
+    column("id", sa.Integer, primary_key=True, autoincrement=False),
+    column("revision", sa.BigInteger),
+    column("vault_fingerprint", Text),
+)
+
+settings = sa.Table(
+    "settings",
+    metadata,
+    column("name", Text, primary_key=True),
+    column("value", sa.JSON),
+)
+
+keys = sa.Table(
+    "api_keys",
+    metadata,
+    column("id", Text, primary_key=True),
+    column("digest", Text, unique=True),
+    column("name", Text),
+    column("scopes", sa.JSON),
+    column("agents", sa.JSON),
+    column("generated", sa.Boolean),  # made at start, not by an admin
+    column("created_at", Time),
+    column("expires_at", Time, nullable=True),
+)
+
+secrets = sa.Table(
+    "secrets",
+    metadata,
+    column("name", Text, primary_key=True),
+    column("sealed", Text),
+    column("hosts", sa.JSON),
+    column("updated_at", Time),
+)
+
+catalog = sa.Table(
+    "catalog",
+    metadata,
+    column("kind", Text, primary_key=True),
+    column("name", Text, primary_key=True),
+    column("entry", sa.JSON),
+    column("applied", sa.Boolean),  # last written by an apply file
+    column("updated_by", Text),
+    column("updated_at", Time),
+)
+
+# By address too: a bundle that froze an earlier address keeps the key that belongs there.
+connection_keys = sa.Table(
+    "connection_keys",
+    metadata,
+    column("name", Text, primary_key=True),
+    column("base_url", Text, primary_key=True),
+    column("sealed", Text),
+)
+
+agents = sa.Table(
+    "agents",
+    metadata,
+    column("slug", Text, primary_key=True),
+    column("profile", sa.JSON),  # name, objective, owner and the like, which have no versions
+    column("version", sa.Integer),
+    column("created_at", Time),
+    column("updated_at", Time),
+)
+
+versions = sa.Table(
+    "agent_versions",
+    metadata,
+    of_agent(primary_key=True),
+    column("version", sa.Integer, primary_key=True, autoincrement=False),
+    column("spec", sa.JSON),
+    column("source", Text),
+    column("created_by", Text),
+    column("created_at", Time),
+)
+
+# The sub-agents and catalog skills that each agent's current version names.
+links = sa.Table(
+    "agent_links",
+    metadata,
+    of_agent(primary_key=True),
+    column("kind", Text, primary_key=True),
+    column("name", Text, primary_key=True),
+    sa.Index(None, "kind", "name"),
+)
+
+bundles = sa.Table(
+    "bundles",
+    metadata,
+    of_agent(primary_key=True),
+    column("hash", Text, primary_key=True),
+    column("version", sa.Integer),  # the latest that froze to this hash
+    column("document", sa.JSON),
+    column("created_at", Time),
+)
+
+deployments = sa.Table(
+    "deployments",
+    metadata,
+    of_agent(primary_key=True),
+    column("env", Text, primary_key=True),
+    column("bundle", Text),
+    column("version", sa.Integer),
+    column("mock", sa.Boolean),
+    column("credentials", sa.JSON),  # "secret:NAME" and "connection:NAME", which it needs to run
+    column("deployed_by", Text),
+    column("deployed_at", Time),
+)
+
+# Every deploy to production.
+releases = sa.Table(
+    "releases",
+    metadata,
+    column("id", Serial, primary_key=True),
+    of_agent(index=True),
+    column("bundle", Text),
+    column("version", sa.Integer),
+    column("deployed_by", Text),
+    column("deployed_at", Time),
+)
+
+test_runs = sa.Table(
+    "test_runs",
+    metadata,
+    column("number", Serial, primary_key=True),  # orders runs, whatever each machine's clock says
+    column("id", Text, unique=True),
+    of_agent(),
+    column("version", sa.Integer),
+    column("bundle", Text),
+    column("models", Text),  # the environment whose model, connection and harness ran the cases
+    column("full", sa.Boolean),  # no case was left out
+    column("status", Text),
+    column("summary", Text),
+    column("results", sa.JSON),
+    column("created_by", Text),
+    column("created_at", Time),
+    column("finished_at", Time, nullable=True),
+    sa.Index(None, "agent", "bundle"),
+)
+
+# One narrow row for each call, which outlives its agent: this is the record of what was spent.
+runs = sa.Table(
+    "runs",
+    metadata,
+    column("id", Text, primary_key=True),
+    column("agent", Text),
+    column("env", Text),
+    column("bundle", Text),
+    column("version", sa.Integer),
+    column("channel", Text),
+    column("key_id", Text),
+    column("model", Text),
+    column("status", Text),
+    column("tokens_in", sa.BigInteger),
+    column("tokens_out", sa.BigInteger),
+    column("cost_usd", sa.Double, nullable=True),  # null when a price is unknown
+    column("duration_ms", sa.Integer),
+    column("started_at", Time, index=True),
+    column("day", Text),  # of `started_at`; the two databases share no function for it
+    sa.Index(None, "agent", "started_at"),
+)
+
+run_traces = sa.Table(
+    "run_traces",
+    metadata,
+    column("id", Text, sa.ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    column("trace", sa.JSON),
+)
+
+audit = sa.Table(
+    "audit",
+    metadata,
+    column("id", Serial, primary_key=True),
+    column("at", Time),
+    column("actor", Text),
+    column("key_id", Text),
+    column("action", Text),
+    column("target", Text, index=True),
+    column("detail", sa.JSON),
+)

@@ -1,0 +1,1 @@
+"""HTTP front ends of the platform. They translate, and hold no rules."""

@@ -1,0 +1,1 @@
+"""The admin API: each route calls one platform function."""

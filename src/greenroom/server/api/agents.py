@@ -1,0 +1,109 @@
+"""Agents: their versions, their deploys, and a chat with one."""
+
+import re
+from typing import Annotated, Any
+
+from fastapi import Body, Depends, Header, Query, Response
+
+from greenroom.agents.spec.entries import AgentEntry
+from greenroom.platform import agent_views, agents, deployments, gate
+from greenroom.platform.agent_views import AgentSummary, AgentView
+from greenroom.platform.shapes import Deleted, Input, VersionNumber
+from greenroom.server.api.routing import Paged, Who, calls, keyed_router
+
+router = keyed_router("agents")
+
+
+async def _expected(if_match: Annotated[str, Header()] = "*") -> agents.Expected:
+    """An agent's ETag is its version."""
+    tags = (re.fullmatch(r'(?:W/)?"?([0-9]{1,10})"?', tag.strip()) for tag in if_match.split(","))
+    return None if if_match == "*" else {int(tag[1]) for tag in tags if tag}
+
+
+Expected = Annotated[agents.Expected, Depends(_expected)]
+Document = Annotated[dict[str, Any], Body()]
+AnyVersion = Annotated[int | None, Query(ge=1)]
+
+
+class Rollback(Input):
+    version: VersionNumber
+
+
+def _tagged(response: Response, agent: AgentView) -> AgentView:
+    response.headers["ETag"] = f'"{agent.version}"'
+    return agent
+
+
+@router.get("/agents", **calls(agent_views.list_agents))
+async def list_agents(who: Who, page: Paged) -> list[AgentSummary]:
+    return await agent_views.list_agents(who, page)
+
+
+@router.post("/agents", **calls(agents.create_agent))
+async def create_agent(who: Who, new: AgentEntry, response: Response) -> AgentView:
+    return _tagged(response, await agents.create_agent(who, new))
+
+
+@router.get("/agents/{slug}", **calls(agent_views.get_agent))
+async def get_agent(who: Who, slug: str, response: Response) -> AgentView:
+    return _tagged(response, await agent_views.get_agent(who, slug))
+
+
+@router.patch("/agents/{slug}", **calls(agents.patch_agent))
+async def patch_agent(
+    who: Who, slug: str, patch: Document, expected: Expected, response: Response
+) -> AgentView:
+    return _tagged(response, await agents.patch_agent(who, slug, patch, expected))
+
+
+@router.delete("/agents/{slug}", **calls(agents.delete_agent))
+async def delete_agent(who: Who, slug: str, expected: Expected) -> Deleted:
+    return await agents.delete_agent(who, slug, expected)
+
+
+@router.put("/agents/{slug}/spec", **calls(agents.replace_spec))
+async def replace_spec(
+    who: Who, slug: str, spec: Document, expected: Expected, response: Response
+) -> AgentView:
+    return _tagged(response, await agents.replace_spec(who, slug, spec, expected))
+
+
+@router.post("/agents/{slug}/rollback", **calls(agents.rollback_agent))
+async def rollback_agent(
+    who: Who, slug: str, to: Rollback, expected: Expected, response: Response
+) -> AgentView:
+    return _tagged(response, await agents.rollback_agent(who, slug, to.version, expected))
+
+
+@router.get("/agents/{slug}/diff", **calls(agents.diff_versions))
+async def diff_versions(
+    who: Who, slug: str, from_version: AnyVersion = None, to_version: AnyVersion = None
+) -> agents.Diff:
+    return await agents.diff_versions(who, slug, from_version, to_version)
+
+
+@router.get("/agents/{slug}/gate", **calls(gate.review_current))
+async def review_gate(who: Who, slug: str) -> gate.Review:
+    return await gate.review_current(who, slug)
+
+
+@router.post("/agents/{slug}/deploy", **calls(deployments.deploy))
+async def deploy(who: Who, slug: str, target: deployments.Target) -> deployments.Deployed:
+    return await deployments.deploy(who, slug, target)
+
+
+@router.post("/agents/{slug}/stop", **calls(deployments.stop))
+async def stop(who: Who, slug: str, place: deployments.Place) -> deployments.Deployment:
+    return await deployments.stop(who, slug, place)
+
+
+@router.get("/agents/{slug}/releases", **calls(deployments.list_releases))
+async def list_releases(who: Who, slug: str, page: Paged) -> list[deployments.Release]:
+    return await deployments.list_releases(who, slug, page)
+
+
+@router.get("/deployments", **calls(deployments.list_deployments))
+async def list_deployments(
+    who: Who, wanted: Annotated[deployments.DeploymentFilter, Query()]
+) -> list[deployments.Deployment]:
+    return await deployments.list_deployments(who, wanted)

@@ -1,0 +1,71 @@
+"""What the API's routes share: the key comes first, then the scope, and only then the body."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
+
+import pydantic_core
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.routing import APIRoute
+from fastapi.security import HTTPBearer
+
+from greenroom.agents.spec.fields import Section
+from greenroom.agents.spec.validate import validate
+from greenroom.platform.errors import Invalid
+from greenroom.platform.operations import Actor, Operation
+from greenroom.platform.shapes import Page
+from greenroom.server.auth import actor_of
+
+
+def keyed_router(tag: str) -> APIRouter:
+    """A router on which no route answers without a key."""
+    documented = Depends(HTTPBearer(auto_error=False))
+    return APIRouter(route_class=_KeyedRoute, tags=[tag], dependencies=[documented])
+
+
+def calls(operation: Operation[..., Any]) -> dict[str, Any]:
+    """A route's options. They document its scope, and let it refuse before it reads the body."""
+    return {"openapi_extra": {"x-scope": operation.scope}, "description": operation.body.__doc__}
+
+
+async def _actor(request: Request) -> Actor:
+    actor: Actor = request.state.actor
+    return actor
+
+
+Who = Annotated[Actor, Depends(_actor)]
+Paged = Annotated[Page, Query()]
+
+
+class _ParsedRequest(Request):
+    async def json(self) -> Any:
+        return self.state.document
+
+
+class _KeyedRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def keyed(request: Request) -> Response:
+            request.state.actor = actor = await actor_of(request)
+            actor.caller.require((self.openapi_extra or {}).get("x-scope", "invoke"))
+            # Any body is JSON, so that `curl -d` works. A key in a header rules out forged forms.
+            headers = [(k, v) for k, v in request.scope["headers"] if k != b"content-type"]
+            request.scope["headers"] = [*headers, (b"content-type", b"application/json")]
+            request = _ParsedRequest(request.scope, request.receive)
+            if self.body_field and (body := await request.body()):
+                shape = self.body_field.field_info.annotation
+                request.state.document = await asyncio.to_thread(_parse, body, shape)
+            return await handle(request)
+
+        return keyed
+
+
+def _parse(body: bytes, shape: Any) -> Any:
+    try:
+        # Unlike `json`, this refuses deep nesting and text that cannot be stored or sent again.
+        document = pydantic_core.from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+    except ValueError as error:
+        raise Invalid(f"The body is not JSON: {error}.") from None
+    is_section = isinstance(shape, type) and issubclass(shape, Section)
+    return validate(shape, document) if is_section else document

@@ -1,0 +1,27 @@
+"""The ASGI application: every front end over one platform."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+
+from greenroom.platform.core import Platform
+from greenroom.server.api import admin, agents, catalog, public, records
+from greenroom.server.errors import handle_errors
+from greenroom.server.limits import BodyLimit
+
+
+def create_app(platform: Platform) -> FastAPI:
+    """The platform must be open, on the same event loop, for as long as the app serves."""
+    app = FastAPI(
+        title="Greenroom",
+        version=version("greenroom"),
+        openapi_url="/api/openapi.json",
+        docs_url=None,  # these two pages load their scripts from another site
+        redoc_url=None,
+    )
+    app.state.platform = platform
+    app.add_middleware(BodyLimit)
+    handle_errors(app)
+    for module in (public, agents, catalog, admin, records):
+        app.include_router(module.router, prefix="/api")
+    return app

@@ -1,0 +1,57 @@
+"""Every error as `{detail, errors?}`. None repeats a value from the request."""
+
+import logging
+import math
+
+import sqlalchemy as sa
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from greenroom.agents.spec.faults import Fault, SpecError
+from greenroom.platform.errors import Invalid, Refusal, Unavailable
+
+log = logging.getLogger(__name__)
+
+
+def headers_of(refusal: Refusal) -> dict[str, str]:
+    if refusal.retry_after_s is not None:
+        return {"Retry-After": str(math.ceil(refusal.retry_after_s))}
+    return {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else {}
+
+
+def handle_errors(app: FastAPI) -> None:
+    @app.exception_handler(Refusal)
+    async def refused(request: Request, refusal: Refusal) -> Response:
+        errors = [{"path": fault.path, "message": fault.message} for fault in refusal.errors]
+        body = {"detail": str(refusal), **({"errors": errors} if errors else {})}
+        return JSONResponse(body, refusal.status, headers_of(refusal))
+
+    @app.exception_handler(SpecError)
+    async def faulty(request: Request, error: SpecError) -> Response:
+        return await refused(request, Invalid.of(*error.errors))
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
+        # The first part of a location is `body`, `query` or `path`.
+        faults = (Fault.at(e["loc"][1:] or e["loc"], f"{e['msg']}.") for e in error.errors())
+        return await refused(request, Invalid.of(*faults))
+
+    @app.exception_handler(HTTPException)
+    async def http_error(request: Request, error: HTTPException) -> Response:
+        return JSONResponse({"detail": error.detail}, error.status_code, error.headers)
+
+    @app.exception_handler(sa.exc.OperationalError)
+    async def database_away(request: Request, error: Exception) -> Response:
+        log.error("The database failed: %s", error)
+        return await refused(request, Unavailable("The database does not answer. Try again."))
+
+    @app.exception_handler(ClientDisconnect)
+    async def client_left(request: Request, error: Exception) -> Response:
+        return Response(status_code=400)
+
+    @app.exception_handler(Exception)
+    async def crashed(request: Request, error: Exception) -> Response:
+        return JSONResponse({"detail": "Greenroom failed. The server's log has the cause."}, 500)
