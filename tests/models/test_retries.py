@@ -1,0 +1,169 @@
+import asyncio
+import socket
+import time
+from email.utils import formatdate
+
+import pytest
+
+from greenroom.errors import ConfigError
+from greenroom.models.client import ModelClient
+from greenroom.models.failures import AttemptFailed, http_failure
+from greenroom.models.model import Delta, ModelError, Options, Reply, Request, Retry
+from greenroom.models.retries import Patience
+from tests.support.command import wait_until
+from tests.support.model_calls import HELLO, ask
+from tests.support.model_server import Call, Turn
+
+FAULTS = {
+    "429": Turn(status=429),
+    "500": Turn(status=500),
+    "529": Turn(status=529),
+    "a drop": Turn("Half an answer", then="drop"),
+    "an early end": Turn("Half an answer", then="end"),
+    "an error event": Turn("Half an answer", then="error"),
+    "a drop inside a call": Turn(calls=[Call("Write", {"path": "a"})], then="drop"),
+    "an event that is not JSON": Turn(events=[b"data: {oops\n\n"]),
+    "an event of the wrong shape": Turn(events=[b"data: [1]\n\n"]),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+async def test_a_passing_fault_is_retried_and_nothing_is_doubled(server, model, fault):
+    server.script(FAULTS[fault], Turn("The answer", [Call("Read")]))
+    streamed = await ask(model)
+    assert len(streamed.of(Retry)) == len(streamed.of(Reply)) == 1
+    assert streamed.shown() == streamed.message.text == "The answer"
+    assert [call.name for call in streamed.message.calls] == ["Read"]
+    assert server.requests[0].raw == server.requests[1].raw
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+async def test_retries_are_bounded(server, model, fault):
+    server.respond(lambda seen: FAULTS[fault])
+    with pytest.raises(ModelError, match=r"test/scripted failed after 3 attempts: \w+") as raised:
+        await ask(model)
+    assert raised.value.kind == ("rate_limit" if fault == "429" else "unavailable")
+    assert len(server.requests) == 3
+
+
+@pytest.mark.parametrize("stall", [Turn("Half an answer", then="stall"), Turn(delay_s=600)])
+async def test_a_stalled_stream_is_given_up(model_server, stall):
+    model_server.respond(lambda seen: stall)
+    async with ModelClient(Patience(retries=1, first_delay_s=0, stall_s=0.2)) as client:
+        with pytest.raises(ModelError, match=r"after 2 attempts: nothing came for 0\.2 s"):
+            await ask(client.model(model_server.connection()))
+
+
+async def test_text_that_cannot_be_taken_back_is_never_repeated(server, model):
+    server.script(Turn(status=503), Turn("a b", reasoning="hm", then="error", after=0))
+    server.script(Turn("Half an answer", then="error"))
+    texts = []
+    with pytest.raises(ModelError, match="scripted failure"):
+        async for item in model.stream(Request("", [HELLO], options=Options(restartable=False))):
+            if isinstance(item, Delta) and item.kind == "text":
+                texts.append(item.text)
+    assert texts == ["Half"]
+
+
+async def test_retry_after_sets_the_delay(server, model):
+    server.script(Turn(status=429, headers={"Retry-After": "0.05"}), "Ok")
+    assert (await ask(model)).of(Retry) == [Retry("HTTP 429: scripted failure", 0.05)]
+
+
+async def test_a_long_retry_after_is_reported_and_not_waited_for(server, model):
+    server.script(Turn(status=429, headers={"Retry-After": "3600"}))
+    with pytest.raises(ModelError, match="Try again in 3600 s") as raised:
+        await ask(model)
+    assert (raised.value.kind, raised.value.retry_after_s) == ("rate_limit", 3600)
+
+
+def test_every_form_of_retry_after_is_read(monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: 1e9)
+    given = [formatdate(1e9 + 30, usegmt=True), "2", "-1", "soon", "nan", "x GMT"]
+    read = [http_failure(429, {"retry-after": text}, b"").retry_after_s for text in given]
+    assert read == [30, 2, 0, None, None, None]
+    assert http_failure(429, {"retry-after-ms": "250"}, b"").retry_after_s == 0.25
+
+
+def test_delays_grow():
+    delays = [Patience().delay(AttemptFailed("dropped"), spent) for spent in range(5)]
+    assert delays[:4] == sorted(set(delays[:4])) and delays[4] is None
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "said"),
+    [
+        (401, "Bad key", "Check the connection's API key"),
+        (404, "No such model", "Check the model's name"),
+        (400, "Malformed", "HTTP 400: Malformed"),
+        (429, {"error": {"code": "insufficient_quota", "message": "Pay up"}}, "Pay up"),
+    ],
+)
+async def test_a_lasting_fault_is_not_retried(server, model, status, error, said):
+    server.script(Turn(status=status, error=error))
+    with pytest.raises(ModelError, match=said) as raised:
+        await ask(model)
+    assert raised.value.kind == "refused" and len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        Turn(status=400, error={"error": {"code": "context_length_exceeded", "message": "Big"}}),
+        Turn(status=400, error="prompt is too long: 210000 tokens > 200000 maximum"),
+        Turn(status=400, error="input length and `max_tokens` exceed context limit"),
+        Turn(status=500, error="the request exceeds the available context size"),
+        Turn(status=400, error="The input token count (9) exceeds the maximum allowed (8)"),
+        Turn(status=413),
+        Turn("a", then="error", after=0, error="Your input exceeds the context window"),
+    ],
+)
+async def test_an_overflow_is_named_so_that_the_loop_can_compact(server, model, fault):
+    server.script(fault)
+    with pytest.raises(ModelError) as raised:
+        await ask(model)
+    assert raised.value.kind == "context_overflow" and len(server.requests) == 1
+
+
+async def test_a_failed_response_is_an_error(client, server):
+    failed = {"error": {"code": "invalid_prompt", "message": "Flagged"}}
+    server.script(Turn(events=[{"type": "response.failed", "response": failed}]))
+    with pytest.raises(ModelError, match="failed: Flagged"):
+        await ask(client.model(server.connection("responses")))
+
+
+async def test_a_web_page_is_not_taken_for_an_answer(server, model):
+    server.script(Turn(events=[b"<html>\n<h1>Sign in</h1></html>"]))
+    with pytest.raises(ModelError, match=r"not a model's stream\. Check the connection's base URL"):
+        await ask(model)
+
+
+async def test_a_server_that_is_down_is_named(client, server):
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        host = f"127.0.0.1:{reserved.getsockname()[1]}"
+        with pytest.raises(ModelError, match=f"cannot connect to {host}"):
+            await ask(client.model(server.connection(base_url=f"http://{host}/v1")))
+
+
+@pytest.mark.parametrize("leave", ["close", "cancel"])
+async def test_leaving_a_stream_hangs_up(server, model, leave):
+    server.script(Turn("Half an answer", then="stall"))
+    stream = model.stream(Request("", [HELLO]))
+    await anext(stream)
+    if leave == "close":
+        await stream.aclose()
+    else:
+        waiting = asyncio.ensure_future(anext(stream))
+        await asyncio.sleep(0)
+        waiting.cancel()
+    await asyncio.to_thread(wait_until, lambda: server.requests[0].abandoned)
+
+
+def test_patience_comes_from_the_environment(monkeypatch):
+    monkeypatch.setenv("GREENROOM_MODEL_RETRIES", "0")
+    monkeypatch.setenv("GREENROOM_MODEL_STALL_S", "900")
+    assert Patience.from_environment() == Patience(retries=0, stall_s=900)
+    monkeypatch.setenv("GREENROOM_MODEL_STALL_S", "soon")
+    with pytest.raises(ConfigError, match="GREENROOM_MODEL_STALL_S must be a number"):
+        Patience.from_environment()
