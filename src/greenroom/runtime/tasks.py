@@ -5,6 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 from greenroom.errors import GreenroomError
@@ -81,7 +82,8 @@ class Team:
         self._seats = asyncio.Semaphore(concurrency)
 
     def next_id(self) -> str:
-        return f"task-{len(self.tasks) + 1}"
+        ids = (f"task-{number}" for number in count(len(self.tasks) + 1))
+        return next(id for id in ids if id not in self.tasks)
 
     def add(self, info: TaskInfo, parent: Thread, work: Work) -> Task:
         task = Task(replace(info, parent=parent.id), parent, work, Seat(self._seats))
@@ -92,7 +94,7 @@ class Team:
         """Starts the task on `prompt`. One that is running reads it at its next step."""
         task.thread.send(UserMessage.of(prompt))
         call_id = call_id or task.info.call_id
-        if task.info.active:
+        if task.runner and task.info.active:
             task.update(background=background and task.info.background, call_id=call_id)
             return
         task.update(status="queued", report="", background=background, call_id=call_id)
@@ -113,13 +115,8 @@ class Team:
     async def await_mail(self, thread: Thread) -> None:
         """Returns once the thread has mail, or no task left that could send it any."""
         while not thread.inbox and (children := self.children(thread)):
-            mail: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-            previous = thread.on_mail
-            thread.on_mail = lambda mail=mail: None if mail.done() else mail.set_result(None)  # type: ignore[misc]
-            try:
+            with thread.next_mail() as mail:
                 await self._await_any(thread, [mail, *(c.runner for c in children if c.runner)])
-            finally:
-                thread.on_mail = previous
 
     def children(self, thread: Thread) -> list[Task]:
         """Those that are queued or running."""

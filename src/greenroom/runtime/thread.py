@@ -1,8 +1,8 @@
 """One agent's conversation, and the place its events leave from."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import Literal
 
 from greenroom.models.messages import AssistantMessage, Message, ToolResult, UserMessage
@@ -37,8 +37,7 @@ class Thread:
         self.id = id
         self.parent = parent
         self.listener = listener
-        self.messages = list(messages)
-        self.tokens = sum(map(estimate_tokens, self.messages))  # exact after each model call
+        self.restore(messages)
         self.fingerprint = ""  # of the prompt and tools that the history was written under
         self.usage = Usage()  # of its whole life, subagents included
         self.run_usage = Usage()
@@ -62,9 +61,12 @@ class Thread:
         self.messages += results
         self.tokens += sum(map(estimate_tokens, results))
 
+    def restore(self, messages: Iterable[Message]) -> None:
+        self.messages = list(messages)
+        self.tokens = sum(map(estimate_tokens, self.messages))  # exact after each model call
+
     def replace(self, messages: list[Message], cause: Literal["compaction", "fork"]) -> None:
-        self.messages = messages
-        self.tokens = sum(map(estimate_tokens, messages))
+        self.restore(messages)
         self.emit(HistoryReplaced(tuple(messages), cause))
 
     def spend(self, model: str, usage: Usage, duration_s: float = 0.0) -> None:
@@ -80,6 +82,15 @@ class Thread:
         self.inbox.append(message)
         if self.on_mail:
             self.on_mail()
+
+    @contextmanager
+    def next_mail(self) -> Iterator[asyncio.Future[None]]:
+        mail: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        usual, self.on_mail = self.on_mail, lambda: None if mail.done() else mail.set_result(None)
+        try:
+            yield mail
+        finally:
+            self.on_mail = usual
 
     def read_inbox(self) -> None:
         while self.inbox:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from greenroom.errors import GreenroomError
-from greenroom.models.messages import Text, ToolCall, ToolResult
+from greenroom.models.messages import Content, Text, ToolCall, ToolResult
 from greenroom.policy.rights import Rights
 from greenroom.runtime.approvals import Approvals, refusal
 from greenroom.runtime.events import ToolFinished, ToolStarted
@@ -61,7 +61,7 @@ class Toolbox:
             text = output.text or ("" if output.images else "(no output)")
             if output.is_error and not text.startswith("Error:"):
                 text = f"Error: {text}"
-            parts = (Text(clip(text, self._result_limit)), *output.images)
+            parts: tuple[Content, ...] = (Text(clip(text, self._result_limit)), *output.images)
             results[call.id] = ToolResult(call.id, parts, output.is_error)
             thread.emit(ToolFinished(call.name, results[call.id], output.detail))
 

@@ -57,8 +57,11 @@ def repaired(log: Iterable[Event]) -> Iterator[Event]:
             yield from close_calls()
         if isinstance(event, events.MessageAdded) and isinstance(event.message, AssistantMessage):
             open_calls.update((call.id, call) for call in event.message.calls)
-        if not isinstance(event, events.ToolFinished) or open_calls.pop(event.result.call_id, None):
-            yield event
+        if isinstance(event, events.ToolFinished):
+            if event.result.call_id not in open_calls:
+                continue  # The line with its call was damaged.
+            del open_calls[event.result.call_id]
+        yield event
     yield from close_calls()
 
 

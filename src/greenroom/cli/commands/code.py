@@ -1,0 +1,74 @@
+import os
+import select
+import stat
+import sys
+from typing import Any
+
+import click
+
+from greenroom.cli.session_flags import session_flags, session_options
+from greenroom.durations import parse_duration
+from greenroom.errors import ConfigError
+
+_INPUT_LIMIT = 10 << 20
+_INPUT_WAIT_S = 3
+
+
+@click.command("code")
+@click.argument("model_argument", metavar="[MODEL]", required=False)
+@click.option("-p", "--prompt", is_flag=False, flag_value="", help="Run once, print and exit.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["text", "json", "stream-json"]),
+    help="What -p prints. Default: text.",
+)
+@click.option(
+    "-r",
+    "--resume",
+    metavar="[ID|latest]",
+    is_flag=False,
+    flag_value="latest",
+    help="Go on with a saved session.",
+)
+@click.option("--timeout", metavar="DURATION", help="Stop -p after this long, as in 90s or 10m.")
+@session_flags
+def command(
+    model_argument: str | None,
+    prompt: str | None,
+    output: str | None,
+    timeout: str | None,
+    model: str | None,
+    **flags: Any,
+) -> None:
+    """Work with a coding agent in this folder."""
+    if model and model_argument and model != model_argument:
+        raise ConfigError(f"two models are given, {model_argument!r} and {model!r}. Give one.")
+    options = session_options(model=model or model_argument, **flags)
+    if prompt is None:
+        if output or timeout:
+            raise ConfigError("-o and --timeout belong to a one-shot run. Add -p PROMPT.")
+        raise ConfigError("give a prompt with -p.")
+
+    import asyncio
+
+    from greenroom.cli.one_shot import run_once
+
+    timeout_s = None if timeout is None else parse_duration(timeout)
+    prompt = "\n\n".join(filter(None, [prompt, _piped_input(wait=not prompt)]))
+    sys.exit(asyncio.run(run_once(options, prompt, output or "text", timeout_s)))
+
+
+def _piped_input(wait: bool) -> str:
+    if sys.stdin is None or sys.stdin.isatty():
+        return ""
+    # Editors and job runners hand over a socket that nobody will write to or close.
+    if not wait and stat.S_ISSOCK(os.fstat(0).st_mode):
+        if not select.select([0], [], [], _INPUT_WAIT_S)[0]:
+            return ""
+    elif not select.select([0], [], [], _INPUT_WAIT_S)[0]:
+        click.echo("Waiting for piped input. If there is none, add </dev/null.", err=True)
+    data = sys.stdin.buffer.read(_INPUT_LIMIT + 1)
+    if len(data) > _INPUT_LIMIT:
+        raise ConfigError("the piped input is over 10 MiB. Save it to a file and name the file.")
+    return data.decode("utf-8-sig", errors="replace").strip("\r\n")

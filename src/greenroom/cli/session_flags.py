@@ -1,0 +1,83 @@
+"""The flags that choose a session, shared by `code` and `acp`."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from greenroom.agents.fields import split_names
+from greenroom.agents.values import MODE_SPELLINGS
+from greenroom.policy.modes import Mode
+
+if TYPE_CHECKING:
+    from greenroom.session.options import SessionOptions
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class ModeChoice(click.Choice[str]):
+    def __init__(self) -> None:
+        super().__init__([mode.value for mode in Mode])
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Mode:
+        return MODE_SPELLINGS.get(value) or Mode(super().convert(value, param, ctx))
+
+
+def _positive(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not (value > 0 and math.isfinite(value)):
+        raise click.BadParameter("give an amount above 0, such as 0.50")
+    return value
+
+
+workspace_flag = click.option(
+    "-w",
+    "--workspace",
+    "root",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    default=".",
+    help="The folder to work in.",
+)
+mode_flag = click.option(
+    "--permission-mode", "mode", type=ModeChoice(), help="What runs without asking."
+)
+_FLAGS = (
+    click.option("-m", "--model", metavar="MODEL", help="CONNECTION/MODEL, an alias, or mock."),
+    workspace_flag,
+    click.option("--agent", metavar="NAME", help="Run this definition as the main agent."),
+    click.option("--agents", "adhoc", metavar="JSON", help="More definitions, keyed by name."),
+    mode_flag,
+    click.option(
+        "--allowedTools",
+        "allowed_tools",
+        metavar="RULE",
+        multiple=True,
+        help="Allow without asking, as in 'Bash(make test)'. Repeatable.",
+    ),
+    click.option("--no-tools", is_flag=True, help="Offer the model no tools."),
+    click.option(
+        "--effort",
+        type=click.Choice(["minimal", "low", "medium", "high", "max"]),
+        help="How hard the model reasons.",
+    ),
+    click.option("--trust", is_flag=True, help="Trust the workspace's files for this run."),
+    click.option("--sandbox", is_flag=True, help="Run commands in the sandbox."),
+    click.option("--config-from", metavar="REF", help="Read configuration from this git ref."),
+    click.option(
+        "--max-cost", type=float, metavar="USD", callback=_positive, help="Stop at this cost."
+    ),
+)
+
+
+def session_flags(command: F) -> F:
+    for flag in reversed(_FLAGS):
+        command = flag(command)
+    return command
+
+
+def session_options(**flags: Any) -> "SessionOptions":
+    from greenroom.session.options import SessionOptions
+
+    rules = tuple(rule for text in flags.pop("allowed_tools") for rule in split_names(text))
+    return SessionOptions(allowed_tools=rules, **flags)

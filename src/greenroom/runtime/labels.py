@@ -1,0 +1,32 @@
+"""Short descriptions of calls and usage, the same in every front end."""
+
+import json
+from typing import Any
+
+from greenroom.models.messages import ToolCall
+from greenroom.models.usage import Usage
+from greenroom.text import one_line
+
+# The argument that says most about a call, best first.
+_TELLING = ("command", "pattern", "path", "file_path", "url", "description", "name", "query")
+
+
+def arguments_of(call: ToolCall) -> dict[str, Any]:
+    """Empty when they are not a JSON object."""
+    try:
+        arguments = json.loads(call.arguments)
+    except ValueError:
+        return {}
+    return arguments if isinstance(arguments, dict) else {}
+
+
+def call_label(call: ToolCall) -> str:
+    arguments = arguments_of(call)
+    values = (*map(arguments.get, _TELLING), *arguments.values())
+    subject = next((value for value in values if isinstance(value, str) and value), "")
+    return f"{one_line(call.name)}({one_line(subject)})" if subject else one_line(call.name)
+
+
+def cost_label(usage: Usage) -> str:
+    cost = usage.cost_usd
+    return "cost unknown" if cost is None else f"${cost:.2f}" if cost >= 0.1 else f"${cost:.4f}"

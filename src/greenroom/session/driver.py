@@ -1,0 +1,100 @@
+"""Takes the main agent's runs one at a time, for as long as there is something to answer."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from greenroom.errors import GreenroomError
+from greenroom.runtime.events import Outcome, RunFinished, Status
+from greenroom.runtime.loop import Setup, run_loop
+from greenroom.runtime.tasks import Task, Team
+from greenroom.runtime.thread import Halted, Thread
+
+_log = logging.getLogger(__name__)
+
+
+class Driver:
+    def __init__(
+        self,
+        thread: Thread,
+        team: Team,
+        prepare: Callable[[], Awaitable[Setup]],
+        wait_for_tasks: bool,
+    ) -> None:
+        self._thread = thread
+        self._team = team
+        self._prepare = prepare
+        self._wait_for_tasks = wait_for_tasks
+        self._runner: asyncio.Task[Outcome] | None = None
+        self._stopping = False
+        if not wait_for_tasks:
+            thread.on_mail = self.wake
+
+    @property
+    def busy(self) -> bool:
+        return self._runner is not None and not self._runner.done()
+
+    def wake(self, chore: Callable[[], Awaitable[object]] | None = None) -> None:
+        """Starts on the inbox, or on a chore that needs the history to itself."""
+        if not self.busy and not self._stopping:
+            self._runner = asyncio.create_task(self._drive(chore))
+
+    async def wait(self) -> Outcome:
+        """How the latest run ends. Cancelling the wait interrupts it."""
+        if self._runner is None:
+            return Outcome("done", "")
+        try:
+            return await asyncio.shield(self._runner)
+        except asyncio.CancelledError:
+            await self.interrupt()
+            raise
+
+    async def interrupt(self, status: Status = "cancelled", reason: str = "interrupted") -> None:
+        self._stopping = True
+        try:
+            while self._runner and self.busy:  # It may be between two spans that can be halted.
+                self._thread.halt(status, reason)
+                await asyncio.wait([self._runner], timeout=0.02)
+        finally:
+            self._stopping = False
+
+    async def shut_down(self) -> None:
+        self._thread.on_mail = None
+        await self.interrupt()
+
+    async def _drive(self, chore: Callable[[], Awaitable[object]] | None) -> Outcome:
+        outcome = await self._run(chore)
+        while outcome.status == "done" and self._thread.inbox and not self._stopping:
+            outcome = await self._run(None)
+        return outcome
+
+    async def _run(self, chore: Callable[[], Awaitable[object]] | None) -> Outcome:
+        thread = self._thread
+        # Background work from an earlier run is not this run's to stop.
+        earlier: list[Task] = [] if self._wait_for_tasks else self._team.children(thread)
+        outcome = await self._attempt(chore)
+        if outcome.status == "cancelled" or self._wait_for_tasks:
+            await self._team.stop(t for t in self._team.children(thread) if t not in earlier)
+        return outcome
+
+    async def _attempt(self, chore: Callable[[], Awaitable[object]] | None) -> Outcome:
+        thread, looping = self._thread, False
+        try:
+            async with thread.running():
+                if chore:
+                    await chore()
+                else:
+                    setup = await self._prepare()
+            if not chore:
+                looping = True
+                return await run_loop(setup, thread)
+            outcome = Outcome("done", "", usage=thread.run_usage)
+        except Halted as halt:
+            outcome = Outcome(halt.status, "", halt.reason)
+        except Exception as error:
+            _log.debug("the run failed", exc_info=True)
+            known = isinstance(error, GreenroomError)
+            outcome = Outcome("error", "", str(error) if known else f"internal error: {error!r}")
+        if not looping:  # The loop announces its own end.
+            thread.emit(RunFinished(outcome))
+        return outcome

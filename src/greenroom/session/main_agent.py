@@ -1,0 +1,64 @@
+"""The agent that the user talks to."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import Any
+
+from greenroom.agents.agent import Agent
+from greenroom.models.model import Model
+from greenroom.runtime.loop import Setup
+from greenroom.runtime.thread import Thread
+from greenroom.session.delegation import Delegation
+from greenroom.session.kit import Kit
+from greenroom.session.roster import main_rights
+from greenroom.session.saved import SavedAgent
+from greenroom.session.shared import Shared
+from greenroom.session.subagent import Post
+from greenroom.session.user import User
+from greenroom.tools.tool import Tool
+from greenroom.tools.user import AskUserQuestion, ExitPlanMode
+
+
+class MainAgent:
+    def __init__(
+        self, shared: Shared, agent: Agent, model: Model, thread: Thread, user: User | None
+    ) -> None:
+        self.model = model
+        self.thread = thread
+        self.agent = self._with_effort(shared, agent)
+        self.delegation = Delegation(shared)
+        rights = main_rights(shared.policy, agent, shared.options.mode is not None)
+        self.kit = Kit(shared, rights, shared.workspace)
+        self._shared = shared
+        self._user_tools: list[Tool[Any]] = []
+        if user:
+            self._user_tools.append(AskUserQuestion(user.answer))
+            self._user_tools.append(ExitPlanMode(user.review_plan, shared.policy, rights))
+
+    @asynccontextmanager
+    async def at_post(self) -> AsyncIterator[Post]:
+        yield Post(self.kit.rights, self.kit.workspace)
+
+    async def setup(self) -> Setup:
+        shared = self._shared
+        await shared.servers.ready()
+        tools = [*self._user_tools, *self.delegation.tools(self, self.kit.rights)]
+        waits = shared.options.wait_for_tasks
+        return await self.kit.setup(
+            self.agent, self.model, self.thread, tools, wait_for_tasks=waits
+        )
+
+    def follow_edits(self) -> None:
+        """Takes up an edited definition. An edit can narrow the running agent, never widen it."""
+        current = self._shared.project.agents.get(self.agent.name)
+        if current is None or self.agent.path is None or current.path != self.agent.path:
+            return
+        self.agent = self._with_effort(self._shared, SavedAgent.of(self.agent).revive(current))
+        ceiling = None if self._shared.options.mode else self.agent.mode
+        self.kit.rights.narrow(self.agent.scope, ceiling)
+
+    @staticmethod
+    def _with_effort(shared: Shared, agent: Agent) -> Agent:
+        effort = shared.options.effort or agent.options.effort
+        return replace(agent, options=replace(agent.options, effort=effort))

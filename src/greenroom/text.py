@@ -1,0 +1,16 @@
+"""Text from a model, a tool or a file, made safe to show."""
+
+import re
+
+# Every control character but tab and newline, direction overrides, and halves of surrogate pairs.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Escape codes show as text, and cannot move the cursor or hide part of a command."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, limit: int = 100) -> str:
+    line = " ".join(text[: limit * 10].split())
+    return printable(line if len(line) <= limit else f"{line[: limit - 1]}…")

@@ -1,0 +1,98 @@
+"""Turns a skill into instructions for one agent: preloaded, or through the `Skill` tool."""
+
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pydantic import Field
+
+from greenroom.agents.skill import Skill
+from greenroom.policy.actions import Allow, Deny
+from greenroom.policy.rights import Rights
+from greenroom.tools.tool import Arguments, CallContext, Tool, ToolError, ToolOutput, TypedTool
+
+UNTRUSTED = (
+    "This project skill is not trusted: its tool grants and dynamic shell blocks stay disabled "
+    "until the user trusts it (`greenroom trust`)."
+)
+_LISTING_LIMIT = 16_000  # characters, shared by all the descriptions
+# One pass, so that neither an argument nor a command's output can bring a block of its own.
+_DYNAMIC = re.compile(r"(?<!\S)!`(?P<command>[^`\n]+)`|\$ARGUMENTS\b")
+
+
+class SkillLoader:
+    def __init__(self, rights: Rights, shell: Tool[Any]) -> None:
+        self._rights = rights
+        self._shell = shell
+
+    async def load(self, skill: Skill, arguments: str = "") -> str:
+        """Applies the skill's grants, and returns its text with the dynamic parts filled in."""
+        if skill.trusted:
+            self._rights.grant(skill.allowed_tools)
+        text, end = "", 0
+        for match in _DYNAMIC.finditer(skill.body):
+            text, end = text + skill.body[end : match.start()], match.end()
+            if not match["command"]:
+                text += arguments
+            elif skill.trusted:
+                text += await self._output(match["command"], arguments)
+            else:
+                text += f"[not run: {match['command']}]"
+        sections = [
+            f"Its files are in {skill.folder}" if skill.folder else "",
+            "" if skill.trusted else UNTRUSTED,
+            (text + skill.body[end:]).strip(),
+            f"Arguments: {arguments}" if arguments and "$ARGUMENTS" not in skill.body else "",
+        ]
+        return "\n\n".join(filter(None, sections))
+
+    async def _output(self, command: str, arguments: str) -> str:
+        if "ARGUMENTS" in command:  # A variable, never pasted in: arguments stay text.
+            command = f"ARGUMENTS={shlex.quote(arguments)}; {command}"
+        args = self._shell.parse({"command": command})
+        # Trusting the skill is the approval of its blocks. What is denied stays denied.
+        decision = self._rights.decide(self._shell.spec.name, self._shell.action(args))
+        if isinstance(decision, Deny):
+            return f"[not run: {decision.reason}]"
+        harden = isinstance(decision, Allow) and decision.because_read_only
+        try:
+            output = await self._shell.run(args, CallContext("skill", because_read_only=harden))
+        except ToolError as error:
+            return f"[failed: {error}]"
+        return output.text.strip()
+
+
+class _Invocation(Arguments):
+    name: str
+    arguments: str = Field("", description="Passed to the skill as text")
+
+
+class SkillTool(TypedTool[_Invocation]):
+    name = "Skill"
+    arguments = _Invocation
+    lane = "workspace"  # Its grants and shell blocks bear on the calls after it.
+
+    def __init__(
+        self, skills: Mapping[str, Skill], preloaded: Iterable[str], loader: SkillLoader
+    ) -> None:
+        self._skills = {name: skill for name, skill in skills.items() if skill.model_invocable}
+        self._preloaded = set(preloaded)
+        self._loader = loader
+        listed = sorted(self._skills.keys() - self._preloaded)
+        share = _LISTING_LIMIT // max(1, len(listed))
+        self.description = "\n".join(
+            [
+                "Load a skill's instructions before you do the kind of work it describes.",
+                *(f"- {name}: {self._skills[name].description[:share]}" for name in listed),
+            ]
+        )
+
+    async def run(self, args: _Invocation, context: CallContext) -> ToolOutput:
+        skill = self._skills.get(args.name.removeprefix("/"))
+        if skill is None:
+            names = ", ".join(sorted(self._skills))
+            raise ToolError(f"there is no skill {args.name!r} that you can load. Skills: {names}.")
+        if skill.name in self._preloaded:
+            return ToolOutput(f"{skill.name} is already preloaded: see your system prompt.")
+        return ToolOutput(await self._loader.load(skill, args.arguments))
