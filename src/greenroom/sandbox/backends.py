@@ -1,0 +1,60 @@
+"""Chooses a back end and opens sandboxes on it. There is no falling back to the host."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import PurePosixPath
+
+from greenroom.errors import ConfigError
+from greenroom.sandbox.bubblewrap import Bubblewrap
+from greenroom.sandbox.container import Container
+from greenroom.sandbox.errors import SandboxError
+from greenroom.sandbox.limits import Limits
+from greenroom.sandbox.plan import HOME, Backend, Bridge, Mount, Plan
+from greenroom.sandbox.sandbox import Files, Sandbox
+
+GIT_SETTINGS = "[safe]\ndirectory = *\n[user]\nname = Agent\nemail = agent@sandbox.invalid\n"
+
+
+def chosen_backend() -> Backend:
+    name = os.environ.get("GREENROOM_SANDBOX", "").strip().lower()
+    if name in ("", "bubblewrap", "bwrap"):
+        return Bubblewrap()
+    if name in ("docker", "podman"):
+        return Container(name)
+    raise ConfigError(f"GREENROOM_SANDBOX is {name!r}. Set it to bubblewrap, docker or podman.")
+
+
+async def open_sandbox(
+    files: Files | None = None,
+    *,
+    limits: Limits | None = None,
+    mounts: Iterable[Mount] = (),
+    env: Mapping[str, str] | None = None,
+    bridge: Bridge | None = None,
+) -> Sandbox:
+    """A throwaway sandbox with `files` in /workspace. Close it, or use it with `async with`."""
+    for name in files or ():
+        path = PurePosixPath(name)
+        if path.is_absolute() or ".." in path.parts or not path.parts:
+            raise SandboxError(f"{name!r} is not a file inside the workspace. Use a relative path.")
+    plan = Plan(limits or Limits().configured(), tuple(mounts), dict(env or {}), bridge)
+    return await open_planned(plan, {f"{HOME}/.gitconfig": GIT_SETTINGS, **(files or {})})
+
+
+async def open_planned(plan: Plan, files: Files) -> Sandbox:
+    for mount in plan.mounts:
+        if not mount.source.exists():
+            raise SandboxError(f"Cannot mount {mount.source} in the sandbox: it does not exist.")
+    if plan.bridge:
+        # The sandbox's user is not ours, so the folder has to be what keeps others out.
+        if plan.bridge.socket.parent.stat().st_mode & 0o077:
+            raise SandboxError(f"{plan.bridge.socket} must lie in a folder of mode 700.")
+        plan.bridge.socket.chmod(0o666)
+    backend = chosen_backend()
+    sandbox = Sandbox(backend.name, plan, await backend.launch(plan))
+    try:
+        await sandbox.place(files)
+    except BaseException:
+        await sandbox.aclose()
+        raise
+    return sandbox

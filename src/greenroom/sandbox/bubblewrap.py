@@ -1,0 +1,148 @@
+"""The default back end: Linux namespaces over the host's own system folders."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import BinaryIO
+
+from greenroom.sandbox import node
+from greenroom.sandbox.cgroups import Cgroups
+from greenroom.sandbox.channel import Channel
+from greenroom.sandbox.errors import SandboxUnavailable
+from greenroom.sandbox.guest.bridge import SOCKET
+from greenroom.sandbox.plan import HOME, SYSTEM_PATH, Backend, Launched, Mount, Plan
+from greenroom.sandbox.toolchain import VENV, python_toolchain
+
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
+_SYSTEM_SETTINGS = ("/etc/alternatives", "/etc/ld.so.cache")
+_NOT_SYSTEM = ("/usr/src", "/usr/local/src", "/usr/local/etc")  # where people keep their own files
+_NODE = Path("/opt/greenroom/node")
+_OR_CONTAINER = "or set GREENROOM_SANDBOX to docker or podman and run `greenroom sandbox install`"
+
+
+class Bubblewrap(Backend):
+    name = "bubblewrap"
+
+    async def launch(self, plan: Plan) -> Launched:
+        command = [_executable()]
+        user, group = plan.account() if os.geteuid() == 0 else (os.geteuid(), os.getegid())
+        # Root can become a user that owns nothing on the host, which beats only looking like one.
+        become = (user, group) if os.geteuid() == 0 and user else None
+        command += [f"--unshare-{space}" for space in ("ipc", "pid", "net", "uts", "cgroup-try")]
+        command += ["--hostname", "sandbox", "--as-pid-1", "--new-session", "--die-with-parent"]
+        command += ["--cap-drop", "ALL"]
+        if become:
+            for capability in ("CAP_SETUID", "CAP_SETGID", "CAP_CHOWN"):
+                command += ["--cap-add", capability]
+        inside = (user or 1000, group or 1000) if not become else become
+        if not become:
+            command += ["--unshare-user", "--uid", str(inside[0]), "--gid", str(inside[1])]
+
+        toolchain = python_toolchain()
+        with ExitStack() as stack:
+            pipes = {
+                path: stack.enter_context(_holding(text)).fileno()
+                for path, text in {**toolchain.files, **_identity(*inside)}.items()
+            }
+            command += _file_system(plan, pipes)
+            cgroups = Cgroups(plan.limits)
+            try:
+                channel = await Channel.open(
+                    [*cgroups.entering(), *command, "--", str(toolchain.interpreter)],
+                    same_python=True,
+                    env={},
+                    clean_up=lambda _: cgroups.remove(),
+                    port=plan.bridge and plan.bridge.port,
+                    become=become,
+                    owned=plan.scratch,
+                    pass_fds=list(pipes.values()),
+                )
+            except OSError as error:
+                raise SandboxUnavailable(
+                    f"bubblewrap cannot start ({error.strerror}). It needs version 0.6 or later "
+                    f"and the right to make user namespaces: allow those, {_OR_CONTAINER}."
+                ) from None
+        path = f"{VENV}/bin:{_NODE}/bin:{SYSTEM_PATH}"
+        return Launched(channel, frozenset(cgroups.folders), host_root=user == 0, path=path)
+
+    async def install(self) -> str:
+        _executable()
+        return await node.install()
+
+
+def _executable() -> str:
+    if sys.platform != "linux":
+        raise SandboxUnavailable(
+            "There is no sandbox: bubblewrap needs Linux. Install Docker or Podman, set "
+            "GREENROOM_SANDBOX to docker or podman, and run `greenroom sandbox install`."
+        )
+    if not (path := shutil.which("bwrap")):
+        raise SandboxUnavailable(
+            "There is no sandbox. Install bubblewrap (`apt install bubblewrap` or "
+            f"`dnf install bubblewrap`), {_OR_CONTAINER}."
+        )
+    return path
+
+
+def _file_system(plan: Plan, files: dict[Path, int]) -> list[str]:
+    toolchain = python_toolchain()
+    options = ["--proc", "/proc", "--dev", "/dev"]
+    for path in (*_SYSTEM, *_SYSTEM_SETTINGS):
+        if path in _SYSTEM and os.path.islink(path):
+            options += ["--symlink", os.readlink(path), path]
+        else:
+            options += [*_parents(Path(path)), "--ro-bind-try", path, path]
+    for path in _NOT_SYSTEM:
+        if os.access(path, os.R_OK) and os.listdir(path):
+            options += _hiding(path)
+    for path in plan.scratch:
+        options += ["--size", str(plan.limits.disk_mb << 20), "--tmpfs", path]
+    for link, target in toolchain.links.items():
+        options += [*_parents(link), "--symlink", str(target), str(link)]
+    for file, pipe in files.items():
+        options += [*_parents(file), "--perms", "0755", "--file", str(pipe), str(file)]
+    options += _binding(toolchain.mounts)
+    for folder in toolchain.hidden:
+        options += _hiding(str(folder))
+    if node.folder().is_dir():
+        options += _binding([Mount(node.folder(), _NODE)])
+    if plan.bridge:
+        options += _binding([Mount(plan.bridge.socket, Path(SOCKET))])
+    # Both are tmpfs of no set size.
+    return [*options, *_binding(plan.mounts), "--remount-ro", "/dev", "--remount-ro", "/"]
+
+
+def _binding(mounts: Iterable[Mount]) -> list[str]:
+    options = []
+    for mount in mounts:
+        target = mount.target or mount.source
+        option = "--bind" if mount.writable else "--ro-bind"
+        options += [*_parents(target), option, str(mount.source), str(target)]
+    return options
+
+
+def _parents(path: Path) -> list[str]:
+    """Left to itself, bubblewrap makes them private to whoever starts it."""
+    return ["--dir", str(path.parent)]
+
+
+def _hiding(folder: str) -> list[str]:
+    return ["--tmpfs", folder, "--remount-ro", folder]
+
+
+def _identity(user: int, group: int) -> dict[Path, str]:
+    return {
+        Path("/etc/passwd"): f"agent:x:{user}:{group}::{HOME}:/bin/bash\n",
+        Path("/etc/group"): f"agent:x:{group}:\n",
+        Path("/etc/hosts"): "127.0.0.1 localhost sandbox\n::1 localhost\n",
+    }
+
+
+def _holding(text: str) -> BinaryIO:
+    source, sink = os.pipe()
+    with open(sink, "w", encoding="utf-8") as file:
+        file.write(text)
+    return open(source, "rb")

@@ -1,0 +1,74 @@
+"""What a sandbox may use, and how each limit is really enforced."""
+
+import os
+from dataclasses import dataclass, fields, replace
+
+from greenroom.errors import ConfigError
+
+VARIABLE = "GREENROOM_SANDBOX_LIMITS"
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    memory_mb: int = 1024
+    cpus: int = 2
+    cpu_s: int = 600  # for each process
+    pids: int = 256  # threads count too
+    disk_mb: int = 256  # for each of the workspace, /tmp and /dev/shm
+    output_mb: int = 16  # for each command
+
+    def configured(self) -> "Limits":
+        """With the operator's changes, written as `memory_mb=2048,pids=512`."""
+        names = [field.name for field in fields(self)]
+        changes = {}
+        for entry in filter(str.strip, os.environ.get(VARIABLE, "").split(",")):
+            name, _, value = (part.strip() for part in entry.partition("="))
+            if name not in names or not value.isdecimal() or not 0 < int(value[:10]) < 10**9:
+                raise ConfigError(
+                    f"{VARIABLE} cannot hold {entry.strip()!r}. Write NAME=NUMBER, with a whole "
+                    f"number above 0 for any of {', '.join(names)}."
+                )
+            changes[name] = int(value)
+        return replace(self, **changes)
+
+
+@dataclass(frozen=True, slots=True)
+class Enforcement:
+    limits: Limits
+    cgroups: frozenset[str]  # the controllers that hold: memory, pids, cpu
+    host_root: bool  # the kernel exempts root from the limit on processes
+    own_disk: bool  # false when the workspace is a folder of the host
+
+    @property
+    def watched_memory_kb(self) -> int:
+        return 0 if "memory" in self.cgroups else self.limits.memory_mb << 10
+
+    def launcher(self) -> str:
+        """Bash that limits itself and becomes the command in $1. A lower inherited limit stays."""
+        limits = self.limits
+        settings = ["-c 0", f"-t {limits.cpu_s + 2}", f"-St {limits.cpu_s}"]
+        if self.own_disk:
+            settings.append(f"-f {limits.disk_mb << 10}")
+        if "memory" not in self.cgroups:
+            settings.append(f"-d {limits.memory_mb << 10}")  # -v would crash Node
+        if "pids" not in self.cgroups:
+            settings.append(f"-u {limits.pids}")
+        steps = "".join(f"ulimit {setting}; " for setting in settings)
+        first_to_go = "echo 1000 >/proc/self/oom_score_adj"  # before the supervisor
+        return f'{{ {steps}{first_to_go}; }} 2>/dev/null; exec bash -c "$1"'
+
+    def report(self) -> dict[str, str]:
+        limits, cgroups = self.limits, self.cgroups
+        memory = "cgroup" if "memory" in cgroups else "rlimit for each process; the total is polled"
+        cores = f"{limits.cpus} cores (cgroup)" if "cpu" in cgroups else "cores not limited"
+        processes = f"{limits.pids} ({'cgroup' if 'pids' in cgroups else 'rlimit'})"
+        if "pids" not in cgroups and self.host_root:
+            processes = "not limited (no cgroup, and root is exempt from the rlimit)"
+        places = "the workspace, /tmp and /dev/shm" if self.own_disk else "/tmp and /dev/shm"
+        return {
+            "memory": f"{limits.memory_mb} MiB ({memory})",
+            "cpu": f"{limits.cpu_s} s for each process (rlimit); {cores}",
+            "processes": processes,
+            "disk": f"{limits.disk_mb} MiB for each of {places} (tmpfs)",
+            "output": f"{limits.output_mb} MiB for each command",
+        }

@@ -1,0 +1,192 @@
+"""A workspace whose every read, write and command happens inside a sandbox."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from greenroom.sandbox.channel import Channel
+from greenroom.sandbox.errors import SandboxError
+from greenroom.sandbox.guest import wire
+from greenroom.sandbox.limits import Enforcement, Limits
+from greenroom.sandbox.plan import HOME, Launched, Plan
+from greenroom.sandbox.process import Process
+from greenroom.sandbox.workspace import Entries, Workspace
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    data: bytes  # for a link, where it points
+    executable: bool = False
+    link: bool = False
+
+
+Files = Mapping[str, str | bytes | File]
+
+
+class Sandbox(Workspace):
+    """Made by `open_sandbox`."""
+
+    def __init__(self, backend: str, plan: Plan, launched: Launched) -> None:
+        self.root = plan.root
+        self.backend = backend
+        self.enforcement = Enforcement(
+            plan.limits, launched.cgroups, launched.host_root, own_disk=not plan.checkout
+        )
+        self.path = launched.path
+        self._channel = launched.channel
+        self._env = {
+            "PATH": launched.path,
+            "HOME": str(HOME),
+            "USER": "agent",
+            "LANG": "C.UTF-8",
+            **plan.env,
+        }
+
+    @property
+    def closed(self) -> bool:
+        return self._channel.closed
+
+    async def read_each(
+        self, paths: Sequence[Path], size: int, offset: int = 0
+    ) -> list[bytes | OSError]:
+        fields = await self._channel.ask(wire.READ, size, offset, *(self.root / p for p in paths))
+        return _results(fields)
+
+    async def list_each(self, folders: Sequence[Path]) -> list[Entries | OSError]:
+        fields = await self._channel.ask(wire.LIST, *(self.root / folder for folder in folders))
+        return [
+            result
+            if isinstance(result, OSError)
+            else [(entry[1:], entry[0]) for entry in os.fsdecode(result).split("/") if entry]
+            for result in _results(fields)
+        ]
+
+    async def write(self, path: Path, data: bytes) -> None:
+        await self._channel.ask(wire.WRITE, self.root / path, data)
+
+    async def place(self, files: Files) -> None:
+        """Creates many files in one step."""
+        fields: list[object] = []
+        for name, content in files.items():
+            if isinstance(content, str):
+                content = content.encode(errors="replace")
+            file = File(content) if isinstance(content, bytes) else content
+            kind = wire.LINK if file.link else wire.EXECUTABLE if file.executable else wire.PLAIN
+            fields += [self.root / name, kind, file.data]
+        try:
+            await self._channel.ask(wire.PLACE, *fields)
+        except OSError as error:
+            raise SandboxError(f"Cannot put the files in the sandbox: {error.strerror}.") from None
+
+    async def snapshot(
+        self, *, skip: Iterable[str] = (), most_bytes: int = 32 << 20, most_files: int = 10_000
+    ) -> dict[str, File]:
+        """The workspace's files and links, ignored ones too, but for those named in `skip`.
+
+        Another sandbox can start from the result. Links are recorded, never followed.
+        """
+        try:
+            fields = await self._channel.ask(
+                wire.SNAPSHOT, self.root, most_bytes, most_files, *skip
+            )
+        except OSError as error:
+            raise SandboxError(f"Cannot copy the sandbox's files: {error.strerror}.") from None
+        return {
+            os.fsdecode(name): File(data, kind == wire.EXECUTABLE, kind == wire.LINK)
+            for name, kind, data in sorted(
+                zip(fields[::3], fields[1::3], fields[2::3], strict=True)
+            )
+        }
+
+    async def start(
+        self,
+        command: str,
+        *,
+        cwd: Path | None = None,
+        env: Mapping[str, str] | None = None,
+        stdin: bytes | None = None,
+        merge_stderr: bool = False,
+    ) -> Process:
+        limits = self.enforcement.limits
+        process = _SandboxProcess(self._channel, limits, merge_stderr)
+        process.number, started = self._channel.send(
+            wire.START,
+            self.enforcement.launcher(),
+            command,
+            self.root / (cwd or ""),
+            stdin or b"",
+            "1" if merge_stderr else "",
+            limits.output_mb << 20,
+            self.enforcement.watched_memory_kb,
+            *(part for pair in {**self._env, **(env or {})}.items() for part in pair),
+            listener=process.hear,
+        )
+        try:
+            await started
+        except asyncio.CancelledError:
+            process.signal(signal.SIGKILL)
+            raise
+        return process
+
+    async def aclose(self) -> None:
+        await self._channel.aclose()
+
+
+class _SandboxProcess(Process):
+    number: int
+
+    def __init__(self, channel: Channel, limits: Limits, merge_stderr: bool) -> None:
+        super().__init__()
+        self._channel, self._limits = channel, limits
+        self._notices = self.stdout if merge_stderr else self.stderr
+        self._signalled = False
+
+    def hear(self, kind: int, fields: list[bytes]) -> None:
+        if kind != wire.EXITED:
+            self.printed(self.stdout if kind == wire.STDOUT else self.stderr, fields[0])
+            return
+        status = int(fields[0]) if fields else -signal.SIGKILL
+        cause = self._cause(status, bool(fields[1])) if fields else "the sandbox has ended"
+        if cause and not self._signalled:
+            self.printed(self._notices, f"\n[Stopped: {cause}.]\n".encode())
+        self.exited(status)
+
+    def _cause(self, status: int, flooded: bool) -> str | None:
+        limits = self._limits
+        if flooded:
+            return f"it reached the output limit of {limits.output_mb} MiB"
+        causes: dict[int, str] = {
+            signal.SIGKILL: f"killed, as happens at the memory limit of {limits.memory_mb} MiB",
+            signal.SIGXCPU: f"it reached the CPU limit of {limits.cpu_s} s",
+            signal.SIGXFSZ: f"a file reached the disk limit of {limits.disk_mb} MiB",
+        }
+        return causes.get(-status if status < 0 else status - 128)
+
+    def signal(self, number: int) -> None:
+        self._signalled = True
+        with suppress(OSError):  # the sandbox has ended, and the command with it
+            self._channel.send(wire.SIGNAL, self.number, int(number))[1].cancel()
+
+    async def kill(self) -> None:
+        try:
+            self.signal(signal.SIGTERM)  # lets git remove its lock files
+            await self._exits_within(0.5)
+        finally:
+            self.signal(signal.SIGKILL)
+        if not await self._exits_within(30):
+            await self._channel.aclose()
+
+    async def _exits_within(self, seconds: float) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.wait()
+        return self.exit_code is not None
+
+
+def _results(fields: list[bytes]) -> list[bytes | OSError]:
+    pairs = zip(fields[::2], fields[1::2], strict=True)
+    return [wire.parse_failure(failure) if failure else data for failure, data in pairs]
