@@ -3,7 +3,7 @@
 from greenroom.agents.definition import Reading, read_fields
 from greenroom.agents.fields import Given
 from greenroom.agents.json_text import line_of, load_object
-from greenroom.agents.problems import Unreadable, printable
+from greenroom.agents.problems import Unreadable, on_one_line
 from greenroom.errors import ConfigError
 
 SOURCE = "--agents"
@@ -15,7 +15,7 @@ def read_adhoc(text: str) -> list[Reading]:
     try:
         return [_read(text, name, raw) for name, raw in load_object(text).items()]
     except Unreadable as error:
-        raise ConfigError(printable(f"{SOURCE}:{error.line}: {error}")) from None
+        raise ConfigError(on_one_line(f"{SOURCE}:{error.line}: {error}")) from None
 
 
 def _read(text: str, name: str, raw: object) -> Reading:

@@ -21,7 +21,7 @@ MAX_NAME_LENGTH = 128
 # For each key: the attribute of `Agent` that it sets, and its reader.
 _READERS: dict[str, tuple[str, Callable[[Field], Any]]] = {
     "description": ("description", values.text),
-    "model": ("model", values.model),
+    "model": ("model", values.text),
     "effort": ("options", values.options),
     "permissionMode": ("mode", values.mode),
     "maxTurns": ("max_turns", values.turns),

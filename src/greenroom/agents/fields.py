@@ -30,7 +30,7 @@ class Written:
 
     def text(self) -> str:
         if self.is_block_scalar and all(line[:1] in " #" for line in self.below):
-            return str(self._yaml(verbatim=True)).strip()
+            return str(self._yaml()).strip()
         lines = self._content()
         if not lines:
             return unquote(self.inline)
@@ -50,7 +50,7 @@ class Written:
                 return [item[1] for item in items if item]
             inline, lines = lines[0].strip(), lines[1:]
             if inline.startswith("-") or re.match(r"[^\s(]+\s*:(\s|$)", inline):
-                return self._yaml(verbatim=True)
+                return self._yaml()
         if self.is_block_scalar:
             return self.text().replace("\n", ",")
         if any(not line[0].isspace() and line.strip() != "]" for line in lines):
@@ -58,21 +58,21 @@ class Written:
         joined = " ".join([inline, *map(str.strip, lines)]).strip()
         if (flow := _FLOW_LIST.fullmatch(joined)) and not (lines and "#" in joined):
             return [unquote(name) for name in split_names(flow[1])]
-        return self._yaml(verbatim=True) if joined.startswith(("[", "{")) else unquote(joined)
+        return self._yaml() if joined.startswith(("[", "{")) else unquote(joined)
 
-    def data(self, *, verbatim: bool = False) -> Any:
+    def data(self) -> Any:
         if self._content() or self.inline.startswith(("[", "{")):
-            return self._yaml(verbatim=verbatim)
+            return self._yaml()
         return unquote(self.inline)
 
     def _content(self) -> list[str]:
         return [line for line in self.below if line.strip() and not line.lstrip().startswith("#")]
 
-    def _yaml(self, *, verbatim: bool) -> Any:
+    def _yaml(self) -> Any:
         from greenroom.agents.yaml_values import load_value
 
         source = "\n".join([self.inline, *self.below])
-        return load_value(self.key, source, self.line, verbatim=verbatim)
+        return load_value(self.key, source, self.line)
 
 
 @dataclass(slots=True)
@@ -91,7 +91,7 @@ class Given:
     def names(self) -> Any:
         return self.value
 
-    def data(self, *, verbatim: bool = False) -> Any:
+    def data(self) -> Any:
         return self.value
 
 

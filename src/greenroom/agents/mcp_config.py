@@ -1,5 +1,6 @@
 """An MCP server's entry, which is the same in settings, in a definition and in `--agents`."""
 
+import re
 import shlex
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -10,6 +11,7 @@ from greenroom.durations import parse_duration
 from greenroom.errors import ConfigError
 
 SERVER_FIELDS = ("type", "command", "args", "env", "url", "headers", "timeout")
+_SECRET = re.compile("key|token|secret|passw|auth|cookie", re.IGNORECASE)
 _TRANSPORTS: dict[str, Literal["stdio", "http", "sse"]] = {
     "stdio": "stdio",
     "http": "http",
@@ -58,24 +60,29 @@ def parse_mcp_server(name: str, raw: object, environ: Mapping[str, str]) -> McpS
 
 def command_line(raw: Mapping[str, Any]) -> str:
     """What the entry would start, as written, so that no variable's value is shown."""
-    args = raw.get("args")
-    words = [raw["command"], *(args if isinstance(args, list) else [])] if "command" in raw else []
-    return shlex.join(map(str, words))
+    if "command" not in raw:
+        return ""
+    args = raw["args"] if isinstance(raw.get("args"), list) else []
+    return " ".join([*_pairs(raw.get("env")), shlex.join(map(str, [raw["command"], *args]))])
 
 
 def describe_server(name: str, raw: Mapping[str, Any]) -> str:
     """For someone deciding whether to trust it: all it would run, reach or be given."""
-    parts = [command_line(raw), str(raw.get("url", ""))]
-    for table in (raw.get("env"), raw.get("headers")):
-        if isinstance(table, dict) and table:
-            shown = (
-                f"{key}={value}" if "${" in str(value) else key for key, value in table.items()
-            )
-            parts.append(f"with {', '.join(map(str, shown))}")
+    parts = [command_line(raw), str(raw.get("url") or ""), *_pairs(raw.get("headers"))]
     return f"MCP server {name} ({' '.join(filter(None, parts))})"
 
 
+def _pairs(table: object) -> list[str]:
+    def shown(key: str, value: str) -> str:
+        return "…" if _SECRET.search(key) and "${" not in value else shlex.quote(value)
+
+    entries = table.items() if isinstance(table, dict) else ()
+    return [f"{key}={shown(str(key), str(value))}" for key, value in entries]
+
+
 def _text(field: str, value: object, environ: Mapping[str, str]) -> str:
+    if value is None:
+        return ""
     if not isinstance(value, str | int | float) or "\0" in str(value):
         raise ConfigError(f"{field} may hold only text and numbers")
     return str(value).lower() if isinstance(value, bool) else expand(str(value), environ)

@@ -7,7 +7,7 @@ from typing import Any
 from greenroom.agents.fields import Field, split_names
 from greenroom.agents.mcp_config import parse_mcp_server
 from greenroom.agents.mcp_server import McpServer
-from greenroom.agents.problems import Unreadable, printable, quoted
+from greenroom.agents.problems import Unreadable, on_one_line, quoted
 from greenroom.errors import ConfigError
 
 
@@ -21,7 +21,7 @@ class OwnServers:
 def read_servers(source: Field, environ: Mapping[str, str]) -> OwnServers:
     servers = OwnServers()
     try:
-        value = source.data(verbatim=True)
+        value = source.data()
     except Unreadable as error:
         servers.skipped.append(f"line {error.line} ({error})")
         return servers
@@ -42,7 +42,7 @@ def read_servers(source: Field, environ: Mapping[str, str]) -> OwnServers:
             servers.usable[name] = name if is_reference else parse_mcp_server(name, raw, environ)
         except ConfigError as error:
             label = name if isinstance(name, str) else quoted(name)
-            servers.skipped.append(printable(f"{label} ({error})"))
+            servers.skipped.append(on_one_line(f"{label} ({error})"))
     return servers
 
 

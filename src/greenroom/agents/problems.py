@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from greenroom.errors import ConfigError
+from greenroom.text import printable
 
 # An error skips the file. A warning means that part of it has no effect. A note is for lint only.
 Severity = Literal["error", "warning", "note"]
@@ -24,7 +25,7 @@ class Problem(NamedTuple):
 
     def __str__(self) -> str:
         skipped = "skipped: " if self.severity == "error" else ""
-        return printable(f"{self.path}:{self.line}: {skipped}{self.message}")
+        return on_one_line(f"{self.path}:{self.line}: {skipped}{self.message}")
 
 
 class Unreadable(ConfigError):
@@ -35,11 +36,9 @@ class Unreadable(ConfigError):
         self.line = line
 
 
-def printable(text: str) -> str:
+def on_one_line(text: str) -> str:
     """Escapes line breaks and control codes, with which a file could forge or hide output."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return printable(text).replace("\n", "\\n")
 
 
 def quoted(value: object, width: int = 80) -> str:

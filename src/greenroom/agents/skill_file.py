@@ -12,7 +12,7 @@ from greenroom.errors import ConfigError
 from greenroom.policy.names import is_known
 from greenroom.policy.rules import Rule
 
-SHELL_BLOCK = re.compile(r"!`([^`]+)`")
+SHELL_BLOCK = re.compile(r"(?<!\S)!`(?P<command>[^`\n]+)`")
 
 _HIDE = "disable-model-invocation"
 _KEYS = ("name", "description", "allowed-tools", _HIDE)

@@ -23,10 +23,6 @@ def text(field: Field) -> str | None:
     return field.text() or None
 
 
-def model(field: Field) -> str | None:
-    return None if field.text() == "inherit" else text(field)
-
-
 def options(field: Field) -> Options:
     effort = _choice(field, (*get_args(Effort), "inherit"))
     return Options(effort=None if effort == "inherit" else effort)

@@ -5,19 +5,28 @@ from typing import Any
 import yaml
 
 from greenroom.agents.problems import Unreadable
+from greenroom.agents.spec.scalars import Plain
 
 _MAX_DEPTH = 50
 _MAX_VALUES = 20_000
-_TYPED = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_VERBATIM = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_Parser: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
-def load_value(key: str, source: str, line: int, *, verbatim: bool = False) -> Any:
-    """Reads what follows `key:` on `line`. `verbatim` keeps `0755` and `no` as text."""
+class _Loader(_Parser):  # type: ignore[misc]
+    """Keeps `0755`, `1.10` and `no` as text, as a spec does: the field says what it needs."""
+
+    def construct_scalar(self, node: yaml.ScalarNode) -> str | None:
+        if node.style:
+            return str(node.value)
+        return None if node.value in ("", "~", "null") else Plain(node.value)
+
+
+def load_value(key: str, source: str, line: int) -> Any:
+    """Reads what follows `key:` on `line`."""
     document = f"value: {source}\n"
     try:
         _check_shape(key, document, line)
-        loaded = yaml.load(document, _VERBATIM if verbatim else _TYPED)
+        loaded = yaml.load(document, _Loader)
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         cause = getattr(error, "problem", None) or str(error).splitlines()[0]
@@ -36,7 +45,7 @@ def _check_shape(key: str, document: str, line: int) -> None:
     sizes: dict[str | None, int] = {}
     # For each open collection: its anchor, the count at its start, and a mapping's children.
     nested: list[tuple[str | None, int, list[str | None] | None]] = []
-    for event in yaml.parse(document, _VERBATIM):
+    for event in yaml.parse(document, _Loader):
         here = line + event.start_mark.line
         if isinstance(event, yaml.CollectionEndEvent):
             anchor, start, children = nested.pop()

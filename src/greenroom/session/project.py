@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from greenroom.agents.adhoc import read_adhoc
 from greenroom.agents.agent import Agent
-from greenroom.agents.problems import Problem, did_you_mean, listed, printable
+from greenroom.agents.problems import Problem, did_you_mean, listed, on_one_line
 from greenroom.agents.skill import Skill
 from greenroom.errors import ConfigError
 from greenroom.policy.modes import narrowest
@@ -45,6 +45,7 @@ class Project:
     problems: list[Problem] = field(default_factory=list)  # the lint of every file
     notices: list[str] = field(default_factory=list)  # about settings and folders
     skipped: dict[str, str] = field(default_factory=dict)  # why each such name has no agent
+    lines: dict[str, dict[str, int]] = field(default_factory=dict)  # of each agent's keys
     held_down: frozenset[str] = frozenset()  # untrusted agents that ask for a higher mode
 
     def agent(self, name: str, *, delegated: bool = False) -> Agent:
@@ -59,7 +60,7 @@ class Project:
         if name not in self.agents:
             hint = did_you_mean(name, tuple(self.agents)) or "."
             known = f"Available: {listed(self.agents)}" if self.agents else NO_AGENTS
-            raise ConfigError(printable(f"No agent is named {name!r}{hint} {known}"))
+            raise ConfigError(on_one_line(f"No agent is named {name!r}{hint} {known}"))
         agent = self.agents[name]
         if name in self.held_down and not delegated:
             own_mode = self.settings.permission_mode or DEFAULT_MODE
@@ -93,7 +94,7 @@ class Project:
     def shorten(self, message: str) -> str:
         """Makes the paths in a message relative to the workspace."""
         prefix = f"{self.root}{os.sep}"
-        return printable(f" {message}".replace(f" {prefix}", " ")[1:])
+        return on_one_line(f" {message}".replace(f" {prefix}", " ")[1:])
 
 
 async def load_project(
@@ -137,6 +138,7 @@ async def load_project(
         problems=sources.problems,
         notices=sources.warnings,
         skipped=definitions.skipped,
+        lines=definitions.lines,
         held_down=frozenset(definitions.held_down),
     )
 

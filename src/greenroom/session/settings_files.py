@@ -11,16 +11,24 @@ from typing import Any
 from greenroom.errors import ConfigError
 from greenroom.folders import config_dir
 from greenroom.session.atomic import replace_file
-from greenroom.session.loading.gate import Gate
+from greenroom.session.loading.files import DiskFiles
+from greenroom.session.loading.gate import Gate, trust_request
+from greenroom.session.loading.layer import Layer
 from greenroom.session.loading.narrowing import commands_of, narrow
+from greenroom.session.loading.scripts import named_scripts
 from greenroom.session.loading.settings_merge import own_choices, personal_layer, read_settings
 from greenroom.session.loading.settings_reader import read_layer
 from greenroom.session.loading.sources import Sources
-from greenroom.session.trust import Untrusted, record_trust
+from greenroom.session.trust import record_trust
 
 
 def personal_settings_path() -> Path:
     return config_dir() / "settings.json"
+
+
+def written_settings(path: Path) -> dict[str, Any]:
+    """One file's JSON, checked, with no variable expanded. A missing file is empty."""
+    return read_layer(str(path), _content(path), []).written
 
 
 def edit_settings(path: Path, change: Callable[[dict[str, Any]], None]) -> None:
@@ -29,26 +37,24 @@ def edit_settings(path: Path, change: Callable[[dict[str, Any]], None]) -> None:
     A new or trusted file stays trusted. An untrusted one stays untrusted, so that saving one
     rule does not approve whatever else a repository put there.
     """
-    personal = path == personal_settings_path()
-    root = path.parent.parent if path.parent.name == ".agents" else path.parent
-    sources = Sources(Gate(Path(os.path.realpath(root))))
-    if not personal:
-        path = sources.root / path.relative_to(root)
-    place = sources.personal(path) if personal else sources.workspace(path)
-    target = Path(os.path.realpath(path))
-    if not personal and not (target.is_relative_to(sources.root) and target.name == path.name):
-        raise ConfigError(f"{path} leads to {target}: edit that file, or remove the link")
+    root = None
+    if path != personal_settings_path():
+        given = path.parent.parent if path.parent.name == ".agents" else path.parent
+        root = Path(os.path.realpath(given))
+        path = root / path.relative_to(given)
+        _require_inside(root, path)
     try:
         with _locked(path.parent):
-            before = read_settings(place) if os.path.exists(path) else b""
-            written = read_layer(str(path), before, []).written
-            stays_trusted = not personal and not _needs_trust(sources, path, before)
-            change(written)
-            text = json.dumps(written, indent=2, ensure_ascii=False) + "\n"
-            read_layer(str(path), text.encode(), [])
-            replace_file(path, text, new_mode=0o600 if personal else 0o666)
-            if stays_trusted:
-                record_trust(_needs_trust(sources, path, text.encode()))
+            before = _content(path)
+            layer = read_layer(str(path), before, [])
+            trusted = root is not None and _is_admitted(root, path, before, layer)
+            change(layer.written)
+            text = json.dumps(layer.written, indent=2, ensure_ascii=False) + "\n"
+            layer = read_layer(str(path), text.encode(), [])
+            replace_file(path, text, new_mode=0o666 if root else 0o600)
+            if root and trusted:
+                scripts = named_scripts(commands_of(layer), root)
+                record_trust([trust_request(path, text.encode(), (), scripts)])
     except OSError as error:
         raise ConfigError(f"cannot write {path}: {error.strerror}") from None
 
@@ -61,12 +67,28 @@ def save_allow_rules(root: Path, rules: Iterable[str]) -> None:
     edit_settings(root / ".agents" / "settings.local.json", add)
 
 
-def _needs_trust(sources: Sources, path: Path, content: bytes) -> list[Untrusted]:
-    layer = read_layer(str(path), content, [])
+def own_folder(root: Path, name: str) -> Path:
+    """A folder of the workspace, made if need be, that it is safe to write into."""
+    _require_inside(root, root / name)
+    (root / name).mkdir(parents=True, exist_ok=True)
+    return root / name
+
+
+def _require_inside(root: Path, path: Path) -> None:
+    """A repository's link must not turn a write for this project into one for all of them."""
+    target = Path(os.path.realpath(path))
+    if not target.is_relative_to(root) or target.name != path.name:
+        raise ConfigError(f"{path} is a link to {target}: change that by hand, or remove the link")
+
+
+def _content(path: Path) -> bytes:
+    return read_settings(DiskFiles(), path) if os.path.exists(path) else b""
+
+
+def _is_admitted(root: Path, path: Path, content: bytes, layer: Layer) -> bool:
+    sources = Sources(Gate(root))
     _, withheld = narrow(layer, own_choices(personal_layer(sources)), sources.in_workspace)
-    gate = Gate(sources.root)
-    gate.admits(path, content, withheld, commands_of(layer))
-    return list(gate.untrusted.values())
+    return sources.gate.admits(path, content, withheld, commands_of(layer))
 
 
 @contextmanager

@@ -20,10 +20,12 @@ _Number = TypeVar("_Number", int, float)
 class Definitions:
     agents: dict[str, Agent] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)  # for a name that is taken, why
+    lines: dict[str, dict[str, int]] = field(default_factory=dict)
     held_down: set[str] = field(default_factory=set)  # may not raise the mode of a session
 
     def add(self, reading: Reading) -> None:
         self.held_down.discard(reading.name)
+        self.lines[reading.name] = reading.lines
         if reading.agent:
             self.agents[reading.name] = reading.agent
             self.skipped.pop(reading.name, None)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -27,12 +28,10 @@ class Files(Protocol):
         """Where on disk a tool can read what this folder holds."""
 
 
+@dataclass
 class DiskFiles:
-    def __init__(
-        self, warn: Callable[[str], None], may_follow: Callable[[str], bool] = lambda link: True
-    ) -> None:
-        self._warn = warn
-        self._may_follow = may_follow
+    warnings: list[str] = field(default_factory=list)
+    may_follow: Callable[[str], bool] = lambda link: True
 
     async def fetch(self, paths: Iterable[Path]) -> None:
         return None
@@ -44,11 +43,11 @@ class DiskFiles:
             return True  # reading it will say so; it may hold deny rules
         except OSError:
             return False
-        return self._may_follow(str(path))
+        return self.may_follow(str(path))
 
     def find(self, folder: Path, wanted: Callable[[str], bool]) -> list[str]:
         found: list[str] = []
-        if os.path.isdir(folder) and self._may_follow(str(folder)):
+        if os.path.isdir(folder) and self.may_follow(str(folder)):
             self._walk(str(folder), wanted, found)
         return sorted(found)
 
@@ -78,13 +77,13 @@ class DiskFiles:
                 visited.add((status.st_dev, status.st_ino))
                 entries = sorted(os.scandir(folder), key=lambda entry: entry.name, reverse=True)
             except OSError as error:
-                self._warn(f"{folder}: skipped: cannot be read: {error.strerror}")
+                self.warnings.append(f"{folder}: skipped: cannot be read: {error.strerror}")
                 continue
             for entry in entries:
                 is_link = entry.is_symlink()
                 is_folder = os.path.isdir(entry) if is_link else entry.is_dir()
                 takes = entry.name not in SKIPPED_FOLDERS if is_folder else wanted(entry.name)
-                if takes and (not is_link or self._may_follow(entry.path)):
+                if takes and (not is_link or self.may_follow(entry.path)):
                     (pending if is_folder else found).append(entry.path)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from greenroom.agents.json_text import line_of
-from greenroom.agents.problems import did_you_mean, printable, quoted
+from greenroom.agents.problems import did_you_mean, on_one_line, quoted
 from greenroom.errors import ConfigError
 
 
@@ -25,7 +25,7 @@ class Node:
     def say(self, message: str) -> str:
         trail = (*self.keys, self.value) if isinstance(self.value, str) else self.keys
         line = line_of(self.file.text, *trail)
-        return printable(f"{self.file.path}:{line}: {'.'.join(self.keys)}: {message}")
+        return on_one_line(f"{self.file.path}:{line}: {'.'.join(self.keys)}: {message}")
 
     def error(self, message: str) -> ConfigError:
         return ConfigError(self.say(message))

@@ -2,15 +2,17 @@
 
 import os
 from dataclasses import fields
+from pathlib import Path
 
 from greenroom.agents.problems import Unreadable
 from greenroom.errors import ConfigError
 from greenroom.folders import config_dir
 from greenroom.models.connection import environment_connections
+from greenroom.session.loading.files import Files
 from greenroom.session.loading.layer import Layer
 from greenroom.session.loading.narrowing import commands_of, narrow
 from greenroom.session.loading.settings_reader import read_layer
-from greenroom.session.loading.sources import Place, Sources
+from greenroom.session.loading.sources import Sources
 from greenroom.session.settings import Connections, Hook, Settings
 
 WORKSPACE_FILES = (".mcp.json", ".agents/settings.json", ".agents/settings.local.json")
@@ -21,7 +23,9 @@ def personal_layer(sources: Sources) -> Layer:
     place = sources.personal(config_dir() / "settings.json")
     layer = Layer(connections=dict(environment_connections(os.environ)))
     if place.files.has(place.path):
-        layer = layer.then(read_layer(str(place.path), read_settings(place), sources.warnings))
+        layer = layer.then(
+            read_layer(str(place.path), read_settings(place.files, place.path), sources.warnings)
+        )
     return layer
 
 
@@ -37,7 +41,7 @@ def merge_workspace(sources: Sources, personal: Layer) -> Layer:
         place = sources.workspace(sources.root / name)
         if not place.files.has(place.path):
             continue
-        content = read_settings(place)
+        content = read_settings(place.files, place.path)
         layer = read_layer(str(place.path), content, sources.warnings)
         safe, withheld = narrow(layer, own, sources.in_workspace)
         admitted = sources.gate.admits(place.path, content, withheld, commands_of(layer))
@@ -45,11 +49,11 @@ def merge_workspace(sources: Sources, personal: Layer) -> Layer:
     return merged
 
 
-def read_settings(place: Place) -> bytes:
+def read_settings(files: Files, path: Path) -> bytes:
     try:
-        return place.files.read(str(place.path))
+        return files.read(str(path))
     except Unreadable as error:
-        raise ConfigError(f"{place.path}: {error}") from None
+        raise ConfigError(f"{path}: {error}") from None
 
 
 def to_settings(layer: Layer, warnings: list[str]) -> Settings:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from greenroom.agents.json_text import load_object
 from greenroom.agents.mcp_config import SERVER_FIELDS, parse_mcp_server
 from greenroom.agents.mcp_server import McpServer
-from greenroom.agents.problems import Unreadable, near_miss, printable
+from greenroom.agents.problems import Unreadable, near_miss, on_one_line
 from greenroom.agents.tool_lists import tool_meant
 from greenroom.agents.values import MODE_SPELLINGS
 from greenroom.agents.variables import UnsetVariable
@@ -43,7 +43,7 @@ def read_layer(path: str, content: bytes, warnings: list[str]) -> Layer:
         text = decode(content)
         written = load_object(text) if text.strip() else {}
     except Unreadable as error:
-        raise ConfigError(printable(f"{path}:{error.line}: {error}")) from None
+        raise ConfigError(on_one_line(f"{path}:{error.line}: {error}")) from None
     known = ("mcpServers", "$schema") if path.endswith(".mcp.json") else KEYS
     layer = Layer(written=written)
     for key, node in _members(Node(SettingsFile(path, text, warnings), (), written), known).items():

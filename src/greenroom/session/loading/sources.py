@@ -34,14 +34,14 @@ class Sources:
         self._boundary = self.root if self._home.is_relative_to(self.top) else self.top
 
     def personal(self, path: Path) -> Place:
-        return Place(path, DiskFiles(self.warnings.append), personal=True)
+        return Place(path, DiskFiles(self.warnings), personal=True)
 
     def workspace(self, path: Path) -> Place:
         inside = path.is_relative_to(self.top)
         if inside and self._commit_files:
             return Place(path, self._commit_files, personal=False)
         may_follow = partial(self.gate.may_follow, boundary=self._boundary if inside else path)
-        return Place(path, DiskFiles(self.warnings.append, may_follow), personal=False)
+        return Place(path, DiskFiles(self.warnings, may_follow), personal=False)
 
     def agent_dir(self, written: str, named_by_user: bool) -> Place:
         path = self.locate(written)

@@ -1,0 +1,115 @@
+import json
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from greenroom.agents.problems import on_one_line
+from greenroom.cli.explain import explain
+from greenroom.cli.project_flags import config_from_option, counted, open_project, workspace_option
+
+if TYPE_CHECKING:
+    from greenroom.agents.agent import Agent
+
+_WIDEST_NAME = 32
+
+
+@click.group()
+def command() -> None:
+    """List, check, explain and create agent definitions."""
+
+
+@command.command("list")
+@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
+@click.option("--agents", "adhoc", metavar="JSON", help="More definitions, keyed by name.")
+@click.option("--trust", is_flag=True, help="Show the agents as they are when trusted.")
+@config_from_option
+@workspace_option
+def list_agents(output: str, workspace: Path, **options: Any) -> None:
+    """List the agents of this project, and your own."""
+    from greenroom.session.project import NO_AGENTS
+
+    project = open_project(workspace, **options)
+    agents = [project.agents[name] for name in sorted(project.agents)]
+    lint = [project.shorten(str(p)) for p in project.problems if p.severity != "note"]
+    warnings = [*map(project.shorten, project.notices), *lint, *project.left_off]
+    if output == "json":
+        document = {"agents": list(map(_summary, agents)), "warnings": warnings}
+        click.echo(json.dumps(document, indent=2))
+        return
+    _print_table(agents)
+    for warning in warnings:
+        click.echo(f"Warning: {warning}", err=True)
+    if not agents:
+        click.echo(f"No agents yet. {NO_AGENTS}")
+
+
+@command.command()
+@config_from_option
+@workspace_option
+def check(workspace: Path, config_from: str | None) -> None:
+    """Lint definitions, skills and settings. Exits 1 on an error."""
+    from greenroom.session.lint import lint_project
+
+    project = open_project(workspace, config_from=config_from)
+    problems = lint_project(project)
+    for notice in project.notices:
+        click.echo(f"warning: {project.shorten(notice)}")
+    for path, line, severity, message in problems:
+        click.echo(project.shorten(f"{path}:{line}: {severity}: {message}"))
+    for line_off in project.left_off:
+        click.echo(f"note: {line_off}")
+    severities = [problem.severity for problem in problems] + ["warning"] * len(project.notices)
+    loaded = f"{counted(len(project.agents), 'agent')}, {counted(len(project.skills), 'skill')}"
+    found = ", ".join(counted(severities.count(kind), kind) for kind in ("error", "warning"))
+    click.echo(f"{loaded}: {found}.")
+    if "error" in severities:
+        raise SystemExit(1)
+
+
+@command.command()
+@click.argument("name")
+@click.option("--personal", is_flag=True, help="Write it to ~/.config/agents, for every project.")
+@workspace_option
+def new(name: str, personal: bool, workspace: Path) -> None:
+    """Write a starter definition."""
+    import shlex
+
+    from greenroom.session.onboarding.starter import write_starter
+
+    project = open_project(workspace)
+    path = write_starter(project, name, personal)
+    click.echo(project.shorten(f"Wrote {path}"))
+    click.echo(f"Edit it, then run: greenroom code --agent {shlex.quote(name.strip())}")
+
+
+command.add_command(explain)
+
+
+def _summary(agent: "Agent") -> dict[str, Any]:
+    return {
+        "name": agent.name,
+        "description": agent.description,
+        "path": agent.path,
+        "tools": agent.scope.allow,
+        "disallowedTools": agent.scope.deny,
+        "model": agent.model,
+        "permissionMode": agent.mode,
+    }
+
+
+def _print_table(agents: list["Agent"]) -> None:
+    rows = [
+        (on_one_line(a.name), a.mode or "inherit", on_one_line(a.model or "inherit"), a.description)
+        for a in agents
+    ]
+    if not rows:
+        return
+    rows.insert(0, ("NAME", "MODE", "MODEL", "DESCRIPTION"))
+    widths = [min(max(len(row[column]) for row in rows), _WIDEST_NAME) for column in range(3)]
+    for *cells, description in rows:
+        start = "".join(f"{cell:<{width}}  " for cell, width in zip(cells, widths, strict=True))
+        room = max(shutil.get_terminal_size((120, 0)).columns - len(start), 20)
+        text = on_one_line(" ".join(description.split()))
+        click.echo(start + (text if len(text) <= room else f"{text[: room - 1]}…"))

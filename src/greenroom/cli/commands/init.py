@@ -1,0 +1,66 @@
+import asyncio
+import sys
+from pathlib import Path
+
+import click
+
+from greenroom.agents.problems import on_one_line
+from greenroom.cli.project_flags import counted, open_project, workspace_option
+
+_MOST_CHOICES = 15
+
+
+@click.command()
+@click.option("-m", "--model", metavar="MODEL", help="Use this CONNECTION/MODEL.")
+@click.option("-y", "--yes", is_flag=True, help="Take the suggested model without asking.")
+@workspace_option
+def command(model: str | None, yes: bool, workspace: Path) -> None:
+    """Set this project up: pick a model, and adopt Claude Code's files."""
+    from greenroom.models.client import ModelClient
+    from greenroom.session.model_choice import HOW_TO_ADD_A_MODEL, named_model
+    from greenroom.session.onboarding.offers import list_offers, suggest_aliases
+    from greenroom.session.onboarding.set_up import set_up
+
+    settings = open_project(workspace).settings
+    offers = asyncio.run(list_offers(settings.connections))
+    for failure in offers.failures:
+        click.echo(f"Warning: {on_one_line(failure)}", err=True)
+    if not model and not settings.model and offers.models:
+        model = offers.models[0] if yes or not sys.stdin.isatty() else _choose(offers.models)
+    if model:
+        named_model(model, settings, ModelClient())  # refuses a name that no connection serves
+    in_use = model or settings.model
+    id = in_use and settings.model_aliases.get(in_use, in_use)
+    aliases = suggest_aliases(id, offers.models) if id and "/" in id else {}
+    report = asyncio.run(set_up(workspace, model, aliases))
+
+    project = report.project
+    _section("Set up", report.done)
+    _section("Will not carry over", report.lost)
+    _section("Needs your trust", project.left_off)
+    click.echo(
+        f"{counted(len(project.agents), 'agent')} and {counted(len(project.skills), 'skill')}."
+    )
+    if not in_use:
+        click.echo(f"No model yet: {HOW_TO_ADD_A_MODEL}. To look around, pass -m mock.")
+    else:
+        first = "" if project.agents else "`greenroom agents new NAME`, or "
+        click.echo(f"Next: {first}`greenroom code`.")
+
+
+def _choose(models: list[str]) -> str:
+    shown = models[:_MOST_CHOICES]
+    for number, id in enumerate(shown, 1):
+        click.echo(f"{number:>3}  {id}")
+    if len(models) > len(shown):
+        click.echo(f"     and {len(models) - len(shown)} more, which you can type by name")
+    choices = {str(number): id for number, id in enumerate(shown, 1)} | {id: id for id in models}
+    while (answer := click.prompt("Model", default="1").strip()) not in choices:
+        click.echo(f"Type a number from 1 to {len(shown)}, or a CONNECTION/MODEL that is served.")
+    return choices[answer]
+
+
+def _section(title: str, lines: list[str]) -> None:
+    if lines:
+        click.echo(f"{title}:")
+        click.echo("".join(f"  {on_one_line(line)}\n" for line in lines))

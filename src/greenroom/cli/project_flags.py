@@ -1,0 +1,32 @@
+"""What the commands that inspect a project share."""
+
+import asyncio
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from greenroom.session.project import Project
+
+workspace_option = click.option(
+    "-w",
+    "--workspace",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    default=".",
+    metavar="DIR",
+    help="The project's folder, if it is not the current one.",
+)
+config_from_option = click.option(
+    "--config-from", metavar="REF", help="Read the project's files from this git ref."
+)
+
+
+def open_project(workspace: Path, **options: Any) -> "Project":
+    from greenroom.session.project import load_project
+
+    return asyncio.run(load_project(workspace, **options))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,34 @@
+"""What `greenroom agents check` finds: each file's own problems, and names that lead nowhere."""
+
+from collections.abc import Iterator
+
+from greenroom.agents.agent import Agent
+from greenroom.agents.fields import split_names
+from greenroom.agents.problems import Problem
+from greenroom.session.project import Project
+
+
+def lint_project(project: Project) -> list[Problem]:
+    problems = list(project.problems)
+    for name, agent in project.agents.items():
+        lines = project.lines.get(name, {})
+        problems += [
+            Problem(agent.path or "", lines.get(key, 1), "warning", message)
+            for key, message in _loose_ends(agent, project)
+        ]
+    return sorted(problems)
+
+
+def _loose_ends(agent: Agent, project: Project) -> Iterator[tuple[str, str]]:
+    for name in agent.skills:
+        if name not in project.skills:
+            yield "skills", f"there is no skill {name!r}"
+        elif not project.skills[name].model_invocable:
+            yield "skills", f"the skill {name!r} sets disable-model-invocation: it is not preloaded"
+    for server in agent.mcp_servers:
+        if isinstance(server, str) and server not in project.settings.mcp_servers:
+            yield "mcpServers", f"no trusted settings give an MCP server {server!r}"
+    for entry in agent.scope.allow or ():
+        for name in split_names(entry[len("Task(") : -1]) if entry.startswith("Task(") else ():
+            if name not in project.agents and name not in ("default", "fork") and "*" not in name:
+                yield "tools", f"there is no agent {name!r} to delegate to"

@@ -1,0 +1,1 @@
+"""Setting a project up, for `greenroom init` and a first run."""
