@@ -1,5 +1,7 @@
 """The built-in tools' names, and the other spellings that are accepted for them."""
 
+from greenroom.policy.mcp_names import exposed_name
+
 READERS = ("ReadFile", "GlobSearch", "GrepSearch")
 EDITORS = ("WriteFile", "EditFile")
 SHELL_COMPANIONS = ("BashOutput", "KillShell")  # they come and go with Bash
@@ -31,9 +33,9 @@ ALIASES = {
 
 
 def canonical(name: str) -> str:
-    """Replaces an alias, in a bare name or in an entry such as `Read(./.env)`."""
+    """The name that the model sees, for a bare name or in an entry such as `Read(./.env)`."""
     tool, bracket, rest = name.partition("(")
-    return ALIASES.get(tool, tool) + bracket + rest
+    return exposed_name(ALIASES.get(tool, tool)) + bracket + rest
 
 
 def is_known(name: str) -> bool:

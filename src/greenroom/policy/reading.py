@@ -47,9 +47,10 @@ def _reading(words: Sequence[Word], folder: Path) -> Reading | None:
         expanded = word.expand(folder)
         if expanded is None:
             return None
-        if word.wildcards:
-            # A file's name could pass for a flag, and bash's order of matches is not ours.
-            if expanded != [word.text] and any(name.startswith("-") for name in expanded):
+        if expanded != [word.text]:
+            # Matches must all be plain operands: a file's name could pass for a flag or a script.
+            so_far = Reading(reading.usage, folder)
+            if any(n.startswith("-") for n in expanded) or not _read_arguments(arguments, so_far):
                 return None
             reading.paths += [reading.folder / name for name in expanded]
         arguments += expanded
@@ -99,9 +100,9 @@ def _read_arguments(arguments: list[str], reading: Reading) -> bool:
         return False  # `find` reads flags even after `--`
     if usage.most_operands is not None and len(operands + strays) > usage.most_operands:
         return False
-    if usage.script is not None and reading.flags.isdisjoint(("-e", "--regexp")):
-        if not operands or not re.fullmatch(usage.script, operands.pop(0)):
-            return False
+    script = usage.script if reading.flags.isdisjoint(("-e", "--regexp")) else None
+    if script and not (operands and re.fullmatch(script, operands.pop(0))):
+        return False
     if usage.shows is not Shows.NOTHING:
         implied = ["."] if reading.descends and not operands else []
         reading.paths += [reading.folder / name for name in (*operands, *strays, *implied)]

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from greenroom.errors import ConfigError
 from greenroom.policy.names import EDITORS, READERS, canonical, is_known, suggest
 
-_RULE = re.compile(r"([\w.*-]+)\s*(?:\((.*)\))?", re.DOTALL)
+_RULE = re.compile(r"(mcp__[^\s(),]+|[\w.*-]+)\s*(?:\((.*)\))?", re.DOTALL)
 _TAKE_A_PATTERN = (*READERS, *EDITORS, "Bash", "WebFetch", "Task")
 
 

@@ -22,9 +22,10 @@ class Scope:
         return self.lists(tool) and not any(rule.bans(tool) for rule in self.denied)
 
     def lists(self, tool: str) -> bool:
+        """For a name such as `mcp__s__*`: whether any such tool is listed."""
         names = (tool, "Bash") if tool in SHELL_COMPANIONS else (tool,)
         return all(
-            any(rule.names(name) for rule in allowlist for name in names)
+            any(any(map(rule.names, names)) or Rule(tool).names(rule.tool) for rule in allowlist)
             for allowlist in self.allowlists
         )
 
@@ -36,7 +37,7 @@ class Scope:
             return Scope(allow, deny, self.also + other.also)
         shared = (*self._entries_within(other), *other._entries_within(self))
         also = (self.allow, other.allow, *self.also, *other.also)
-        return Scope(tuple(dict.fromkeys(shared)), deny, also)
+        return Scope(tuple(dict.fromkeys(shared)), deny, tuple(dict.fromkeys(also)))
 
     def _entries_within(self, other: "Scope") -> list[str]:
         def survives(rule: Rule) -> bool:

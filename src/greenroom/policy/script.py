@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -155,7 +156,7 @@ class _Walk:
                     raise Unreadable
             words += self._redirect(part)
         spelt = [word for word in words if word.source]
-        if any(one.end == other.start for one, other in zip(spelt, spelt[1:], strict=False)):
+        if any(one.end == other.start for one, other in pairwise(spelt)):
             raise Unreadable
         if words:
             follows = self._source[parts[-1].end_byte :].lstrip(b" \t")
