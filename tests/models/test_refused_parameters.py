@@ -93,3 +93,16 @@ async def test_a_parameter_is_not_condemned_when_dropping_it_did_not_help(server
         await ask(model, temperature=0)
     await ask(model, temperature=0)
     assert server.requests[-1].body["temperature"] == 0
+
+
+async def test_a_server_error_that_uses_a_parameters_name_condemns_nothing(client, server):
+    server.script(Turn(status=500, error="Contact support, and include the request id."), "Ok")
+    streamed = await ask(client.model(server.connection("responses")))
+    assert streamed.of(Retry) and "include" in server.requests[-1].body
+
+
+async def test_a_template_that_needs_alternating_roles_gets_them(client, server):
+    server.script(Turn(status=500, error="Conversation roles must alternate"), "Ok")
+    await ask(client.model(server.connection()), HELLO, HELLO)
+    roles = [role for role, _ in server.requests[-1].entries]
+    assert roles == ["system", "user", "assistant", "user"]

@@ -6,10 +6,12 @@ from email.utils import formatdate
 import pytest
 
 from greenroom.errors import ConfigError
+from greenroom.models.answer import Answer
 from greenroom.models.client import ModelClient
 from greenroom.models.failures import AttemptFailed, http_failure
 from greenroom.models.model import Delta, ModelError, Options, Reply, Request, Retry
 from greenroom.models.retries import Patience
+from greenroom.models.wires.messages import MessagesReader
 from tests.support.command import wait_until
 from tests.support.model_calls import HELLO, ask
 from tests.support.model_server import Call, Turn
@@ -167,3 +169,15 @@ def test_patience_comes_from_the_environment(monkeypatch):
     monkeypatch.setenv("GREENROOM_MODEL_STALL_S", "soon")
     with pytest.raises(ConfigError, match="GREENROOM_MODEL_STALL_S must be a number"):
         Patience.from_environment()
+
+
+def test_keep_alives_do_not_hold_a_stream_open_for_ever(monkeypatch):
+    answer = Answer(MessagesReader(), idle_s=10)
+    ping, start = b'data: {"type": "ping"}\n\n', b'data: {"type": "content_block_stop"}\n\n'
+    for now, chunk in (1, ping), (9, start), (18, ping), (20, b": still here\n\n"):
+        assert not answer.ended
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "monotonic", lambda now=now: now)
+            answer.feed(chunk)
+    with pytest.raises(AttemptFailed, match="only keep-alives came for 10 s"):
+        answer.reply(Request("", [HELLO]), "test/scripted")

@@ -183,6 +183,11 @@ async def test_the_finish_is_reported(server, model, finish):
     assert (await ask(model)).reply.finish == finish
 
 
+async def test_an_answer_that_used_every_token_counts_as_cut_off(server, model):
+    server.script(Turn("Once upon a", usage=(9, 3)))
+    assert (await ask(model, max_output_tokens=3)).reply.finish == "length"
+
+
 async def test_an_empty_answer_is_a_reply_with_no_parts(server, model):
     server.script(Turn())
     assert (await ask(model)).message.parts == ()

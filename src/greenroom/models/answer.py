@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import time
 from dataclasses import replace
 from typing import Any
 
@@ -14,12 +15,15 @@ from greenroom.models.tokens import estimate_tokens
 from greenroom.models.usage import Usage
 from greenroom.models.wires.wire import Reader
 
+_PING = {"type": "ping"}
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 class Answer:
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, idle_s: float) -> None:
         self.ended = False
+        self._idle_s = idle_s
+        self._idle_since: float | None = None
         self._reader = reader
         self._parser = EventParser()
         self._began = False
@@ -32,14 +36,24 @@ class Answer:
         parser, reader = self._parser, self._reader
         try:
             for event in parser.feed(chunk) if chunk else self._leftovers():
-                self._began = True
-                reader.read(event, deltas)
+                if event != _PING:
+                    self._began, self._idle_since = True, None
+                    reader.read(event, deltas)
+            if not deltas:
+                self._check_progress()
         except AttemptFailed as failure:
             self._failure = failure
         except _MALFORMED as error:
             self._failure = _malformed(error)
         self.ended = not chunk or reader.ended or parser.done or self._failure is not None
         return self._whole_characters(deltas) if parser.irregular else deltas
+
+    def _check_progress(self) -> None:
+        """Keep-alives defeat the socket's own timeout."""
+        now = time.monotonic()
+        self._idle_since = self._idle_since or now
+        if now - self._idle_since > self._idle_s:
+            raise AttemptFailed(f"only keep-alives came for {self._idle_s:g} s")
 
     def _leftovers(self) -> list[Any]:
         """A last line with no newline, or an answer that was never a stream."""
@@ -66,6 +80,9 @@ class Answer:
         finish = reader.finish or ("stop" if self._parser.done and self._began else None)
         if finish is None:
             raise AttemptFailed("the stream ended before the answer did")
+        limit = request.options.max_output_tokens
+        if finish == "stop" and limit and reader.usage and reader.usage.output_tokens == limit:
+            finish = "length"  # llama.cpp's Responses calls such an answer complete
         try:
             parts = reader.parts()
             if self._parser.irregular:

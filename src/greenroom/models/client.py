@@ -53,7 +53,7 @@ class HttpModel:
             refused = self._refused | {feature.name for feature in suspects}
             draft = Draft(request, self.id, self._name, is_openai, refused)
             body = encode(self._wire.body(draft))
-            answer = Answer(self._wire.reader())
+            answer = Answer(self._wire.reader(), self._patience.idle_s)
             spoke = shown = False
             try:
                 async with self._transport.open(endpoint, endpoint.url, body) as content:
@@ -78,7 +78,7 @@ class HttpModel:
 
         self._refused.update(feature.name for feature in suspects if feature.lasting)
         remarks = {remark: f"{self.id}: {remark}." for remark in draft.remarks} | {
-            feature.name: f"{self.id} refused {feature.name}, so it is left out ({reason})"
+            feature.name: f"{self.id} refused {feature.name}; going on without ({reason})"
             for feature, reason in suspects.items()
         }
         for topic, text in remarks.items():

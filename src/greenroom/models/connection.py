@@ -50,7 +50,7 @@ class Connection:
 
 
 def environment_connections(environ: Mapping[str, str]) -> dict[str, Connection]:
-    connections = {}
+    connections: dict[str, Connection] = {}
     vendors: tuple[ProtocolName, ...] = ("openai", "anthropic")
     for vendor in vendors:
         key = environ.get(f"{vendor.upper()}_API_KEY", "").strip()

@@ -15,6 +15,8 @@ _OVERFLOW = (
     r"|request_too_large|input token count.*exceeds|maximum prompt length"
     r"|reduce the length of the messages"
 )
+# Said with other statuses than 400: llama.cpp uses 500, and OpenRouter 404.
+_UNSUPPORTED = r"not support|unsupported|that support|must alternate"
 _OUT_OF_CREDIT = r"insufficient_quota|billing_hard_limit"
 # An error inside a stream has no status of its own, only a name.
 _STATUS_OF_NAME = {
@@ -55,7 +57,7 @@ class AttemptFailed(Exception):
     def may_name_a_parameter(self) -> bool:
         if self.kind in ("context_overflow", "rate_limit"):
             return False
-        return self.status in (400, 422) or "support" in self.evidence
+        return self.status in (400, 422) or re.search(_UNSUPPORTED, self.evidence) is not None
 
 
 def http_failure(status: int, headers: Mapping[str, str], body: bytes) -> AttemptFailed:

@@ -18,6 +18,11 @@ class Patience:
     longest_delay_s: float = 60  # a provider that asks for longer gets no retry
     stall_s: float = 180  # silence before an attempt is given up
 
+    @property
+    def idle_s(self) -> float:
+        """The limit on keep-alives alone, which is all that some models send while they think."""
+        return self.stall_s * 5
+
     @classmethod
     def from_environment(cls) -> "Patience":
         usual = cls()

@@ -13,7 +13,7 @@ from greenroom.models.failures import AttemptFailed, http_failure
 if TYPE_CHECKING:
     import aiohttp
 
-_CONNECT_S = 15
+_CONNECT_S = 20
 _LINGER_S = 0.25
 _MOST_ERROR_BYTES = 2**16
 
@@ -34,25 +34,26 @@ class Transport:
             self._session = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0),
                 cookie_jar=aiohttp.DummyCookieJar(),  # one pool serves many accounts
-                timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_S, sock_read=self._stall_s),
+                timeout=aiohttp.ClientTimeout(connect=_CONNECT_S, sock_read=self._stall_s),
             )
         try:
-            async with self._session.request(
+            sending = self._session.request(
                 "GET" if body is None else "POST",
                 url,
-                data=body and aiohttp.BytesPayload(body),
+                data=body,
                 headers=endpoint.headers,
                 proxy=endpoint.proxy,
                 allow_redirects=False,  # aiohttp would take `x-api-key` along to another host
-            ) as response:
+            )
+            async with asyncio.timeout(self._stall_s):  # `sock_read` starts only after the upload
+                response = await sending
+            async with response:
                 if response.status != 200:
                     raise await _refusal(response)
                 yield response.content
                 if not response.content.is_eof():  # the pool keeps only a drained connection
                     with suppress(TimeoutError, aiohttp.ClientError):
                         await asyncio.wait_for(response.content.read(), _LINGER_S)
-        except aiohttp.SocketTimeoutError:
-            raise AttemptFailed(f"nothing came for {self._stall_s:g} s") from None
         except aiohttp.ClientHttpProxyError as error:
             raise AttemptFailed(f"the proxy answered HTTP {error.status}", error.status) from None
         except (aiohttp.ClientSSLError, aiohttp.InvalidURL) as error:
@@ -61,6 +62,8 @@ class Transport:
             route = f"{endpoint.host} through the proxy" if endpoint.proxy else endpoint.host
             cause = getattr(error, "strerror", None) or "no answer"
             raise AttemptFailed(f"cannot connect to {route} ({cause})") from None
+        except TimeoutError:
+            raise AttemptFailed(f"nothing came for {self._stall_s:g} s") from None
         except (aiohttp.ClientError, OSError):
             raise AttemptFailed("the connection dropped before the answer ended") from None
 

@@ -1,27 +1,23 @@
-"""OpenAI's Chat Completions, as the many servers that copy it really speak it."""
+"""OpenAI's Chat Completions."""
 
 from __future__ import annotations
 
-import json
-from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, cast
 
-from greenroom.models.calls import WireIds, clean_name, parse_arguments, sendable_arguments
-from greenroom.models.failures import event_failure
+from greenroom.models.calls import WireIds, clean_name, sendable_arguments
 from greenroom.models.messages import (
     AssistantMessage,
     Content,
     Image,
-    Part,
-    Reasoning,
     Text,
     ToolCall,
     ToolResult,
     text_of,
 )
-from greenroom.models.model import Delta
+from greenroom.models.wires.chat_reader import ChatReader
 from greenroom.models.wires.draft import Draft, Feature, is_closed
-from greenroom.models.wires.wire import NOTHING, Finish, Reader, Wire, openai_usage
+from greenroom.models.wires.wire import NOTHING, Wire
 
 if TYPE_CHECKING:
     from openai.types.chat import (
@@ -32,9 +28,11 @@ if TYPE_CHECKING:
     )
     from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 
-_FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "refusal"}
 _PAST_REASONING = Feature(
     "earlier reasoning", ("reasoning_content", "reasoning_details", "'reasoning'", ".reasoning")
+)
+_FREE_ORDER = Feature(
+    "user messages out of turn", ("must alternate", "successive user", "role 'user' after role")
 )
 
 
@@ -104,7 +102,19 @@ def _history(draft: Draft) -> list[ChatCompletionMessageParam]:
             messages += _assistant(message, draft, ids)
         else:
             messages.append(_user(draft.content(message.parts)))
-    return [*messages, _user(shown)] if shown else messages
+    if shown:
+        messages.append(_user(shown))
+    return messages if draft.use(_FREE_ORDER) else _alternating(messages)
+
+
+def _alternating(messages: list[ChatCompletionMessageParam]) -> list[ChatCompletionMessageParam]:
+    """Gemma's and Mistral's templates take a user's message only after the assistant's."""
+    spaced = messages[:1]
+    for before, message in pairwise(messages):
+        if message["role"] == "user" and before["role"] != "assistant":
+            spaced.append({"role": "assistant", "content": "Noted."})
+        spaced.append(message)
+    return spaced
 
 
 def _user(content: list[Content]) -> ChatCompletionMessageParam:
@@ -148,118 +158,6 @@ def _assistant(
         sent["tool_calls"] = calls
     cast(dict[str, Any], sent).update(thoughts)
     return [sent] if text or calls else []
-
-
-@dataclass(slots=True)
-class _Call:
-    id: str = ""
-    name: str = ""
-    arguments: list[str] = field(default_factory=list)
-    opaque: dict[str, Any] | None = None
-
-
-class ChatReader(Reader):
-    def __init__(self) -> None:
-        super().__init__()
-        self._text: list[str] = []
-        self._reasoning: list[str] = []
-        self._reasoning_field = ""
-        self._details: list[dict[str, Any]] = []
-        self._calls: list[_Call] = []
-        self._at_index: dict[int | None, _Call] = {}
-        self._refused = False
-
-    def read(self, event: dict[str, Any], deltas: list[Delta]) -> None:
-        if choices := event.get("choices"):
-            choice = choices[0]
-            if delta := choice.get("delta") or choice.get("message"):
-                text = delta.get("content")
-                if len(delta) > 1 or not text:
-                    self._read_the_rest(delta, deltas)
-                if isinstance(text, list):  # Mistral's typed chunks
-                    text = "".join(chunk.get("text", "") for chunk in text)
-                if text:
-                    self._text.append(text)
-                    deltas.append(Delta("text", text))
-            if reason := choice.get("finish_reason"):
-                if reason in ("error", "insufficient_system_resource"):
-                    raise event_failure(event.get("error") or choice.get("error") or reason)
-                self.finish = "refusal" if self._refused else _FINISHES.get(reason, "stop")
-        elif event.get("error") or event.get("object") == "error":
-            raise event_failure(event)
-        if usage := event.get("usage"):
-            self.usage = openai_usage(usage, "prompt_tokens", "completion_tokens")
-
-    def _read_the_rest(self, delta: dict[str, Any], deltas: list[Delta]) -> None:
-        for name in ("reasoning_content", "reasoning"):
-            if thought := delta.get(name):
-                self._reasoning_field = name
-                self._reasoning.append(thought)
-                deltas.append(Delta("reasoning", thought))
-                break
-        for detail in delta.get("reasoning_details") or ():
-            self._read_detail(detail)
-        if refusal := delta.get("refusal"):
-            self._refused = True
-            self._text.append(refusal)
-            deltas.append(Delta("text", refusal))
-        for piece in delta.get("tool_calls") or ():
-            self._read_call(piece)
-
-    def _read_detail(self, detail: dict[str, Any]) -> None:
-        """OpenRouter streams a signed block in pieces, and wants it back whole."""
-        last = self._details[-1] if self._details else {}
-        continues = all(last.get(key) == detail.get(key) for key in ("type", "index"))
-        if last and continues and "data" not in detail:
-            joined = {
-                k: last[k] + (detail.get(k) or "") for k in ("text", "summary") if last.get(k)
-            }
-            last.update({key: value for key, value in detail.items() if value}, **joined)
-        else:
-            self._details.append(detail)
-
-    def _read_call(self, piece: dict[str, Any]) -> None:
-        function = piece.get("function") or {}
-        id, name, index = str(piece.get("id") or ""), function.get("name") or "", piece.get("index")
-        arguments = function.get("arguments")
-        if not isinstance(arguments, str):
-            arguments = "" if arguments is None else json.dumps(arguments)
-        call = self._at_index.get(index)
-        if index is None and self._calls:
-            call = next((c for c in reversed(self._calls) if id and c.id == id), self._calls[-1])
-        if call is None or _starts_another(call, id, name, arguments):
-            call = self._at_index[index] = _Call()
-            self._calls.append(call)
-        call.id = call.id or id
-        if name != call.name:
-            call.name += name
-        call.arguments.append(arguments)
-        if extra := piece.get("extra_content"):
-            call.opaque = {"extra_content": extra}
-
-    def parts(self) -> list[Part]:
-        parts: list[Part] = []
-        if self._reasoning or self._details:
-            opaque: dict[str, Any] = {"field": self._reasoning_field}
-            if self._details:
-                opaque = {"field": "reasoning_details", "details": self._details}
-            parts.append(Reasoning("".join(self._reasoning), opaque))
-        if self._text:
-            parts.append(Text("".join(self._text)))
-        parts += (ToolCall(c.id, c.name, "".join(c.arguments), c.opaque) for c in self._calls)
-        return parts
-
-
-def _starts_another(call: _Call, id: str, name: str, arguments: str) -> bool:
-    """An index is not enough: some servers send every call at index 0, or with none."""
-    if not (name and call.name):
-        return False
-    if id and call.id and id != call.id:
-        return True
-    so_far = "".join(call.arguments)
-    if parse_arguments(so_far) is not None:
-        return name != call.name or bool(arguments.strip()) or not id
-    return not so_far and name != call.name and bool(arguments)
 
 
 WIRE = Wire(body, ChatReader)

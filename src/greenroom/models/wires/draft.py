@@ -68,13 +68,12 @@ class Draft:
             self.offer("temperature", temperature, variant=unusual)
 
     def offer_schema(self, path: str, value: object, *signs: str) -> str:
-        """Returns the system prompt, which asks for the schema when the provider won't."""
+        """Returns the system prompt, which asks for it too: some servers ignore the parameter."""
         schema, system = self.request.options.output_schema, self.request.system
         if schema is None:
             return system
         text = json.dumps(schema)
-        if self.offer(path, value, "json_schema", *signs, variant=f"schema-{_digest(text)[:8]}"):
-            return system
+        self.offer(path, value, "json_schema", *signs, variant=f"schema-{_digest(text)[:8]}")
         return f"{system}\n\nAnswer with nothing but JSON of this schema:\n{text}".lstrip()
 
     def offer_openai_caching(self) -> None:

@@ -81,7 +81,8 @@ def body(draft: Draft) -> dict[str, object]:
         # Four markers: the tools, the system prompt, where the last request ended (a round of
         # many calls would put it past the provider's 20-block search), and this one's end.
         asked = [cast(list[Any], m["content"]) for m in core["messages"] if m["role"] == "user"]
-        for blocks in (tools, prompt, *asked[-2:]):
+        marked: list[list[Any]] = [tools, prompt, *asked[-2:]]
+        for blocks in marked:
             if blocks:
                 blocks[-1]["cache_control"] = _MARKER
     return {**core, **draft.extras}
@@ -113,7 +114,7 @@ def _history(draft: Draft) -> list[MessageParam]:
             current += blocks
         else:
             current = blocks
-            messages.append({"role": role, "content": current})
+            messages.append(cast("MessageParam", {"role": role, "content": current}))
     if current and messages[-1]["role"] == "assistant" and current[-1]["type"] == "text":
         current[-1]["text"] = current[-1]["text"].rstrip()  # a paused turn may not end in a space
     return messages
