@@ -48,7 +48,7 @@ def names(connection):
 
 
 async def test_a_stdio_server_offers_sorted_tools_that_run(connect, tmp_path):
-    server = stdio_server("s", "--tools", "save,revision,add,cwd,refuse,picture")
+    server = stdio_server("s", "--new", "--tools", "save,revision,add,cwd,refuse,picture")
     connection = await connect(server, cwd=tmp_path)
     assert (connection.state, connection.error) == ("connected", None)
     assert names(connection) == sorted(names(connection))
@@ -64,7 +64,7 @@ async def test_a_stdio_server_offers_sorted_tools_that_run(connect, tmp_path):
     refused = await connection.call("refuse", {})
     assert refused.is_error and "no such record" in refused.text
     (image,) = (await connection.call("picture", {})).images
-    assert image.url == f"data:image/png;base64,{PIXEL}"
+    assert image.url == f"data:image/gif;base64,{PIXEL}"
 
 
 async def test_a_stdio_server_with_only_the_old_handshake_works(connect):
@@ -84,7 +84,7 @@ async def test_a_published_server_on_an_early_sdk_works(connect, tmp_path):
 async def test_a_remote_server_gets_its_headers_and_may_answer_at_length(connect, transport, old):
     with HttpServer(transport, old=old, token="sesame-1234", tools=["revision", "large"]) as server:
         connection = await connect(server.config(headers={"Authorization": "Bearer sesame-1234"}))
-        assert (await text(connection, "revision") < "2026") == old
+        assert (await text(connection, "revision") < "2026") == (old or transport == "sse")
         assert len(await text(connection, "large", size=2**21)) == 2**21
         await connection.aclose()
 

@@ -25,9 +25,15 @@ def safe_name(name: str, limit: int = _LIMIT) -> str:
 
 
 def exposed_name(written: str) -> str:
-    """Renames `mcp__server__tool`, `mcp__server__*` or `mcp__server`, and leaves the rest alone."""
-    if not written.startswith(PREFIX) or written == f"{PREFIX}*":
+    """Renames `mcp__server__tool`, with or without a `*` or the tool. Other names are kept."""
+    if not written.startswith(PREFIX):
         return written
     server, separator, tool = written.removeprefix(PREFIX).partition("__")
-    head = f"{PREFIX}{safe_name(server, _SERVER_LIMIT)}{separator}"
-    return head + (tool if tool.endswith("*") else safe_name(tool, _LIMIT - len(head)))
+    head = f"{PREFIX}{_part(server, _SERVER_LIMIT)}{separator}"
+    return head + _part(tool, _LIMIT - len(head))
+
+
+def _part(written: str, limit: int) -> str:
+    if "*" in written:  # `admin.*` is to meet what `admin.delete` became
+        return "*".join(_UNSAFE.sub("_", piece) for piece in written.split("*"))
+    return safe_name(written, limit)

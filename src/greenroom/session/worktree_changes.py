@@ -1,6 +1,7 @@
 """What was done in a worktree. Looking changes neither its files nor its index."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import AsyncIterator
@@ -18,7 +19,7 @@ _CACHES = frozenset(
         *(".tox", ".venv", "node_modules", ".gradle", ".next", ".turbo", ".cache", ".DS_Store"),
     }
 )
-_SUBMODULE_MODE = "160000"
+_SUBMODULE = re.compile(r"160000 (?:commit )?(?P<commit>\w+)(?: \d)?\t(?P<name>.*)", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,8 +53,10 @@ async def read_changes(store: Store, record: Record) -> Changes:
 
 
 async def snapshot(checkout: Path) -> str:
+    # `add` would run git inside a submodule, with that repository's filters still on.
+    but = [f":(exclude,literal){name}" for name in await _submodules(checkout)]
     async with scratch_index(checkout) as env:
-        await git(checkout, "-c", "core.safecrlf=false", "add", "--all", env=env)
+        await git(checkout, "-c", "core.safecrlf=false", "add", "--all", "--", *but, env=env)
         return await git_text(checkout, "write-tree", env=env)
 
 
@@ -89,19 +92,28 @@ async def _outside_diff(path: Path, record: Record, tree: str) -> list[str]:
     if staged:
         by_setup = await changed_paths(path, record.base, record.start)
         found += [f"{name} (only staged)" for name in staged if name not in changed + by_setup]
-    for entry in await _list(path, "ls-tree", "-r", "-z", tree):
-        if entry.startswith(_SUBMODULE_MODE):
-            name = entry.partition("\t")[2]
-            if name in changed or await _has_edits(path / name):
-                found.append(f"{name} (a repository of its own)")
+    for name, commit in (await _submodules(path, tree)).items():
+        if name in changed or await _has_work(path / name, commit):
+            found.append(f"{name} (a repository of its own)")
     return found
 
 
-async def _has_edits(submodule: Path) -> bool:
+async def _submodules(checkout: Path, tree: str | None = None) -> dict[str, str]:
+    """Their paths and commits, in a tree or else in the index."""
+    listing = ("ls-tree", "-r", "-z", tree) if tree else ("ls-files", "--stage", "-z")
+    found = (_SUBMODULE.fullmatch(entry) for entry in await _list(checkout, *listing))
+    return {entry["name"]: entry["commit"] for entry in found if entry}
+
+
+async def _has_work(submodule: Path, commit: str) -> bool:
     if not (submodule / ".git").exists():
         return submodule.is_dir() and any(submodule.iterdir())
     try:
-        return await snapshot(submodule) != await git_text(submodule, "rev-parse", "HEAD^{tree}")
+        now = (await git_text(submodule, "rev-parse", "HEAD", "HEAD^{tree}")).split()
+        inner = (await _submodules(submodule)).items()
+        return now != [commit, await snapshot(submodule)] or any(
+            [await _has_work(submodule / name, pinned) for name, pinned in inner]
+        )
     except GitError:
         return True
 

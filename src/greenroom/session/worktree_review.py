@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from greenroom.errors import ConfigError
 from greenroom.sandbox.git import GitError, git
@@ -24,7 +25,28 @@ class Conflict(WorktreeError):
     pass
 
 
-def choose(store: Store, wanted: str) -> Record:
+async def summaries(root: Path) -> tuple[list[dict[str, Any]], list[str]]:
+    """One for each worktree of the repository, and why any could not be read."""
+    store = await Store.open(root)
+    found, problems = [], []
+    for name in store.names():
+        try:
+            found.append(await (await Review.of(store, store.load(name))).summary())
+        except (WorktreeError, GitError) as error:
+            problems.append(f"{name}: {error}")
+    return found, problems
+
+
+async def remove_worktree(root: Path, wanted: str, *, force: bool = False) -> str:
+    store = await Store.open(root)
+    record = _choose(store, wanted)
+    if not force:
+        await (await Review.of(store, record)).refuse_to_lose_work()
+    await delete_worktree(store, record)
+    return record.name
+
+
+def _choose(store: Store, wanted: str) -> Record:
     """By name, branch, path or the start of a name."""
     names, name = store.names(), Path(wanted).name
     matches = [name] if name in names else [n for n in names if name and n.startswith(name)]
@@ -45,6 +67,11 @@ class Review:
     @classmethod
     async def of(cls, store: Store, record: Record) -> "Review":
         return cls(store, record, await read_changes(store, record))
+
+    @classmethod
+    async def named(cls, root: Path, wanted: str) -> "Review":
+        store = await Store.open(root)
+        return await cls.of(store, _choose(store, wanted))
 
     async def diff(self, *, stat: bool = False) -> bytes:
         return await patch(self.store.checkout, self.record.start, self.changes.tree, stat=stat)
@@ -77,20 +104,35 @@ class Review:
         except (Conflict, GitError):
             return False
 
-    async def remove(self, *, force: bool = False) -> None:
+    async def refuse_to_lose_work(self) -> None:
         name = self.record.name
-        if not force and not await self.landed():
+        if not await self.landed():
             raise WorktreeError(
                 f"{name} holds work that is not in your checkout. Land it with "
                 f"`greenroom worktrees apply {name}`, or discard it with --force."
             )
-        if not force and self.changes.outside_diff:
+        if self.changes.outside_diff:
             raise WorktreeError(
                 f"{name} holds work that `apply` cannot carry: "
                 f"{', '.join(self.changes.outside_diff)}. Copy it from "
                 f"{self.store.worktree(self.record).path}, then remove with --force."
             )
-        await delete_worktree(self.store, self.record)
+
+    async def summary(self) -> dict[str, Any]:
+        worktree, changes = self.store.worktree(self.record), self.changes
+        landed = not changes.outside_diff and await self.landed()
+        return {
+            "name": self.record.name,
+            "label": self.record.label,
+            "state": ("landed" if landed else "not landed") if changes else "unchanged",
+            "path": str(worktree.path),
+            "branch": worktree.branch,
+            "base": worktree.base,
+            "files": changes.files,
+            "commits": changes.commits,
+            "outside_diff": changes.outside_diff,
+            "missing": changes.missing,
+        }
 
     def _inside(self) -> bool:
         return self.store.checkout == self.store.worktree(self.record).path

@@ -33,7 +33,6 @@ class Worktree:
 class Record:
     name: str
     label: str
-    created: float
     base: str
     subfolder: str
     start: str  # the tree after `worktreeSetup`, which changes are measured from
@@ -50,6 +49,7 @@ class Store:
     """One folder for a repository, whichever of its checkouts or subfolders it is opened from."""
 
     checkout: Path
+    git_dir: Path  # the one that all its checkouts share
     folder: Path
 
     @classmethod
@@ -64,7 +64,7 @@ class Store:
             raise WorktreeError(str(error)) from None
         checkout, common = (Path(line).resolve() for line in found.split("\n"))
         digest = hashlib.sha256(os.fsencode(common)).hexdigest()[:12]
-        return cls(checkout, folders.state_dir().resolve() / "worktrees" / digest)
+        return cls(checkout, common, folders.state_dir().resolve() / "worktrees" / digest)
 
     def worktree(self, record: Record) -> Worktree:
         path = self.folder / record.name

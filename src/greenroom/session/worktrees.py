@@ -3,9 +3,10 @@
 import asyncio
 import os
 import re
-import time
+import shutil
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from greenroom.sandbox.git import GitError, git
@@ -62,20 +63,19 @@ async def find_worktree(root: Path, path: Path) -> Worktree | None:
 async def delete_worktree(store: Store, record: Record) -> None:
     """Whatever it holds."""
     worktree = store.worktree(record)
-    # The checkout we were opened from may be this very worktree.
-    common = Path(
-        await git_text(store.checkout, "rev-parse", "--path-format=absolute", "--git-common-dir")
-    )
-    in_repository = {"GIT_DIR": str(common)}
+    # Not from the checkout, which may be this very worktree.
+    run = partial(git, store.git_dir, env={"GIT_DIR": str(store.git_dir)})
     async with store.locked():
         try:
-            await git(common, "worktree", "remove", "-ff", str(worktree.path), env=in_repository)
-        except GitError:
+            await run("worktree", "remove", "-ff", str(worktree.path))
+        except GitError:  # git no longer knows it, or it has lost its link to the repository
             if worktree.path.exists():
-                raise
-        await git(common, "update-ref", "-d", _start_ref(record), env=in_repository)
+                await asyncio.to_thread(shutil.rmtree, worktree.path)
+            with suppress(GitError):
+                await run("worktree", "remove", "-ff", str(worktree.path))
+        await run("update-ref", "-d", _start_ref(record))
         with suppress(GitError):  # it is gone already, or the user has checked it out
-            await git(common, "branch", "-D", worktree.branch, env=in_repository)
+            await run("branch", "-D", worktree.branch)
         store.forget(record.name)
 
 
@@ -88,7 +88,6 @@ async def _new_record(store: Store, root: Path, label: str) -> Record:
     return Record(
         name=f"{slug}-{os.urandom(4).hex()}",
         label=label,
-        created=time.time(),
         base=base,
         subfolder=os.path.relpath(root.resolve(), store.checkout),
         start=f"{base}^{{tree}}",

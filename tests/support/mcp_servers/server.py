@@ -11,7 +11,7 @@ from pathlib import Path
 
 DEFAULT_TOOLS = ("add", "echo", "save")
 ODD_NAMES = ("a.b", "a_b", "n" * 70)
-PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNkYPhfDwAChwGA60e6kgAAAABJRU5ErkJggg=="
+PIXEL = "R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
 
 
 def build(names=None):
@@ -63,7 +63,7 @@ def build(names=None):
         os._exit(1)
 
     def picture():
-        return [types.ImageContent(data=PIXEL, mime_type="image/png")]
+        return [types.ImageContent(data=PIXEL, mime_type="image/gif")]
 
     def large(size: int):
         return "x" * size
@@ -87,7 +87,7 @@ def _answering(name):
 async def _serve(options):
     from mcp import types
     from mcp.server import Server
-    from mcp.server.runner import serve_loop
+    from mcp.server.runner import _serve_modern_stream, serve_loop
     from mcp.server.stdio import stdio_server
 
     full = build(ODD_NAMES if options.odd_names else options.tools and options.tools.split(","))
@@ -101,6 +101,8 @@ async def _serve(options):
     async with stdio_server() as streams:
         if options.old:
             await serve_loop(server, *streams, lifespan_state={})
+        elif options.new:
+            await _serve_modern_stream(server, *streams, lifespan_state={}, raise_exceptions=False)
         else:
             await server.run(*streams, server.create_initialization_options())
 
@@ -111,6 +113,7 @@ def main():
     flag("--tools", help=f"comma-separated; default {DEFAULT_TOOLS}")
     flag("--odd-names", action="store_true", help=f"has the tools {ODD_NAMES}")
     flag("--old", action="store_true", help="speaks only the handshake from before 2026-07-28")
+    flag("--new", action="store_true", help="speaks only the 2026-07-28 revision")
     flag("--paged", action="store_true", help="lists one tool a page")
     flag("--hang", action="store_true", help="never answers")
     flag("--crash", metavar="TEXT", help="prints this to stderr, with $VARS expanded, and exits")
@@ -123,9 +126,8 @@ def main():
     if options.child:
         pids.append(subprocess.Popen(["sleep", "600"], stdin=subprocess.DEVNULL).pid)
         daemon = "sleep 600 </dev/null >/dev/null 2>&1 & echo $!"
-        pids.append(
-            int(subprocess.check_output(daemon, shell=True, env={}, start_new_session=True))
-        )
+        printed = subprocess.check_output(daemon, shell=True, env={}, start_new_session=True)
+        pids.append(int(printed))
     if options.pids:
         with open(options.pids, "a") as file:
             print(*pids, file=file)

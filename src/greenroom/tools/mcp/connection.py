@@ -129,5 +129,5 @@ def _connect_limit() -> float:
     text = os.environ.get(CONNECT_TIMEOUT_VARIABLE)
     try:
         return parse_duration(text) if text else CONNECT_TIMEOUT_S
-    except (ConfigError, ValueError) as error:
+    except ConfigError as error:
         raise ConfigError(f"{CONNECT_TIMEOUT_VARIABLE}: {error}") from None

@@ -96,13 +96,17 @@ class Link:
             raise ToolError(f"{server} failed the call: {reason}") from None
 
     async def _hold_in_either_era(self) -> None:
-        try:
-            await self._hold("auto")
-        except Exception as error:
-            # Servers on early SDKs crash on the probe for the new revision instead of refusing it.
-            if self._client or not isinstance(_leaf(error), ConnectionClosedError):
-                raise
-            await self._hold("legacy")
+        # On a stream, a server with an early SDK is wedged by the probe for the new revision.
+        # So the old handshake goes first there, and a server that refuses it gets the probe.
+        if self._server.transport != "http":
+            try:
+                return await self._hold("legacy")
+            except Exception as error:
+                leaf = _leaf(error)
+                refused = isinstance(leaf, MCPError) and not isinstance(leaf, ConnectionClosedError)
+                if self._client or not refused:
+                    raise
+        return await self._hold("auto")
 
     async def _hold(self, mode: str) -> None:
         # The result goes to a model, which is better served by it than by a schema error.

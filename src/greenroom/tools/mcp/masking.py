@@ -12,6 +12,7 @@ from greenroom.agents.mcp_server import McpServer
 MASK = "***"
 _SECRET_NAME = re.compile(r"key|token|secret|passw|credential|authorization|(\b|_)pat\b", re.I)
 _URL = re.compile(r"\w+://(?:(?P<user>\S*)@)?[^/?#\s]*(?P<path>[^?#\s]*)(?P<query>\S*)")
+_REFERENCE = re.compile(r"\$\{\w+\}")
 _SHORTEST = 6  # shorter values, such as `1` and `debug`, would blot out ordinary words
 _PATH_TOKEN = 16  # a path segment this long may be the key itself
 
@@ -21,7 +22,9 @@ def looks_secret(name: str) -> bool:
 
 
 def masked(text: str, server: McpServer) -> str:
-    secrets = {form for secret in _secrets(server) if secret for form in (secret, unquote(secret))}
+    # A `${VAR}` that was not expanded is where a secret will be, and is worth showing.
+    found = [secret for secret in _secrets(server) if secret and not _REFERENCE.fullmatch(secret)]
+    secrets = {*found, *map(unquote, found)}
     if not secrets:
         return text
     longest_first = sorted(secrets, key=len, reverse=True)
@@ -44,7 +47,8 @@ def address(server: McpServer) -> str:
     """The command line or the URL."""
     if server.transport != "stdio":
         return masked(server.url, server)
-    return shlex.join(masked(word, server) for word in (server.command, *server.args))
+    words = (masked(word, server) for word in (server.command, *server.args))
+    return " ".join(shlex.quote(word) if " " in word else word for word in words)
 
 
 def _secrets(server: McpServer) -> Iterator[str]:

@@ -1,0 +1,160 @@
+"""`greenroom mcp`: the servers that every session in a workspace gets."""
+
+import asyncio
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from greenroom.cli.session_flags import workspace_flag
+from greenroom.text import printable
+
+_SCOPES = click.Choice(["local", "project", "user"])
+_output_flag = click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
+
+
+class _TakesACommandLine(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            raise click.UsageError(
+                f"No such option: {error.option_name}. If it is the server's, put `--` before "
+                "the server's command.",
+                ctx,
+            ) from None
+
+
+@click.group("mcp")
+def command() -> None:
+    """Add, inspect and remove MCP servers."""
+
+
+@command.command(cls=_TakesACommandLine)
+@click.argument("name")
+@click.argument("target", metavar="URL|COMMAND")
+@click.argument("args", nargs=-1)
+@click.option(
+    "-s",
+    "--scope",
+    type=_SCOPES,
+    default="local",
+    help="local (default): you, here. project: .mcp.json, for everyone. user: you, everywhere.",
+)
+@click.option(
+    "-t",
+    "--transport",
+    type=click.Choice(["stdio", "http", "sse"]),
+    help="Default: http for a URL, else stdio.",
+)
+@click.option("-e", "--env", multiple=True, metavar="NAME=VALUE", help="A command's variable.")
+@click.option("-H", "--header", multiple=True, metavar="'NAME: VALUE'", help="A URL's header.")
+@click.option("--timeout", help="Of one call: milliseconds, or a duration such as 10m.")
+@workspace_flag
+def add(
+    name: str,
+    target: str,
+    args: tuple[str, ...],
+    scope: str,
+    transport: str | None,
+    env: tuple[str, ...],
+    header: tuple[str, ...],
+    timeout: str | None,
+    root: Path,
+) -> None:
+    """Add a server to a settings file.
+
+    \b
+    greenroom mcp add sqlite -- uvx mcp-server-sqlite --db-path ./app.db
+    greenroom mcp add docs https://example.com/mcp -H 'Authorization: Bearer ${DOCS_TOKEN}'
+    """
+    from greenroom.session.mcp_entries import add_server
+
+    transport = transport or ("http" if "://" in target else "stdio")
+    if transport == "stdio" and header:
+        raise click.UsageError("--header is for a URL. A command takes --env.")
+    if transport != "stdio" and (env or args):
+        raise click.UsageError("A URL takes no arguments and no --env. Use --header.")
+    fields = {
+        "type": transport,
+        "command" if transport == "stdio" else "url": target,
+        "args": list(args),
+        "env": _pairs(env, "=", "--env takes NAME=VALUE"),
+        "headers": _pairs(header, ":", "--header takes 'NAME: VALUE'"),
+        "timeout": int(timeout) if timeout and timeout.isdecimal() else timeout,
+    }
+    written = {key: value for key, value in fields.items() if value not in (None, [], {})}
+    path, warnings = add_server(root, scope, name, written)
+    click.echo(printable(f"Added {name} to {path}. Try it with `greenroom mcp list`."))
+    for warning in warnings:
+        click.echo(printable(f"Warning: {warning}"), err=True)
+
+
+@command.command("list")
+@_output_flag
+@workspace_flag
+def list_servers(output: str, root: Path) -> None:
+    """Connect to each server and show how it is."""
+    from greenroom.session.mcp_entries import server_reports
+
+    reports = asyncio.run(server_reports(root))
+    if output == "json":
+        click.echo(json.dumps({"servers": reports}, indent=2))
+        return
+    for report in reports:
+        click.echo(printable(f"{report['name']}: {_state(report)}"))
+        click.echo(printable(f"  {report['scope']}, {report['transport']}: {report['address']}"))
+    if not reports:
+        click.echo("No MCP servers. Add one with `greenroom mcp add`.")
+
+
+@command.command()
+@click.argument("name")
+@_output_flag
+@workspace_flag
+def get(name: str, output: str, root: Path) -> None:
+    """Show a server's settings, state and tools."""
+    from greenroom.session.mcp_entries import server_reports
+
+    (report,) = asyncio.run(server_reports(root, name))
+    if output == "json":
+        click.echo(json.dumps(report, indent=2))
+        return
+    rows = {
+        "file": f"{report['path']} ({report['scope']})",
+        report["transport"]: report["address"],
+        "env": ", ".join(report["env"]),
+        "headers": ", ".join(report["headers"]),
+        "timeout": report["timeout"],
+    }
+    lines = [f"  {label:8} {value}" for label, value in rows.items() if value]
+    tools = [f"  {'' if at else 'tools':8} {tool}" for at, tool in enumerate(report["tools"])]
+    for line in (f"{name}: {_state(report)}", *lines, *tools):
+        click.echo(printable(line))
+
+
+@command.command()
+@click.argument("name")
+@click.option("-s", "--scope", type=_SCOPES, help="Needed when several scopes have the name.")
+@workspace_flag
+def remove(name: str, scope: str | None, root: Path) -> None:
+    """Remove a server from its settings file."""
+    from greenroom.session.mcp_entries import remove_server
+
+    for path in remove_server(root, scope, name):
+        click.echo(printable(f"Removed {name} from {path}."))
+
+
+def _pairs(texts: tuple[str, ...], separator: str, usage: str) -> dict[str, str]:
+    parts = [text.partition(separator) for text in texts]
+    if not all(name.strip() and found for name, found, _ in parts):
+        raise click.UsageError(usage)  # without the text, which may be a secret
+    return {name.strip(): value.strip() for name, _, value in parts}
+
+
+def _state(report: dict[str, Any]) -> str:
+    if report["error"]:
+        return f"{report['state']}: {report['error']}"
+    count = len(report["tools"])
+    return f"connected, {count} tool{'' if count == 1 else 's'}"

@@ -1,0 +1,108 @@
+"""`greenroom worktrees`: review and land what isolated subagents did."""
+
+import asyncio
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from greenroom.cli.session_flags import workspace_flag
+from greenroom.text import printable
+
+if TYPE_CHECKING:
+    from greenroom.session.worktree_review import Review
+
+
+@click.group("worktrees")
+def command() -> None:
+    """Review and land the work of isolated subagents.
+
+    NAME is a worktree's name, the start of it, its branch or its path.
+    """
+
+
+@command.command("list")
+@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
+@workspace_flag
+def list_worktrees(root: Path, output: str) -> None:
+    """Show this repository's worktrees and what they hold."""
+    from greenroom.session.worktree_review import summaries
+
+    found, problems = asyncio.run(summaries(root))
+    for problem in problems:
+        click.echo(f"Warning: {problem}", err=True)
+    if output == "json":
+        click.echo(json.dumps({"worktrees": found}, indent=2))
+    elif found:
+        click.echo(printable("\n\n".join(map(_entry, found))))
+    else:
+        click.echo("No worktrees. An agent with `isolation: worktree` leaves its work in one.")
+
+
+@command.command()
+@click.argument("name")
+@click.option("--stat", is_flag=True, help="Show only the files and the size of their changes.")
+@workspace_flag
+def diff(root: Path, name: str, stat: bool) -> None:
+    """Print all of its changes as one patch."""
+    review = _review(root, name)
+    patch = asyncio.run(review.diff(stat=stat))
+    if sys.stdout.isatty():  # an escape in a file must not hide lines from the reviewer
+        patch = patch.replace(b"\x1b", b"^[").replace(b"\r", b"^M")
+    click.echo(patch, nl=False)
+    _warn_of_the_rest(review)
+
+
+@command.command()
+@click.argument("name")
+@workspace_flag
+def apply(root: Path, name: str) -> None:
+    """Put its changes in your files: all of them, or none."""
+    review = _review(root, name)
+    name = review.record.name
+    if asyncio.run(review.apply()):
+        click.echo(f"Applied {_count(len(review.changes.files), 'file')} from {name}, unstaged.")
+        click.echo(f"To delete the worktree: greenroom worktrees remove {name}")
+    else:
+        click.echo(f"Nothing to apply: {name} has no changes that your checkout lacks.")
+    _warn_of_the_rest(review)
+
+
+@command.command()
+@click.argument("name")
+@click.option("-f", "--force", is_flag=True, help="Discard work that was not landed.")
+@workspace_flag
+def remove(root: Path, name: str, force: bool) -> None:
+    """Delete it and its branch, once its work is landed."""
+    from greenroom.session.worktree_review import remove_worktree
+
+    click.echo(f"Removed {asyncio.run(remove_worktree(root, name, force=force))}.")
+
+
+def _review(root: Path, name: str) -> "Review":
+    from greenroom.session.worktree_review import Review
+
+    return asyncio.run(Review.named(root, name))
+
+
+def _entry(summary: dict[str, Any]) -> str:
+    counts = {"changed file": len(summary["files"]), "commit": summary["commits"]}
+    facts = [summary["state"], *(_count(n, noun) for noun, n in counts.items() if n)]
+    lines = [
+        f"{summary['name']}: {', '.join(facts)}",
+        f"  branch  {summary['branch']}, from {summary['base'][:8]}",
+        f"  path    {summary['path']}{' (deleted)' if summary['missing'] else ''}",
+        *(f"  also    {item}" for item in summary["outside_diff"]),
+    ]
+    return "\n".join(lines)
+
+
+def _warn_of_the_rest(review: "Review") -> None:
+    for item in review.changes.outside_diff:
+        click.echo(printable(f"Warning: not included: {item}"), err=True)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
