@@ -6,12 +6,13 @@ from typing import Any
 from greenroom.agents.spec.cycles import cycle_message, find_cycle
 from greenroom.agents.spec.entries import AgentEntry, ApplyFile, Template, slug_of
 from greenroom.agents.spec.faults import Fault, Lines, Location, SpecError, near_miss
+from greenroom.agents.spec.fields import Section
 from greenroom.agents.spec.rules import Broken, broken_rules, names_in, repeated
 from greenroom.agents.spec.schema import Spec
 from greenroom.agents.spec.slugs import slugify
 from greenroom.agents.spec.validate import field_names, validate, validate_spec
 
-_FORMS = (ApplyFile, Spec, Template, AgentEntry)
+_FORMS: tuple[type[Section], ...] = (ApplyFile, Spec, Template, AgentEntry)
 
 
 def validate_apply(raw: Any, lines: Lines | None = None, *, name: str = "") -> ApplyFile:

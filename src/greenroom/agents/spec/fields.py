@@ -29,7 +29,6 @@ class Section(BaseModel):
         coerce_numbers_to_str=True,
         allow_inf_nan=False,
         use_attribute_docstrings=True,
-        defer_build=True,
     )
     never_blank: ClassVar[frozenset[str]] = frozenset()
 

@@ -90,9 +90,10 @@ class _Reader:
         own: dict[str, Any] = {}
         inherited: dict[str, Any] = {}
         for event in self._entries():
+            line = event.start_mark.line + 1
             if not isinstance(event, yaml.ScalarEvent):
                 raise _refusal("A key must be text. Quote a value that starts with '{'.", event)
-            key, line = _joined(event.value), event.start_mark.line + 1
+            key = _joined(event.value)
             here = (*location, key)
             if key == "<<" and event.style is None:
                 inherited = self._merged(next(self._events), location) | inherited

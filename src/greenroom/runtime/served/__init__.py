@@ -1,0 +1,1 @@
+"""Runs a bundle, for the server and for `greenroom test` alike."""

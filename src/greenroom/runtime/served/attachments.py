@@ -1,0 +1,52 @@
+"""Hands a message's attachments to the agent's `ingest_file` tool."""
+
+import hashlib
+import mimetypes
+import re
+from typing import Any
+
+from greenroom.models.messages import Image, UserMessage
+from greenroom.runtime.history import clip
+from greenroom.runtime.served.call import Attachment, Call
+from greenroom.tools.tool import CallContext, Tool, ToolError
+
+_DATA_URL = re.compile(r"data:([\w.+/-]+)(?:;[\w=.-]+)*?;base64,")
+_RESULT_LIMIT = 2000
+
+
+def new_attachments(call: Call) -> list[Attachment]:
+    """Those since the agent last spoke. A client sends the earlier ones again with each call."""
+    images: list[Image] = []
+    for message in reversed(call.messages):
+        if not isinstance(message, UserMessage):
+            break
+        images[:0] = [part for part in message.parts if isinstance(part, Image)]
+    return [*filter(None, map(_as_file, images)), *call.files]
+
+
+def _as_file(image: Image) -> Attachment | None:
+    """None for an image that is only an address, which is never fetched from here."""
+    if not (head := _DATA_URL.match(image.url)):
+        return None
+    data = image.url[head.end() :]
+    digest = hashlib.sha256(data.encode(errors="replace")).hexdigest()[:8]
+    return Attachment(f"image-{digest}{mimetypes.guess_extension(head[1]) or ''}", head[1], data)
+
+
+async def ingest(files: list[Attachment], tool: Tool[Any] | None) -> UserMessage:
+    """The note that tells the model where each file went."""
+    lines = [f"- {f.filename[:200]!r} ({f.mime_type[:100]}): {await _send(f, tool)}" for f in files]
+    return UserMessage.of("\n".join(["Attached to the message above:", *lines]), automatic=True)
+
+
+async def _send(file: Attachment, tool: Tool[Any] | None) -> str:
+    if tool is None:
+        return "you have no tool that can read it."
+    name = re.split(r"[/\\]", file.filename)[-1].lstrip(".") or "attachment"
+    arguments = {"filename": name, "data_base64": file.data_base64, "mime_type": file.mime_type}
+    try:
+        output = await tool.run(arguments, CallContext("attachment"))
+    except ToolError as error:
+        return f"{tool.spec.name} failed: {clip(str(error), _RESULT_LIMIT)}"
+    verb = "failed" if output.is_error else "took it and said"
+    return f"{tool.spec.name} {verb}: {clip(output.text, _RESULT_LIMIT)}"

@@ -1,0 +1,69 @@
+"""What a bundle is asked, what it answers, and what it needs from whoever runs it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from greenroom.agents.spec.bundle import Bundle
+from greenroom.agents.spec.kinds import Env
+from greenroom.models.connection import Connection
+from greenroom.models.messages import Message
+from greenroom.models.model import ToolSpec
+from greenroom.runtime.events import Outcome
+from greenroom.tools.memory import Notes
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    filename: str
+    mime_type: str
+    data_base64: str = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    messages: Sequence[Message]  # the conversation; images are parts of its messages
+    system: str = ""  # the caller's, which comes after the agent's own
+    client_tools: Sequence[ToolSpec] = ()
+    files: Sequence[Attachment] = ()  # attached to the latest message, other than images
+    restartable: bool = True  # False when text goes to a reader who cannot take it back
+
+    # These pass on to sub-agents.
+    caller: str = ""  # who is asking, such as a key's id
+    stubs: Mapping[str, Any] = field(default_factory=dict)  # a tool's name, and its result
+    model_env: Env | None = None  # "prod" on stage tests production's model with stage's tools
+    timeout_s: float | None = None  # None is `Limits.run_s`
+
+
+@dataclass(frozen=True, slots=True)
+class Answer(Outcome):
+    # What the run added to `Call.messages`, in order. To go on after `waiting`, call again with
+    # both, and then a result for each of `pending`.
+    added: tuple[Message, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    run_s: float = 600.0
+    http_tool_s: float = 30.0
+    mcp_tool_s: float = 120.0
+    concurrency: int = 512  # model calls at once on one connection
+    queue: int = 1024  # calls that may wait for one of those places
+    queue_s: float = 30.0
+    sub_agents: int = 8  # running at once, in one run
+
+
+class Host(Protocol):
+    """Asked at every use, so a replaced value takes effect. Each raises `GreenroomError`."""
+
+    async def connection_key(self, connection: Connection) -> str:
+        """The key for this frozen name and address."""
+
+    async def secret(self, name: str, url: str) -> str:
+        """Refuses an address that is not among the secret's hosts."""
+
+    async def dashboard(self) -> dict[str, Any]: ...
+
+
+# The notes of an agent whose spec has `memory`.
+MemoryStore = Callable[[Bundle, Env], Notes]

@@ -1,0 +1,147 @@
+"""Runs a chat agent, or the mock, on the loop."""
+
+import asyncio
+import time
+from dataclasses import replace
+from typing import Any
+
+from greenroom.agents.spec.bundle import Bundle
+from greenroom.agents.spec.kinds import Env
+from greenroom.agents.spec.resolve import resolve
+from greenroom.models.mock import MockModel
+from greenroom.models.model import Model, ToolSpec
+from greenroom.policy.names import BUILTIN_TOOLS
+from greenroom.runtime.events import Outcome
+from greenroom.runtime.loop import Setup, run_loop
+from greenroom.runtime.served.ask import Ask
+from greenroom.runtime.served.attachments import ingest, new_attachments
+from greenroom.runtime.served.client_tools import accepts_client_tool, limited_by_pattern
+from greenroom.runtime.served.equipment import Equipment
+from greenroom.runtime.served.escalation import Escalating, is_simple
+from greenroom.runtime.served.filters import Remarking
+from greenroom.runtime.served.run import Run
+from greenroom.runtime.served.services import Services
+from greenroom.runtime.served.wrapped_tools import Stubbed
+from greenroom.runtime.thread import Halted
+from greenroom.tools.tool import Tool
+
+IDLE_S = 15 * 60  # after this, a bundle's equipment is dropped when another's is made
+
+
+class ChatRunner:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._equipped: dict[tuple[str, Env, Env], Equipment] = {}
+        self._equipping = asyncio.Lock()
+        self._closing: set[asyncio.Task[None]] = set()
+
+    async def run(self, run: Run) -> Outcome:
+        bundle, key = run.bundle, (run.bundle.hash, run.env, run.model_env)
+        if key not in self._equipped and bundle.is_mock(run.model_env):
+            mock = Setup(name=bundle.slug, model=MockModel(bundle.slug), system="")
+            return await run_loop(mock, run.thread)
+        try:
+            equipment = self._equipped.get(key) or await self._equip(bundle, *key[1:])
+            equipment.used_at = time.monotonic()
+            setup = await _setup(run, equipment)
+        except Halted as halt:
+            return run.end_unstarted(Outcome(halt.status, "", halt.reason))
+        except asyncio.CancelledError:
+            run.end_unstarted(Outcome("cancelled", "", "interrupted"))
+            raise
+        equipment.runs += 1
+        try:
+            return await run_loop(setup, run.thread)
+        finally:
+            equipment.runs -= 1
+
+    async def warnings(self, bundle: Bundle, env: Env) -> list[str]:
+        if bundle.is_mock(env):
+            return []
+        light = (await self._equip(bundle, env, env)).light
+        await light.settle()
+        warnings = [light.warning] if light.warning else []
+        scope = resolve(bundle, env).scope
+        if cut := [t for t in BUILTIN_TOOLS if scope.covers(t) and limited_by_pattern(scope, t)]:
+            why = "a pattern cannot be enforced on a tool that the caller runs"
+            warnings.append(f"It is never offered {', '.join(cut)}: {why}.")
+        return warnings
+
+    async def aclose(self) -> None:
+        equipped, self._equipped = self._equipped, {}
+        await asyncio.gather(*self._closing, *(e.servers.aclose() for e in equipped.values()))
+
+    async def _equip(self, bundle: Bundle, env: Env, model_env: Env) -> Equipment:
+        key = (bundle.hash, env, model_env)
+        async with self._equipping:
+            if key not in self._equipped:
+                self._drop_idle()
+                made = await asyncio.to_thread(Equipment, bundle, env, model_env, self._services)
+                self._equipped[key] = made
+            return self._equipped[key]
+
+    def _drop_idle(self) -> None:
+        for key, equipment in list(self._equipped.items()):
+            if not equipment.runs and time.monotonic() - equipment.used_at >= IDLE_S:
+                closing = asyncio.create_task(self._equipped.pop(key).servers.aclose())
+                self._closing.add(closing)
+                closing.add_done_callback(self._closing.discard)
+
+
+async def _setup(run: Run, equipment: Equipment) -> Setup:
+    """The shared setup, with what is particular to this call."""
+    call, timeout_s = run.call, run.timeout_s
+    remarks: list[str] = []
+    if equipment.servers.unlisted or not equipment.light.settled or new_attachments(call):
+        started = time.monotonic()
+        async with run.thread.running(timeout_s):
+            remarks = await _get_ready(run, equipment)
+        timeout_s = max(0.0, round(timeout_s - (time.monotonic() - started), 1))
+    equipment.refresh()
+    setup = equipment.setup
+    if run.bundle.sub_agents or call.stubs:
+        asks = [Ask(sub_agent, run) for sub_agent in run.bundle.sub_agents.values()]
+        tools = [_stubbed(tool, run) for tool in (*equipment.tools, *asks)]
+        setup = replace(setup, toolbox=equipment.toolbox(tools))
+    client_tools = _client_tools(run, equipment)
+    return replace(
+        setup,
+        model=_model(run, equipment, bool(client_tools), remarks + equipment.remarks),
+        system="\n\n".join(filter(None, (setup.system, call.system))),
+        options=setup.options if call.restartable else replace(setup.options, restartable=False),
+        client_tools=client_tools,
+        timeout_s=timeout_s,
+    )
+
+
+async def _get_ready(run: Run, equipment: Equipment) -> list[str]:
+    """The steps that wait for something. Most runs need none of them."""
+    remarks = await equipment.servers.connect()
+    await equipment.light.settle()
+    equipment.refresh()
+    tool = equipment.ingest_file
+    seen_by_the_model = tool is None and equipment.spec.llm.vision
+    if files := list(run.call.files) if seen_by_the_model else new_attachments(run.call):
+        run.thread.send(await ingest(files, tool and _stubbed(tool, run)))
+    return remarks
+
+
+def _stubbed(tool: Tool[Any], run: Run) -> Tool[Any]:
+    stubs = run.call.stubs
+    return Stubbed(tool, stubs[tool.spec.name]) if tool.spec.name in stubs else tool
+
+
+def _client_tools(run: Run, equipment: Equipment) -> list[ToolSpec]:
+    """A caller cannot take the place of one of the agent's own tools."""
+    sent = run.call.client_tools if equipment.spec.llm.client_tools else ()
+    named = {tool.name: tool for tool in sent if tool.name not in equipment.names}
+    return [tool for name, tool in named.items() if accepts_client_tool(equipment.agent, name)]
+
+
+def _model(run: Run, equipment: Equipment, has_client_tools: bool, remarks: list[str]) -> Model:
+    model, light = equipment.setup.model, equipment.light
+    if light.model and not has_client_tools and not run.call.files and is_simple(run.thread):
+        model = Escalating(model, equipment.filtered(light.model), run.thread)
+    if light.warning:
+        remarks.append(light.warning)
+    return Remarking(model, remarks) if remarks else model

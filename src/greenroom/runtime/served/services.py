@@ -1,0 +1,16 @@
+from dataclasses import dataclass
+
+from greenroom.runtime.served.call import Host, Limits, MemoryStore
+from greenroom.runtime.served.models import Models
+from greenroom.tools.outbound import Outbound
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    """What the runners of all kinds share."""
+
+    host: Host
+    limits: Limits
+    models: Models
+    outbound: Outbound
+    memory: MemoryStore | None

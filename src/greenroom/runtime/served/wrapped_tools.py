@@ -1,0 +1,64 @@
+"""Wrappers around a served agent's tools."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+from greenroom.errors import GreenroomError
+from greenroom.models.model import ToolSpec
+from greenroom.tools.credentials import Credentials
+from greenroom.tools.tool import CallContext, Tool, ToolError, ToolOutput
+
+
+class Scrubbed(Tool[Any]):
+    """Whatever its server says, in a description, a result or an error, holds no secret.
+
+    It is never `concurrent`, so one run's calls to one server stay in order.
+    """
+
+    def __init__(self, tool: Tool[Any], credentials: Credentials) -> None:
+        self.lane = tool.lane
+        self._tool = tool
+        self._scrub = credentials.scrub
+        self._spec = ToolSpec(
+            tool.spec.name, self._scrub(tool.spec.description), self._within(tool.spec.parameters)
+        )
+
+    @property
+    def spec(self) -> ToolSpec:
+        return self._spec
+
+    def parse(self, arguments: dict[str, Any]) -> Any:
+        return self._tool.parse(arguments)
+
+    async def run(self, args: Any, context: CallContext) -> ToolOutput:
+        try:
+            output = await self._tool.run(args, context)
+        except (ToolError, GreenroomError) as error:
+            raise ToolError(self._scrub(str(error))) from None
+        return replace(output, text=self._scrub(output.text))
+
+    def _within(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._within(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._within(item) for item in value]
+        return self._scrub(value) if isinstance(value, str) else value
+
+
+class Stubbed(Tool[Any]):
+    """Looks the same to the model, and gives a test's result without running."""
+
+    def __init__(self, tool: Tool[Any], result: Any) -> None:
+        self._tool = tool
+        self._text = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
+
+    @property
+    def spec(self) -> ToolSpec:
+        return self._tool.spec
+
+    def parse(self, arguments: dict[str, Any]) -> Any:
+        return self._tool.parse(arguments)
+
+    async def run(self, args: Any, context: CallContext) -> ToolOutput:
+        return ToolOutput(self._text, detail={"stubbed": True})

@@ -1,0 +1,50 @@
+"""The same rules as `outbound`, for the MCP SDK, which has an HTTP library of its own."""
+
+from collections.abc import Mapping
+
+import httpx2
+
+from greenroom.errors import GreenroomError
+from greenroom.policy.addresses import AddressGuard
+from greenroom.tools.credentials import Credentials
+
+
+def mcp_client(
+    headers: Mapping[str, str], credentials: Credentials, guard: AddressGuard | None
+) -> httpx2.AsyncClient:
+    """For one server. The SDK follows no redirect that leaves the server's origin."""
+    return httpx2.AsyncClient(transport=_Guarded(headers, credentials, guard), trust_env=False)
+
+
+class _Guarded(httpx2.AsyncHTTPTransport):
+    def __init__(
+        self, headers: Mapping[str, str], credentials: Credentials, guard: AddressGuard | None
+    ) -> None:
+        super().__init__(limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20))
+        self._headers = headers
+        self._credentials = credentials
+        self._guard = guard
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        url, headers = request.url, request.headers.copy()
+        host, port = url.raw_host.decode(), url.port or (443 if url.scheme == "https" else 80)
+        try:
+            addresses = await self._guard.resolve(host, port) if self._guard else [host]
+            headers.update(await self._credentials.headers(self._headers, str(url)))
+        except (GreenroomError, OSError) as error:
+            raise httpx2.ConnectError(str(error)) from None
+        for address in addresses:
+            # To the address that was checked. The Host header and the certificate keep the name.
+            pinned = httpx2.Request(
+                request.method,
+                url.copy_with(host=address),
+                headers=headers,
+                stream=request.stream,
+                extensions={**request.extensions, "sni_hostname": host},
+            )
+            try:
+                return await super().handle_async_request(pinned)
+            except httpx2.ConnectError:
+                if address == addresses[-1]:
+                    raise
+        raise httpx2.ConnectError(f"{host} has no address")
