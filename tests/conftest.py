@@ -50,3 +50,11 @@ def model_server():
 
     with ModelServer() as server:
         yield server
+
+
+@pytest.fixture
+def model(model_server, monkeypatch):
+    """The scripted server, set as the default model of this process and its children."""
+    for name, value in model_server.env().items():
+        monkeypatch.setenv(name, value)
+    return model_server

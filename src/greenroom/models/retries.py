@@ -3,7 +3,7 @@
 import math
 import os
 import random
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from greenroom.errors import ConfigError
 from greenroom.models.endpoint import Endpoint
@@ -11,8 +11,7 @@ from greenroom.models.failures import AttemptFailed
 from greenroom.models.model import ModelError
 
 
-@dataclass(frozen=True, slots=True)
-class Patience:
+class Patience(NamedTuple):
     retries: int = 4
     first_delay_s: float = 0.5  # doubles each time
     longest_delay_s: float = 60  # a provider that asks for longer gets no retry

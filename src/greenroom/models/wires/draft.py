@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from greenroom.models.failures import AttemptFailed
 from greenroom.models.messages import Content, Image, Text
@@ -20,8 +20,7 @@ _NO_VISION = (
 _LOST_IMAGE = Text("[An image was left out: this model does not take images.]")
 
 
-@dataclass(frozen=True, slots=True)
-class Feature:
+class Feature(NamedTuple):
     """An optional part of a request."""
 
     name: str

@@ -2,8 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from greenroom.models.messages import Part
 from greenroom.models.model import Delta
@@ -30,8 +29,7 @@ class Reader(ABC):
     def parts(self) -> list[Part]: ...
 
 
-@dataclass(frozen=True, slots=True)
-class Wire:
+class Wire(NamedTuple):
     body: Callable[[Draft], Mapping[str, object]]
     reader: Callable[[], Reader]
 
