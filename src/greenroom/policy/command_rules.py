@@ -107,7 +107,7 @@ def _may_be(wanted: Word, word: Word) -> bool:
 
 def _may_have(flag: Word, words: Sequence[Word]) -> bool:
     texts = [word.text or "" for word in words]
-    if any(_may_be(flag, word) for word in words) or flag.text in (t.split("=")[0] for t in texts):
+    if any(_may_be(flag, word) for word in words) or flag.text in [t.split("=")[0] for t in texts]:
         return True
     letters = "".join(text for text in texts if re.fullmatch(r"-\w+", text))
     return bool(re.fullmatch(r"-\w+", flag.source)) and set(flag.source) <= set(letters)

@@ -51,8 +51,8 @@ class Denials:
                 yield from self._in_script(text.strip(), script)
             case Command():
                 hidden = [rule for rule, _ in self._patterns("Bash")]
-                for rule in (*hidden, self._unwritable.any_rule, self._no_writing):
-                    yield rule, "might apply, as the command cannot be parsed. Write it more simply"
+                for each in (*hidden, self._unwritable.any_rule, self._no_writing):
+                    yield each, "might apply, as the command cannot be parsed. Write it more simply"
 
     def _in_script(self, text: str, script: Script) -> Iterator[Breach]:
         calls = [inner for call in script.calls for inner in everything_run(call)]

@@ -71,7 +71,7 @@ def _git(words: Sequence[Word], folder: Path) -> Reading | None:
             folder /= target
         at += 1
     usage = GIT_COMMANDS.get(texts[at] or "") if at < len(texts) else None
-    return usage and Reading(usage, folder, subcommand_at=at)
+    return Reading(usage, folder, subcommand_at=at) if usage else None
 
 
 def _read_arguments(arguments: list[str], reading: Reading) -> bool:

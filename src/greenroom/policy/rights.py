@@ -6,7 +6,7 @@ the lineage and the strictest answer wins, so adding a generation can only take 
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 
 from greenroom.policy.actions import (
@@ -61,8 +61,8 @@ class SessionPolicy:
 class Rights:
     policy: SessionPolicy
     name: str
-    scope: Scope = _NO_LIMIT  # this and the ceiling are its own definition's
-    ceiling: Mode | None = None
+    own_scope: Scope = _NO_LIMIT
+    ceiling: Mode | None = None  # the mode that its definition sets
     parent: "Rights | None" = None
     worktree: Path | None = None
     _grants: list[Rule] = field(default_factory=list, init=False)
@@ -93,10 +93,14 @@ class Rights:
     def mode(self) -> Mode:
         return narrowest(self.policy.mode, *(link.ceiling for link in self.lineage))
 
+    @property
+    def scope(self) -> Scope:
+        return reduce(Scope.intersect, (link.own_scope for link in self.lineage))
+
     def narrow(self, scope: Scope, ceiling: Mode | None) -> None:
         """Adds limits to a running agent, and so to all that are running under it."""
-        if scope != self.scope:
-            self.scope = self.scope.intersect(scope)
+        if scope != self.own_scope:
+            self.own_scope = self.own_scope.intersect(scope)
         self.ceiling = narrowest(ceiling, self.ceiling) if ceiling else self.ceiling
 
     def offers(self, tool: str) -> bool:
@@ -108,9 +112,9 @@ class Rights:
             if rule.bans(tool):
                 return f"the deny rule {rule} forbids {tool}"
         for link in self.lineage:
-            if not link.scope.lists(tool):
+            if not link.own_scope.lists(tool):
                 return f"{tool} is not in the tools of {self._called(link)}"
-            if not link.scope.covers(tool):
+            if not link.own_scope.covers(tool):
                 return f"{tool} is in the disallowedTools of {self._called(link)}"
         return None
 
@@ -154,14 +158,14 @@ class Rights:
     ) -> Iterator[str]:
         if breach := self._denials(place).breach(action, script):
             rule, text = breach
-            owners = (link for link in self.lineage if rule in link.scope.denied)
+            owners = (link for link in self.lineage if rule in link.own_scope.denied)
             source = f" of {self._called(owner)}" if (owner := next(owners, None)) else ""
             yield f"the deny rule {rule}{source} {text}."
         for path in _paths(action, script):
             if place.is_off_limits(path):
                 yield f"{path} is in the main checkout. {self.name} works in {place.home} only."
         for link in self.lineage:
-            for allowlist in link.scope.allowlists:
+            for allowlist in link.own_scope.allowlists:
                 for need in _unlisted(tool, needs, allowlist):
                     listed = ", ".join(str(rule) for rule in allowlist if rule.names(tool))
                     yield f"{need.what} is not in the tools of {self._called(link)}: {listed}."
@@ -199,13 +203,13 @@ class Rights:
             and not any(
                 _unlisted(tool, [edit(tool, path, place)], allowlist)
                 for link in self.lineage
-                for allowlist in link.scope.allowlists
+                for allowlist in link.own_scope.allowlists
             )
             for tool in EDITORS
         )
 
     def _deny_rules(self) -> tuple[Rule, ...]:
-        return sum((link.scope.denied for link in self.lineage), self.policy.rules.deny)
+        return sum((link.own_scope.denied for link in self.lineage), self.policy.rules.deny)
 
     def _denials(self, place: Place) -> Denials:
         """Made afresh for each call, as links change. A search reuses them for every file."""

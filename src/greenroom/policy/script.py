@@ -1,6 +1,5 @@
 """A command line, reduced to the programs that it may run and the files that it redirects."""
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from greenroom.policy.place import resolve
+from greenroom.policy.place import resolve, spellings
 from greenroom.policy.syntax import EVALUATED, WORDS, Unreadable, syntax_tree
 from greenroom.policy.words import Word, is_self_contained
 
@@ -229,7 +228,7 @@ class _Walk:
         if target and not target.startswith("-") and not call.argv[1].wildcards:
             paths = [folder / target for folder in self._here if folder]
             # Bash drops `link/..` before it looks at the disk, and falls back on the disk's answer.
-            found = {Path(os.path.normpath(path)) for path in paths} | set(map(resolve, paths))
+            found = {each for path in paths for each in spellings(path)}
             found |= self._here & {None}
         if len(self._visited | found) > _MOST_FOLDERS:
             found = {None}

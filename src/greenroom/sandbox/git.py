@@ -104,7 +104,7 @@ async def git(
     words = (*args[: at + 1], *safety_flags(args[at]), *args[at + 1 :])
     inherited = {name: value for name, value in os.environ.items() if name not in _LOCATIONS}
     process = await asyncio.create_subprocess_exec(
-        *("/bin/sh", "-c", PRELUDE + 'hardened_git "$@"', "sh", cwd, *words),
+        *("/bin/sh", "-c", PRELUDE + 'hardened_git "$@"', "sh", str(cwd), *words),
         stdin=asyncio.subprocess.DEVNULL if stdin is None else asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import AliasChoices, Field
 
 from greenroom.policy.actions import Command
-from greenroom.sandbox.process import Completed, Output, Process
+from greenroom.sandbox.process import Completed, Process
 from greenroom.sandbox.workspace import Workspace
 from greenroom.tools.hardening import harden
 from greenroom.tools.tool import Arguments, CallContext, M, Tool, ToolError, ToolOutput
@@ -15,6 +15,7 @@ from greenroom.tools.workspace_tool import OUTPUT_CHARACTERS, WorkspaceTool
 
 DEFAULT_TIMEOUT_MS = 120_000
 MAX_TIMEOUT_MS = 600_000
+_CUT = "[The middle of this long output is left out. To see it, filter it with grep or sed -n.]"
 
 
 @dataclass(slots=True)
@@ -144,9 +145,10 @@ def _last_output(job: _Job, state: str) -> ToolOutput:
 
 
 def _shortened(printed: str) -> str:
-    output = Output(OUTPUT_CHARACTERS)
-    output.feed(printed.encode(errors="replace"), final=True)
-    return output.take().rstrip("\n")
+    if len(printed) > OUTPUT_CHARACTERS:
+        half = OUTPUT_CHARACTERS // 2
+        printed = _lines(printed[:half], _CUT, printed[-half:])
+    return printed.rstrip("\n")
 
 
 def _lines(*parts: str) -> str:

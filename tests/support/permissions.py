@@ -1,0 +1,50 @@
+"""Shorthands for asking the policy, and for making calls as a run makes them."""
+
+import json
+
+from greenroom.models.messages import ToolCall
+from greenroom.policy.actions import Command
+from greenroom.policy.modes import Mode
+from greenroom.policy.rights import Rights, SessionPolicy
+from greenroom.policy.rules import Rules
+from greenroom.policy.scope import Scope
+from greenroom.runtime.thread import Thread
+from greenroom.runtime.toolbox import Toolbox
+from greenroom.sandbox.local import LocalWorkspace
+from greenroom.tools.files import EditFile, ReadFile, WriteFile
+from greenroom.tools.search import GlobSearch, GrepSearch
+from greenroom.tools.shell import shell_tools
+
+
+def main_agent(root, mode="accept-edits", *, allow=(), deny=(), tools=None, ceiling=None, **more):
+    policy = SessionPolicy(root, Mode(mode), Rules.parse(allow, deny), **more)
+    return Rights.main(policy, "main", Scope(tools and tuple(tools)), ceiling and Mode(ceiling))
+
+
+def verdict(rights, tool, action):
+    return type(rights.decide(tool, action)).__name__.lower()
+
+
+def command(rights, text):
+    return Command(text, rights.worktree or rights.policy.root)
+
+
+def runs(rights, text):
+    return verdict(rights, "Bash", command(rights, text))
+
+
+async def use(rights, tool, **arguments):
+    """The result of one call through the real toolbox, with nobody there to approve it."""
+    async with LocalWorkspace(rights.worktree or rights.policy.root) as workspace:
+        kinds = (ReadFile, WriteFile, EditFile, GlobSearch, GrepSearch)
+        toolbox = Toolbox([*(kind(workspace) for kind in kinds), *shell_tools(workspace)], rights)
+        (result,) = await toolbox.run([ToolCall("1", tool, json.dumps(arguments))], Thread())
+    return result
+
+
+def snapshot(folder):
+    """Every file's content and time of change, those in .git too."""
+    return {
+        path: path.is_file() and (path.read_bytes(), path.stat().st_mtime_ns)
+        for path in folder.rglob("*")
+    }
