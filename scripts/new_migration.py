@@ -16,7 +16,8 @@ from greenroom.platform.storage.migrate import alembic_config, migrated
 
 def main(message: str) -> None:
     with TemporaryDirectory() as folder:
-        with migrated(Database(f"sqlite:///{folder}/scratch.db").engine) as connection:
+        database = Database(f"sqlite:///{folder}/scratch.db")
+        with migrated(database.engine) as connection:
             config = alembic_config(connection)
             number = int(ScriptDirectory.from_config(config).get_current_head() or 0) + 1
             script = command.revision(config, message, autogenerate=True, rev_id=f"{number:04}")

@@ -112,7 +112,7 @@ class PlatformServer(Api):
             started.set_exception(error)
 
     def run(self, coroutine):
-        """Runs it on the server's loop, such as `platform.run(list_agents(platform.actor(), …))`."""
+        """On the server's loop, as in `platform.run(list_agents(platform.actor(), …))`."""
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
     def actor(self, token=None):

@@ -48,7 +48,7 @@ class AgentSummary(View):
 
 class AgentView(AgentSummary):
     versions: list[Version] = Field(description="Oldest first.")
-    warnings: list[str] = []
+    warnings: list[str] = Field(default_factory=list)
 
 
 @reads("user")

@@ -5,6 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from greenroom.agents.spec.apply_file import validate_entry
 from greenroom.agents.spec.entries import AgentEntry
 from greenroom.agents.spec.faults import Fault, SpecError
 from greenroom.agents.spec.merge_patch import merge_patch
@@ -29,11 +30,12 @@ class Diff(View):
 
 
 @changes("user")
-def create_agent(tx: Tx, new: AgentEntry) -> AgentView:
+def create_agent(tx: Tx, entry: dict[str, Any]) -> AgentView:
+    """Takes `{name, slug?, objective?, final_output?, owner?, team?, spec?}`."""
+    new = validate_entry(entry)
     tx.caller.require_agents([new.slug])
     if tx.db.scalar(sa.select(agents.c.slug).where(agents.c.slug == new.slug)):
         raise Conflict(f"The agent '{new.slug}' already exists. Edit it, or choose another slug.")
-    validate_spec(new.spec.document(), slug=new.slug)  # for the rules that span sections
     return _save(tx, new, "create")
 
 

@@ -49,7 +49,7 @@ class Key(View):
 
 class CreatedKey(Key):
     key: str = Field(repr=False)
-    warnings: list[str] = []
+    warnings: list[str] = Field(default_factory=list)
 
 
 class Identity(View):

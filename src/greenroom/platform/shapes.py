@@ -18,7 +18,7 @@ Query = TypeVar("Query", bound=sa.Select[*tuple[Any, ...]])
 class Input(Section):
     """Check one with `agents.spec.validate.validate`, which words its faults for a person."""
 
-    model_config = ConfigDict(hide_input_in_errors=True)
+    model_config = ConfigDict(hide_input_in_errors=True, defer_build=False)
 
 
 class View(BaseModel):

@@ -38,7 +38,7 @@ def _unlock(config: Config, db: sa.Connection) -> Cipher:
         source = "GREENROOM_SECRET_KEY" if config.secret_key else file
         raise ConfigError(
             f"{source} does not hold this database's vault key. "
-            f"Set GREENROOM_SECRET_KEY to the key that it was first started with, or restore {file}."
+            f"Set GREENROOM_SECRET_KEY to the key of its first start, or restore {file}."
         )
     if expected is None:
         db.execute(state.insert().values(id=1, revision=0, vault_fingerprint=cipher.fingerprint))

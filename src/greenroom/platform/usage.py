@@ -59,7 +59,7 @@ class Run(View):
 
 
 class RunDetail(Run):
-    steps: list[dict[str, Any]] = []
+    steps: list[dict[str, Any]] = Field(default_factory=list)
     input: str | None = None
     output: str | None = None
     error: str | None = None

@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from greenroom.agents.spec.advice import spec_warnings
 from greenroom.agents.spec.cycles import cycle_message, find_cycle
 from greenroom.agents.spec.entries import AgentEntry
-from greenroom.agents.spec.faults import Fault, near_miss
-from greenroom.platform.errors import Invalid, NotFound
+from greenroom.agents.spec.faults import Fault, SpecError, near_miss
+from greenroom.platform.errors import NotFound
 from greenroom.platform.operations import Tx
 from greenroom.platform.shapes import Saved, same_json
 from greenroom.platform.storage.database import upsert
@@ -18,6 +18,7 @@ from greenroom.platform.storage.tables import agents, links, versions
 Source = Literal["create", "patch", "replace", "rollback", "apply"]
 AgentRow = sa.Row[*tuple[Any, ...]]
 
+_MOST_FAULTS = 50
 PROFILE = [name for name in AgentEntry.model_fields if name not in ("slug", "spec")]
 
 # Each agent, with its current version.
@@ -114,23 +115,23 @@ def _check_sub_agents(
     graph = {slug: row.spec.get("sub_agents", []) for slug, row in stored.items()}
     graph |= {entry.slug: entry.spec.sub_agents for entry in entries}
     missing = [
-        (f"{f'agents[{number}].spec.' if in_file else ''}sub_agents[{index}]", slug)
+        (("agents", number, "spec") if in_file else (), entry, slug)
         for number, entry in enumerate(entries)
-        for index, slug in enumerate(entry.spec.sub_agents)
+        for slug in entry.spec.sub_agents
         if slug not in graph
     ]
     if missing:
         known = [*visible_slugs(tx), *(entry.slug for entry in entries)]
-        raise Invalid.of(
-            *(
-                Fault(
-                    at, f"there is no agent '{slug}'.{near_miss(slug, known) or ' Add it first.'}"
-                )
-                for at, slug in missing[:50]
+        raise SpecError(
+            Fault.at(
+                (*holder, "sub_agents", entry.spec.sub_agents.index(slug)),
+                f"'{entry.slug}' lists '{slug}', and there is no such agent."
+                + (near_miss(slug, known) or " Add it first."),
             )
+            for holder, entry, slug in missing[:_MOST_FAULTS]
         )
     if cycle := find_cycle(graph):
-        raise Invalid.of(Fault("sub_agents", cycle_message(cycle)))
+        raise SpecError([Fault("sub_agents", cycle_message(cycle))])
 
 
 def _add_versions(tx: Tx, revised: list[tuple[AgentEntry, int]], source: Source) -> None:

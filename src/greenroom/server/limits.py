@@ -13,7 +13,8 @@ class BodyLimit:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await self._app(scope, receive, send)
+            await self._app(scope, receive, send)
+            return
         limit = MAX_API_BYTES if scope["path"].startswith("/api/") else MAX_CALL_BYTES
         declared = next((int(v) for k, v in scope["headers"] if k == b"content-length"), 0)
         received = 0

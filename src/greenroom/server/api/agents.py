@@ -1,15 +1,14 @@
 """Agents: their versions, their deploys, and a chat with one."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated
 
-from fastapi import Body, Depends, Header, Query, Response
+from fastapi import Depends, Header, Query, Response
 
-from greenroom.agents.spec.entries import AgentEntry
 from greenroom.platform import agent_views, agents, deployments, gate
 from greenroom.platform.agent_views import AgentSummary, AgentView
 from greenroom.platform.shapes import Deleted, Input, VersionNumber
-from greenroom.server.api.routing import Paged, Who, calls, keyed_router
+from greenroom.server.api.routing import Document, Paged, Who, calls, keyed_router
 
 router = keyed_router("agents")
 
@@ -21,7 +20,6 @@ async def _expected(if_match: Annotated[str, Header()] = "*") -> agents.Expected
 
 
 Expected = Annotated[agents.Expected, Depends(_expected)]
-Document = Annotated[dict[str, Any], Body()]
 AnyVersion = Annotated[int | None, Query(ge=1)]
 
 
@@ -40,8 +38,8 @@ async def list_agents(who: Who, page: Paged) -> list[AgentSummary]:
 
 
 @router.post("/agents", **calls(agents.create_agent))
-async def create_agent(who: Who, new: AgentEntry, response: Response) -> AgentView:
-    return _tagged(response, await agents.create_agent(who, new))
+async def create_agent(who: Who, entry: Document, response: Response) -> AgentView:
+    return _tagged(response, await agents.create_agent(who, entry))
 
 
 @router.get("/agents/{slug}", **calls(agent_views.get_agent))

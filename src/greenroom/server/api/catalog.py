@@ -1,10 +1,14 @@
 """The catalog, and apply files."""
 
+from typing import Annotated, Any
+
+from fastapi import Query
+
 from greenroom.agents.spec.entries import CatalogMcp
 from greenroom.agents.spec.tools import InlineSkill, Plugin
-from greenroom.platform import catalog, connections
+from greenroom.platform import apply, catalog, connections
 from greenroom.platform.shapes import Deleted, Saved
-from greenroom.server.api.routing import Paged, Who, calls, keyed_router
+from greenroom.server.api.routing import Document, Paged, Who, calls, keyed_router
 
 router = keyed_router("catalog")
 
@@ -37,3 +41,15 @@ async def put_plugin(who: Who, plugin: Plugin) -> Saved:
 @router.delete("/catalog/{kind}/{name:path}", **calls(catalog.delete_entry))
 async def delete_entry(who: Who, kind: catalog.Kind, name: str) -> Deleted:
     return await catalog.delete_entry(who, kind, name)
+
+
+@router.post("/apply", **calls(apply.apply))
+async def apply_file(who: Who, document: Document, dry_run: bool = False) -> apply.Applied:
+    return await apply.apply(who, document, dry_run=dry_run)
+
+
+@router.get("/export", **calls(apply.export))
+async def export(
+    who: Who, agent: Annotated[list[str] | None, Query(max_length=1000)] = None
+) -> dict[str, Any]:
+    return await apply.export(who, agent or [])

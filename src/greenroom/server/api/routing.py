@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 
 import pydantic_core
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Body, Depends, Query, Request, Response
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 
@@ -34,6 +34,7 @@ async def _actor(request: Request) -> Actor:
 
 
 Who = Annotated[Actor, Depends(_actor)]
+Document = Annotated[dict[str, Any], Body()]  # which the platform checks itself
 Paged = Annotated[Page, Query()]
 
 

@@ -1,0 +1,115 @@
+"""How a command that talks to the server runs, and prints its answer as text or as JSON."""
+
+import asyncio
+import functools
+import json
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import click
+
+from greenroom.agents.spec.faults import SpecError
+from greenroom.errors import GreenroomError
+from greenroom.text import printable
+
+
+@dataclass(frozen=True)
+class Answer:
+    data: Any  # printed by --json; its `warnings` go to stderr otherwise
+    text: str
+    verbatim: bool = False  # a file's content, which has its own escapes
+
+
+Body = Callable[..., Awaitable[Answer]]
+
+
+def answering(body: Body) -> Callable[..., None]:
+    """Runs an async command, and gives it `--json`."""
+
+    @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+    @functools.wraps(body)
+    def command(as_json: bool, **options: Any) -> None:
+        async def run() -> Answer:
+            return await body(**options)
+
+        try:
+            answer = asyncio.run(run())
+        except GreenroomError as error:
+            if as_json:
+                click.echo(json.dumps(_error_body(error), indent=2))
+            error.args = (printable(str(error)),)
+            raise
+        if as_json:
+            click.echo(json.dumps(answer.data, indent=2))
+            return
+        for warning in answer.data.get("warnings", ()) if isinstance(answer.data, dict) else ():
+            click.echo(printable(f"Warning: {warning}"), err=True)
+        click.echo(answer.text if answer.verbatim else printable(answer.text))
+
+    return command
+
+
+def with_server(body: Body) -> Callable[..., None]:
+    """Like `answering`, with a connected client as the first argument."""
+
+    @functools.wraps(body)
+    async def connected(**options: Any) -> Answer:
+        from greenroom.cli.client import connect
+
+        async with connect() as client:
+            return await body(client, **options)
+
+    return answering(connected)
+
+
+def with_environment(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command `env`, from `--env` or `--prod`."""
+
+    @click.option("--env", type=click.Choice(["stage", "prod"]), help="[default: stage]")
+    @click.option("--prod", is_flag=True, help="Short for --env prod.")
+    @functools.wraps(command)
+    def chosen(env: str | None, prod: bool, **options: Any) -> None:
+        if prod and env == "stage":
+            raise click.UsageError("--prod and --env stage contradict each other.")
+        command(env="prod" if prod else env or "stage", **options)
+
+    return chosen
+
+
+def _version(text: str) -> int:
+    """As `greenroom ls` shows it, or bare."""
+    digits = text.removeprefix("v")
+    if not digits.isdecimal() or not int(digits):
+        raise ValueError("a version is a number from 1, such as 3 or v3.")
+    return int(digits)
+
+
+VERSION = click.types.convert_type(_version)
+
+
+def _error_body(error: GreenroomError) -> Any:
+    """As the API words an error, also when it was found here."""
+    errors = {"errors": list(map(asdict, error.errors))} if isinstance(error, SpecError) else {}
+    return getattr(error, "body", {"detail": str(error), **errors})
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "") -> str:
+    cells = [[" ".join(str(cell or "-").split()) for cell in row] for row in rows]
+    if not cells:
+        return empty
+    lines = [list(headings), *cells] if headings else cells
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def when(time: str | None) -> str:
+    return f"{time[:10]} {time[11:16]} UTC" if time else ""
+
+
+def deployed(deployment: dict[str, Any]) -> str:
+    place = "in production" if deployment["env"] == "prod" else "on stage"
+    return (
+        f"{deployment['agent']} v{deployment['version']} is {place} "
+        f"(bundle {deployment['bundle'][:12]}): {deployment['url']}/v1"
+    )

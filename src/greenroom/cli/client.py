@@ -1,0 +1,84 @@
+"""The client of the admin API that all commands share."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+from urllib.parse import quote
+
+import aiohttp
+
+from greenroom.cli.credentials import Login, find_login
+from greenroom.errors import ConfigError, GreenroomError
+
+_PAGE = 1000
+
+
+class ServerRefused(GreenroomError):
+    def __init__(self, status: int, body: dict[str, Any]) -> None:
+        super().__init__(body["detail"])
+        self.status, self.body = status, body
+        self.exit_status = 2 if status in (413, 422) else 1
+
+
+class Client:
+    """A path is given in parts, so that a name that someone typed stays one part."""
+
+    def __init__(self, login: Login, http: aiohttp.ClientSession) -> None:
+        self.url = login.url
+        self.http = http
+
+    async def get(self, *path: str, **query: Any) -> Any:
+        return await self.request("GET", *path, **query)
+
+    async def get_all(self, *path: str, within: str | None = None, **query: Any) -> list[Any]:
+        """Every page of a list, which is the answer itself or its field `within`."""
+        found: list[Any] = []
+        while True:
+            answer = await self.get(*path, **query, limit=_PAGE, offset=len(found))
+            page = answer[within] if within else answer
+            found += page
+            if len(page) < _PAGE:
+                return found
+
+    async def request(self, method: str, *path: str, body: Any = None, **query: Any) -> Any:
+        if any(part in ("", ".", "..") for part in path):
+            raise ConfigError("A name cannot be empty, `.` or `..`.")
+        url = "/".join([self.url, "api", *(quote(p, safe="", errors="replace") for p in path)])
+        params = {name: value for name, value in query.items() if value is not None}
+        try:
+            # A redirect could carry the key to another host.
+            async with self.http.request(
+                method, url, json=body, params=params, allow_redirects=False
+            ) as response:
+                return _answer(self.url, response.status, await response.read())
+        except (aiohttp.ClientError, TimeoutError, UnicodeError) as error:
+            raise GreenroomError(
+                f"Cannot reach {self.url}. Is `greenroom serve` running there? ({error})"
+            ) from None
+
+
+def _answer(url: str, status: int, data: bytes) -> Any:
+    try:
+        body = json.loads(data)
+    except ValueError:
+        body = None
+    if status < 300 and body is not None:
+        return body
+    if isinstance(body, dict) and isinstance(body.get("detail"), str):
+        raise ServerRefused(status, body)
+    raise GreenroomError(f"{url} did not answer as Greenroom does (HTTP {status}). Check the URL.")
+
+
+@asynccontextmanager
+async def connect(login: Login | None = None) -> AsyncIterator[Client]:
+    if (login := login or find_login()) is None:
+        raise ConfigError(
+            "No server is set. Run `greenroom login URL`, or set GREENROOM_URL and GREENROOM_TOKEN."
+        )
+    async with aiohttp.ClientSession(
+        headers={"X-API-Key": login.token},
+        timeout=aiohttp.ClientTimeout(sock_connect=15),  # a chat or a test run may take long
+        trust_env=True,
+    ) as http:
+        yield Client(login, http)

@@ -1,0 +1,46 @@
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from greenroom.cli.answers import Answer, table, with_server
+
+if TYPE_CHECKING:
+    from greenroom.cli.client import Client
+
+_PATH = click.Path(path_type=Path, allow_dash=True)
+
+
+@click.command()
+@click.argument("paths", nargs=-1, type=_PATH)
+@click.option(
+    "-f", "--file", "files", multiple=True, type=_PATH, help="A file, a folder, or - for stdin."
+)
+@click.option("-m", "--model", help="CONNECTION[/MODEL], for definitions that name no model.")
+@click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
+@with_server
+async def command(
+    client: "Client",
+    paths: tuple[Path, ...],
+    files: tuple[Path, ...],
+    model: str | None,
+    dry_run: bool,
+) -> Answer:
+    """Save specs, apply files and definitions to the server: all of them, or none."""
+    from greenroom.cli.spec_files import read_spec_files
+
+    if not paths + files:
+        raise click.UsageError("Name a file or a folder to apply, or - for standard input.")
+    loaded = await read_spec_files(paths + files, model=model)
+    document = {"agents": [], **loaded.content.document()}
+    result = await client.request("POST", "apply", body=document, dry_run=int(dry_run))
+    # Both sides check each spec, so a warning of the server's may repeat one with its file's name.
+    fresh = [w for w in result["warnings"] if not any(own.endswith(w) for own in loaded.warnings)]
+    result["warnings"] = loaded.warnings + fresh
+    rows = [
+        *(("skill", skill["name"], skill["action"]) for skill in result["skills"]),
+        *(("mcp", server["name"], server["action"]) for server in result["mcp_servers"]),
+        *(("agent", a["slug"], f"{a['action']}, v{a['version']}") for a in result["agents"]),
+    ]
+    text = table((), rows, "The files hold nothing to apply.")
+    return Answer(result, f"{text}\nDry run: nothing was saved." if dry_run else text)

@@ -1,0 +1,27 @@
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from greenroom.cli.answers import Answer, with_environment, with_server
+
+if TYPE_CHECKING:
+    from greenroom.cli.client import Client
+
+
+@click.command()
+@click.argument("slug")
+@click.argument("message", nargs=-1)
+@with_environment
+@with_server
+async def command(client: "Client", slug: str, message: tuple[str, ...], env: str) -> Answer:
+    """Send one message to a deployed agent. With none given, it is read from stdin."""
+    text = " ".join(message)
+    if text in ("", "-") and not sys.stdin.isatty():
+        text = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
+    if not text.strip():
+        raise click.UsageError("Give a message, as an argument or on standard input.")
+    result = await client.request(
+        "POST", "agents", slug, "chat", body={"message": text, "env": env}
+    )
+    return Answer(result, result["reply"])

@@ -1,0 +1,34 @@
+from typing import TYPE_CHECKING
+
+import click
+
+from greenroom.cli.answers import Answer, deployed, with_environment, with_server
+
+if TYPE_CHECKING:
+    from greenroom.cli.client import Client
+
+
+@click.command()
+@click.argument("slug")
+@with_environment
+@click.option("--bundle", help="A stored bundle's hash, in place of the current version.")
+@click.option("--stop", is_flag=True, help="Take the agent out of the environment.")
+@with_server
+async def command(client: "Client", slug: str, env: str, bundle: str | None, stop: bool) -> Answer:
+    """Deploy an agent to stage or, once its tests pass, to production."""
+    if stop and bundle:
+        raise click.UsageError("--stop takes no --bundle.")
+    if stop:
+        stopped = await client.request("POST", "agents", slug, "stop", body={"env": env})
+        return Answer(stopped, f"{slug} v{stopped['version']} no longer runs in {env}.")
+    target = {"env": env, "bundle": bundle}
+    result = await client.request("POST", "agents", slug, "deploy", body=target)
+    lines = [deployed(result)]
+    if gate := result["gate"]:
+        facts = {
+            "Test runs of this bundle": [run["status"] for run in gate["runs"]],
+            "Cases removed since production's bundle": gate["cases_removed"],
+            "Cases changed since production's bundle": gate["cases_changed"],
+        }
+        lines += [f"{label}: {', '.join(items)}" for label, items in facts.items() if items]
+    return Answer(result, "\n".join(lines))

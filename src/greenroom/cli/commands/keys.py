@@ -1,0 +1,62 @@
+from typing import TYPE_CHECKING
+
+import click
+
+from greenroom.cli.answers import Answer, table, when, with_server
+
+if TYPE_CHECKING:
+    from greenroom.cli.client import Client
+
+
+@click.group()
+def command() -> None:
+    """Create, list and revoke API keys."""
+
+
+@command.command()
+@with_server
+async def ls(client: "Client") -> Answer:
+    """List keys."""
+    keys = await client.get_all("keys")
+    rows = (
+        (
+            key["id"],
+            key["name"],
+            ",".join(key["scopes"]),
+            ",".join(key["agents"]) or "all",
+            when(key["expires_at"]) or "never",
+        )
+        for key in keys
+    )
+    headings = ("ID", "NAME", "SCOPES", "AGENTS", "EXPIRES")
+    return Answer(keys, table(headings, rows, "There are no keys."))
+
+
+@command.command()
+@click.argument("name")
+@click.option(
+    "--scope",
+    type=click.Choice(["invoke", "user", "release", "admin"]),
+    default="invoke",
+    show_default=True,
+    help="Each includes those before it.",
+)
+@click.option("--agent", "agents", multiple=True, help="Limits the key. May be repeated.")
+@click.option("--expires", metavar="TIME", help="A date or a time in ISO 8601, UTC by default.")
+@with_server
+async def create(
+    client: "Client", name: str, scope: str, agents: tuple[str, ...], expires: str | None
+) -> Answer:
+    """Create a key and print it. It cannot be shown again."""
+    new = {"name": name, "scopes": [scope], "agents": agents, "expires_at": expires}
+    key = await client.request("POST", "keys", body=new)
+    click.echo(f"Created {key['id']}. Its key is shown only now.", err=True)
+    return Answer(key, key["key"])
+
+
+@command.command()
+@click.argument("id")
+@with_server
+async def rm(client: "Client", id: str) -> Answer:
+    """Revoke a key."""
+    return Answer(await client.request("DELETE", "keys", id), f"Revoked {id}.")

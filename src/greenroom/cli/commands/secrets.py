@@ -1,0 +1,46 @@
+from typing import TYPE_CHECKING
+
+import click
+
+from greenroom.cli.answers import Answer, table, when, with_server
+from greenroom.cli.credentials import from_variable, read_hidden
+
+if TYPE_CHECKING:
+    from greenroom.cli.client import Client
+
+_UNBOUND = "none yet: an admin's first deploy binds it"
+
+
+@click.group()
+def command() -> None:
+    """Keep the values that specs name as secret://NAME."""
+
+
+@command.command()
+@with_server
+async def ls(client: "Client") -> Answer:
+    """List secrets and their hosts. No command shows a value."""
+    secrets = await client.get_all("secrets")
+    rows = ((s["name"], when(s["updated_at"]), ", ".join(s["hosts"]) or _UNBOUND) for s in secrets)
+    return Answer(secrets, table(("NAME", "UPDATED", "HOSTS"), rows, "The vault is empty."))
+
+
+@command.command("set")
+@click.argument("name")
+@click.option("--host", "hosts", multiple=True, help="Where it may be sent. May be repeated.")
+@click.option("--from-env", "variable", metavar="VARIABLE", help="Take the value from there.")
+@with_server
+async def set_(client: "Client", name: str, hosts: tuple[str, ...], variable: str | None) -> Answer:
+    """Add or replace a secret. Its value comes from a prompt, stdin or --from-env."""
+    value = from_variable(variable) if variable else read_hidden("Value")
+    new = {"name": name, "value": value, "hosts": hosts}
+    secret = await client.request("PUT", "secrets", body=new)
+    return Answer(secret, f"Saved {name}. Hosts: {', '.join(secret['hosts']) or _UNBOUND}.")
+
+
+@command.command()
+@click.argument("name")
+@with_server
+async def rm(client: "Client", name: str) -> Answer:
+    """Delete a secret that nothing deployed uses."""
+    return Answer(await client.request("DELETE", "secrets", name), f"Deleted {name}.")

@@ -1,0 +1,96 @@
+"""Which server the client commands talk to, and with which key."""
+
+import json
+import os
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import click
+
+from greenroom.errors import ConfigError
+from greenroom.folders import state_dir
+
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Login:
+    url: str
+    token: str = field(repr=False)
+
+    def __post_init__(self) -> None:
+        if not (self.token.isascii() and self.token.isprintable()):
+            raise ConfigError("The key must be one line of ASCII text.")
+
+
+def server_url(text: str) -> str:
+    """Takes what people paste: with a final slash or `/api`, or with no scheme for this machine."""
+    url = text.strip().rstrip("/").removesuffix("/api")
+    if "://" not in url:
+        url = (
+            f"{'http' if url.partition(':')[0] in ('localhost', '127.0.0.1') else 'https'}://{url}"
+        )
+    try:
+        parts = urlsplit(url)
+        plain = not (parts.query or parts.fragment or "@" in parts.netloc or " " in url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and plain:
+            return url
+    except ValueError:
+        pass
+    raise ConfigError("The server's address must look like https://HOST or http://HOST:PORT.")
+
+
+def login_file() -> Path:
+    return state_dir() / "login.json"
+
+
+def find_login() -> Login | None:
+    """The environment comes before the saved login, whose key goes only to its own server."""
+    url, token = (os.environ.get(f"GREENROOM_{name}", "").strip() for name in ("URL", "TOKEN"))
+    if url and token:
+        return Login(server_url(url), token)
+    saved = _saved_login()
+    if url and not (saved and saved.url == server_url(url)):
+        raise ConfigError("GREENROOM_URL is set, so set GREENROOM_TOKEN to a key of that server.")
+    return saved and Login(saved.url, token or saved.token)
+
+
+def save_login(login: Login) -> None:
+    file = login_file()
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        handle, draft = tempfile.mkstemp(dir=file.parent)  # made with mode 600
+        with open(handle, "w") as stream:
+            json.dump({"format": _FORMAT, "url": login.url, "token": login.token}, stream)
+        os.replace(draft, file)
+    except OSError as error:
+        raise ConfigError(f"Cannot write {file}: {error.strerror}.") from None
+
+
+def read_hidden(prompt: str) -> str:
+    """A secret from the terminal, unseen, or else from standard input. Never from `argv`."""
+    if sys.stdin.isatty():
+        return str(click.prompt(prompt, hide_input=True, err=True)).strip()
+    if value := sys.stdin.buffer.read().decode("utf-8-sig", errors="replace").strip():
+        return value
+    raise ConfigError(f"{prompt}: standard input is empty. Pipe it in, or run this in a terminal.")
+
+
+def from_variable(name: str) -> str:
+    # The name is not repeated: it may be the value, given by mistake.
+    if value := os.environ.get(name, "").strip():
+        return value
+    raise ConfigError("That environment variable is not set. Give its name, with no `$`.")
+
+
+def _saved_login() -> Login | None:
+    try:
+        saved = json.loads(login_file().read_text(encoding="utf-8-sig"))
+        return Login(str(saved["url"]), str(saved["token"]))
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, KeyError, TypeError):
+        raise ConfigError(f"Cannot read {login_file()}. Run `greenroom login URL` again.") from None

@@ -1,0 +1,91 @@
+"""Who may call each route. A route that is missing from the table fails the first test."""
+
+import re
+
+from fastapi.routing import iter_route_contexts
+
+from greenroom.platform.rights import SCOPES
+
+OPEN = None
+LEAST_SCOPE = {
+    "GET /api/health": OPEN,
+    "GET /api/spec/schema": OPEN,
+    "GET /api/openapi.json": OPEN,
+    "GET /api/me": "invoke",
+    "GET /api/agents": "user",
+    "POST /api/agents": "user",
+    "GET /api/agents/{slug}": "user",
+    "PATCH /api/agents/{slug}": "user",
+    "DELETE /api/agents/{slug}": "release",
+    "PUT /api/agents/{slug}/spec": "user",
+    "POST /api/agents/{slug}/rollback": "user",
+    "GET /api/agents/{slug}/diff": "user",
+    "GET /api/agents/{slug}/gate": "user",
+    "POST /api/agents/{slug}/deploy": "user",
+    "POST /api/agents/{slug}/stop": "user",
+    "GET /api/agents/{slug}/releases": "user",
+    "POST /api/agents/{slug}/chat": "user",
+    "GET /api/deployments": "user",
+    "GET /api/catalog": "user",
+    "POST /api/catalog/llm": "admin",
+    "POST /api/catalog/skills": "release",
+    "POST /api/catalog/mcps": "admin",
+    "POST /api/catalog/plugins": "admin",
+    "DELETE /api/catalog/{kind}/{name:path}": "admin",
+    "POST /api/apply": "user",
+    "GET /api/export": "user",
+    "GET /api/keys": "admin",
+    "POST /api/keys": "admin",
+    "DELETE /api/keys/{id}": "admin",
+    "GET /api/secrets": "admin",
+    "PUT /api/secrets": "admin",
+    "DELETE /api/secrets/{name}": "admin",
+    "GET /api/settings": "admin",
+    "PUT /api/settings": "admin",
+    "GET /api/overview": "user",
+    "GET /api/usage": "user",
+    "GET /api/runs": "user",
+    "GET /api/runs/{id}": "user",
+    "GET /api/tests": "user",
+    "GET /api/tests/{id}": "user",
+    "GET /api/audit": "admin",
+}
+
+# Enough to get past the check of the body, to the check of the key's agents.
+BODIES = {"rollback": {"version": 1}, "chat": {"message": "Hello"}}
+
+
+def send(client, route):
+    method, path = route.split()
+    body = BODIES.get(path.rpartition("/")[2], {}) if method in ("POST", "PUT", "PATCH") else None
+    url = client.url + re.sub(r"\{.*?\}", "absent", path)
+    return client.http.request(method, url, json=body, headers=client.headers).status_code
+
+
+def test_the_table_holds_every_route(platform):
+    routes = {
+        f"{method} {route.path}"
+        for route in iter_route_contexts(platform.server.app.routes)
+        for method in route.methods or ["ANY"]  # a mount has no methods
+        if method != "HEAD"
+    }
+    assert routes == LEAST_SCOPE.keys()
+
+
+def test_each_route_takes_its_scope_and_those_above_and_nothing_else(platform):
+    callers = {"no key": platform.with_token(None), "a wrong key": platform.with_token("gr_wrong")}
+    callers |= {scope: platform.key(scope) for scope in SCOPES}
+    for route, least in LEAST_SCOPE.items():
+        for name, client in callers.items():
+            status = send(client, route)
+            if least is OPEN or name in SCOPES[SCOPES.index(least) :]:
+                assert status not in (401, 403) and status < 500, (route, name)
+            else:
+                assert status == (403 if name in SCOPES else 401), (route, name)
+
+
+def test_each_route_of_an_agent_refuses_a_key_that_is_limited_to_others(platform):
+    narrowed = platform.key("release", agents=["another"])
+    for route, least in LEAST_SCOPE.items():
+        if "{slug}" in route and least is not OPEN:
+            assert send(narrowed, route) == 403, route

@@ -1,0 +1,55 @@
+"""A real PostgreSQL of the tests' own, on a socket in a temporary folder."""
+
+import os
+import secrets
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psycopg
+
+from tests.support.command import wait_until
+from tests.support.parts import need
+
+
+class Postgres:
+    def __enter__(self):
+        installed = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+        initdb = installed[-1] if installed else shutil.which("initdb")
+        need("PostgreSQL", initdb)
+        self.folder = Path(tempfile.mkdtemp(prefix="pg"))  # short, for the socket's sake
+        options = {"cwd": self.folder, "env": {"PATH": os.defpath}, "stdout": subprocess.DEVNULL}
+        if os.geteuid() == 0:  # it refuses to run as root
+            shutil.chown(self.folder, "nobody")
+            options["user"] = "nobody"
+        create = [initdb, "-D", "data", "-U", "test", "-A", "trust", "-E", "UTF8", "--no-sync"]
+        subprocess.run(create, check=True, **options)
+        # A zone far from UTC shows any time that depends on it.
+        settings = ["-c", "listen_addresses=", "-c", "fsync=off", "-c", "timezone=Asia/Tokyo"]
+        serve = [Path(initdb).with_name("postgres"), "-D", "data", "-k", self.folder, *settings]
+        self._process = subprocess.Popen(serve, stderr=subprocess.DEVNULL, **options)
+        self._admin = wait_until(self._connect)
+        return self
+
+    def __exit__(self, *error):
+        self._admin.close()
+        self._process.terminate()
+        self._process.wait()
+        shutil.rmtree(self.folder)
+
+    def new_database(self):
+        """The URL of an empty one."""
+        name = f"test_{secrets.token_hex(6)}"
+        self._admin.execute(f"CREATE DATABASE {name}")
+        return self._url(name)
+
+    def _url(self, name):
+        return f"postgresql://test@/{name}?host={self.folder}"
+
+    def _connect(self):
+        assert self._process.poll() is None, "PostgreSQL did not start"
+        try:
+            return psycopg.connect(self._url("postgres"), autocommit=True)
+        except psycopg.OperationalError:
+            return None
