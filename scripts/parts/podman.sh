@@ -26,6 +26,8 @@ driver = "overlay"
 graphroot = "$part/storage"
 rootless_storage_path = "$part/storage"
 runroot = "/tmp/greenroom-podman-$(id -u)-$(echo "$part" | cksum | cut -d' ' -f1)"
+[storage.options.overlay]
+skip_mount_home = "true"
 CONF
 export CONTAINERS_CONF="$part/containers.conf" CONTAINERS_STORAGE_CONF="$part/storage.conf"
 podman image exists harness-base && touch "$part/ready" && exit 0
@@ -33,9 +35,12 @@ podman image exists harness-base && touch "$part/ready" && exit 0
 system=$(mktemp -d)
 trap '$sudo rm -rf --one-file-system "$system"' EXIT
 chmod 755 "$system"
-# The first stage only downloads, and unpacking the rest takes a fraction of the time to configure it.
+# Only the first stage: unpacking the packages is enough, and far quicker than configuring them.
 $sudo /usr/sbin/debootstrap --foreign --variant=minbase --include=python3,python3-pytest,git \
     bookworm "$system" >/dev/null
+if [ -L "$system/proc" ]; then # as debootstrap makes it inside a container
+    $sudo rm "$system/proc" && $sudo mkdir "$system/proc"
+fi
 for package in "$system"/var/cache/apt/archives/*.deb; do
     dpkg-deb --fsys-tarfile "$package" | $sudo tar -x --keep-directory-symlink -C "$system"
 done

@@ -1,5 +1,6 @@
 """Chooses a back end and opens sandboxes on it. There is no falling back to the host."""
 
+import json
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
@@ -11,8 +12,6 @@ from greenroom.sandbox.errors import SandboxError
 from greenroom.sandbox.limits import Limits
 from greenroom.sandbox.plan import HOME, Backend, Bridge, Mount, Plan
 from greenroom.sandbox.sandbox import Files, Sandbox
-
-GIT_SETTINGS = "[safe]\ndirectory = *\n[user]\nname = Agent\nemail = agent@sandbox.invalid\n"
 
 
 def chosen_backend() -> Backend:
@@ -38,7 +37,15 @@ async def open_sandbox(
         if path.is_absolute() or ".." in path.parts or not path.parts:
             raise SandboxError(f"{name!r} is not a file inside the workspace. Use a relative path.")
     plan = Plan(limits or Limits().configured(), tuple(mounts), dict(env or {}), bridge)
-    return await open_planned(plan, {f"{HOME}/.gitconfig": GIT_SETTINGS, **(files or {})})
+    return await open_planned(plan, {**git_settings({}), **(files or {})})
+
+
+def git_settings(host: Mapping[str, str]) -> Files:
+    """Enough to commit. Of the host's settings only the author goes in."""
+    name = json.dumps(host.get("user.name", "Agent"), ensure_ascii=False)
+    email = json.dumps(host.get("user.email", "agent@sandbox.invalid"), ensure_ascii=False)
+    settings = f"[safe]\ndirectory = *\n[gc]\nauto = 0\n[user]\nname = {name}\nemail = {email}\n"
+    return {f"{HOME}/.gitconfig": settings}
 
 
 async def open_planned(plan: Plan, files: Files) -> Sandbox:

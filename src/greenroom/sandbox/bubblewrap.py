@@ -37,7 +37,7 @@ class Bubblewrap(Backend):
         if become:
             for capability in ("CAP_SETUID", "CAP_SETGID", "CAP_CHOWN"):
                 command += ["--cap-add", capability]
-        inside = (user or 1000, group or 1000) if not become else become
+        inside = become or (user or 1000, group or 1000)
         if not become:
             command += ["--unshare-user", "--uid", str(inside[0]), "--gid", str(inside[1])]
 

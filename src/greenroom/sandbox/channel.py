@@ -53,7 +53,7 @@ class Channel:
         self._numbers = count(1 << 30)
         self._replies: dict[int, asyncio.Future[list[bytes]]] = {}
         self._listeners: dict[int, Listener] = {}
-        self._last_words = "it was closed"
+        self._last_words = "it was closed or killed"
         self._deadline: asyncio.TimerHandle | None = None
         self._reader = asyncio.create_task(self._read())
 
@@ -122,9 +122,10 @@ class Channel:
     async def ask(self, kind: int, *fields: object) -> list[bytes]:
         return await self.send(kind, *fields)[1]
 
-    async def aclose(self) -> None:
+    async def aclose(self, reason: str | None = None) -> None:
         """The supervisor exits at the end of its input, which also covers our own death."""
         if not self._deadline and not self._reader.done():
+            self._last_words = reason or self._last_words
             self._input.close()
             self._deadline = asyncio.get_running_loop().call_later(_GRACE_S, self._kill)
         await asyncio.shield(self._reader)
@@ -163,7 +164,7 @@ class Channel:
             for number in list(self._replies):
                 self._deliver(wire.FAILED, number, [wire.failure(self._ended())])
             for number in list(self._listeners):
-                self._deliver(wire.EXITED, number, [])
+                self._deliver(wire.EXITED, number, [b"-9", b"", wire.failure(self._ended())])
 
     def _deliver(self, kind: int, number: int, fields: list[bytes]) -> None:
         if kind in (wire.REPLY, wire.FAILED):

@@ -132,8 +132,9 @@ class Sandbox(Workspace):
             raise
         return process
 
-    async def aclose(self) -> None:
-        await self._channel.aclose()
+    async def aclose(self, reason: str | None = None) -> None:
+        """Commands that still run are told the `reason`."""
+        await self._channel.aclose(reason)
 
 
 class _SandboxProcess(Process):
@@ -149,8 +150,8 @@ class _SandboxProcess(Process):
         if kind != wire.EXITED:
             self.printed(self.stdout if kind == wire.STDOUT else self.stderr, fields[0])
             return
-        status = int(fields[0]) if fields else -signal.SIGKILL
-        cause = self._cause(status, bool(fields[1])) if fields else "the sandbox has ended"
+        status, flooded, ended = int(fields[0]), bool(fields[1]), fields[2:]
+        cause = wire.parse_failure(ended[0]).strerror if ended else self._cause(status, flooded)
         if cause and not self._signalled:
             self.printed(self._notices, f"\n[Stopped: {cause}.]\n".encode())
         self.exited(status)

@@ -1,0 +1,31 @@
+import asyncio
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from greenroom.cli.project_flags import workspace_option
+from greenroom.text import one_line
+
+_COLORS = {"ok": "green", "warning": "yellow", "error": "red"}
+
+
+@click.command()
+@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
+@workspace_option
+def command(output: str, workspace: Path) -> None:
+    """Check git, the model, the project and the sandbox."""
+    from greenroom.session.checkup import check_up
+
+    findings = asyncio.run(check_up(workspace))
+    if output == "json":
+        click.echo(json.dumps({"checks": [asdict(finding) for finding in findings]}, indent=2))
+    else:
+        for finding in findings:
+            status = click.style(f"{finding.status:8}", fg=_COLORS[finding.status])
+            click.echo(f"{status} {finding.topic:10} {one_line(finding.summary)}")
+            for detail in finding.details:
+                click.echo(f"{'':22}{one_line(detail)}")
+    if any(finding.status == "error" for finding in findings):
+        raise SystemExit(1)

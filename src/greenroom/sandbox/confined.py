@@ -1,0 +1,180 @@
+"""The user's own checkout, worked on from inside a sandbox."""
+
+import asyncio
+import errno
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from greenroom.errors import ConfigError
+from greenroom.sandbox.backends import git_settings, open_planned
+from greenroom.sandbox.errors import SandboxError
+from greenroom.sandbox.git_guard import GitGuard
+from greenroom.sandbox.limits import Limits
+from greenroom.sandbox.local import LocalWorkspace
+from greenroom.sandbox.plan import Mount, Plan
+from greenroom.sandbox.process import Process
+from greenroom.sandbox.sandbox import Sandbox
+from greenroom.sandbox.workspace import Entries, Workspace
+
+MOUNTS_VARIABLE = "GREENROOM_SANDBOX_MOUNTS"
+_WATCH_S = 0.2
+
+
+async def confined_workspace(
+    root: Path, *, readable: Iterable[Path] = (), host_files: Iterable[Path] = ()
+) -> Workspace:
+    """`readable` folders are mounted read-only. `host_files` stay the file tools' alone."""
+    root = root.resolve()
+    if Path.home().resolve().is_relative_to(root):
+        raise ConfigError(f"--sandbox would expose all of {root}. Start in a project's folder.")
+    named = [part for part in os.environ.get(MOUNTS_VARIABLE, "").split(os.pathsep) if part]
+    folders = [*readable, *(Path(os.path.abspath(os.path.expanduser(part))) for part in named)]
+    shown = [folder for folder in dict.fromkeys(folders) if not folder.is_relative_to(root)]
+    workspace = _Confined(root, shown, set(host_files))
+    await workspace.sandbox()
+    return workspace
+
+
+def confined_limits() -> Limits:
+    """Room for real builds, while the machine stays usable."""
+    memory_mb = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 21
+    cpus = os.cpu_count() or 1
+    roomy = Limits(memory_mb, cpus, cpu_s=86_400, pids=2048, disk_mb=memory_mb // 2, output_mb=256)
+    return roomy.configured()
+
+
+class _Confined(Workspace):
+    def __init__(self, root: Path, shown: list[Path], host_files: set[Path]) -> None:
+        self.root = root
+        self._shown, self._host_files = shown, host_files
+        self._host = LocalWorkspace(root)
+        self._open: tuple[Sandbox, GitGuard] | None = None
+        self._changing = asyncio.Lock()
+        self._watcher: asyncio.Task[None] | None = None
+        self._followers: set[asyncio.Task[None]] = set()
+
+    async def sandbox(self) -> Sandbox:
+        """A new one, if the last has ended or no longer protects the repository."""
+        async with self._changing:
+            if self._open and (self._open[0].closed or not self._open[1].intact()):
+                await self._retire()
+            if not self._open:
+                self._open = await self._launch()
+                self._watcher = asyncio.create_task(_watch(*self._open))
+            return self._open[0]
+
+    async def _launch(self) -> tuple[Sandbox, GitGuard]:
+        try:
+            guard = await GitGuard.open(self.root)
+        except OSError as error:
+            raise SandboxError(f"Cannot protect the repository at {self.root}: {error}.") from None
+        try:
+            mounts = (*map(Mount, self._shown), *guard.mounts)
+            settings = guard.repository.settings if guard.repository else []
+            plan = Plan(confined_limits(), mounts, checkout=self.root)
+            return await open_planned(plan, git_settings({k: v for _, k, v in settings})), guard
+        except BaseException:
+            guard.close()
+            raise
+
+    async def _retire(self) -> None:
+        if self._watcher:
+            self._watcher.cancel()
+        if self._open:
+            (sandbox, guard), self._open = self._open, None
+            try:
+                await sandbox.aclose()
+            finally:
+                guard.sweep.run()
+                guard.close()
+
+    async def _inside(self) -> Sandbox:
+        try:
+            return await self.sandbox()
+        except SandboxError as error:
+            raise OSError(errno.EIO, str(error)) from None
+
+    async def _sweep(self) -> list[str]:
+        async with self._changing:
+            return await asyncio.to_thread(self._open[1].sweep.run) if self._open else []
+
+    async def read_each(
+        self, paths: Sequence[Path], size: int, offset: int = 0
+    ) -> list[bytes | OSError]:
+        place = self._host if self._host_files.issuperset(paths) else await self._inside()
+        return await place.read_each(paths, size, offset)
+
+    async def list_each(self, folders: Sequence[Path]) -> list[Entries | OSError]:
+        return await (await self._inside()).list_each(folders)
+
+    async def write(self, path: Path, data: bytes) -> None:
+        if path in self._host_files:
+            await self._host.write(path, data)
+            return
+        await (await self._inside()).write(path, data)
+        target = Path(os.path.realpath(self.root / path))
+        if {".git", "head"} & {part.lower() for part in target.parts} and (
+            notices := await self._sweep()
+        ):
+            raise PermissionError(errno.EPERM, " ".join(notices))
+
+    async def start(
+        self,
+        command: str,
+        *,
+        cwd: Path | None = None,
+        env: Mapping[str, str] | None = None,
+        stdin: bytes | None = None,
+        merge_stderr: bool = False,
+    ) -> Process:
+        sandbox = await self._inside()
+        # The user's own choice of programs comes first, as far as it can be seen from inside.
+        own = [
+            entry
+            for entry in os.environ.get("PATH", "").split(os.pathsep)
+            if any(Path(entry).is_relative_to(folder) for folder in (self.root, *self._shown))
+        ]
+        env = {"PATH": ":".join([*own, sandbox.path]), **(env or {})}
+        inner = await sandbox.start(
+            command, cwd=cwd, env=env, stdin=stdin, merge_stderr=merge_stderr
+        )
+        outer = _Followed(inner)
+        follower = asyncio.create_task(self._follow(inner, outer, merge_stderr))
+        self._followers.add(follower)
+        follower.add_done_callback(self._followers.discard)
+        return outer
+
+    async def _follow(self, inner: Process, outer: Process, merge_stderr: bool) -> None:
+        status = -9
+        try:
+            status = await inner.wait()
+            for notice in await self._sweep():
+                line = os.fsencode(f"\n{notice}\n")
+                outer.printed(outer.stdout if merge_stderr else outer.stderr, line)
+        finally:
+            outer.exited(status)
+
+    async def aclose(self) -> None:
+        async with self._changing:
+            await self._retire()
+        await asyncio.gather(*self._followers, return_exceptions=True)
+
+
+class _Followed(Process):
+    """The same command, which counts as ended only once the sweep after it is done."""
+
+    def __init__(self, inner: Process) -> None:
+        super().__init__()
+        self._inner = inner
+        self.stdout, self.stderr, self._news = inner.stdout, inner.stderr, inner._news
+
+    async def kill(self) -> None:
+        await self._inner.kill()
+        await self.wait()
+
+
+async def _watch(sandbox: Sandbox, guard: GitGuard) -> None:
+    while guard.intact():
+        await asyncio.sleep(_WATCH_S)
+    await sandbox.aclose("git's settings were changed from outside, so run the command again")

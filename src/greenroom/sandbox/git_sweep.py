@@ -1,0 +1,106 @@
+"""Sets aside what a sandbox made that would steer git on the host. Nothing is deleted."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from greenroom.sandbox.guest import disk
+
+_SUFFIX = ".from-sandbox"
+# All that `git init` and setting a name write.
+_PLAIN_SETTING = re.compile(
+    rb"\s*(\[(core|user)\]|(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase"
+    rb"|precomposeunicode|symlinks|name|email) = [^\\]*)?"
+)
+
+
+class Sweep:
+    """Remembers how things stand before the sandbox starts."""
+
+    def __init__(self, root: Path, git_dirs: list[Path]) -> None:
+        self._root, self._git_dirs = root, git_dirs
+        self._known = {path: path.lstat().st_ino for path in self._repositories()}
+        self._links = {path: os.readlink(path) for path in self._git_links()}
+        self.nested = [path for path in self._known if not path.is_symlink()]
+
+    def run(self) -> list[str]:
+        """Returns a notice for each thing that it set aside."""
+        # The host's git would write through a link, and runs what a nested repository names.
+        planted = [path for path in self._git_links() if not self._is_old_link(path)]
+        planted += [path for path in self._links if not self._is_old_link(path)]
+        planted += [path for path in self._repositories() if not self._is_harmless(path)]
+        notices = []
+        for path in dict.fromkeys(planted):
+            with suppress(FileNotFoundError):
+                notices.append(self._set_aside(path))
+            if path in self._links:
+                path.symlink_to(self._links[path])
+        return notices
+
+    def _set_aside(self, path: Path) -> str:
+        # Out of the git folder's tree, where it could pass for a ref.
+        area = next((each for each in self._git_dirs if path.is_relative_to(each)), path.parent)
+        aside = area / f"{path.name}-{os.urandom(3).hex()}{_SUFFIX}"
+        if not os.access(path.parent, os.W_OK):
+            path.parent.chmod(path.parent.stat().st_mode | 0o700)
+        path.rename(aside)
+        return f"[The sandbox moved {path} to {aside}: it could make git run a program outside.]"
+
+    def _is_old_link(self, path: Path) -> bool:
+        return path.is_symlink() and os.readlink(path) == self._links.get(path)
+
+    def _git_links(self) -> Iterator[Path]:
+        for git_dir in self._git_dirs[:1]:
+            # Elsewhere in it nothing can be written from inside.
+            closed = {git_dir / name for name in ("hooks", "modules", "worktrees")}
+            for top in dict.fromkeys(self._git_dirs):
+                for entry in _walk(top, closed):
+                    if entry.is_symlink() and not entry.name.endswith(_SUFFIX):
+                        yield Path(entry.path)
+
+    def _repositories(self) -> Iterator[Path]:
+        """The entries that make a folder a repository, other than the workspace's own."""
+        for entry in _walk(self._root, set()):
+            if entry.name.lower() == ".git" and Path(entry.path) not in self._git_dirs:
+                yield Path(entry.path)
+        # With its .git spoilt, git would take the checkout itself for a bare repository.
+        head = self._root / "HEAD"
+        if os.path.lexists(head) and any((self._root / n).exists() for n in ("refs", "commondir")):
+            yield head
+
+    def _is_harmless(self, path: Path) -> bool:
+        try:
+            inode = path.lstat().st_ino
+            if self._known.get(path) == inode:
+                return True
+            if path.is_symlink() or not path.is_dir():
+                return False
+            if inode in self._known.values():  # read-only inside, and only moved
+                return True
+            config = disk.read(str(path / "config"), 0, 4096)
+            return (
+                len(config) < 4096
+                and all(map(_PLAIN_SETTING.fullmatch, config.splitlines()))
+                and not any(os.path.lexists(path / name) for name in ("commondir", "modules"))
+                and all(hook.suffix == ".sample" for hook in (path / "hooks").glob("*"))
+                and not any(entry.is_symlink() for entry in _walk(path, set()))
+            )
+        except OSError:
+            return False
+
+
+def _walk(top: Path, closed: set[Path]) -> Iterator[os.DirEntry[str]]:
+    waiting, skipped = [str(top)], set(map(str, closed))
+    while waiting:
+        folder = waiting.pop()
+        with suppress(OSError):
+            if not os.access(folder, os.R_OK) and os.access(folder, os.X_OK):
+                os.chmod(folder, os.stat(folder).st_mode | 0o400)  # git could still enter it
+            for entry in list(os.scandir(folder)):
+                yield entry
+                if entry.is_dir(follow_symlinks=False) and not (
+                    entry.name == ".git" or entry.path in skipped
+                ):
+                    waiting.append(entry.path)
