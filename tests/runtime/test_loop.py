@@ -266,9 +266,9 @@ async def test_a_summary_keeps_the_request_pairs_and_no_reasoning(loop, model_se
     for event in events.of("history_replaced"):
         assert_paired(event.messages)
         assert not any(isinstance(p, Reasoning) for m in event.messages for p in m.parts)
-    first = events.of("history_replaced")[0].messages[0].text
-    assert "SUMMARY" in first and first.endswith("latest message:\n\ngo")
-    assert "latest message:\n\ngo" in thread.messages[0].text
+        summary, request = event.messages[:2]
+        assert summary.text.endswith("SUMMARY") and request.text == "go"
+    assert len(events.of("history_replaced")) > 1
 
 
 async def test_compaction_never_loops_on_what_cannot_shrink(loop, model_server):

@@ -35,7 +35,7 @@ async def compact(thread: Thread, model: Model, budget: int, focus: str | None =
         if any(not isinstance(message, UserMessage) for message in messages[:cut]):
             try:
                 summary = await _summary(messages[:cut], thread, model, budget, focus or "")
-                messages = [_with_request(summary, messages, cut, budget), *messages[cut:]]
+                messages = [summary, *_request_before(messages, cut, budget), *messages[cut:]]
             except ModelError as error:
                 thread.emit(Notice(f"The conversation could not be summarised: {error}"))
     if messages == without_reasoning(thread.messages):
@@ -76,7 +76,7 @@ def _shortened(message: Message, limit: int, keep_images: bool = False) -> Messa
 
 async def _summary(
     messages: Sequence[Message], thread: Thread, model: Model, budget: int, focus: str
-) -> str:
+) -> UserMessage:
     # Plain text, so the request needs no tools and suits any model.
     record = clip("\n\n".join(map(_as_text, messages)), budget * _CHARACTERS_PER_TOKEN * 3 // 4)
     system = f"{_SUMMARISE}\nPay most attention to: {focus}" if focus else _SUMMARISE
@@ -89,19 +89,16 @@ async def _summary(
                 summary = item.message.text.strip()
     if not summary:
         raise ModelError("the model gave an empty summary")
-    return clip(summary, budget)
-
-
-def _with_request(summary: str, messages: Sequence[Message], cut: int, budget: int) -> UserMessage:
-    """The work in hand keeps its own words, however the summary puts it."""
-    text = f"Summary of the conversation so far:\n\n{summary}"
-    for index in reversed(range(len(messages))):
-        message = messages[index]
-        if isinstance(message, UserMessage) and not message.automatic:
-            if index < cut:
-                text += f"\n\nThe user's latest message:\n\n{clip(message.text, budget // 2)}"
-            break
+    text = f"Summary of the conversation so far:\n\n{clip(summary, budget)}"
     return UserMessage.of(text, automatic=True)
+
+
+def _request_before(messages: Sequence[Message], cut: int, budget: int) -> list[UserMessage]:
+    """The work in hand keeps its own words, through any number of summaries."""
+    for index, message in reversed(list(enumerate(messages))):
+        if isinstance(message, UserMessage) and not message.automatic:
+            return [UserMessage.of(clip(message.text, budget // 2))] if index < cut else []
+    return []
 
 
 def _as_text(message: Message) -> str:

@@ -171,7 +171,8 @@ class _Run:
             reply = replace(reply, message=replace(reply.message, parts=parts))
         self.turns += 1
         self.keep(reply.message)
-        thread.tokens = reply.usage.total_tokens or thread.tokens
+        if reply.usage.input_tokens:
+            thread.tokens = reply.usage.total_tokens
         thread.spend(reply.message.model or setup.model.id, reply.usage, time.monotonic() - started)
         return reply
 
