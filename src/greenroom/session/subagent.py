@@ -12,11 +12,11 @@ from greenroom.policy.rights import Rights
 from greenroom.runtime.events import Outcome, TaskInfo
 from greenroom.runtime.loop import run_loop
 from greenroom.runtime.tasks import Task
-from greenroom.runtime.thread import Thread
+from greenroom.runtime.thread import Halted, Thread
 from greenroom.sandbox.workspace import Workspace
 from greenroom.session.kit import Kit
 from greenroom.session.model_choice import defined_model, named_model
-from greenroom.session.servers import Servers, skipped_note, sort_entries
+from greenroom.session.servers import SubagentServers
 from greenroom.session.shared import Shared
 from greenroom.session.site import Site
 from greenroom.tools.tool import Tool
@@ -64,7 +64,7 @@ class Subagent:
         self._delegation_tools = delegation_tools
         self._site = Site(shared, self.task) if agent.isolated else None
         self._rights: tuple[Rights, Path | None, Rights] | None = None
-        self._servers: Servers | None = None
+        self._servers = SubagentServers(agent, shared.servers, self.task)
 
     @property
     def thread(self) -> Thread:
@@ -83,10 +83,14 @@ class Subagent:
             if requested and requested.rank > mode.rank:
                 task.note(f"permission mode clamped from {requested} to {mode}")
             task.note(*kit.skill_notes(self.agent))
-            tools = await self._own_tools(post.workspace.root)
-            tools += self._delegation_tools(self, post.rights)
-            setup = await kit.setup(self.agent, self.model, task.thread, tools)
             async with task.watched(self.agent.timeout_minutes):
+                try:
+                    async with task.thread.running():  # The time limit covers connecting too.
+                        tools = await self._own_tools(post.workspace.root)
+                        tools += self._delegation_tools(self, post.rights)
+                        setup = await kit.setup(self.agent, self.model, task.thread, tools)
+                except Halted as halt:
+                    return Outcome(halt.status, "", halt.reason)
                 return await run_loop(setup, task.thread)
 
     @asynccontextmanager
@@ -108,8 +112,7 @@ class Subagent:
             yield Post(self._rights[2], workspace)
 
     async def aclose(self) -> None:
-        if self._servers:
-            await self._servers.aclose()
+        await self._servers.aclose()
 
     def _choose_model(self) -> None:
         if self.task.info.type == "fork":
@@ -123,18 +126,4 @@ class Subagent:
             self.task.note(note)
 
     async def _own_tools(self, cwd: Path) -> list[Tool[Any]]:
-        session_servers = self._shared.servers.connections
-        own, skipped = sort_entries(self.agent, session_servers)
-        if self._servers and self._servers.cwd != cwd:
-            await self._servers.aclose()
-            self._servers = None
-        servers = self._servers = self._servers or Servers(own, cwd)
-        await servers.ready()
-        for name, connection in servers.connections.items():
-            if connection.state == "connected":
-                count = len(connection.tools)
-                self.task.note(f"mcp {name}: {count} tool{'' if count == 1 else 's'}")
-        referenced = [entry for entry in self.agent.mcp_servers if isinstance(entry, str)]
-        failures = [*servers.failures(), *self._shared.servers.failures(referenced)]
-        self.task.note(*skipped_note([*skipped, *failures]))
-        return servers.tools
+        return [] if self._shared.options.no_tools else await self._servers.tools_in(cwd)

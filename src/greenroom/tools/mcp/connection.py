@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 CONNECT_TIMEOUT_VARIABLE = "GREENROOM_MCP_CONNECT_TIMEOUT"
 CONNECT_TIMEOUT_S = 30.0
+SHORTEST_CONNECT_S = 5.0  # a server whose calls are quick may still be slow to start
 CALL_TIMEOUT_S = 120.0
 
 State = Literal["connecting", "connected", "failed", "closed"]
@@ -101,7 +102,7 @@ class McpConnection:
             settled.set()
 
         try:
-            limit_s = _connect_limit()
+            limit_s = _connect_limit(self.server)
             # The SDK takes about a second to import, which must not freeze a screen or a stream.
             await asyncio.to_thread(importlib.import_module, "greenroom.tools.mcp.link")
             from greenroom.tools.mcp.link import Link
@@ -125,9 +126,10 @@ class McpConnection:
         return safe_name(exposed_name(f"{PREFIX}{self.name}__{tool}"))
 
 
-def _connect_limit() -> float:
-    text = os.environ.get(CONNECT_TIMEOUT_VARIABLE)
+def _connect_limit(server: McpServer) -> float:
+    if not (text := os.environ.get(CONNECT_TIMEOUT_VARIABLE)):
+        return min(CONNECT_TIMEOUT_S, max(server.timeout_s or CALL_TIMEOUT_S, SHORTEST_CONNECT_S))
     try:
-        return parse_duration(text) if text else CONNECT_TIMEOUT_S
+        return parse_duration(text)
     except ConfigError as error:
         raise ConfigError(f"{CONNECT_TIMEOUT_VARIABLE}: {error}") from None
