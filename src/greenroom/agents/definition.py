@@ -34,11 +34,8 @@ _READERS: dict[str, tuple[str, Callable[[Field], Any]]] = {
     "tests": ("tests", values.tests),
     "judge": ("judge", values.judge),
 }
-_ESSENTIAL = (
-    *LIMITS,
-    "tests",
-    "judge",
-)  # a bad one skips the file; any other is left at its default
+# A bad one skips the file. Any other is left at its default.
+_ESSENTIAL = (*LIMITS, "tests", "judge")
 
 
 @dataclass(slots=True)

@@ -37,13 +37,15 @@ def split_document(text: str, is_field: Callable[[str], bool]) -> Document | Non
     closing = _CLOSING.search(text, opening.end() - 1)
     if closing is None:
         raise Unreadable(opened, "the frontmatter is never closed: end it with a line of ---")
-    head = text[opening.end() : closing.start()]
+    head = text[opening.end() : closing.start()].replace("\xa0", " ")  # as pasted from a web page
     lines = (dedent(head) if head[:1].isspace() else head).split("\n")
 
     fields: list[Written] = []
     for number, line in enumerate(lines, opened + 1):
         if key := _KEY.match(line):
             fields.append(Written(key[2], number, line[key.end() :].strip()))
+        elif not line.lstrip()[:1].isprintable():  # it could hide a limit's key
+            raise Unreadable(number, f"remove the invisible character that starts {quoted(line)}")
         elif fields:
             fields[-1].below.append(line)
         elif line.strip() and not line.lstrip().startswith("#"):

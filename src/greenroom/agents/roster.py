@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 
 from greenroom.agents.agent import Agent
+from greenroom.text import one_line
 
 BUDGET = 24_000  # characters: about 6,000 tokens
 _SHORTEST_USEFUL = 30
@@ -12,7 +13,7 @@ _LONGEST = 2_000
 
 def roster_text(agents: Iterable[Agent], budget: int = BUDGET) -> str:
     """Sorted, so that prompt caches hit. The longest descriptions are cut first, and no name is."""
-    entries = sorted((agent.name, " ".join(agent.description.split())) for agent in agents)
+    entries = sorted((agent.name, one_line(agent.description, _LONGEST)) for agent in agents)
     room = budget - sum(len(f"- {name}: \n") for name, _ in entries)
     lengths = [len(description) for _, description in entries]
 
@@ -23,10 +24,6 @@ def roster_text(agents: Iterable[Agent], budget: int = BUDGET) -> str:
     if width < _SHORTEST_USEFUL:
         return "\n".join(f"- {name}" for name, _ in entries)
     return "\n".join(
-        f"- {name}: {_cut(description, width)}" if description else f"- {name}"
+        f"- {name}: {one_line(description, width)}" if description else f"- {name}"
         for name, description in entries
     )
-
-
-def _cut(text: str, width: int) -> str:
-    return text if len(text) <= width else f"{text[: width - 1].rstrip()}…"

@@ -32,7 +32,8 @@ NO_AGENTS = "Run `greenroom init` to set the project up, or `greenroom agents ne
 _MOST_SHOWN = 10  # of each kind of warning, when a session starts
 
 
-@dataclass(frozen=True, kw_only=True)
+# No repr: `asyncio.run` formats its result twice, which cost as much as reading every file.
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Project:
     root: Path
     settings: Settings = field(default_factory=Settings)

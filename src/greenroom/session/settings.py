@@ -20,6 +20,10 @@ HOOK_EVENTS = (
 )
 
 
+class BadSettings(ConfigError):
+    """A settings file is never skipped, since it may hold limits."""
+
+
 @dataclass(frozen=True)
 class Hook:
     matcher: str

@@ -8,6 +8,7 @@ import click
 from greenroom.agents.problems import on_one_line
 from greenroom.cli.explain import explain
 from greenroom.cli.project_flags import config_from_option, counted, open_project, workspace_option
+from greenroom.text import one_line
 
 if TYPE_CHECKING:
     from greenroom.agents.agent import Agent
@@ -51,8 +52,13 @@ def list_agents(output: str, workspace: Path, **options: Any) -> None:
 def check(workspace: Path, config_from: str | None) -> None:
     """Lint definitions, skills and settings. Exits 1 on an error."""
     from greenroom.session.lint import lint_project
+    from greenroom.session.settings import BadSettings
 
-    project = open_project(workspace, config_from=config_from)
+    try:
+        project = open_project(workspace, config_from=config_from)
+    except BadSettings as error:
+        click.echo(f"error: {error}")
+        raise SystemExit(1) from None
     problems = lint_project(project)
     for notice in project.notices:
         click.echo(f"warning: {project.shorten(notice)}")
@@ -111,5 +117,4 @@ def _print_table(agents: list["Agent"]) -> None:
     for *cells, description in rows:
         start = "".join(f"{cell:<{width}}  " for cell, width in zip(cells, widths, strict=True))
         room = max(shutil.get_terminal_size((120, 0)).columns - len(start), 20)
-        text = on_one_line(" ".join(description.split()))
-        click.echo(start + (text if len(text) <= room else f"{text[: room - 1]}…"))
+        click.echo(start + one_line(description, room))

@@ -1,4 +1,5 @@
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -29,7 +30,7 @@ def command(model: str | None, yes: bool, workspace: Path) -> None:
         model = offers.models[0] if yes or not sys.stdin.isatty() else _choose(offers.models)
     if model:
         named_model(model, settings, ModelClient())  # refuses a name that no connection serves
-    in_use = model or settings.model
+    in_use = model or settings.model or os.environ.get("GREENROOM_MODEL")
     id = in_use and settings.model_aliases.get(in_use, in_use)
     aliases = suggest_aliases(id, offers.models) if id and "/" in id else {}
     report = asyncio.run(set_up(workspace, model, aliases))

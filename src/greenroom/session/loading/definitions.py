@@ -54,7 +54,7 @@ def load_definitions(sources: Sources, places: Sequence[Place], own_mode: Mode) 
             continue
         shadowed = next((claim for claim in hidden if claim.personal), None)
         safe, withheld = _narrow(agent, winner.reading, shadowed)
-        if raises_mode := agent.mode is not None and agent.mode.rank > own_mode.rank:
+        if agent.mode and agent.mode.rank > own_mode.rank:
             withheld.append(f"permissionMode {agent.mode} under --agent")
         commands = map(command_line, winner.reading.inline_servers.values())
         if not withheld or sources.gate.admits(
@@ -66,8 +66,9 @@ def load_definitions(sources: Sources, places: Sequence[Place], own_mode: Mode) 
             definitions.skipped[name] = f"{winner.path} is not trusted to have {withheld[0]}"
         else:
             definitions.agents[name] = safe
-        if raises_mode:
-            definitions.held_down.add(name)
+            # The mode may also be the shadowed definition's, which was meant for another prompt.
+            if safe.mode and safe.mode.rank > own_mode.rank:
+                definitions.held_down.add(name)
     return definitions
 
 

@@ -23,6 +23,6 @@ def load_instructions(sources: Sources) -> str:
             sources.problems.append(Problem(str(path), error.line, "error", str(error)))
             continue
         if text:
-            body = text.replace("\r\n", "\n")
+            body = text.replace("\r\n", "\n").replace("\r", "\n")
             sections.append(f"From {path.relative_to(sources.top)}:\n\n{body}")
     return "\n\n".join(sections)

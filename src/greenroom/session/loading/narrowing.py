@@ -45,7 +45,8 @@ def narrow(
     if (model := layer.model) and keeps(_stays(model, own.model, known), f"model {model}"):
         safe.model = model
     if (model := layer.subagent_model) and keeps(
-        _stays(model, own.subagent_model or own.model, known), f"subagentModel {model}"
+        model == "inherit" or _stays(model, own.subagent_model or own.model, known),
+        f"subagentModel {model}",
     ):
         safe.subagent_model = model
     return safe, withheld

@@ -6,7 +6,7 @@ from typing import Any
 
 from greenroom.agents.json_text import line_of
 from greenroom.agents.problems import did_you_mean, on_one_line, quoted
-from greenroom.errors import ConfigError
+from greenroom.session.settings import BadSettings
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,13 @@ class Node:
         line = line_of(self.file.text, *trail)
         return on_one_line(f"{self.file.path}:{line}: {'.'.join(self.keys)}: {message}")
 
-    def error(self, message: str) -> ConfigError:
-        return ConfigError(self.say(message))
+    def error(self, message: str) -> BadSettings:
+        return BadSettings(self.say(message))
 
     def warn(self, message: str) -> None:
         self.file.warnings.append(self.say(message))
 
-    def expected(self, what: str) -> ConfigError:
+    def expected(self, what: str) -> BadSettings:
         return self.error(f"must be {what}, not {quoted(self.value)}")
 
     def members(self, known: tuple[str, ...] | None = None) -> dict[str, "Node"]:

@@ -5,7 +5,6 @@ from dataclasses import fields
 from pathlib import Path
 
 from greenroom.agents.problems import Unreadable
-from greenroom.errors import ConfigError
 from greenroom.folders import config_dir
 from greenroom.models.connection import environment_connections
 from greenroom.session.loading.files import Files
@@ -13,7 +12,7 @@ from greenroom.session.loading.layer import Layer
 from greenroom.session.loading.narrowing import commands_of, narrow
 from greenroom.session.loading.settings_reader import read_layer
 from greenroom.session.loading.sources import Sources
-from greenroom.session.settings import Connections, Hook, Settings
+from greenroom.session.settings import BadSettings, Connections, Hook, Settings
 
 WORKSPACE_FILES = (".mcp.json", ".agents/settings.json", ".agents/settings.local.json")
 
@@ -53,7 +52,7 @@ def read_settings(files: Files, path: Path) -> bytes:
     try:
         return files.read(str(path))
     except Unreadable as error:
-        raise ConfigError(f"{path}: {error}") from None
+        raise BadSettings(f"{path}: {error}") from None
 
 
 def to_settings(layer: Layer, warnings: list[str]) -> Settings:

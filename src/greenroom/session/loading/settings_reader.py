@@ -1,4 +1,4 @@
-"""Checks one settings file. Anything invalid raises ConfigError with its line and the fix."""
+"""Checks one settings file. Anything invalid raises BadSettings with its line and the fix."""
 
 import os
 import re
@@ -19,7 +19,7 @@ from greenroom.session.loading.connection_reader import read_connection
 from greenroom.session.loading.files import decode
 from greenroom.session.loading.layer import Layer
 from greenroom.session.loading.node import Node, SettingsFile
-from greenroom.session.settings import HOOK_EVENTS, Hook
+from greenroom.session.settings import HOOK_EVENTS, BadSettings, Hook
 
 KEYS = (
     *("model", "modelAliases", "connections", "permissionMode", "permissions", "mcpServers"),
@@ -43,7 +43,7 @@ def read_layer(path: str, content: bytes, warnings: list[str]) -> Layer:
         text = decode(content)
         written = load_object(text) if text.strip() else {}
     except Unreadable as error:
-        raise ConfigError(on_one_line(f"{path}:{error.line}: {error}")) from None
+        raise BadSettings(on_one_line(f"{path}:{error.line}: {error}")) from None
     known = ("mcpServers", "$schema") if path.endswith(".mcp.json") else KEYS
     layer = Layer(written=written)
     for key, node in _members(Node(SettingsFile(path, text, warnings), (), written), known).items():
