@@ -31,7 +31,7 @@ class Layer:
 
     def then(self, later: "Layer") -> "Layer":
         """Lists accumulate, tables merge by name, and a later single value wins."""
-        merged = {}
+        merged: dict[str, Any] = {}
         for name, earlier in vars(self).items():
             value = getattr(later, name)
             if isinstance(value, list):

@@ -3,6 +3,7 @@
 import os
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 from greenroom.agents.problems import Unreadable
 from greenroom.folders import config_dir
@@ -60,7 +61,8 @@ def to_settings(layer: Layer, warnings: list[str]) -> Settings:
     for event, hook in layer.hooks:
         hooks.setdefault(event, []).append(hook)
     warnings += [why for why in layer.mcp_servers.values() if isinstance(why, str)]
-    values = {field.name: getattr(layer, field.name) for field in fields(Settings)} | {
+    values: dict[str, Any] = {field.name: getattr(layer, field.name) for field in fields(Settings)}
+    values |= {
         "connections": Connections(layer.connections),
         "mcp_servers": {n: s for n, s in layer.mcp_servers.items() if not isinstance(s, str)},
         "hooks": hooks,
