@@ -24,8 +24,9 @@ def text(field: Field) -> str | None:
 
 
 def options(field: Field) -> Options:
-    effort = _choice(field, (*get_args(Effort), "inherit"))
-    return Options(effort=None if effort == "inherit" else effort)
+    if field.text() == "inherit":
+        return Options()
+    return Options(effort=_choice(field, get_args(Effort)))
 
 
 def mode(field: Field) -> Mode:

@@ -46,7 +46,7 @@ def _check_shape(key: str, document: str, line: int) -> None:
     # For each open collection: its anchor, the count at its start, and a mapping's children.
     nested: list[tuple[str | None, int, list[str | None] | None]] = []
     for event in yaml.parse(document, _Loader):
-        here = line + event.start_mark.line
+        here = line + (event.start_mark.line if event.start_mark else 0)
         if isinstance(event, yaml.CollectionEndEvent):
             anchor, start, children = nested.pop()
             sizes[anchor] = count - start
