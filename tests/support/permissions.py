@@ -1,6 +1,7 @@
 """Shorthands for asking the policy, and for making calls as a run makes them."""
 
 import json
+from contextlib import asynccontextmanager
 
 from greenroom.models.messages import ToolCall
 from greenroom.policy.actions import Command
@@ -33,13 +34,29 @@ def runs(rights, text):
     return verdict(rights, "Bash", command(rights, text))
 
 
-async def use(rights, tool, **arguments):
-    """The result of one call through the real toolbox, with nobody there to approve it."""
+@asynccontextmanager
+async def working(rights):
+    """Makes calls through the real toolbox, with nobody there to approve them."""
     async with LocalWorkspace(rights.worktree or rights.policy.root) as workspace:
         kinds = (ReadFile, WriteFile, EditFile, GlobSearch, GrepSearch)
-        toolbox = Toolbox([*(kind(workspace) for kind in kinds), *shell_tools(workspace)], rights)
-        (result,) = await toolbox.run([ToolCall("1", tool, json.dumps(arguments))], Thread())
-    return result
+        tools = [*(kind(workspace) for kind in kinds), *shell_tools(workspace)]
+        toolbox = Toolbox(tools, rights)
+
+        async def make(tool, **arguments):
+            call = ToolCall("1", tool, json.dumps(arguments))
+            (result,) = await toolbox.run([call], Thread(lambda event: None))
+            return result
+
+        try:
+            yield make
+        finally:
+            for tool in tools:
+                await tool.aclose()
+
+
+async def use(rights, tool, **arguments):
+    async with working(rights) as make:
+        return await make(tool, **arguments)
 
 
 def snapshot(folder):

@@ -22,9 +22,10 @@ class Usage:
     shows: Shows = Shows.CONTENTS
     descends: bool | str = False  # always, or with one of these flags
     most_operands: int | None = None
-    script: str | None = (
-        None  # the first operand is no path, and must match this, unless -e is used
-    )
+    # The first operand is no path, and must match this. A missing one is read as "".
+    script: str | None = None
+    combines: bool = True  # whether `-ab` is `-a -b`
+    lists_with: str = ""  # flags that make its operands patterns, of which it takes any number
 
 
 _ANY = r"(?s).*"
@@ -34,31 +35,56 @@ _MATCHING = """-e= -i -v -w -c -l -n -o -q -F -P -a -H -m= -A= -B= -C= --regexp=
     --only-matching --quiet --fixed-strings --max-count= --after-context= --before-context=
     --context="""
 _GREP = f"{_MATCHING} -# -E -G -I -L -h -r --extended-regexp --perl-regexp --recursive --color=?"
+_ADDRESS = r"(\d+|\$|/([^/\\\[\n]|\\[^/\n])*/)"
+_PRINT = rf"{_ADDRESS}(,({_ADDRESS}|\+\d+))?p"
+_JSON_PATH = r"(\.\w*(\.\w+|\[\d*\])*|keys|length)"  # the language can also read `env`
 
 COMMANDS = {
     "cd": Usage(shows=Shows.NAMES, most_operands=1),
     "pwd": Usage("-L -P", Shows.NOTHING),
     "true": Usage(shows=Shows.NOTHING),
+    "false": Usage(shows=Shows.NOTHING),
     "echo": Usage("-n -e -E", Shows.NOTHING),
+    "printf": Usage(shows=Shows.NOTHING, script=r"([^%]|%[%s])*"),  # `%n` assigns a variable
+    "date": Usage("-u -I=?", Shows.NOTHING, most_operands=1, script=r"(\+.*)?"),
+    "which": Usage("-a", Shows.NOTHING),
+    "test": Usage("-d -e -f -s", Shows.NAMES, most_operands=1),
+    "realpath": Usage(shows=Shows.NAMES),
+    "readlink": Usage("-f", Shows.NAMES),
     "basename": Usage(shows=Shows.NOTHING),
     "dirname": Usage(shows=Shows.NOTHING),
     "tr": Usage("-c -d -s", Shows.NOTHING),
     "ls": Usage(
-        "-1 -A -F -R -S -a -d -h -i -l -n -p -r -s -t --all --almost-all --color=? --recursive",
+        """-1 -A -F -G -R -S -a -d -h -i -l -n -p -r -s -t --all --almost-all --color=? --recursive
+        --group-directories-first""",
         Shows.NAMES,
         descends="-R --recursive",
     ),
     "find": Usage(
         """-name= -iname= -path= -ipath= -regex= -type= -maxdepth= -mindepth= -size= -mtime= -mmin=
-        -empty -not -a -and -o -or -prune -print -print0""",
+        -empty -not -a -and -o -or -prune -print -print0 -printf= -ls -wholename= -perm=""",
         Shows.NAMES,
         descends=True,
+        combines=False,
+    ),
+    "tree": Usage(
+        "-F -a -d -f -h -i -I= -L= -P= --dirsfirst --gitignore --noreport --prune",
+        Shows.NAMES,
+        descends=True,
+        combines=False,  # it reads `-Lo 2 f` as `-L 2 -o f`
     ),
     "du": Usage("-a -c -h -k -m -s -d= --max-depth=", Shows.NAMES, descends=True),
     "stat": Usage("-c= --format=", Shows.NAMES),
     "cat": Usage("-A -E -T -b -e -n -s -t -v --number"),
     "nl": Usage("-b= -w="),
     "tac": Usage(),
+    "file": Usage("-b -i --mime --mime-type"),
+    "od": Usage("-c -x -A= -N= -t="),
+    "md5sum": Usage(),
+    "sha256sum": Usage(),
+    "comm": Usage("-# -1 -2 -3"),
+    "paste": Usage("-d= -s"),
+    "column": Usage("-s= -t"),
     "head": Usage(_ENDS),
     "tail": Usage(_ENDS),
     "wc": Usage("-L -c -l -m -w --bytes --chars --lines --words"),
@@ -67,7 +93,8 @@ COMMANDS = {
     "uniq": Usage("-c -d -i -u --count", most_operands=1),  # a second one is its output
     "cmp": Usage("-l -s"),
     "diff": Usage("-B -b -c -i -q -s -u -w -y -U= --brief --unified=?"),
-    "sed": Usage("-n", script=r"(\d+|\$)(,(\d+|\$))?p(; ?\d+(,(\d+|\$))?p)*"),
+    "sed": Usage("-n", script=rf"{_PRINT}(; ?{_PRINT})*"),
+    "jq": Usage("-S -c -r", script=rf"{_JSON_PATH}( ?[|,] ?{_JSON_PATH})*"),
     "grep": Usage(
         f"{_GREP} -s -x --include= --exclude= --exclude-dir= --no-filename --with-filename",
         descends="-r --recursive",
@@ -75,7 +102,7 @@ COMMANDS = {
     ),
     "rg": Usage(
         f"""{_MATCHING} -N -S -U -s -u -x -g= -t= -T= --glob= --type= --type-not= --hidden
-        --no-ignore --no-heading --smart-case --multiline --color=""",
+        --no-ignore --no-heading --smart-case --multiline --color= --files --heading -I""",
         descends=True,
         script=_ANY,
     ),
@@ -85,14 +112,16 @@ _DIFFS = """-p -u -s -w -b -z -R -W -M=? -C=? -U=? -S= -G= --patch --no-patch --
     --shortstat --numstat --dirstat=? --summary --compact-summary --name-only --name-status --raw
     --check --color=? --no-color --word-diff=? --color-words=? --diff-filter= --find-renames=?
     --no-renames --ignore-all-space --ignore-space-change --ignore-blank-lines --function-context
-    --minimal --patience --histogram --no-prefix --no-ext-diff --no-textconv --exit-code --quiet"""
+    --minimal --patience --histogram --no-prefix --no-ext-diff --no-textconv --exit-code --quiet
+    --relative --patch-with-stat --color-moved=? --ignore-space-at-eol --stat-width="""
 _WALKS = """-# -n= -i -E -F --max-count= --skip= --since= --after= --until= --before= --author=
     --committer= --grep= --invert-grep --all-match --regexp-ignore-case --all --branches=? --tags=?
     --remotes=? --merges --no-merges --first-parent --reverse --topo-order --date-order --left-right
     --cherry-pick --ancestry-path --no-walk"""
 _COMMITS = """--oneline --graph --parents --decorate=? --no-decorate --abbrev-commit --abbrev=?
     --pretty=? --format=? --date= --relative-date --no-notes"""
-_REFS = "--sort= --format= --contains --merged --no-merged --points-at="
+_LISTING = "-l --list --contains --merged --no-merged"
+_REFS = f"{_LISTING} --sort= --format= --points-at="
 
 # Subcommands of git. They run hardened, as a repository's config can make any of them run programs.
 GIT_COMMANDS = {
@@ -112,13 +141,27 @@ GIT_COMMANDS = {
     "shortlog": Usage("-e -n -s --all --no-merges --numbered --summary --since=", Shows.NAMES),
     "rev-list": Usage(f"{_WALKS} --count", Shows.NAMES),
     "rev-parse": Usage(
-        "-q --verify --short=? --abbrev-ref=? --show-toplevel --is-inside-work-tree", Shows.NAMES
+        """-q --verify --short=? --abbrev-ref=? --show-toplevel --show-prefix --is-inside-work-tree
+        --git-dir --symbolic-full-name""",
+        Shows.NAMES,
     ),
     "merge-base": Usage("--all --is-ancestor --fork-point", Shows.NAMES),
     "describe": Usage("--tags --all --always --long --abbrev=? --match=", Shows.NAMES),
-    # With an operand, these two would create what it names.
+    "ls-tree": Usage("-d -l -r -t --name-only --full-tree", Shows.NAMES),
+    "show-ref": Usage("--head --heads --tags", Shows.NAMES),
+    "for-each-ref": Usage("--count= --format= --sort=", Shows.NAMES),
+    "check-ignore": Usage("-q -v", Shows.NAMES),
+    # Unless they are told to list, these two create what an operand names.
     "branch": Usage(
-        f"{_REFS} -a -r -v --all --remotes --list --show-current", Shows.NAMES, most_operands=0
+        f"{_REFS} -a -r -v --all --remotes --show-current --no-color",
+        Shows.NAMES,
+        most_operands=0,
+        lists_with=_LISTING,
     ),
-    "tag": Usage(f"{_REFS} -l -n=? --list", Shows.NAMES, most_operands=0),
+    "tag": Usage(f"{_REFS} -n=?", Shows.NAMES, most_operands=0, lists_with=_LISTING),
+    # These have subcommands of their own.
+    "stash": Usage("", Shows.NOTHING, most_operands=1, script="list"),
+    "worktree": Usage("", Shows.NOTHING, most_operands=1, script="list"),
+    "reflog": Usage("-# -n= --date= --oneline", Shows.NOTHING, most_operands=1, script="(show)?"),
+    "remote": Usage("-v", Shows.NOTHING, most_operands=0),
 }

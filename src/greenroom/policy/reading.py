@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from greenroom.policy.place import checkout_of, resolve
 from greenroom.policy.read_only_commands import COMMANDS, GIT_COMMANDS, Shows, Usage
 from greenroom.policy.script import Call
 from greenroom.policy.words import Word
@@ -75,7 +76,7 @@ def _git(words: Sequence[Word], folder: Path) -> Reading | None:
 
 
 def _read_arguments(arguments: list[str], reading: Reading) -> bool:
-    known, is_git = _flags(reading.usage.flags), reading.subcommand_at is not None
+    is_git = reading.subcommand_at is not None
     strays: list[str] = []
     rest = iter(arguments)
     for word in rest:
@@ -85,7 +86,7 @@ def _read_arguments(arguments: list[str], reading: Reading) -> bool:
         elif word == "-" or not word.startswith("-"):
             reading.operands.append(word)
         else:
-            flags = _split_flags(word, known)
+            flags = _split_flags(word, reading.usage)
             if flags is None:
                 return False
             names, wants_value = flags
@@ -98,10 +99,11 @@ def _read_arguments(arguments: list[str], reading: Reading) -> bool:
     usage, operands = reading.usage, reading.operands
     if any(operand.startswith("-") and operand != "-" for operand in operands):
         return False  # `find` reads flags even after `--`
-    if usage.most_operands is not None and len(operands + strays) > usage.most_operands:
+    most = usage.most_operands if reading.flags.isdisjoint(usage.lists_with.split()) else None
+    if most is not None and len(operands + strays) > most:
         return False
-    script = usage.script if reading.flags.isdisjoint(("-e", "--regexp")) else None
-    if script and not (operands and re.fullmatch(script, operands.pop(0))):
+    script = usage.script if reading.flags.isdisjoint(("-e", "--regexp", "--files")) else None
+    if script and not re.fullmatch(script, operands.pop(0) if operands else ""):
         return False
     if usage.shows is not Shows.NOTHING:
         implied = ["."] if reading.descends and not operands else []
@@ -109,14 +111,15 @@ def _read_arguments(arguments: list[str], reading: Reading) -> bool:
     return True
 
 
-def _split_flags(word: str, known: dict[str, str]) -> tuple[list[str], bool] | None:
+def _split_flags(word: str, usage: Usage) -> tuple[list[str], bool] | None:
     """The flags in a word, and whether the next word is the last one's value."""
+    known = _flags(usage.flags)
     if re.fullmatch(r"-[0-9]+", word):
         return ([], False) if "-#" in known else None
     name, equals, _ = word.partition("=") if word.startswith("--") else (word, "", "")
     if name in known:
         return None if equals and not known[name] else ([name], known[name] == "=" and not equals)
-    if word.startswith("--") or "-name" in known:  # the flags of `find` do not combine
+    if word.startswith("--") or not usage.combines:
         return None
     names = []
     for position, letter in enumerate(word[1:], start=2):
@@ -132,6 +135,10 @@ def _fits(program: str, reading: Reading) -> bool:
     if program == "cd":
         reading.paths += [Path(os.path.normpath(path)) for path in reading.paths]
         return reading.operands not in ([], ["-"])
+    if reading.usage is GIT_COMMANDS["remote"]:  # it prints addresses, which may hold tokens
+        reading.paths.append(checkout_of(resolve(reading.folder)) / ".git" / "config")
+    if program == "git" and reading.usage.shows is Shows.NOTHING:
+        return "--" not in reading.flags  # `git stash -- list` stashes a file named list
     if program == "find" and reading.operands[:1] in (["!"], ["("]):
         reading.paths.append(reading.folder)
     # Given folders, diff reads through the links in them.

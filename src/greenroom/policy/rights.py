@@ -38,7 +38,10 @@ _FREE = {
     Mode.BYPASS: set(Effect),
 }
 _NO_LIMIT = Scope()
-_PLAIN_READS = " Only plain reads inside the workspace run, such as git log, git diff, ls and grep."
+_PLAIN_READS = (
+    " Only plain reads inside the workspace run, such as git log, git diff, ls and grep -r,"
+    " with common flags and no $variables or $(substitutions)."
+)
 
 
 @dataclass
@@ -66,6 +69,7 @@ class Rights:
     parent: "Rights | None" = None
     worktree: Path | None = None
     _grants: list[Rule] = field(default_factory=list, init=False)
+    _earlier_ceilings: list[Mode] = field(default_factory=list, init=False)
     _last_denials: Denials | None = field(default=None, init=False)
 
     @classmethod
@@ -101,7 +105,10 @@ class Rights:
         """Adds limits to a running agent, and so to all that are running under it."""
         if scope != self.own_scope:
             self.own_scope = self.own_scope.intersect(scope)
-        self.ceiling = narrowest(ceiling, self.ceiling) if ceiling else self.ceiling
+        if ceiling and (lower := narrowest(ceiling, self.ceiling)) is not self.ceiling:
+            # A rule may lift read-only, but never the plan that it replaces.
+            self._earlier_ceilings += filter(None, [self.ceiling])
+            self.ceiling = lower
 
     def offers(self, tool: str) -> bool:
         return self.withheld(tool) is None
@@ -150,7 +157,7 @@ class Rights:
             return Deny(reason)
         if asked := [need for need in needs if self._asks(need)]:
             return _question(asked)
-        only_reads = all(need.effect is Effect.READ for need in needs)
+        only_reads = all(need.effect is not Effect.RUN for need in needs)  # redirects aside
         return Allow(because_read_only=isinstance(action, Command) and only_reads)
 
     def _refusals(
@@ -174,9 +181,10 @@ class Rights:
             if script is None and isinstance(action, Command):
                 hint = f" Note that {need.guard}."
             for link in self.lineage:
-                if link.ceiling and _forbids(link.ceiling, need, link._lifting_rules(need)):
-                    setter = f"which the definition of {self._called(link)} sets"
-                    yield f"{need.what} is not allowed in {link.ceiling} mode, {setter}.{hint}"
+                for ceiling in filter(None, (link.ceiling, *link._earlier_ceilings)):
+                    if _forbids(ceiling, need, link._lifting_rules(need)):
+                        setter = f"which the definition of {self._called(link)} sets"
+                        yield f"{need.what} is not allowed in {ceiling} mode, {setter}.{hint}"
             if _forbids(mode := self.policy.mode, need, self.policy.allow):
                 if mode is Mode.READ_ONLY and need.rule:
                     hint += f" The rule {need.rule} would allow it."

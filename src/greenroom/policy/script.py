@@ -69,6 +69,12 @@ def parse_script(text: str, cwd: Path) -> Script | None:
     return walk.script
 
 
+def _any_touch(words: Sequence[Word]) -> bool:
+    """Where the grammar sees two words with no blank between them, bash sees one."""
+    spelt = [word for word in words if word.source]
+    return any(one.end == other.start for one, other in pairwise(spelt))
+
+
 class _Walk:
     """Visits nodes in source order. The grammar nests `&&`, `|` and redirects unlike bash."""
 
@@ -154,8 +160,7 @@ class _Walk:
                 elif words[-1].source.endswith("}"):  # `{name}>f` assigns a variable
                     raise Unreadable
             words += self._redirect(part)
-        spelt = [word for word in words if word.source]
-        if any(one.end == other.start for one, other in pairwise(spelt)):
+        if _any_touch(words):
             raise Unreadable
         if words:
             follows = self._source[parts[-1].end_byte :].lstrip(b" \t")
@@ -189,7 +194,7 @@ class _Walk:
         words = [self._word(value) for value in values]
         if operator in (">&-", "<&-"):
             return words
-        if not words:
+        if not words or _any_touch(words):
             raise Unreadable
         target = words.pop(0)
         if operator == "<<<":

@@ -52,15 +52,13 @@ class Hardened:
 
 
 def harden(text: str, cwd: Path, closed: Sequence[PathGlob], *, read_only: bool) -> Hardened:
-    """`read_only` says that the line is allowed for no other reason than that it only reads."""
-    script = parse_script(text, cwd) if read_only or "git" in text else None
+    """`read_only` says that every program in the line was allowed because it only reads."""
+    script = parse_script(text, cwd)
     changes: list[Change] = []
     excludes = False
     # A loop that changes folder lists its calls twice, and the later one knows more.
-    calls = {call.words[0].start: call for call in script.calls} if script else {}
-    for call in calls.values():
-        if call.words[0].text != "git":
-            continue
+    gits = [call for call in script.calls if call.words[0].text == "git"] if script else []
+    for call in {call.words[0].start: call for call in gits}.values():
         if found := readings(call):
             exclusions = _exclusions(call, found, closed)
             changes += _changes(call, found[0], exclusions)
