@@ -10,6 +10,7 @@ from greenroom.policy.modes import Mode
 from tests.support.command import wait_until
 from tests.support.mcp_servers import stdio_entry
 from tests.support.model_server import Call, call
+from tests.support.parts import need
 from tests.support.sessions import calls, play, run, seen_by, task
 from tests.support.worktrees import leftovers
 
@@ -17,6 +18,7 @@ FREE = {"trust": True, "mode": Mode.BYPASS}
 DELEGATE = [calls(task("work", "builder")), "end"]
 FOLLOW_UP = [calls(task("more", task_id="task-1")), "end"]
 WRITE = call("WriteFile", path="new.txt", content="made\n")
+COMMIT = call("Bash", command="echo x > x.txt && git add . && git commit -qm Work")
 
 
 @pytest.fixture(autouse=True)
@@ -93,6 +95,15 @@ async def test_the_main_checkout_is_refused_even_in_bypass_and_to_a_grandchild(r
     assert not list(repo.path.glob("*.txt")) and Path(info(session).worktree, "new.txt").exists()
 
 
+async def test_in_a_sandbox_its_commands_can_commit_and_cannot_touch_the_checkout(repo, model):
+    need("bubblewrap", shutil.which("bwrap"))
+    stray = call("Bash", command=f"touch {repo.path}/stray.txt")
+    play(model, go=DELEGATE, work=[stray, COMMIT, "ok"])
+    session = await run(repo.path, sandbox=True, **FREE)
+    assert repo.git("log", "-1", "--format=%s", info(session).branch) == "Work"
+    assert repo.git("status", "--porcelain") == ""
+
+
 async def test_an_isolated_grandchild_keeps_its_work_when_its_parents_worktree_goes(repo, model):
     repo.settings(subagentDepth=2)
     play(model, go=DELEGATE, work=[calls(task("nested", "builder")), "ok"], nested=[WRITE, "ok"])
@@ -102,8 +113,7 @@ async def test_an_isolated_grandchild_keeps_its_work_when_its_parents_worktree_g
 
 
 async def test_one_with_a_commit_is_resumed_into_and_kept_though_left_idle(repo, model):
-    commit = call("Bash", command="echo x > x.txt && git add . && git commit -qm Work")
-    play(model, go=DELEGATE + FOLLOW_UP, work=[commit, "ok", call("Bash", command="pwd"), echo])
+    play(model, go=DELEGATE + FOLLOW_UP, work=[COMMIT, "ok", call("Bash", command="pwd"), echo])
     first = await run(repo.path, **FREE)
     second = await run(repo.path, "again", resume=first.id, **FREE)
     path = info(first).worktree

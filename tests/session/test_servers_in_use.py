@@ -137,7 +137,7 @@ UNUSABLE = [
 REASONS = [
     "absent (the session has no server of that name)",
     "malformed (it needs a command",
-    "NO_SUCH_VARIABLE",
+    "unset (",
     "missing (failed to connect: command not found: no-such-program)",
     "no licence",
     "broken (failed to connect: ",

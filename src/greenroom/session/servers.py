@@ -72,7 +72,8 @@ class SubagentServers:
             await self._session.ready()
         finally:
             named = [e if isinstance(e, str) else e.name for e in self._agent.mcp_servers]
-            skipped += [*servers.failures(), *self._session.failures(named)]
+            failures = [*servers.failures(), *self._session.failures(named)]
+            skipped = [*self._agent.mcp_skipped, *skipped, *failures]
             self._replace_notes([*servers.counts(), *skipped_note(skipped)])
         return servers.tools
 
@@ -100,8 +101,11 @@ def _connection(server: McpServer, cwd: Path) -> "McpConnection":
 
 
 def sort_entries(agent: Agent, shared: Collection[str]) -> tuple[list[McpServer], list[str]]:
-    """The servers that are the agent's alone, and the entries it cannot use, each with why."""
-    own, skipped = [], list(agent.mcp_skipped)
+    """The servers that are the agent's alone, and the entries that do not fit this session.
+
+    Malformed and untrusted entries are in `agent.mcp_skipped`, and startup has warned of them.
+    """
+    own, skipped = [], []
     for entry in agent.mcp_servers:
         if isinstance(entry, str):
             if entry not in shared:
