@@ -15,6 +15,7 @@ mkdir -p "$part"
 cat >"$part/containers.conf" <<CONF
 [containers]
 default_ulimits = []
+cgroups = "no-conmon"
 [engine]
 runtime = "runc"
 cgroup_manager = "cgroupfs"
@@ -32,19 +33,18 @@ CONF
 export CONTAINERS_CONF="$part/containers.conf" CONTAINERS_STORAGE_CONF="$part/storage.conf"
 podman image exists harness-base && touch "$part/ready" && exit 0
 
-system=$(mktemp -d)
-trap '$sudo rm -rf --one-file-system "$system"' EXIT
-chmod 755 "$system"
-# Only the first stage: unpacking the packages is enough, and far quicker than configuring them.
-$sudo /usr/sbin/debootstrap --foreign --variant=minbase --include=python3,python3-pytest,git \
-    bookworm "$system" >/dev/null
-if [ -L "$system/proc" ]; then # as debootstrap makes it inside a container
-    $sudo rm "$system/proc" && $sudo mkdir "$system/proc"
-fi
-for package in "$system"/var/cache/apt/archives/*.deb; do
-    dpkg-deb --fsys-tarfile "$package" | $sudo tar -x --keep-directory-symlink -C "$system"
+scratch=$(mktemp -d)
+trap '$sudo rm -rf --one-file-system "$scratch"' EXIT
+# Unpacking the packages is enough, far quicker than configuring them, and mounts nothing.
+$sudo /usr/sbin/debootstrap --download-only --variant=minbase \
+    --include=python3,python3-pytest,git bookworm "$scratch/download" >/dev/null
+system="$scratch/system"
+for package in "$scratch"/download/var/cache/apt/archives/*.deb; do
+    dpkg-deb --extract "$package" "$system"
 done
+cp "$system/usr/share/base-passwd/passwd.master" "$system/etc/passwd"
+cp "$system/usr/share/base-passwd/group.master" "$system/etc/group"
 $sudo chroot "$system" python3 -m compileall -q /usr/lib/python3.11 /usr/lib/python3 >/dev/null || true
-$sudo tar -c -C "$system" --exclude=./var/cache/apt --exclude=./debootstrap --exclude=./usr/share/doc . |
+tar -c -C "$system" --owner=0 --group=0 --exclude=./usr/share/doc --exclude=./usr/share/locale . |
     podman import --quiet - harness-base
 touch "$part/ready"

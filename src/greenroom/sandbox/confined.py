@@ -29,7 +29,8 @@ async def confined_workspace(
     if Path.home().resolve().is_relative_to(root):
         raise ConfigError(f"--sandbox would expose all of {root}. Start in a project's folder.")
     named = [part for part in os.environ.get(MOUNTS_VARIABLE, "").split(os.pathsep) if part]
-    folders = [*readable, *(Path(os.path.abspath(os.path.expanduser(part))) for part in named)]
+    folders = list(filter(Path.is_dir, readable))
+    folders += [Path(os.path.abspath(os.path.expanduser(part))) for part in named]
     shown = [folder for folder in dict.fromkeys(folders) if not folder.is_relative_to(root)]
     workspace = _Confined(root, shown, set(host_files))
     await workspace.sandbox()

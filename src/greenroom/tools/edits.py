@@ -2,6 +2,7 @@
 
 import io
 import re
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from itertools import takewhile
 
@@ -41,6 +42,15 @@ def replace_text(content: bytes, old: bytes, new: bytes, *, every: bool) -> tupl
         return b"".join([*kept[:head], *middle, *kept[len(kept) - tail :], new_lines[-1]])
 
     return pattern.subn(replacement, content)
+
+
+def saved_like(before: bytes, content: bytes) -> bytes:
+    """ReadFile shows neither CRLF nor a byte order mark, so a model cannot keep them itself."""
+    if is_binary(before) or not content:
+        return content
+    if 0 < before.count(b"\n") == before.count(b"\r\n") and b"\r" not in content:
+        content = content.replace(b"\n", b"\r\n")
+    return BOM_UTF8 + content.removeprefix(BOM_UTF8) if before.startswith(BOM_UTF8) else content
 
 
 def _line_end_near(content: bytes, position: int) -> bytes:

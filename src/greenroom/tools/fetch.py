@@ -1,7 +1,6 @@
 """WebFetch."""
 
 import asyncio
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from pydantic import Field, field_validator
@@ -55,7 +54,7 @@ class WebFetch(TypedTool[FetchArguments]):
                 text = await _fetch(args.url)
         except TimeoutError:
             raise ToolError(f"{args.url} took over {TIMEOUT_S:g} s. Try another source.") from None
-        except (aiohttp.ClientError, OSError, ValueError) as error:
+        except (aiohttp.ClientError, OSError, ValueError, LookupError) as error:
             raise ToolError(f"cannot fetch {args.url}: {error}. Check the address.") from None
         end = args.offset + OUTPUT_CHARACTERS
         note = f"\n[Cut here. Continue with offset={end}.]" if end < len(text) else ""
@@ -103,9 +102,7 @@ async def _text(response: "ClientResponse") -> str:
     elif is_binary(body) or response.content_type == "application/pdf":
         raise ToolError(f"{response.url} is {response.content_type}, not text. Try another source.")
     else:
-        text = body.decode("utf-8-sig", "replace")
-        with suppress(LookupError):
-            text = body.decode(response.charset or "utf-8-sig", "replace")
+        text = body.decode(response.charset or "utf-8-sig", "replace")
     if not response.ok:
         raise ToolError(
             f"{response.url} answered {response.status} {response.reason}. "

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from greenroom.models.messages import Image
 from greenroom.policy.actions import Edit, Read
-from greenroom.tools.edits import replace_text, unified_diff
+from greenroom.tools.edits import replace_text, saved_like, unified_diff
 from greenroom.tools.paging import Page
 from greenroom.tools.tool import Arguments, CallContext, ToolError, ToolOutput
 from greenroom.tools.workspace_tool import PathText, WorkspaceTool, is_binary
@@ -57,7 +57,7 @@ class ReadFile(WorkspaceTool[ReadArguments]):
                 if re.match(signature, chunk):
                     return await self._image(path, media_type)
             if is_binary(chunk):
-                raise ToolError(f"{self.show(path)} is binary. Inspect it with a command.")
+                raise ToolError(f"{self.show(path)} is binary or UTF-16. Read it with a command.")
             page = Page(args.offset or 1, args.limit or 2000)
             position = 0
             while page.feed(chunk, last=len(chunk) < _CHUNK_BYTES):
@@ -121,12 +121,14 @@ class WriteFile(_ChangingTool[WriteArguments]):
     arguments = WriteArguments
 
     async def _plan(self, args: WriteArguments, path: Path) -> tuple[bytes, bytes, str]:
-        after = _encode(args.content)
+        given = _encode(args.content)
         try:
             before, verb = await self.workspace.read(path), "Replaced"
         except FileNotFoundError:
             before, verb = b"", "Created"
-        return before, after, f"{verb} {self.show(path)} ({len(after):,} bytes)."
+        after = saved_like(before, given)
+        kept = " It keeps its line ends and byte order mark." if after != given else ""
+        return before, after, f"{verb} {self.show(path)} ({len(after):,} bytes).{kept}"
 
 
 class EditArguments(FileArguments):
@@ -146,7 +148,7 @@ class EditFile(_ChangingTool[EditArguments]):
     async def _plan(self, args: EditArguments, path: Path) -> tuple[bytes, bytes, str]:
         before = await self.workspace.read(path)
         if is_binary(before):
-            raise ToolError(f"{self.show(path)} is binary. Change it with a command.")
+            raise ToolError(f"{self.show(path)} is binary or UTF-16. Change it with a command.")
         after, count = replace_text(
             before, _encode(args.old_string), _encode(args.new_string), every=args.replace_all
         )

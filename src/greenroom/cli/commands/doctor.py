@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from greenroom.cli.project_flags import workspace_option
-from greenroom.text import one_line
+from greenroom.text import printable
 
 _COLORS = {"ok": "green", "warning": "yellow", "error": "red"}
 
@@ -24,8 +24,8 @@ def command(output: str, workspace: Path) -> None:
     else:
         for finding in findings:
             status = click.style(f"{finding.status:8}", fg=_COLORS[finding.status])
-            click.echo(f"{status} {finding.topic:10} {one_line(finding.summary)}")
+            click.echo(f"{status} {finding.topic:10} {printable(finding.summary)}")
             for detail in finding.details:
-                click.echo(f"{'':22}{one_line(detail)}")
+                click.echo(f"{'':22}{printable(detail)}")
     if any(finding.status == "error" for finding in findings):
         raise SystemExit(1)

@@ -1,0 +1,108 @@
+"""The user's own checkout, worked on from inside a sandbox."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from greenroom.errors import ConfigError
+from greenroom.sandbox.confined import confined_workspace
+from tests.support.model_server import call
+
+
+@pytest.fixture
+async def inside(bubblewrap, repo):
+    async with await confined_workspace(repo.path) as workspace:
+        yield workspace
+
+
+async def test_work_lands_in_the_checkout_and_nothing_else_shows(backend, repo, home):
+    (repo.path.parent / "beside").write_text("private")
+    before = sorted(os.listdir(repo.path / ".git"))
+    async with await confined_workspace(repo.path) as inside:
+        await inside.write(Path("new.txt"), b"new")
+        done = await inside.run("git add . && git commit -qm Inside")
+        assert done.exit_code == 0, done.stderr
+        assert (await inside.run(f"cat ../beside {home}/.gitconfig")).stdout == ""
+    assert repo.git("log", "-1", "--format=%an %s") == "Test Inside"
+    assert (repo.path / "new.txt").stat().st_uid == os.geteuid()
+    assert sorted(os.listdir(repo.path / ".git")) == before
+
+
+async def test_what_git_runs_on_the_host_cannot_be_changed(inside, repo):
+    for command in (
+        "git config core.fsmonitor ./program",
+        "echo >>.git/config",
+        "echo >.git/hooks/pre-commit",
+        "echo elsewhere >.git/commondir",
+        "mv .git/hooks .git/old",
+        "mv .git old",
+    ):
+        assert (await inside.run(command)).exit_code != 0, command
+
+
+async def test_the_guard_is_renewed_after_the_host_changes_the_config(inside, repo):
+    repo.git("config", "core.hooksPath", "hooks")
+    assert "Read-only" in (await inside.run("echo >>.git/config")).stderr
+    assert "Read-only" in (await inside.run("echo >hooks/pre-commit")).stderr
+
+
+async def test_a_nested_repository_that_names_a_program_is_set_aside(inside, repo):
+    assert (await inside.run("git init -q plain")).stderr == ""
+    done = await inside.run("git init -q sub && git -C sub config core.fsmonitor ./program")
+    assert "The sandbox moved" in done.stderr
+    assert (repo.path / "plain/.git").is_dir()
+    assert [path.suffix for path in (repo.path / "sub").iterdir()] == [".from-sandbox"]
+    with pytest.raises(PermissionError, match="The sandbox moved"):
+        await inside.write(Path("other/.git"), b"gitdir: ../elsewhere\n")
+
+
+async def test_a_linked_worktree_can_commit_and_cannot_see_the_main_checkout(inside, repo):
+    tree = repo.path.parent / "tree"
+    repo.git("worktree", "add", "-q", "-b", "side", str(tree))
+    async with await confined_workspace(tree) as side:
+        done = await side.run("git commit -q --allow-empty -m Side")
+        assert done.exit_code == 0, done.stderr
+        assert "No such file" in (await side.run(f"cat {repo.path}/README.md")).stderr
+    assert repo.git("log", "-1", "--format=%s", "side") == "Side"
+
+
+async def test_extra_folders_and_host_files(bubblewrap, tmp_path, monkeypatch):
+    root, tools, skill = (tmp_path / name for name in ("no-git", "tools", "skill"))
+    for folder in (root, tools, skill):
+        folder.mkdir()
+    (skill / "notes").write_text("notes")
+    (tools / "mine").write_text("#!/bin/sh\necho mine\n")
+    (tools / "mine").chmod(0o755)
+    monkeypatch.setenv("GREENROOM_SANDBOX_MOUNTS", str(tools))
+    monkeypatch.setenv("PATH", str(tools), prepend=":")
+    plan, readable = tmp_path / "plan.md", [skill, tmp_path / "removed"]
+    async with await confined_workspace(root, readable=readable, host_files=[plan]) as inside:
+        await inside.write(plan, b"plan")
+        assert await inside.read(plan) == plan.read_bytes() == b"plan"
+        done = await inside.run(f"mine; cat {skill}/notes {plan}; touch {skill}/new")
+    assert done.stdout == "mine\nnotes"
+    assert "Read-only" in done.stderr
+
+
+async def test_the_home_folder_is_refused(bubblewrap, home):
+    with pytest.raises(ConfigError, match="project's folder"):
+        await confined_workspace(home)
+
+
+def test_code_runs_its_tools_in_the_sandbox(bubblewrap, repo, greenroom, model, home):
+    model.script(
+        call("Bash", command="cat /proc/sys/kernel/hostname >name"),
+        call("ReadFile", path=str(home / ".gitconfig")),
+        "Done.",
+    )
+    greenroom("code", "--sandbox", "--permission-mode", "bypass-permissions", "-p", "Go")
+    assert repo.read("name") == "sandbox\n"
+    assert "No such file" in model.requests[-1].last
+
+
+def test_code_refuses_to_start_with_no_sandbox(broken_bubblewrap, greenroom, model):
+    done = greenroom("code", "--sandbox", "-p", "Go", status=None)
+    assert done.status != 0
+    assert "greenroom sandbox install" in done.stderr
+    assert not model.requests
