@@ -39,7 +39,7 @@ def test_an_invalid_change_lists_every_fault_and_changes_nothing(platform):
 def test_rollback_copies_an_old_spec_and_diff_shows_the_change(platform):
     platform.agent("a", instructions="Be kind.\nBe brief.\n")
     platform.patch("/agents/a", {"instructions": "Be kind.\nBe thorough.\n"})
-    changed = [line for line in platform.get("/agents/a/diff")["diff"].splitlines()[3:]]
+    changed = platform.get("/agents/a/diff")["diff"].splitlines()[3:]
     assert [line for line in changed if line[0] in "+-"] == ["-  Be brief.", "+  Be thorough."]
     back = platform.post("/agents/a/rollback", {"version": 1})
     assert [v["source"] for v in back["versions"]] == ["create", "patch", "rollback"]

@@ -5,6 +5,7 @@ import re
 from fastapi.routing import iter_route_contexts
 
 from greenroom.platform.rights import SCOPES
+from greenroom.server.gateway.app import PREFIXES, ROUTES
 
 OPEN = None
 LEAST_SCOPE = {
@@ -49,6 +50,16 @@ LEAST_SCOPE = {
     "GET /api/tests": "user",
     "GET /api/tests/{id}": "user",
     "GET /api/audit": "admin",
+    "GET /v1/models": "invoke",
+    "POST /v1/chat/completions": "invoke",
+    **{
+        f"{method} /{prefix}/{{slug}}/{path}": "invoke"
+        for prefix in ("gw", "gw-stage")
+        for method, path in [
+            ("GET", "v1/models"),
+            ("POST", "v1/chat/completions"),
+        ]
+    },
 }
 
 # Enough to get past the check of the body, to the check of the key's agents.
@@ -69,6 +80,9 @@ def test_the_table_holds_every_route(platform):
         for method in route.methods or ["ANY"]  # a mount has no methods
         if method != "HEAD"
     }
+    for path, route in ROUTES.items():
+        roots = [f"/{prefix}/{{slug}}" for prefix in PREFIXES] + [""] * path.startswith("v1/")
+        routes |= {f"{method} {root}/{path}" for root in roots for method in route.methods}
     assert routes == LEAST_SCOPE.keys()
 
 

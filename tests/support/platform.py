@@ -14,7 +14,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partialmethod
 
-import httpx
+import httpx2
 import sqlalchemy as sa
 
 from greenroom.platform.config import Config
@@ -77,6 +77,17 @@ class Api:
     def chat(self, slug, message, env="stage", *, status=200):
         return self.post(f"/agents/{slug}/chat", {"message": message, "env": env}, status=status)
 
+    def gateway(self, slug=None, env="stage"):
+        """An agent's address or, with no slug, that of the server's own `/v1`."""
+        return f"{self.url}/{'gw' if env == 'prod' else 'gw-stage'}/{slug}" if slug else self.url
+
+    def openai(self, slug=None, env="stage"):
+        """The official client, with no retries."""
+        from openai import OpenAI
+
+        url = f"{self.gateway(slug, env)}/v1"
+        return OpenAI(base_url=url, api_key=self.token, max_retries=0, http_client=self.http)
+
 
 class PlatformServer(Api):
     """A context manager, and the admin's client. Two on one `data_dir` are replicas."""
@@ -92,7 +103,7 @@ class PlatformServer(Api):
         self.server, self._loop = started.result()
         self.core = self.server.platform
         # With no TLS to set up, a client is made in a millisecond.
-        http = httpx.Client(verify=False, timeout=120, trust_env=False)
+        http = httpx2.Client(verify=False, timeout=120, trust_env=False)
         super().__init__(self.server.url, self._token or self.core.new_admin_key, http)
         return self
 

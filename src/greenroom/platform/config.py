@@ -4,11 +4,14 @@ from pathlib import Path
 
 from sqlalchemy import URL
 
+from greenroom.runtime.served.call import Limits
+
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
     data_dir: Path
     allow_hosts: tuple[str, ...] = ()
+    limits: Limits = field(default_factory=Limits)
     # Each of these three is made up at the first start when it is empty.
     database_url: str = field(default="", repr=False)
     admin_token: str = field(default="", repr=False)

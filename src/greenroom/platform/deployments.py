@@ -17,7 +17,7 @@ from greenroom.platform.bundles import (
 )
 from greenroom.platform.errors import Conflict
 from greenroom.platform.gate import Review, review
-from greenroom.platform.operations import Tx, changes, reads
+from greenroom.platform.operations import Actor, Tx, changes, reads
 from greenroom.platform.shapes import Input, Page, View
 from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import deployments, releases
@@ -73,6 +73,15 @@ def deploy(tx: Tx, slug: str, target: Target) -> Deployed:
         tx.audit("agent.restore", slug, env="prod", version=then, bundle=bundle.hash)
         return _place(tx, bundle, then, "prod", [], None)
     return deploy_bundle(tx, bundle, version, target.env)
+
+
+async def with_advice(actor: Actor, deployed: Deployed) -> Deployed:
+    """Adds the warnings that only the runtime can give, which also readies the bundle to run."""
+    bundle, _ = await actor.platform.database.read(
+        lambda db: load_bundle(db, deployed.agent, deployed.bundle)
+    )
+    advice = await actor.platform.runner.warnings(bundle, deployed.env)
+    return deployed.model_copy(update={"warnings": [*dict.fromkeys(deployed.warnings + advice)]})
 
 
 def deploy_bundle(tx: Tx, bundle: Bundle, version: int, env: Env) -> Deployed:

@@ -1,6 +1,7 @@
 """Why the platform said no. Each front end turns a `Refusal` into its own protocol's error."""
 
 from collections.abc import Iterable
+from typing import Self
 
 from greenroom.agents.spec.faults import Fault, SpecError
 from greenroom.errors import GreenroomError
@@ -13,6 +14,19 @@ class Refusal(GreenroomError):
     def __init__(self, detail: str, errors: Iterable[Fault] = ()) -> None:
         super().__init__(detail)
         self.errors = list(errors)
+
+    @classmethod
+    def of(cls, *faults: Fault) -> Self:
+        error = SpecError(faults)
+        return cls(str(error), error.errors)
+
+
+class Malformed(Refusal):
+    """A request that its protocol does not allow."""
+
+
+class TooLong(Refusal):
+    """The conversation does not fit the model's window."""
 
 
 class Unauthenticated(Refusal):
@@ -27,6 +41,10 @@ class NotFound(Refusal):
     status = 404
 
 
+class WrongMethod(Refusal):
+    status = 405
+
+
 class Conflict(Refusal):
     status = 409
 
@@ -37,13 +55,12 @@ class Stale(Refusal):
     status = 412
 
 
+class TooLarge(Refusal):
+    status = 413
+
+
 class Invalid(Refusal):
     status = 422
-
-    @classmethod
-    def of(cls, *faults: Fault) -> "Invalid":
-        error = SpecError(faults)
-        return cls(str(error), error.errors)
 
 
 class Busy(Refusal):
@@ -52,6 +69,10 @@ class Busy(Refusal):
     def __init__(self, detail: str, retry_after_s: float | None = None) -> None:
         super().__init__(detail)
         self.retry_after_s = retry_after_s or 1
+
+
+class Crashed(Refusal):
+    status = 500
 
 
 class RunFailed(Refusal):

@@ -3,10 +3,12 @@
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 from greenroom.platform.core import Platform
 from greenroom.server.api import admin, agents, catalog, public, records
 from greenroom.server.errors import handle_errors
+from greenroom.server.gateway.app import Gateway
 from greenroom.server.limits import BodyLimit
 
 
@@ -20,8 +22,12 @@ def create_app(platform: Platform) -> FastAPI:
         redoc_url=None,
     )
     app.state.platform = platform
-    app.add_middleware(BodyLimit)
     handle_errors(app)
     for module in (public, agents, catalog, admin, records):
         app.include_router(module.router, prefix="/api")
     return app
+
+
+def with_gateway(app: FastAPI) -> ASGIApp:
+    """All that the server answers."""
+    return BodyLimit(Gateway(app.state.platform, app))

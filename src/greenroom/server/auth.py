@@ -1,13 +1,17 @@
 """Finds a request's key and asks the platform whose it is."""
 
+from starlette.datastructures import Headers
 from starlette.requests import HTTPConnection
 
 from greenroom.platform.keys import authenticate
 from greenroom.platform.operations import Actor
 
 
+def token_of(headers: Headers) -> str:
+    scheme, _, bearer = headers.get("authorization", "").partition(" ")
+    return (bearer if scheme.lower() == "bearer" else headers.get("x-api-key", "")).strip()
+
+
 async def actor_of(request: HTTPConnection) -> Actor:
-    scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-    token = bearer if scheme.lower() == "bearer" else request.headers.get("x-api-key", "")
     origin = str(request.base_url).rstrip("/")
-    return await authenticate(request.app.state.platform, token.strip(), origin)
+    return await authenticate(request.app.state.platform, token_of(request.headers), origin)

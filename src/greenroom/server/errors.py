@@ -11,7 +11,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from greenroom.agents.spec.faults import Fault, SpecError
-from greenroom.platform.errors import Invalid, Refusal, Unavailable
+from greenroom.platform.errors import Crashed, Invalid, Refusal, Unavailable
+
+_CRASHED = "Greenroom failed. The server's log has the cause."
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +22,17 @@ def headers_of(refusal: Refusal) -> dict[str, str]:
     if refusal.retry_after_s is not None:
         return {"Retry-After": str(math.ceil(refusal.retry_after_s))}
     return {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else {}
+
+
+def as_refusal(error: Exception) -> Refusal:
+    """What the caller is told. The cause of a fault of ours goes to the log instead."""
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, sa.exc.OperationalError):
+        log.error("The database failed: %s", error)
+        return Unavailable("The database does not answer. Try again.")
+    log.error("A request failed.", exc_info=error)
+    return Crashed(_CRASHED)
 
 
 def handle_errors(app: FastAPI) -> None:
@@ -45,8 +58,7 @@ def handle_errors(app: FastAPI) -> None:
 
     @app.exception_handler(sa.exc.OperationalError)
     async def database_away(request: Request, error: Exception) -> Response:
-        log.error("The database failed: %s", error)
-        return await refused(request, Unavailable("The database does not answer. Try again."))
+        return await refused(request, as_refusal(error))
 
     @app.exception_handler(ClientDisconnect)
     async def client_left(request: Request, error: Exception) -> Response:
@@ -54,4 +66,4 @@ def handle_errors(app: FastAPI) -> None:
 
     @app.exception_handler(Exception)
     async def crashed(request: Request, error: Exception) -> Response:
-        return JSONResponse({"detail": "Greenroom failed. The server's log has the cause."}, 500)
+        return await refused(request, Crashed(_CRASHED))  # uvicorn logs it

@@ -1,7 +1,8 @@
 """The limit on a request's body. Starlette's own answers in plain text, not in our shape."""
 
-from fastapi import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from greenroom.platform.errors import TooLarge
 
 MAX_API_BYTES = 8 * 2**20
 MAX_CALL_BYTES = 32 * 2**20  # a conversation may hold images
@@ -26,6 +27,6 @@ class BodyLimit:
                 received += len(message.get("body", b""))
                 if received <= limit:
                     return message
-            raise HTTPException(413, f"The request's body is over the limit of {limit >> 20} MB.")
+            raise TooLarge(f"The request's body is over the limit of {limit >> 20} MB.")
 
         await self._app(scope, receive_within_limit, send)

@@ -14,9 +14,10 @@ from fastapi import FastAPI
 from greenroom.errors import ConfigError
 from greenroom.platform.config import Config
 from greenroom.platform.core import Platform, open_platform
-from greenroom.server.app import create_app
+from greenroom.server.app import create_app, with_gateway
 
 GRACE_S = 30  # for calls in flight, after which they are cancelled
+IDLE_S = 75  # longer than proxies and SDKs keep a connection, so that they are the ones to close it
 
 
 class _Uvicorn(uvicorn.Server):
@@ -58,7 +59,13 @@ async def open_server(config: Config, host: str, port: int) -> AsyncIterator[Ser
         async with open_platform(config) as platform:
             app = create_app(platform)
             options = uvicorn.Config(
-                app, log_config=None, access_log=False, timeout_graceful_shutdown=GRACE_S
+                with_gateway(app),
+                interface="asgi3",
+                server_header=False,
+                timeout_keep_alive=IDLE_S,
+                log_config=None,
+                access_log=False,
+                timeout_graceful_shutdown=GRACE_S,
             )
             address = f"[{host}]" if ":" in host else host
             url = f"http://{address}:{listener.getsockname()[1]}"

@@ -6,6 +6,7 @@ import click
 from greenroom.folders import data_dir
 
 _SHORT = 16
+_FILES = 65_536
 
 
 @click.command()
@@ -28,9 +29,11 @@ def command(
     host: str, port: int, folder: Path | None, allow_host: tuple[str, ...], as_json: bool
 ) -> None:
     """Run the platform: versions, deploys and an endpoint for each agent."""
-    import asyncio
     import json
     import logging
+    import resource
+
+    import uvloop
 
     from greenroom.platform.config import Config
     from greenroom.server.serving import open_server
@@ -49,7 +52,12 @@ def command(
             click.echo(json.dumps(started) if as_json else _greeting(url, folder, key))
             await server.serve()
 
-    asyncio.run(serve())
+    # Each open stream takes two sockets, and the usual soft limit is 1,024.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _FILES if hard == resource.RLIM_INFINITY else min(hard, _FILES)
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    uvloop.run(serve())
 
 
 def _greeting(url: str, folder: Path, key: str | None) -> str:

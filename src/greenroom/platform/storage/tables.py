@@ -197,6 +197,16 @@ run_traces = sa.Table(
     column("trace", sa.JSON),
 )
 
+# What a caller that runs tools did not see of a round. Rows expire.
+rounds = sa.Table(
+    "hidden_rounds",
+    metadata,
+    column("id", Text, primary_key=True),
+    column("owner", Text),  # the key, environment and agent that may go on from it
+    column("sealed", Text),
+    column("created_at", Time, index=True),
+)
+
 audit = sa.Table(
     "audit",
     metadata,

@@ -3,12 +3,14 @@
 import re
 from typing import Annotated
 
-from fastapi import Depends, Header, Query, Response
+from fastapi import Depends, Header, Query, Request, Response
 
 from greenroom.platform import agent_views, agents, deployments, gate
 from greenroom.platform.agent_views import AgentSummary, AgentView
+from greenroom.platform.calls import Chat, ChatReply, chat
 from greenroom.platform.shapes import Deleted, Input, VersionNumber
-from greenroom.server.api.routing import Document, Paged, Who, calls, keyed_router
+from greenroom.server.api.routing import Document, Paged, Who, calls, keyed_router, needs
+from greenroom.server.presence import for_client
 
 router = keyed_router("agents")
 
@@ -87,12 +89,20 @@ async def review_gate(who: Who, slug: str) -> gate.Review:
 
 @router.post("/agents/{slug}/deploy", **calls(deployments.deploy))
 async def deploy(who: Who, slug: str, target: deployments.Target) -> deployments.Deployed:
-    return await deployments.deploy(who, slug, target)
+    deployed = await deployments.deploy(who, slug, target)
+    # A restore answers at once: in an incident, the provider may be what is down.
+    restore = deployed.env == "prod" and deployed.gate is None
+    return deployed if restore else await deployments.with_advice(who, deployed)
 
 
 @router.post("/agents/{slug}/stop", **calls(deployments.stop))
 async def stop(who: Who, slug: str, place: deployments.Place) -> deployments.Deployment:
     return await deployments.stop(who, slug, place)
+
+
+@router.post("/agents/{slug}/chat", **needs("user", chat.__doc__))
+async def chat_with_agent(who: Who, slug: str, asked: Chat, request: Request) -> ChatReply:
+    return await for_client(request, chat(who, slug, asked))
 
 
 @router.get("/agents/{slug}/releases", **calls(deployments.list_releases))

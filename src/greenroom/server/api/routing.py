@@ -13,6 +13,7 @@ from greenroom.agents.spec.fields import Section
 from greenroom.agents.spec.validate import validate
 from greenroom.platform.errors import Invalid
 from greenroom.platform.operations import Actor, Operation
+from greenroom.platform.rights import KeyScope
 from greenroom.platform.shapes import Page
 from greenroom.server.auth import actor_of
 
@@ -23,9 +24,13 @@ def keyed_router(tag: str) -> APIRouter:
     return APIRouter(route_class=_KeyedRoute, tags=[tag], dependencies=[documented])
 
 
-def calls(operation: Operation[..., Any]) -> dict[str, Any]:
+def needs(scope: KeyScope, description: str | None = None) -> dict[str, Any]:
     """A route's options. They document its scope, and let it refuse before it reads the body."""
-    return {"openapi_extra": {"x-scope": operation.scope}, "description": operation.body.__doc__}
+    return {"openapi_extra": {"x-scope": scope}, "description": description}
+
+
+def calls(operation: Operation[..., Any]) -> dict[str, Any]:
+    return needs(operation.scope, operation.body.__doc__)
 
 
 async def _actor(request: Request) -> Actor:

@@ -1,0 +1,130 @@
+"""One call to a deployed agent. Whatever the protocol, it is run and recorded here."""
+
+import secrets
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from greenroom.agents.spec.kinds import Env
+from greenroom.models.messages import UserMessage
+from greenroom.platform.errors import Busy, Refusal, RunFailed, TooLong
+from greenroom.platform.live import Live, live_agent
+from greenroom.platform.meter import Record
+from greenroom.platform.operations import Actor
+from greenroom.platform.shapes import Input, View
+from greenroom.platform.storage.types import now
+from greenroom.platform.trace import Trace
+from greenroom.runtime.events import Event, Listener, Outcome, Status
+from greenroom.runtime.served.call import Answer, Call
+
+
+@dataclass(slots=True)
+class MeteredRun:
+    actor: Actor
+    live: Live
+    channel: str  # the protocol that it came by
+    id: str = field(default_factory=lambda: f"run_{secrets.token_hex(12)}")
+    trace: Trace = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.trace = Trace(self.live.bundle.slug, keeps_text=self.live.keeps_text)
+
+    async def run(self, call: Call, listener: Listener | None = None) -> Answer:
+        """Raises a `Refusal` when it has no answer. It is recorded also when it is cancelled."""
+        live, see, started_at = self.live, self.trace.see, now()
+
+        def tee(event: Event) -> None:
+            see(event)
+            if listener:
+                listener(event)
+
+        try:
+            call = replace(call, caller=self.actor.caller.key_id)
+            answer = await self.actor.platform.runner.run(live.bundle, live.env, call, tee)
+        finally:
+            times = {"started_at": started_at, "day": started_at.date().isoformat()}
+            self.actor.platform.meter.add(self._record(call, times))
+        if refusal := refusal_of(answer):
+            raise refusal
+        return answer
+
+    def _record(self, call: Call, times: dict[str, Any]) -> Record:
+        live, trace = self.live, self.trace
+        outcome = trace.outcome or Outcome("error", "", "an internal error ended the run")
+        row = {
+            "id": self.id,
+            "agent": live.bundle.slug,
+            "env": live.env,
+            "bundle": live.bundle.hash,
+            "version": live.version,
+            "channel": self.channel,
+            "key_id": call.caller,
+            "model": trace.model,
+            "status": outcome.status,
+            "tokens_in": outcome.usage.input_tokens,
+            "tokens_out": outcome.usage.output_tokens,
+            "cost_usd": outcome.usage.cost_usd,
+            "duration_ms": trace.elapsed_ms,
+        }
+        asked = next((m.text for m in reversed(call.messages) if isinstance(m, UserMessage)), "")
+        texts = {"input": trace.text(asked), "output": trace.text(outcome.text)}
+        return Record(row | times, {"steps": trace.steps, "error": outcome.reason or None, **texts})
+
+
+def refusal_of(outcome: Outcome) -> Refusal | None:
+    """A run that stopped at a limit still has an answer, if it said anything."""
+    if outcome.status in ("done", "waiting") or (outcome.status == "limit" and outcome.text):
+        return None
+    if outcome.failure == "rate_limit":
+        return Busy(outcome.reason, outcome.retry_after_s)
+    if outcome.failure == "context_overflow":
+        return TooLong(outcome.reason)
+    return RunFailed(f"The agent failed: {outcome.reason}")
+
+
+class Chat(Input):
+    message: Annotated[str, Field(min_length=1)]
+    env: Env = "stage"
+
+
+class ChatUsage(View):
+    model: str
+    tokens_in: int
+    tokens_out: int
+    cost_usd: float | None
+
+
+class ChatReply(View):
+    reply: str
+    status: Status
+    usage: ChatUsage
+    trace: list[dict[str, Any]] = Field(description="The steps, as `GET /runs/ID` has them.")
+    run: str
+    version: int
+    mock: bool
+    warnings: list[str]
+
+
+async def chat(actor: Actor, slug: str, asked: Chat) -> ChatReply:
+    """One message, with no history, and the steps that led to the reply."""
+    actor.caller.require("user")
+    live = await live_agent(actor, slug, asked.env)
+    run = MeteredRun(actor, live, "chat")
+    answer = await run.run(Call([UserMessage.of(asked.message)]))
+    notices = [step["name"] for step in run.trace.steps if step["type"] == "notice"]
+    return ChatReply(
+        reply=answer.text,
+        status=answer.status,
+        usage=ChatUsage(
+            model=run.trace.model,
+            tokens_in=answer.usage.input_tokens,
+            tokens_out=answer.usage.output_tokens,
+            cost_usd=answer.usage.cost_usd,
+        ),
+        trace=run.trace.steps,
+        run=run.id,
+        version=live.version,
+        mock=live.bundle.is_mock(live.env),
+        warnings=notices + ([f"It stopped short: {answer.reason}."] if answer.reason else []),
+    )

@@ -1,0 +1,94 @@
+"""What a protocol's handler is given: a request whose key is good, and the way to answer it."""
+
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+
+from starlette.requests import Request
+from starlette.types import Send
+
+from greenroom.agents.spec.kinds import Env
+from greenroom.models.encoding import encode
+from greenroom.platform.errors import Refusal
+from greenroom.platform.live import Live, live_agent
+from greenroom.platform.operations import Actor
+
+KEEP_ALIVE_S = 10.0
+
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache, no-transform"),
+    (b"x-accel-buffering", b"no"),  # or nginx holds tokens back
+]
+
+
+def frame(value: object) -> bytes:
+    """One server-sent event."""
+    return b"data: %b\n\n" % encode(value)
+
+
+class Response:
+    """A stream's status line waits for its first bytes, so an early failure has its own status."""
+
+    def __init__(self, send: Send) -> None:
+        self.send = send
+        self.headers: list[tuple[bytes, bytes]] = []
+        self.streaming = False
+        self._written_at = time.monotonic()
+
+    def add_headers(self, headers: Mapping[str, str]) -> None:
+        self.headers += [(k.lower().encode(), v.encode("latin-1")) for k, v in headers.items()]
+
+    async def json(self, value: object, status: int = 200) -> None:
+        body = encode(value)
+        self.add_headers({"content-type": "application/json", "content-length": str(len(body))})
+        await self._start(status)
+        await self.send({"type": "http.response.body", "body": body})
+
+    async def empty(self) -> None:
+        await self._start(204)
+        await self.send({"type": "http.response.body"})
+
+    async def stream(self, frames: bytes, *, last: bool = False) -> None:
+        """With no frames, it sends a comment if the stream has long been quiet."""
+        now = time.monotonic()
+        if not (frames or last):
+            if now - self._written_at < KEEP_ALIVE_S:
+                return
+            frames = b": keep-alive\n\n"
+        self._written_at = now
+        if not self.streaming:
+            self.streaming = True
+            self.headers += _STREAM_HEADERS
+            await self._start(200)
+        await self.send({"type": "http.response.body", "body": frames, "more_body": not last})
+
+    async def fail(self, body: object, status: int, headers: Mapping[str, str]) -> None:
+        """Once a stream has begun, the error is its last event."""
+        if self.streaming:
+            await self.stream(frame(body), last=True)
+        else:
+            self.add_headers(headers)
+            await self.json(body, status)
+
+    async def _start(self, status: int) -> None:
+        await self.send({"type": "http.response.start", "status": status, "headers": self.headers})
+
+
+@dataclass(frozen=True, slots=True)
+class Exchange:
+    actor: Actor
+    slug: str  # empty under `/v1`, where the body names the agent
+    env: Env
+    request: Request
+    response: Response
+
+    async def live(self) -> Live:
+        return await live_agent(self.actor, self.slug, self.env)
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    methods: tuple[str, ...]
+    handle: Callable[[Exchange], Awaitable[None]]  # may raise a `Refusal` at any point
+    error_body: Callable[[Refusal], object]

@@ -1,0 +1,87 @@
+"""A run's events and answer, written as a chat completion or as its chunks."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from greenroom.models.encoding import encode
+from greenroom.models.messages import ToolCall
+from greenroom.platform.calls import MeteredRun
+from greenroom.runtime import events
+from greenroom.runtime.events import Event
+from greenroom.runtime.served.call import Answer
+from greenroom.server.gateway.exchange import frame
+
+_FINISH = {"done": "stop", "waiting": "tool_calls", "limit": "length"}
+
+
+def completion(run: MeteredRun, answer: Answer, calls: Sequence[ToolCall]) -> dict[str, Any]:
+    message: dict[str, Any] = {"role": "assistant", "content": answer.text or None}
+    if calls:
+        message["tool_calls"] = [_tool_call(call) for call in calls]
+    choice = {"index": 0, "message": message, "finish_reason": _FINISH[answer.status]}
+    return _head(run, "chat.completion") | {"choices": [choice], "usage": _usage(run, answer)}
+
+
+class Chunks:
+    def __init__(self, run: MeteredRun) -> None:
+        self._run = run
+        self._head = _head(run, "chat.completion.chunk")
+        # All but the delta is the same in every chunk, so it is encoded once.
+        self._opening = b'data: %b,"choices":[{"index":0,"delta":' % encode(self._head)[:-1]
+        self._role = {"role": "assistant"}  # of the first chunk alone
+        self._spoke = False
+        self._gap = ""  # between the texts of two model calls
+
+    def of(self, event: Event) -> bytes:
+        """What sub-agents say, and the agent's own tools, stay out of sight."""
+        if event.task is not None:
+            return b""
+        if isinstance(event, events.TextDelta):
+            text, self._gap, self._spoke = self._gap + event.text, "", True
+            return self._chunk({"content": text})
+        if isinstance(event, events.ReasoningDelta):
+            return self._chunk({"reasoning_content": event.text})
+        if self._spoke and isinstance(event, events.UsageReported):
+            self._gap = "\n\n"
+        return b""
+
+    def last(self, answer: Answer, calls: Sequence[ToolCall], *, with_usage: bool) -> bytes:
+        numbered = ({"index": index, **_tool_call(call)} for index, call in enumerate(calls))
+        frames = [self._chunk({"tool_calls": [call]}) for call in numbered]
+        frames.append(self._chunk({}, encode(_FINISH[answer.status])))
+        if with_usage:
+            frames.append(frame(self._head | {"choices": [], "usage": _usage(self._run, answer)}))
+        return b"".join([*frames, b"data: [DONE]\n\n"])
+
+    def _chunk(self, delta: dict[str, Any], finish: bytes = b"null") -> bytes:
+        if self._role:
+            delta, self._role = self._role | delta, {}
+        return b'%b%b,"finish_reason":%b}]}\n\n' % (self._opening, encode(delta), finish)
+
+
+def _head(run: MeteredRun, kind: str) -> dict[str, Any]:
+    bundle = run.live.bundle
+    return {
+        "id": run.id,
+        "object": kind,
+        "created": int(time.time()),
+        "model": bundle.slug,
+        "system_fingerprint": bundle.hash[:12],
+    }
+
+
+def _tool_call(call: ToolCall) -> dict[str, Any]:
+    function = {"name": call.name, "arguments": call.arguments}
+    return {"id": call.id, "type": "function", "function": function}
+
+
+def _usage(run: MeteredRun, answer: Answer) -> dict[str, Any]:
+    usage = answer.usage
+    return {
+        "prompt_tokens": usage.input_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.total_tokens,
+        "prompt_tokens_details": {"cached_tokens": usage.cache_read_tokens},
+        "model": run.trace.model,
+    }

@@ -1,0 +1,183 @@
+"""A Chat Completions request, read into a `Call`."""
+
+import mimetypes
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+
+from greenroom.agents.spec.faults import Fault
+from greenroom.models import messages
+from greenroom.models.messages import AssistantMessage, Image, Message, Text, ToolCall, ToolResult
+from greenroom.models.model import ToolSpec
+from greenroom.platform.errors import Malformed
+from greenroom.runtime.served.call import Attachment, Call
+
+_DATA_URL = re.compile(r"data:([\w.+/-]*)[^,]{0,200};base64,")
+_MOST_FAULTS = 10
+
+
+class _TextPart(BaseModel):
+    type: Literal["text"]
+    text: str
+
+
+class _Refusal(BaseModel):
+    type: Literal["refusal"]
+    text: str = Field(alias="refusal")
+
+
+class _ImageUrl(BaseModel):
+    # Some model servers would read a `file:` address from their own disk.
+    url: str = Field(pattern=r"^(data:|https?://)")
+
+
+class _ImagePart(BaseModel):
+    type: Literal["image_url"]
+    image_url: Annotated[_ImageUrl, BeforeValidator(lambda v: {"url": v} if type(v) is str else v)]
+
+
+class _File(BaseModel):
+    filename: str = "attachment"
+    file_data: str
+
+
+class _FilePart(BaseModel):
+    type: Literal["file"]
+    file: _File
+
+
+_Part = Annotated[_TextPart | _Refusal | _ImagePart | _FilePart, Field(discriminator="type")]
+
+
+def _as_parts(content: Any) -> Any:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+class _Invocation(BaseModel):
+    name: str
+    arguments: str = "{}"
+
+
+class _ToolCall(BaseModel):
+    id: str
+    function: _Invocation
+
+
+class _Message(BaseModel):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: Annotated[list[_Part] | None, BeforeValidator(_as_parts)] = None
+    tool_calls: list[_ToolCall] | None = None
+    tool_call_id: str | None = None
+
+
+class _Function(BaseModel):
+    name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+
+
+class _Tool(BaseModel):
+    type: Literal["function"] = "function"
+    function: _Function
+
+
+class _StreamOptions(BaseModel):
+    include_usage: bool | None = None
+
+
+class ChatRequest(BaseModel):
+    """Other fields are ignored: the model and its settings are those that were tested."""
+
+    model: str | None = None
+    messages: list[_Message]
+    tools: list[_Tool] | None = None
+    tool_choice: Any = None
+    stream: bool | None = None
+    stream_options: _StreamOptions | None = None
+    n: Literal[1] | None = None
+
+    @classmethod
+    def read(cls, body: bytes) -> "ChatRequest":
+        try:
+            return cls.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
+        except ValidationError as error:
+            found = error.errors(include_input=False)[:_MOST_FAULTS]
+            raise Malformed.of(*(Fault.at(e["loc"], f"{e['msg']}.") for e in found)) from None
+
+    def call(self) -> Call:
+        _check_tool_results(self.messages)
+        system: list[str] = []
+        history: list[Message] = []
+        files: list[Attachment] = []  # those since the agent last spoke
+        for message in self.messages:
+            parts = _content(message)
+            if message.role in ("system", "developer"):
+                system.append(messages.text_of(parts))
+            elif message.role == "user":
+                history.append(messages.UserMessage(parts))
+                files += [_file(p.file) for p in message.content or () if p.type == "file"]
+            elif message.role == "tool":
+                history.append(ToolResult(message.tool_call_id or "", parts))
+            elif said := _said(message, parts):
+                history.append(said)
+                files.clear()
+        if not history:
+            raise Malformed.of(Fault("messages", "must hold a message from the user."))
+        return Call(
+            history,
+            system="\n\n".join(filter(None, system)),
+            client_tools=[] if self.tool_choice == "none" else [*map(_tool, self.tools or ())],
+            files=files,
+            restartable=not self.stream,
+        )
+
+
+def _content(message: _Message) -> tuple[messages.Content, ...]:
+    parts: list[messages.Content] = []
+    for part in message.content or ():
+        if part.type == "image_url":
+            parts.append(Image(part.image_url.url))
+        elif part.type == "file":
+            parts.append(Text(f"[Attached: {part.file.filename[:200]}]"))
+        elif part.text:
+            parts.append(Text(part.text))
+    return tuple(parts)
+
+
+def _said(message: _Message, parts: tuple[messages.Content, ...]) -> AssistantMessage | None:
+    texts = [part for part in parts if isinstance(part, Text)]
+    calls = [
+        ToolCall(c.id, c.function.name, c.function.arguments) for c in message.tool_calls or ()
+    ]
+    return AssistantMessage((*texts, *calls)) if texts or calls else None
+
+
+def _file(file: _File) -> Attachment:
+    head = _DATA_URL.match(file.file_data)
+    mime_type = (head and head[1]) or mimetypes.guess_type(file.filename)[0]
+    data = file.file_data[head.end() :] if head else file.file_data
+    return Attachment(file.filename, mime_type or "application/octet-stream", data)
+
+
+def _tool(tool: _Tool) -> ToolSpec:
+    parameters = tool.function.parameters or {"type": "object", "properties": {}}
+    return ToolSpec(tool.function.name, tool.function.description or "", parameters)
+
+
+def _check_tool_results(sent: list[_Message]) -> None:
+    """A provider would refuse these too, and the fault would then seem to be the agent's."""
+    unanswered: set[str | None] = set()
+    for index, message in enumerate(sent):
+        if message.role == "tool":
+            if message.tool_call_id not in unanswered:
+                at = ("messages", index, "tool_call_id")
+                raise Malformed.of(Fault.at(at, "answers no call of the assistant's last message."))
+            unanswered.remove(message.tool_call_id)
+        elif unanswered:
+            break
+        elif message.role == "assistant":
+            unanswered = {call.id for call in message.tool_calls or ()}
+    if unanswered:
+        missing = min(map(str, unanswered))[:100]
+        raise Malformed.of(Fault("messages", f"has no `tool` message for the call '{missing}'."))

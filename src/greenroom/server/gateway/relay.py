@@ -1,0 +1,49 @@
+"""Sends a run's events to its client as they come."""
+
+import asyncio
+from collections.abc import Callable
+
+from greenroom.platform.calls import MeteredRun
+from greenroom.runtime.events import Event
+from greenroom.runtime.served.call import Answer, Call
+from greenroom.server.gateway.exchange import Exchange
+from greenroom.server.presence import while_connected
+
+TICK_S = 2.5  # how often a quiet stream sees whether a keep-alive is due
+
+# The frames that an event becomes, or none. It must not raise.
+Translate = Callable[[Event], bytes]
+
+
+async def relay(exchange: Exchange, run: MeteredRun, call: Call, translate: Translate) -> Answer:
+    """Returns with the stream still open, for the protocol's last frames.
+
+    No frame waits for another. Those that gather while a write is under way go out as one.
+    """
+    frames: list[bytes] = []
+    news = asyncio.Event()
+    loop = asyncio.get_running_loop()
+
+    def listen(event: Event) -> None:
+        if data := translate(event):
+            frames.append(data)
+            news.set()
+
+    def tick() -> None:
+        nonlocal timer
+        timer = loop.call_later(TICK_S, tick)
+        news.set()
+
+    timer = loop.call_later(TICK_S, tick)
+    try:
+        async with while_connected(exchange.request, run.run(call, listen)) as running:
+            running.add_done_callback(lambda _: news.set())
+            while frames or not running.done():
+                await news.wait()
+                news.clear()
+                data = b"".join(frames)
+                frames.clear()
+                await exchange.response.stream(data)
+            return await running
+    finally:
+        timer.cancel()
