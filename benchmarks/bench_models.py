@@ -2,8 +2,11 @@
 
 import json
 import time
+from functools import partial
 from importlib import import_module
+from timeit import Timer
 
+from benchmarks.measure import least
 from greenroom.models.answer import Answer
 from greenroom.models.encoding import encode
 from greenroom.models.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage
@@ -17,14 +20,8 @@ TURNS = 1_000
 
 
 def least_cpu(*jobs):
-    """Jobs take turns, so that a busy machine slows them alike."""
-    best = [float("inf")] * len(jobs)
-    for _ in range(15):
-        for index, job in enumerate(jobs):
-            started = time.process_time()
-            job()
-            best[index] = min(best[index], time.process_time() - started)
-    return best
+    timers = [Timer(job, timer=time.process_time) for job in jobs]
+    return least(*(partial(timer.timeit, 1) for timer in timers), rounds=15)
 
 
 def read_tokens(name, wire):

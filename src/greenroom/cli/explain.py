@@ -2,7 +2,8 @@ from pathlib import Path
 
 import click
 
-from greenroom.cli.session_flags import mode_flag, workspace_flag
+from greenroom.cli.project_flags import config_from_option, open_project, workspace_option
+from greenroom.cli.session_flags import mode_flag
 from greenroom.policy.modes import Mode
 from greenroom.text import printable
 
@@ -16,7 +17,8 @@ from greenroom.text import printable
     help="An agent above it, the main one first. Repeatable.",
 )
 @mode_flag
-@workspace_flag
+@workspace_option
+@config_from_option
 @click.option("--agents", "adhoc", metavar="JSON", help="More definitions, keyed by name.")
 @click.option("--trust", is_flag=True, help="Treat the workspace's files as trusted.")
 @click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
@@ -24,20 +26,19 @@ def explain(
     name: str,
     under: tuple[str, ...],
     mode: Mode | None,
-    root: Path,
+    workspace: Path,
+    config_from: str | None,
     adhoc: str | None,
     trust: bool,
     output: str,
 ) -> None:
     """Show the mode and tools that a subagent ends up with, and why."""
-    import asyncio
     import dataclasses
     import json
 
     from greenroom.session import explanation
-    from greenroom.session.project import load_project
 
-    project = asyncio.run(load_project(root, adhoc=adhoc, trust=trust))
+    project = open_project(workspace, adhoc=adhoc, trust=trust, config_from=config_from)
     found = explanation.explain(project, name, under, mode)
     if output == "json":
         click.echo(json.dumps(dataclasses.asdict(found), indent=2))

@@ -1,5 +1,7 @@
 """The `greenroom` command. A subcommand's module is imported only when it is asked for."""
 
+import atexit
+import gc
 import importlib
 import pkgutil
 from typing import Any
@@ -13,6 +15,12 @@ from greenroom.errors import GreenroomError
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+
+    def main(self, *args: Any, **options: Any) -> Any:
+        # Start-up makes many objects and little garbage, and exit need not look for any.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
+        return super().main(*args, **options)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):

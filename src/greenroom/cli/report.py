@@ -67,8 +67,9 @@ class Report:
         before = self._tasks.get(info.id)
         self._tasks[info.id] = info
         who = f"[{info.type} {info.id}]"
-        for note in info.notes[len(before.notes) if before else 0 :]:
-            say(f"{who} {note}")
+        for note in info.notes:
+            if before is None or note not in before.notes:
+                say(f"{who} {note}")
         if (before is None or before.status != info.status) and info.status != "queued":
             kept = f" (worktree {info.worktree})" if info.worktree and not info.active else ""
             say(f"{who} {info.status}: {one_line(info.description)}{kept}")

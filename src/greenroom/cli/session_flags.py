@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from greenroom.agents.fields import split_names
 from greenroom.agents.values import MODE_SPELLINGS
+from greenroom.cli.project_flags import config_from_option, workspace_option
 from greenroom.policy.modes import Mode
 
 if TYPE_CHECKING:
@@ -31,20 +31,12 @@ def _positive(ctx: click.Context, param: click.Parameter, value: float | None) -
     return value
 
 
-workspace_flag = click.option(
-    "-w",
-    "--workspace",
-    "root",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    default=".",
-    help="The folder to work in.",
-)
 mode_flag = click.option(
     "--permission-mode", "mode", type=ModeChoice(), help="What runs without asking."
 )
 _FLAGS = (
     click.option("-m", "--model", metavar="MODEL", help="CONNECTION/MODEL, an alias, or mock."),
-    workspace_flag,
+    workspace_option,
     click.option("--agent", metavar="NAME", help="Run this definition as the main agent."),
     click.option("--agents", "adhoc", metavar="JSON", help="More definitions, keyed by name."),
     mode_flag,
@@ -63,7 +55,7 @@ _FLAGS = (
     ),
     click.option("--trust", is_flag=True, help="Trust the workspace's files for this run."),
     click.option("--sandbox", is_flag=True, help="Run commands in the sandbox."),
-    click.option("--config-from", metavar="REF", help="Read configuration from this git ref."),
+    config_from_option,
     click.option(
         "--max-cost", type=float, metavar="USD", callback=_positive, help="Stop at this cost."
     ),
@@ -80,4 +72,4 @@ def session_options(**flags: Any) -> "SessionOptions":
     from greenroom.session.options import SessionOptions
 
     rules = tuple(rule for text in flags.pop("allowed_tools") for rule in split_names(text))
-    return SessionOptions(allowed_tools=rules, **flags)
+    return SessionOptions(root=flags.pop("workspace"), allowed_tools=rules, **flags)

@@ -121,7 +121,10 @@ class Toolbox:
         if self._rights:
             allow = await self._approvals.authorize(self._rights, thread, call, tool, args)
             context = replace(
-                context, may_read=self._rights.may_read, because_read_only=allow.because_read_only
+                context,
+                may_read=self._rights.may_read,
+                because_read_only=allow.because_read_only,
+                closed=self._rights.closed_paths(),
             )
         output = await tool.run(args, context)
         return await self._hooks.after(call.name, arguments, output) if self._hooks else output

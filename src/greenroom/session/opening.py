@@ -27,7 +27,7 @@ from greenroom.session.roster import MAIN, starting_mode
 from greenroom.session.saved import SavedAgent
 from greenroom.session.servers import Servers, skipped_note, sort_entries
 from greenroom.session.session import Session
-from greenroom.session.shared import Shared, open_workspace, read_project
+from greenroom.session.shared import Shared, open_workspace, read_project, skill_folders
 from greenroom.session.store import Log, Store
 from greenroom.session.user import Desk, User
 
@@ -64,9 +64,11 @@ async def open_session(
         given = Rules.parse(options.allowed_tools)
         plan_file = store.folder / "plan.md"
         policy = SessionPolicy(root, mode, plan_file=plan_file, command_line=given.allow)
+        policy.readable = skill_folders(project)
 
         host = await cleanup.enter_async_context(LocalWorkspace(root))
-        workspace = await cleanup.enter_async_context(await open_workspace(root, options.sandbox))
+        workspace = await open_workspace(root, options.sandbox, policy)
+        await cleanup.enter_async_context(workspace)
         own, skipped = sort_entries(agent, project.settings.mcp_servers)
         configured = () if options.no_tools else (*project.settings.mcp_servers.values(), *own)
         servers = Servers(configured, root)

@@ -45,10 +45,10 @@ class Shared:
         return [warning for warning in self.project.warnings if warning not in known]
 
     def apply_rules(self) -> None:
-        settings, skills = self.project.settings, self.project.skills.values()
+        settings = self.project.settings
         allow = dict.fromkeys((*settings.allow, *self.approved))
         self.policy.rules = Rules.parse(allow, settings.deny)
-        self.policy.readable = tuple(skill.folder for skill in skills if skill.folder)
+        self.policy.readable = skill_folders(self.project)
 
     def allow_always(self, rules: tuple[str, ...]) -> None:
         self.approved += rules
@@ -64,15 +64,20 @@ class Shared:
         return None
 
 
+def skill_folders(project: Project) -> tuple[Path, ...]:
+    return tuple(skill.folder for skill in project.skills.values() if skill.folder)
+
+
 async def read_project(options: SessionOptions) -> Project:
     return await load_project(
         options.root, adhoc=options.adhoc, trust=options.trust, config_from=options.config_from
     )
 
 
-async def open_workspace(root: Path, sandbox: bool) -> Workspace:
+async def open_workspace(root: Path, sandbox: bool, policy: SessionPolicy) -> Workspace:
     if not sandbox:
         return LocalWorkspace(root)
     from greenroom.sandbox.confined import confined_workspace
 
-    return await confined_workspace(root)
+    plan = [policy.plan_file] if policy.plan_file else []
+    return await confined_workspace(root, readable=policy.readable, host_files=plan)

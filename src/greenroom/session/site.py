@@ -53,7 +53,8 @@ class Site:
                 return
         task.update(worktree=str(self._worktree.path), branch=self._worktree.branch)
         task.note(*notes)
-        self._workspace = await open_workspace(self._worktree.workdir, self._shared.options.sandbox)
+        sandbox, policy = self._shared.options.sandbox, self._shared.policy
+        self._workspace = await open_workspace(self._worktree.workdir, sandbox, policy)
 
     async def _move_out(self, root: Path) -> None:
         worktree, workspace = self._worktree, self._workspace

@@ -57,7 +57,9 @@ class SkillLoader:
             return f"[not run: {decision.reason}]"
         harden = isinstance(decision, Allow) and decision.because_read_only
         try:
-            output = await self._shell.run(args, CallContext("skill", because_read_only=harden))
+            closed = self._rights.closed_paths()
+            context = CallContext("skill", because_read_only=harden, closed=closed)
+            output = await self._shell.run(args, context)
         except ToolError as error:
             return f"[failed: {error}]"
         return output.text.strip()

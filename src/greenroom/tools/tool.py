@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from greenroom.models.messages import Image
 from greenroom.models.model import ToolSpec
 from greenroom.policy.actions import Action, Internal
+from greenroom.policy.globs import PathGlob
 
 
 class ToolError(Exception):
@@ -31,6 +32,7 @@ class CallContext:
     call_id: str
     may_read: Callable[[Path], bool] = lambda path: True  # searches leave out what fails this
     because_read_only: bool = False  # see `Allow`
+    closed: tuple[PathGlob, ...] = ()  # what git must leave out of its output
 
 
 A = TypeVar("A")

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from greenroom.cli.session_flags import workspace_flag
+from greenroom.cli.project_flags import workspace_option
 from greenroom.text import printable
 
 _SCOPES = click.Choice(["local", "project", "user"])
@@ -51,7 +51,7 @@ def command() -> None:
 @click.option("-e", "--env", multiple=True, metavar="NAME=VALUE", help="A command's variable.")
 @click.option("-H", "--header", multiple=True, metavar="'NAME: VALUE'", help="A URL's header.")
 @click.option("--timeout", help="Of one call: milliseconds, or a duration such as 10m.")
-@workspace_flag
+@workspace_option
 def add(
     name: str,
     target: str,
@@ -61,7 +61,7 @@ def add(
     env: tuple[str, ...],
     header: tuple[str, ...],
     timeout: str | None,
-    root: Path,
+    workspace: Path,
 ) -> None:
     """Add a server to a settings file.
 
@@ -85,7 +85,7 @@ def add(
         "timeout": int(timeout) if timeout and timeout.isdecimal() else timeout,
     }
     written = {key: value for key, value in fields.items() if value not in (None, [], {})}
-    path, warnings = add_server(root, scope, name, written)
+    path, warnings = add_server(workspace, scope, name, written)
     click.echo(printable(f"Added {name} to {path}. Try it with `greenroom mcp list`."))
     for warning in warnings:
         click.echo(printable(f"Warning: {warning}"), err=True)
@@ -93,12 +93,12 @@ def add(
 
 @command.command("list")
 @_output_flag
-@workspace_flag
-def list_servers(output: str, root: Path) -> None:
+@workspace_option
+def list_servers(output: str, workspace: Path) -> None:
     """Connect to each server and show how it is."""
     from greenroom.session.mcp_entries import server_reports
 
-    reports = asyncio.run(server_reports(root))
+    reports = asyncio.run(server_reports(workspace))
     if output == "json":
         click.echo(json.dumps({"servers": reports}, indent=2))
         return
@@ -112,12 +112,12 @@ def list_servers(output: str, root: Path) -> None:
 @command.command()
 @click.argument("name")
 @_output_flag
-@workspace_flag
-def get(name: str, output: str, root: Path) -> None:
+@workspace_option
+def get(name: str, output: str, workspace: Path) -> None:
     """Show a server's settings, state and tools."""
     from greenroom.session.mcp_entries import server_reports
 
-    (report,) = asyncio.run(server_reports(root, name))
+    (report,) = asyncio.run(server_reports(workspace, name))
     if output == "json":
         click.echo(json.dumps(report, indent=2))
         return
@@ -137,12 +137,12 @@ def get(name: str, output: str, root: Path) -> None:
 @command.command()
 @click.argument("name")
 @click.option("-s", "--scope", type=_SCOPES, help="Needed when several scopes have the name.")
-@workspace_flag
-def remove(name: str, scope: str | None, root: Path) -> None:
+@workspace_option
+def remove(name: str, scope: str | None, workspace: Path) -> None:
     """Remove a server from its settings file."""
     from greenroom.session.mcp_entries import remove_server
 
-    for path in remove_server(root, scope, name):
+    for path in remove_server(workspace, scope, name):
         click.echo(printable(f"Removed {name} from {path}."))
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from greenroom.cli.session_flags import workspace_flag
+from greenroom.cli.project_flags import workspace_option
 from greenroom.text import printable
 
 if TYPE_CHECKING:
@@ -25,12 +25,12 @@ def command() -> None:
 
 @command.command("list")
 @click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
-@workspace_flag
-def list_worktrees(root: Path, output: str) -> None:
+@workspace_option
+def list_worktrees(workspace: Path, output: str) -> None:
     """Show this repository's worktrees and what they hold."""
     from greenroom.session.worktree_review import summaries
 
-    found, problems = asyncio.run(summaries(root))
+    found, problems = asyncio.run(summaries(workspace))
     for problem in problems:
         click.echo(f"Warning: {problem}", err=True)
     if output == "json":
@@ -44,10 +44,10 @@ def list_worktrees(root: Path, output: str) -> None:
 @command.command()
 @click.argument("name")
 @click.option("--stat", is_flag=True, help="Show only the files and the size of their changes.")
-@workspace_flag
-def diff(root: Path, name: str, stat: bool) -> None:
+@workspace_option
+def diff(workspace: Path, name: str, stat: bool) -> None:
     """Print all of its changes as one patch."""
-    review = _review(root, name)
+    review = _review(workspace, name)
     patch = asyncio.run(review.diff(stat=stat))
     if sys.stdout.isatty():  # an escape in a file must not hide lines from the reviewer
         patch = patch.replace(b"\x1b", b"^[").replace(b"\r", b"^M")
@@ -57,10 +57,10 @@ def diff(root: Path, name: str, stat: bool) -> None:
 
 @command.command()
 @click.argument("name")
-@workspace_flag
-def apply(root: Path, name: str) -> None:
+@workspace_option
+def apply(workspace: Path, name: str) -> None:
     """Put its changes in your files: all of them, or none."""
-    review = _review(root, name)
+    review = _review(workspace, name)
     name = review.record.name
     if asyncio.run(review.apply()):
         click.echo(f"Applied {_count(len(review.changes.files), 'file')} from {name}, unstaged.")
@@ -73,18 +73,18 @@ def apply(root: Path, name: str) -> None:
 @command.command()
 @click.argument("name")
 @click.option("-f", "--force", is_flag=True, help="Discard work that was not landed.")
-@workspace_flag
-def remove(root: Path, name: str, force: bool) -> None:
+@workspace_option
+def remove(workspace: Path, name: str, force: bool) -> None:
     """Delete it and its branch, once its work is landed."""
     from greenroom.session.worktree_review import remove_worktree
 
-    click.echo(f"Removed {asyncio.run(remove_worktree(root, name, force=force))}.")
+    click.echo(f"Removed {asyncio.run(remove_worktree(workspace, name, force=force))}.")
 
 
-def _review(root: Path, name: str) -> "Review":
+def _review(workspace: Path, name: str) -> "Review":
     from greenroom.session.worktree_review import Review
 
-    return asyncio.run(Review.named(root, name))
+    return asyncio.run(Review.named(workspace, name))
 
 
 def _entry(summary: dict[str, Any]) -> str:
