@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from greenroom.tools.mcp.link import Link
 
 CONNECT_TIMEOUT_VARIABLE = "GREENROOM_MCP_CONNECT_TIMEOUT"
-CONNECT_TIMEOUT_S = 30.0
+CONNECT_TIMEOUT_S = 15.0
 SHORTEST_CONNECT_S = 5.0  # a server whose calls are quick may still be slow to start
 CALL_TIMEOUT_S = 120.0
 
