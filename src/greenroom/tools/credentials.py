@@ -2,10 +2,9 @@
 
 import base64
 import html
-import json
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+import re
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from urllib.parse import quote, quote_plus
 
 from greenroom.agents.spec.fields import secret_name
 from greenroom.errors import GreenroomError
@@ -22,39 +21,53 @@ class Credentials:
     def __init__(self, source: SecretSource) -> None:
         self._source = source
         self._values: set[str] = set()
-        self._spellings: list[str] = []
+        self._patterns: list[re.Pattern[str]] = []
 
     async def headers(self, written: Mapping[str, str], url: str) -> dict[str, str]:
         headers = dict(written)
         for header, value in written.items():
             if name := secret_name(value):
                 headers[header] = secret = (await self._source(name, url)).strip()
-                self.watch(secret)
+                self._watch(secret)
                 if not (secret.isascii() and secret.isprintable()):
                     raise GreenroomError(f"The secret {name} must be one line of ASCII text.")
         return headers
 
-    def watch(self, value: str) -> None:
-        if value and value not in self._values:
-            self._values.add(value)
-            self._spellings = sorted({*self._spellings, *_spellings(value)}, key=len, reverse=True)
-
     def scrub(self, text: str) -> str:
-        for spelling in self._spellings:
-            text = text.replace(spelling, MASK)
+        for pattern in self._patterns:
+            text = pattern.sub(MASK, text)
         return text
 
+    def scrub_error(self, text: str) -> str:
+        """The MCP client keeps only the end of a long error, which may start inside a secret."""
+        head, cut, tail = self.scrub(text).partition("…")
+        ends = (value[start:] for value in self._values if cut for start in range(len(value) - 3))
+        left = max(filter(tail.startswith, ends), key=len, default="")
+        return head + cut + (left and MASK) + tail[len(left) :]
 
-def _spellings(value: str) -> Iterator[str]:
-    """As servers echo a header: whole, without its scheme, escaped or encoded."""
+    def _watch(self, value: str) -> None:
+        if value and value not in self._values:
+            self._values.update(_forms(value))
+            longest_first = sorted(self._values, key=len, reverse=True)
+            self._patterns = [re.compile("".join(map(_escapes, each))) for each in longest_first]
+
+
+def _forms(value: str) -> list[str]:
+    """As servers echo a header: whole, without its scheme, decoded or encoded."""
     scheme, _, token = value.partition(" ")
-    secrets = [value, token.strip()] if len(token) >= 4 else [value]
+    forms = [value, token.strip()] if len(token.strip()) >= 4 else [value]
     if scheme.lower() == "basic":
         with suppress(ValueError):
             login = base64.b64decode(token).decode()
-            secrets += [part for part in (login, login.partition(":")[2]) if len(part) >= 4]
-    for secret in secrets:
-        escaped = json.dumps(secret)[1:-1]
-        yield from (secret, escaped, escaped.replace("/", "\\/"), html.escape(secret))
-        yield from (quote(secret), quote(secret, safe=""), quote_plus(secret))
-        yield base64.b64encode(secret.encode()).decode().rstrip("=")
+            forms += [part for part in (login, login.partition(":")[2]) if len(part) >= 4]
+    return forms + [base64.b64encode(form.encode()).decode().rstrip("=") for form in forms]
+
+
+def _escapes(char: str) -> str:
+    """A pattern for one character, also as JSON, a URL or HTML may write it."""
+    if char.isalnum():
+        return char
+    code = ord(char)
+    by_number = rf"(?i:\\u{code:04x}|%{code:02x}|&#x0*{code:x};|&#0*{code};)"
+    by_name = re.escape("+" if char == " " else html.escape(char))
+    return rf"(?:{by_number}|{by_name}|\\?{re.escape(char)})"

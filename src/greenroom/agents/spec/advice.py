@@ -49,4 +49,11 @@ def live_tool_warnings(bundle: Bundle) -> list[str]:
                     f"Tests can call {live.name}, a {live.method} to production's address. "
                     "Give it a `stage.url`, or stub it in every case."
                 )
+        servers = zip(each.mcp_servers("stage"), each.mcp_servers("prod"), strict=True)
+        warnings += [
+            f"Tests can call the MCP server {live.name} at production's address. "
+            "Give it a `stage.url`, or stub its tools that change something."
+            for staged, live in servers
+            if staged.url == live.url
+        ]
     return list(dict.fromkeys(warnings))

@@ -51,7 +51,12 @@ def _form_of(raw: dict[str, Any]) -> type:
         if key in raw:
             return form
     keys = [str(key) for key in list(raw)[:50]]
-    return max(_FORMS, key=lambda form: sum(bool(near_miss(k, field_names(form))) for k in keys))
+
+    def closeness(form: type[Section]) -> int:
+        fields = field_names(form)
+        return sum(2 if key in fields else bool(near_miss(key, fields)) for key in keys)
+
+    return max(_FORMS, key=closeness)
 
 
 def _broken_in_file(raw: Any) -> Broken:

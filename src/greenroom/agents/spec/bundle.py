@@ -156,5 +156,5 @@ def judge_of(spec: Spec) -> tuple[str, str]:
     if spec.judge.connection:
         return spec.judge.connection, spec.judge.model
     own = spec.harness or spec.llm
-    chosen = own if own.connection else own.at("stage")
+    chosen = next((each for each in (own, *map(own.at, ENVS)) if each.connection), own)
     return chosen.connection, spec.judge.model or chosen.model

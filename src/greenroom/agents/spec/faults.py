@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
 
+from greenroom.agents import problems
 from greenroom.errors import ConfigError
 
 Location = tuple[str | int, ...]
@@ -25,7 +25,9 @@ class Fault:
         holders = (location[:end] for end in range(len(location), -1, -1))
         line = next((lines[holder] for holder in holders if lines and holder in lines), None)
         path = "".join(f"[{s}]" if isinstance(s, int) else f".{s[:80]}" for s in location)
-        return cls(_printable(path.removeprefix(".")), _printable(message), line)
+        return cls(
+            problems.on_one_line(path.removeprefix(".")), problems.on_one_line(message), line
+        )
 
     def __str__(self) -> str:
         place = self.file
@@ -46,10 +48,5 @@ class SpecError(ConfigError):
 
 def near_miss(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing when no choice is close."""
-    by_lower = {choice.lower(): choice for choice in choices}
-    close = get_close_matches(word[:80].lower(), by_lower, n=1, cutoff=0.7)
-    return f" Did you mean '{by_lower[close[0]]}'?" if close else ""
-
-
-def _printable(text: str) -> str:
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    meant = problems.near_miss(word[:100], tuple(choices))
+    return f" Did you mean '{meant}'?" if meant else ""

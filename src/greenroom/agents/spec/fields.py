@@ -1,6 +1,7 @@
 """The kinds of value that a spec's sections are built from."""
 
 import re
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 from urllib.parse import urlsplit
 
@@ -55,13 +56,29 @@ def _not_boolean(value: Any) -> Any:
 NUMERIC = BeforeValidator(_not_boolean)
 
 
+@dataclass(frozen=True)
+class _Matching(AfterValidator):
+    """Words its own error, and still shows its pattern in the JSON Schema."""
+
+    pattern: str
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> Any:
+        return handler(schema) | {"pattern": f"^{self.pattern}$"}
+
+
 def matching(pattern: str, rule: str) -> Any:
     def check(value: str) -> str:
         if not re.fullmatch(pattern, value):
             raise ValueError(f"'{value[:80]}' is not allowed: use {rule}.")
         return value
 
-    return AfterValidator(check)
+    return _Matching(check, pattern)
+
+
+def word(shortest: int, longest: int) -> Any:
+    """What providers take in a tool's name."""
+    rule = f"up to {longest} letters, digits, '_' and '-'"
+    return matching(f"[A-Za-z0-9_-]{{{shortest},{longest}}}", rule)
 
 
 def _filled(value: str) -> str:
@@ -136,11 +153,14 @@ def host_of(url: str) -> str:
 
 Filled = Annotated[str, AfterValidator(_filled)]
 Name = Annotated[str, Field(max_length=200), AfterValidator(_filled)]
-ToolName = Annotated[str, matching(r"[A-Za-z0-9_-]{1,64}", "1 to 64 letters, digits, '_' and '-'")]
+ToolName = Annotated[str, word(1, 64)]
 # 60 characters, so that `ask_<slug>` is a valid tool name.
 Slug = Annotated[
     str,
-    matching(r"[a-z0-9][a-z0-9-]{0,59}", "up to 60 lower-case letters, digits and inner hyphens"),
+    matching(
+        r"[a-z0-9]([a-z0-9-]{0,58}[a-z0-9])?",
+        "up to 60 lower-case letters, digits and inner hyphens",
+    ),
 ]
 Url = Annotated[str, Field(max_length=2000), AfterValidator(check_url)]
 Headers = Annotated[dict[str, str], AfterValidator(_headers)]

@@ -80,14 +80,15 @@ class _Draft:
         return {key: section for key, section in sections.items() if section}
 
     def model(self) -> dict[str, Any]:
-        if chosen := self.how.model or self.agent.model:
+        chosen = self.how.model or self.agent.model
+        if chosen and chosen.lower() != "inherit":  # a served agent has no session to inherit from
             connection, _, model = chosen.strip().partition("/")
             return {"connection": connection.rpartition(":")[2]} | (
                 {"model": model} if model else {}
             )
         advice = "Name a catalog connection in `model`, or pass -m CONNECTION[/MODEL]."
         if self.how.needs_model:
-            self.refuse("model", f"is not set. {advice}")
+            self.refuse("model", f"names no connection. {advice}")
         else:
             self.warnings.append(f"It has no model to be published with. {advice}")
         return {}

@@ -9,7 +9,7 @@ from greenroom.agents.spec.faults import Location
 Broken = Iterator[tuple[Location, str]]
 
 _NOT_FOR_REMOTE = ("skills", "mcps", "tools", "sub_agents", "plugins", "instructions")
-_NAMED_LISTS = ("skills", "mcps", "tools", "sub_agents", "plugins", "tests")
+_NAMED_LISTS = ("skills", "mcps", "tools", "sub_agents", "plugins")
 
 
 def broken_rules(raw: dict[str, Any], slug: str | None) -> Broken:
@@ -27,6 +27,8 @@ def broken_rules(raw: dict[str, Any], slug: str | None) -> Broken:
                 yield (key,), f"a harness agent cannot have `{key}`."
     for key in _NAMED_LISTS:
         yield from repeated(key, names_in(raw.get(key)))
+    cases = enumerate(names_in(raw.get("tests")), 1)
+    yield from repeated("tests", [name or f"case {number}" for number, name in cases])
     sub_agents = names_in(raw.get("sub_agents"))
     if slug and slug in sub_agents:
         yield ("sub_agents", sub_agents.index(slug)), "an agent cannot list itself."

@@ -4,7 +4,7 @@ import ipaddress
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, Tag
+from pydantic import AfterValidator, BeforeValidator, Field, Tag
 
 from greenroom.agents.spec.cases import Case
 from greenroom.agents.spec.fields import NAME_OR_INLINE, NUMERIC, Name, Section, Slug, check_url
@@ -36,6 +36,13 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost" or host.endswith(".localhost")
 
 
+def _not_a_switch(model: Any) -> Any:
+    """Or `light_model: false` would ask the provider for a model of that name."""
+    if str(model).lower() in ("true", "yes", "on"):
+        raise ValueError("must be `auto`, `off` or the name of a model.")
+    return "off" if str(model).lower() in ("false", "no", "off", "none") else model
+
+
 class Cors(Section):
     """Sites that may call the agent straight from the browser."""
 
@@ -60,7 +67,7 @@ class Execution(Section):
     """Chat: past the budget, old tool results are shortened, then older turns summarised."""
     context_budget: Annotated[int, Field(ge=1000, le=10_000_000), NUMERIC] | None = None
     """Chat: tokens before compacting. Without it, 60% of the model's window."""
-    light_model: Annotated[str, Field(max_length=200)] = ""
+    light_model: Annotated[str, Field(max_length=200), BeforeValidator(_not_a_switch)] = ""
     """Chat: `auto`, or a model of the same connection, for simple requests. Without it, off."""
 
 

@@ -13,6 +13,7 @@ from greenroom.agents.spec.fields import (
     Section,
     ToolName,
     Url,
+    word,
 )
 from greenroom.agents.spec.scalars import as_json_schema
 
@@ -117,7 +118,7 @@ class InlineMcp(Endpoint):
 
     name: Name
     """Its tools are called `mcp__NAME__TOOL`."""
-    tool_prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{0,32}$")] | None = None
+    tool_prefix: Annotated[str, word(0, 32)] | None = None
     """Replaces `mcp__NAME__` before the name of each tool."""
 
 
@@ -135,7 +136,7 @@ class InlineSkill(Section):
 class Plugin(Section):
     """A catalog entry of HTTP tools and skills."""
 
-    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,32}$")]
+    name: Annotated[str, word(1, 32)]
     """Its tools are called `plugin-NAME__TOOL`."""
     description: str = ""
     """What it is for."""

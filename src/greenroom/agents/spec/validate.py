@@ -12,6 +12,7 @@ from greenroom.agents.spec.fields import PartFaults, Section
 from greenroom.agents.spec.limits import unstorable
 from greenroom.agents.spec.rules import broken_rules
 from greenroom.agents.spec.schema import Spec
+from greenroom.agents.spec.tools import BuiltinTool
 
 S = TypeVar("S", bound=Section)
 
@@ -73,12 +74,23 @@ def _explain(root: type[Section], error: ErrorDetails) -> Iterator[tuple[Locatio
         yield location, f"must be {context['expected']}.{near_miss(str(given), choices)}"
     elif kind == "tool_type":
         yield (*location, "type"), error["msg"] + near_miss(str(given["type"]), ("builtin", "http"))
+    elif "<http>" in error["loc"][-2:] and (name := _builtin_meant(kind, given)):
+        yield (
+            location,
+            f"{_MESSAGES[kind]} For the built-in, write {{type: builtin, name: {name}}}.",
+        )
     elif kind == "string_type" and given is None:
         yield location, "is blank. Remove it, or put text such as 'null' or '#1' in quotes."
     elif kind in _MESSAGES:
         yield location, _MESSAGES[kind].format(**context)
     else:
         yield location, error["msg"] + "."
+
+
+def _builtin_meant(kind: str, tool: Any) -> str | None:
+    name = tool.get("name") if isinstance(tool, dict) else tool
+    builtins = get_args(BuiltinTool.model_fields["name"].annotation)
+    return str(name) if kind in ("missing", "model_type") and name in builtins else None
 
 
 def _field_hint(root: type[Section], location: Location) -> str:

@@ -29,17 +29,18 @@ def read_yaml(text: str) -> list[Document]:
     if len(text) > limits.MAX_BYTES:
         raise SpecError([Fault("", limits.TOO_LARGE)])
     text = text.removeprefix("\ufeff")
+    loader: Any = yaml.CBaseLoader  # the only one that takes a tab between values
     if _is_json(text):
-        text = text.replace("\t", " ")  # JSON may be indented with tabs, which YAML may not
+        # JSON may be indented with tabs, and has escapes that libyaml refuses.
+        text, loader = text.replace("\t", " "), yaml.BaseLoader
     try:
-        documents = list(_Reader(text).documents())
+        documents = list(_Reader(yaml.parse(text, Loader=loader)).documents())
     except yaml.MarkedYAMLError as error:
-        raise SpecError([_syntax_fault(error)]) from None
+        raise SpecError([_syntax_fault(error, text)]) from None
     except yaml.reader.ReaderError as error:
         message = f"U+{error.character:04X} is not text. Remove it, and save the file as UTF-8."
-        raise SpecError([Fault("", message, text.count("\n", 0, error.position) + 1)]) from None
-    except ValueError:
-        raise SpecError([Fault("", "A \\U escape names no character.")]) from None
+        line = text.partition(chr(error.character))[0].count("\n") + 1
+        raise SpecError([Fault("", message, line)]) from None
     for document in documents:
         limits.unstorable(document.value, document.lines)
     return [document for document in documents if document.value is not None]
@@ -53,8 +54,8 @@ def write_yaml(value: Any) -> str:
 class _Reader:
     """Builds values from the parser's events, so that each limit applies before the work does."""
 
-    def __init__(self, text: str) -> None:
-        self._events: Iterator[Any] = yaml.parse(text, Loader=yaml.BaseLoader)
+    def __init__(self, events: Iterator[Any]) -> None:
+        self._events = events
         self._anchors: dict[str, Any] = {}
         self._aliases = self._values = 0
         self._document = Document()
@@ -95,7 +96,7 @@ class _Reader:
                 raise _refusal("A key must be text. Quote a value that starts with '{'.", event)
             key = _joined(event.value)
             here = (*location, key)
-            if key == "<<" and event.style is None:
+            if key == "<<" and not event.style:
                 inherited = self._merged(next(self._events), location) | inherited
                 continue
             if key in own:
@@ -140,7 +141,7 @@ class _Reader:
 
 
 def _scalar(event: Any) -> str | None:
-    if event.style is not None or event.tag in ("!", "tag:yaml.org,2002:str"):
+    if event.style or event.tag in ("!", "tag:yaml.org,2002:str"):
         return _joined(event.value)
     return None if event.value in _BLANKS else Plain(event.value)
 
@@ -161,18 +162,19 @@ def _refusal(message: str, event: Any) -> SpecError:
     return SpecError([Fault.at((), message, {(): event.start_mark.line + 1})])
 
 
-def _syntax_fault(error: yaml.MarkedYAMLError) -> Fault:
-    problem, hint = error.problem or "", ""
-    if "'\\t'" in problem:
+def _syntax_fault(error: yaml.MarkedYAMLError, text: str) -> Fault:
+    problem, hint, mark = error.problem or "", "", error.problem_mark
+    if mark and text[mark.index : mark.index + 1] == "\t":
         hint = " Indent with spaces, not tabs."
+    elif "cannot start any token" in problem:
+        hint = " Quote text that starts with '@', '%' or '`'."
     elif "mapping values" in problem:
         hint = " Check the indentation, and quote text that has ': ' in it."
     elif "escape" in problem:
         hint = " Put text with backslashes in single quotes."
     elif error.context and error.context_mark:
         hint = f" This was {error.context} that starts on line {error.context_mark.line + 1}."
-    line = error.problem_mark.line + 1 if error.problem_mark else None
-    return Fault("", f"Not valid YAML: {problem}.{hint}", line)
+    return Fault("", f"Not valid YAML: {problem}.{hint}", mark.line + 1 if mark else None)
 
 
 class _Dumper(yaml.SafeDumper):

@@ -45,6 +45,9 @@ class Ask(TypedTool[AskArguments]):
 
     async def _work(self, task: Task) -> Outcome:
         parent = self._parent
-        call = replace(parent.call, messages=(), system="", client_tools=(), files=())
+        # Only its report reaches the caller's text, so it may start an answer again.
+        call = replace(
+            parent.call, messages=(), system="", client_tools=(), files=(), restartable=True
+        )
         run = replace(parent, bundle=self._sub_agent, call=call, thread=task.thread)
         return await parent.dispatch(run)

@@ -18,7 +18,6 @@ from greenroom.runtime.served.services import Services
 from greenroom.runtime.served.wrapped_tools import Scrubbed
 from greenroom.runtime.toolbox import RESULT_LIMIT, Toolbox
 from greenroom.tools.calculator import Calculator
-from greenroom.tools.credentials import Credentials
 from greenroom.tools.current_time import CurrentTime
 from greenroom.tools.dashboard import PlatformDashboard
 from greenroom.tools.http import HttpRequestTool
@@ -39,13 +38,13 @@ class Equipment:
         self.agent = resolve(bundle, model_env)
         self.runs = 0
         self.used_at = time.monotonic()
-        self._credentials = Credentials(services.host.secret)
-        self.servers = Servers(bundle.mcp_servers(env), services, self._credentials)
+        self._credentials = services.credentials
+        self.servers = Servers(bundle.mcp_servers(env), services)
         self.light = LightChoice(self.spec.execution.light_model, *chosen, services.models)
         self._model = self.filtered(services.models.model(*chosen))
         window = self._model.context_window or ASSUMED_WINDOW
         self._budget = self.spec.execution.context_budget or window * 6 // 10
-        self._own = _own_tools(bundle, env, services, self._credentials)
+        self._own = _own_tools(bundle, env, services)
         self._equip([])
 
     def refresh(self) -> None:
@@ -88,10 +87,8 @@ class Equipment:
         )
 
 
-def _own_tools(
-    bundle: Bundle, env: Env, services: Services, credentials: Credentials
-) -> list[Tool[Any]]:
-    timeout_s = services.limits.http_tool_s
+def _own_tools(bundle: Bundle, env: Env, services: Services) -> list[Tool[Any]]:
+    credentials, timeout_s = services.credentials, services.limits.http_tool_s
     tools: list[Tool[Any]] = [
         Scrubbed(HttpRequestTool(entry, services.outbound, credentials, timeout_s), credentials)
         for entry in bundle.http_tools(env)

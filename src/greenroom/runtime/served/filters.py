@@ -34,7 +34,7 @@ class Blind(Wrapper):
 class Redacting(Wrapper):
     def stream(self, request: Request) -> AsyncGenerator[StreamItem, None]:
         messages = _with_parts(
-            request, lambda p: Text(redact(p.text)) if isinstance(p, Text) else p
+            request, lambda p: replace(p, text=redact(p.text)) if isinstance(p, Text) else p
         )
         return self.model.stream(replace(request, system=redact(request.system), messages=messages))
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from greenroom.errors import GreenroomError
 from greenroom.models.connection import Connection
+from greenroom.models.model import Model
 from greenroom.models.prices import Price
 from greenroom.runtime.served.models import Models
 
@@ -24,10 +25,14 @@ _NOT_FOR_TOOLS = re.compile(
 class LightChoice:
     def __init__(self, setting: str, connection: Connection, main: str, models: Models) -> None:
         self._connection, self._main, self._models = connection, main, models
-        named = setting not in ("", "auto", "off", main)
-        self.model = models.model(connection, setting) if named else None
+        self._setting = setting
+        # The prices and the window that the admin gave are those of the main model.
+        self._as_listed = replace(
+            connection, price_in_per_mtok=None, price_out_per_mtok=None, context_window=None
+        )
+        self.model: Model | None = None
         self.warning = ""
-        self._choose_at = -math.inf if setting == "auto" else math.inf
+        self._choose_at = math.inf if setting in ("", "off", main) else -math.inf
         self._choosing = asyncio.Lock()
 
     @property
@@ -37,6 +42,12 @@ class LightChoice:
     async def settle(self) -> None:
         async with self._choosing:
             if self.settled:
+                return
+            if self._setting != "auto":
+                priced = await self._models.client.price(self._as_listed, self._setting)
+                connection = self._as_listed if priced else self._connection
+                self.model = self._models.model(connection, self._setting)
+                self._choose_at = math.inf
                 return
             try:
                 async with asyncio.timeout(_LIST_LIMIT_S):
@@ -53,15 +64,11 @@ class LightChoice:
         price_of = self._models.client.price
         if not (main := await price_of(self._connection, self._main)):
             return f"light_model: auto is off, as the price of {self._main} is not known."
-        # The prices and the window that the admin gave are those of the main model.
-        listed = replace(
-            self._connection, price_in_per_mtok=None, price_out_per_mtok=None, context_window=None
-        )
         cheap = [
             (_cost(price), name)
             for name in names
             if name != self._main and not _NOT_FOR_TOOLS.search(name)
-            if (price := await price_of(listed, name)) and price.output
+            if (price := await price_of(self._as_listed, name)) and price.output
             if _cost(price) <= COST_SHARE * _cost(main)
         ]
         if not cheap:
@@ -69,7 +76,7 @@ class LightChoice:
                 f"light_model: auto is off, as {self._connection.name} has no priced model at "
                 f"{COST_SHARE:.0%} of the cost of {self._main} or less."
             )
-        self.model = self._models.model(listed, max(cheap)[1])
+        self.model = self._models.model(self._as_listed, max(cheap)[1])
         return ""
 
 

@@ -20,6 +20,7 @@ from greenroom.runtime.served.run import KindRunner, Run
 from greenroom.runtime.served.services import Services
 from greenroom.runtime.tasks import Team
 from greenroom.runtime.thread import Thread
+from greenroom.tools.credentials import Credentials
 from greenroom.tools.outbound import Outbound
 
 _OUTCOME = [field.name for field in fields(Outcome)]
@@ -39,7 +40,8 @@ class Runner:
         limits = limits or Limits()
         self._client = ModelClient()
         models = Models(self._client, host, limits)
-        self.services = Services(host, limits, models, Outbound(AddressGuard(allow_hosts)), memory)
+        outbound = Outbound(AddressGuard(allow_hosts))
+        self.services = Services(host, limits, models, outbound, Credentials(host.secret), memory)
         self.kinds: dict[Kind, KindRunner] = {"chat": ChatRunner(self.services)}
 
     async def run(

@@ -7,7 +7,6 @@ from greenroom.agents.mcp_server import McpServer
 from greenroom.agents.spec.entries import CatalogMcp
 from greenroom.agents.spec.tools import InlineMcp
 from greenroom.runtime.served.services import Services
-from greenroom.tools.credentials import Credentials
 from greenroom.tools.mcp.connection import McpConnection
 from greenroom.tools.mcp.tool import McpTool
 
@@ -15,9 +14,8 @@ _RETRY_WAIT_S = 2.0
 
 
 class Servers:
-    def __init__(
-        self, entries: list[InlineMcp], services: Services, credentials: Credentials
-    ) -> None:
+    def __init__(self, entries: list[InlineMcp], services: Services) -> None:
+        self._scrub = services.credentials.scrub_error
         self._clients = []
         self._connections: list[McpConnection] = []
         self._tried = False
@@ -25,7 +23,7 @@ class Servers:
             from greenroom.tools.outbound_mcp import mcp_client  # slow to import
 
             guard = None if isinstance(entry, CatalogMcp) else services.outbound.guard
-            self._clients.append(client := mcp_client(entry.headers, credentials, guard))
+            self._clients.append(client := mcp_client(entry.headers, services.credentials, guard))
             server = McpServer(
                 name=entry.name,
                 transport="http",
@@ -51,7 +49,8 @@ class Servers:
                 await asyncio.gather(*(connection.connect() for connection in self.unlisted))
         self._tried = True
         return [
-            f"MCP server {each.name} is not available: {each.error or 'it has not answered yet'}"
+            f"MCP server {each.name} is not available: "
+            + self._scrub(each.error or "it has not answered yet")
             for each in self.unlisted
         ]
 

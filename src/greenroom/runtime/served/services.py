@@ -2,6 +2,7 @@ from dataclasses import dataclass
 
 from greenroom.runtime.served.call import Host, Limits, MemoryStore
 from greenroom.runtime.served.models import Models
+from greenroom.tools.credentials import Credentials
 from greenroom.tools.outbound import Outbound
 
 
@@ -13,4 +14,5 @@ class Services:
     limits: Limits
     models: Models
     outbound: Outbound
+    credentials: Credentials  # one for all, so what one agent sent, another cannot read back
     memory: MemoryStore | None

@@ -19,7 +19,7 @@ class Scrubbed(Tool[Any]):
     def __init__(self, tool: Tool[Any], credentials: Credentials) -> None:
         self.lane = tool.lane
         self._tool = tool
-        self._scrub = credentials.scrub
+        self._scrub, self._scrub_error = credentials.scrub, credentials.scrub_error
         self._spec = ToolSpec(
             tool.spec.name, self._scrub(tool.spec.description), self._within(tool.spec.parameters)
         )
@@ -35,7 +35,7 @@ class Scrubbed(Tool[Any]):
         try:
             output = await self._tool.run(args, context)
         except (ToolError, GreenroomError) as error:
-            raise ToolError(self._scrub(str(error))) from None
+            raise ToolError(self._scrub_error(str(error))) from None
         return replace(output, text=self._scrub(output.text))
 
     def _within(self, value: Any) -> Any:
