@@ -4,6 +4,8 @@ import random
 import shutil
 import subprocess
 
+import pytest
+
 from greenroom.policy.needs import targets
 from greenroom.policy.script import parse_script
 
@@ -67,3 +69,10 @@ def disagreements(count, base):
 
 def test_bash_runs_and_writes_nothing_that_the_parser_did_not_foresee(tmp_path):
     assert list(disagreements(600, tmp_path.resolve())) == []
+
+
+@pytest.mark.parametrize(
+    "line", ["aa >& -x", "!{ \n E\n", "> out`bb`2", "aa 2>&1`bb`,bb", "aa -x2>&1", "2v=1", "é=1"]
+)
+def test_lines_that_the_grammar_misreads_count_as_unparsed(tmp_path, line):
+    assert parse_script(line, tmp_path) is None

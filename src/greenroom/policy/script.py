@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,7 +27,7 @@ _PLAIN_VALUES = (
     *("simple_expansion", "string_content", "heredoc_body", "heredoc_content", "comment"),
     *("ansi_c_string", "brace_expression", "variable_name", "special_variable_name"),
 )
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(\[.*\])?\+?=")
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(\[.*\])?\+?=", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,12 +68,6 @@ def parse_script(text: str, cwd: Path) -> Script | None:
     return walk.script
 
 
-def _any_touch(words: Sequence[Word]) -> bool:
-    """Where the grammar sees two words with no blank between them, bash sees one."""
-    spelt = [word for word in words if word.source]
-    return any(one.end == other.start for one, other in pairwise(spelt))
-
-
 class _Walk:
     """Visits nodes in source order. The grammar nests `&&`, `|` and redirects unlike bash."""
 
@@ -84,6 +77,7 @@ class _Walk:
         self._here: Folders = frozenset([resolve(cwd)])
         self._visited = self._here
         self._operator = ""  # the last one passed
+        self._word_starts, self._word_ends = set[int](), set[int]()
 
     def visit(self, node: "Node", redirects: Sequence["Node"] = ()) -> None:
         if node.type == "redirected_statement":
@@ -160,8 +154,6 @@ class _Walk:
                 elif words[-1].source.endswith("}"):  # `{name}>f` assigns a variable
                     raise Unreadable
             words += self._redirect(part)
-        if _any_touch(words):
-            raise Unreadable
         if words:
             follows = self._source[parts[-1].end_byte :].lstrip(b" \t")
             certain = follows.startswith(b"&&") and operator not in ("|", "|&", "||", "!")
@@ -173,6 +165,10 @@ class _Walk:
         return call
 
     def _word(self, node: "Node") -> Word:
+        if node.start_byte in self._word_ends or node.end_byte in self._word_starts:
+            raise Unreadable  # two words with no blank between them are one to bash
+        self._word_starts.add(node.start_byte)
+        self._word_ends.add(node.end_byte)
         operator = self._operator
         if node.type == "variable_assignment":
             self._inside(node)
@@ -194,11 +190,13 @@ class _Walk:
         words = [self._word(value) for value in values]
         if operator in (">&-", "<&-"):
             return words
-        if not words or _any_touch(words):
+        if not words:
             raise Unreadable
         target = words.pop(0)
         if operator == "<<<":
             return words if target.text is not None else [*words, Word("")]
+        if operator in (">&", "<&") and re.match(r"-.", target.source, re.DOTALL):
+            raise Unreadable  # bash reads `>& -x` as `>&- x`
         copies = operator in (">&", "<&") and re.fullmatch(r"[0-9]+|-", target.text or "")
         if not (copies or target.text == "/dev/null" or values[0].type == "process_substitution"):
             self.script.redirects.append(Redirect(target, operator != "<", self._here))

@@ -18,6 +18,12 @@ _BLANKS = re.compile(rb"(?:(?:\\\n)*[ \t\n](?:[ \t\n]|\\\n)*)?")
 _HIDDEN_CODE = re.compile(rb"`|\$(?:\\\n)*[({\[]")
 _ESCAPED = re.compile(rb"\\[^\n]")
 _DELIMITER = re.compile(rb"""(['"]?)([\w.-]+)\1|\\([\w.-]+)""")
+# How bash needs these to start. The grammar also takes `-x2>f`, `!a` and `2v=1` for them.
+_STARTS = {
+    "file_descriptor": re.compile(rb"[0-9]+\Z"),
+    "negated_command": re.compile(rb"![ \t]"),
+    "variable_assignment": re.compile(rb"[A-Za-z_]\w*(\[|\+?=)"),
+}
 _ONE_LINE = ("command", "file_redirect", "herestring_redirect", "redirected_statement")
 WORDS = ("word", "number", "raw_string", "string", "concatenation", "command_name")
 # What these do depends on the values of variables, which may even be run as code.
@@ -54,6 +60,7 @@ def _require(condition: object) -> None:
 def _check(node: "Node", source: bytes, evaluated: bool) -> None:
     kind, text = node.type, source[node.start_byte : node.end_byte]
     children = node.children
+    _require(kind not in _STARTS or _STARTS[kind].match(text))
     if kind == "command_substitution":
         evaluated = False
         inner = text[1:-1] if text.endswith(b"`") else b""
