@@ -14,3 +14,7 @@ def printable(text: str) -> str:
 def one_line(text: str, limit: int = 100) -> str:
     line = " ".join(text[: limit * 10].split())
     return printable(line if len(line) <= limit else f"{line[: limit - 1]}…")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from greenroom.text import counted as counted
+
 if TYPE_CHECKING:
     from greenroom.session.project import Project
 
@@ -26,7 +28,3 @@ def open_project(workspace: Path, **options: Any) -> "Project":
     from greenroom.session.project import load_project
 
     return asyncio.run(load_project(workspace, **options))
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -2,13 +2,16 @@ import os
 import select
 import stat
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
 from greenroom.cli.session_flags import session_flags, session_options
 from greenroom.durations import parse_duration
 from greenroom.errors import ConfigError
+
+if TYPE_CHECKING:
+    from greenroom.session.options import SessionOptions
 
 _INPUT_LIMIT = 10 << 20
 _INPUT_WAIT_S = 3
@@ -48,7 +51,7 @@ def command(
     if prompt is None:
         if output or timeout:
             raise ConfigError("-o and --timeout belong to a one-shot run. Add -p PROMPT.")
-        raise ConfigError("give a prompt with -p.")
+        _open_terminal(options)
 
     import asyncio
 
@@ -57,6 +60,26 @@ def command(
     timeout_s = None if timeout is None else parse_duration(timeout)
     prompt = "\n\n".join(filter(None, [prompt, _piped_input(wait=not prompt)]))
     sys.exit(asyncio.run(run_once(options, prompt, output or "text", timeout_s)))
+
+
+def _open_terminal(options: "SessionOptions") -> NoReturn:
+    if not (os.isatty(0) and os.isatty(1)) or os.environ.get("TERM") == "dumb":
+        raise ConfigError(
+            "the terminal UI needs a terminal for its input and output. Run it in one, or run "
+            'once with -p: greenroom code -p "Explain this project" (add -m mock to try it with '
+            "no model). Piped input is added to the prompt of -p."
+        )
+
+    import asyncio
+
+    from greenroom.tui.start import run_terminal
+
+    status, session_id, next_command = asyncio.run(run_terminal(options))
+    if next_command:
+        click.get_current_context().find_root().command.main([next_command], "greenroom")
+    if session_id:
+        click.echo(f"Resume with: greenroom code --resume {session_id}", err=True)
+    sys.exit(status)
 
 
 def _piped_input(wait: bool) -> str:

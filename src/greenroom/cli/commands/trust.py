@@ -4,7 +4,8 @@ from pathlib import Path
 import click
 
 from greenroom.agents.problems import on_one_line
-from greenroom.cli.project_flags import config_from_option, counted, open_project, workspace_option
+from greenroom.cli.project_flags import config_from_option, open_project, workspace_option
+from greenroom.text import counted
 
 
 @click.command()

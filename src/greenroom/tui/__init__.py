@@ -1,0 +1,1 @@
+"""The terminal UI: a translation of a session's events, on Textual."""

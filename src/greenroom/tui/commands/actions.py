@@ -1,0 +1,131 @@
+"""Commands that change the session."""
+
+from dataclasses import replace
+from itertools import islice
+
+from greenroom.agents.values import MODE_SPELLINGS
+from greenroom.errors import GreenroomError
+from greenroom.policy.modes import Mode
+from greenroom.session.onboarding.offers import list_offers
+from greenroom.session.store import list_sessions
+from greenroom.tui.host import Host
+from greenroom.tui.prompts.first_run import ModelSetUp, pick_model
+from greenroom.tui.prompts.prompt import Option, Prompt
+from greenroom.tui.prompts.trust import ask_for_trust
+from greenroom.tui.state.entries import Listing, Note
+
+_ADD = Option("+", "Add a provider…")
+_MOST_SESSIONS = 200
+_MODES = {
+    Mode.READ_ONLY: "reads only",
+    Mode.PLAN: "reads, and writes a plan for you to approve",
+    Mode.ACCEPT_EDITS: "edits run, commands ask",
+    Mode.BYPASS: "everything runs but what a deny rule names",
+}
+
+
+async def model(host: Host, id: str | None) -> None:
+    session = host.session
+    await session.refresh()
+    connections = session.project.settings.connections
+    if not id:
+        offers = await list_offers(connections)
+        host.board.show(*(Note(failure, "warning") for failure in offers.failures))
+        id = _ADD.value
+        if offers.models:
+            id = await pick_model(host.ask, offers.models, _ADD, current=session.model.id)
+    if id == _ADD.value:
+        id = await ModelSetUp(host.ask, {}).run(first=False)
+        await session.refresh()
+    if id:
+        session.set_model(id)
+        when = ", from the next turn on" if session.busy else ""
+        host.board.show(Note(f"The model is {session.model.id}{when}."))
+
+
+async def permissions(host: Host, name: str) -> None:
+    if not name:
+        await host.session.refresh()
+        policy = host.session.shared.policy
+        rules = [(("allow", "green"), str(rule)) for rule in policy.allow]
+        rules += [(("deny", "red"), str(rule)) for rule in policy.rules.deny]
+        where = "Rules are `permissions` in .agents/settings.json and settings.local.json."
+        body = [Listing("", rules, where if rules else f"No rules yet. {where}")]
+        modes = sorted(_MODES, key=lambda mode: mode is not policy.mode)
+        options = [Option(mode, f"{mode:<18}", _MODES[mode]) for mode in modes]
+        if not (reply := await host.ask(Prompt("Permissions", body, options, escape="close"))):
+            return
+        name = reply.value
+    if not (mode := {**MODE_SPELLINGS, **{mode.value: mode for mode in Mode}}.get(name)):
+        raise GreenroomError(f"{name!r} is not a mode. The modes are {', '.join(Mode)}.")
+    _set_mode(host, mode)
+
+
+async def plan(host: Host, task: str) -> None:
+    _set_mode(host, Mode.PLAN)
+    if task:
+        await host.say(task)
+
+
+async def fork(host: Host, task: str) -> None:
+    if not task:
+        raise GreenroomError("Say what the fork should do, as in /fork try it with SQLite.")
+    host.session.fork(task)
+
+
+async def compact(host: Host, focus: str) -> None:
+    thread = host.session.thread
+    before = thread.messages
+    if not host.session.busy:
+        host.board.main.action = "Compacting"
+    outcome = await host.session.compact(focus)
+    if outcome.status == "done" and thread.messages is before:
+        host.board.show(Note("Nothing was compacted."))
+
+
+async def clear(host: Host, _: str) -> None:
+    old = host.session
+    await host.reopen(keep_conversation=False)
+    if old.shared.store.begun:
+        host.board.show(Note("This is a new session. /resume goes back to the last."))
+
+
+async def resume(host: Host, id: str) -> None:
+    if not id:
+        saved = (s for s in list_sessions(host.options.root) if s.id != host.session.id)
+        options = [
+            Option(s.id, s.title, f"{s.updated.astimezone():%b %d %H:%M} · {s.id[:6]}")
+            for s in islice(saved, _MOST_SESSIONS)
+        ]
+        if not options:
+            host.board.show(Note("This workspace has no other saved session."))
+            return
+        reply = await host.ask(Prompt("Resume a session", (), options, "search"))
+        if not (id := (reply.value or reply.text) if reply else ""):
+            return
+    if host.session.id.startswith(id):
+        raise GreenroomError("That is this session.")
+    async with host.in_order:
+        # It comes back with its own agent and model.
+        await host.open(replace(host.options, resume=id, agent=None, model=None))
+
+
+async def trust(host: Host, _: str) -> None:
+    session = host.session
+    await session.refresh()
+    if not session.project.untrusted:
+        host.board.show(Note("Nothing here is waiting for trust."))
+    elif session.busy or any(task.info.active for task in session.tasks.values()):
+        raise GreenroomError("Trust restarts servers and hooks: let the agents finish first.")
+    elif await ask_for_trust(host.ask, session.shared.options):
+        await host.reopen(keep_conversation=True)
+        host.board.show(Note("Trusted. A file that changes needs trust again."))
+
+
+async def leave(host: Host, _: str) -> None:
+    host.leave()
+
+
+def _set_mode(host: Host, mode: Mode) -> None:
+    held = host.set_mode(mode)
+    host.board.show(Note(f"{held}.", "warning") if held else Note(f"The mode is {mode}."))

@@ -1,0 +1,130 @@
+"""Commands that only show something."""
+
+import os
+from pathlib import Path
+
+from greenroom.errors import GreenroomError
+from greenroom.models.usage import Usage
+from greenroom.runtime.history import clip
+from greenroom.runtime.labels import cost_label
+from greenroom.sandbox.git import GitError, git
+from greenroom.session.project import NO_AGENTS
+from greenroom.session.worktree_changes import snapshot
+from greenroom.text import counted, one_line
+from greenroom.tui.drawing.lines import agent_color, joined
+from greenroom.tui.drawing.status import short_path
+from greenroom.tui.host import Host
+from greenroom.tui.state.entries import Listing, Note, Patch, Span
+
+_DIFF_CHARACTERS = 100_000
+_SERVER_STYLES = {"connected": "green", "failed": "red"}
+
+
+async def agents(host: Host, _: str) -> None:
+    await host.session.refresh()
+    project = host.session.project
+    rows: list[tuple[Span, str]] = []
+    for name, agent in sorted(project.agents.items()):
+        tools = "all tools" if agent.scope.allow is None else ", ".join(agent.scope.allow)
+        where = "worktree" if agent.isolated else ""
+        limits = joined(tools or "no tools", agent.mode or "", agent.model or "", where)
+        key = (f"● {name}", f"bold {agent_color(agent.color or 'default')}")
+        rows.append((key, f"{one_line(agent.description, 200)}\n{limits}".strip()))
+    rows += [((f"✗ {name}", "red"), project.shorten(why)) for name, why in project.skipped.items()]
+    hint = "Ask for one by name. ctrl+t shows those at work." if rows else NO_AGENTS
+    host.board.show(Listing("Agents", rows, hint))
+
+
+async def skills(host: Host, _: str) -> None:
+    await host.session.refresh()
+    rows = [
+        (f"/{name}", joined(one_line(skill.description, 200), "" if skill.trusted else "untrusted"))
+        for name, skill in sorted(host.session.project.skills.items())
+    ]
+    none = "None yet. A skill is .agents/skills/NAME/SKILL.md."
+    host.board.show(Listing("Skills", rows, "" if rows else none))
+
+
+async def mcp(host: Host, _: str) -> None:
+    rows = []
+    for name, server in host.session.shared.servers.connections.items():
+        tools = [tool.spec.name for tool in server.tools]
+        state = joined(server.state, server.error or counted(len(tools), "tool"))
+        key = (name, _SERVER_STYLES.get(server.state, "yellow"))
+        rows.append((key, "\n".join(filter(None, [state, ", ".join(tools)]))))
+    none = "" if rows else "None. `greenroom mcp add` adds one."
+    host.board.show(Listing("MCP servers", rows, _untrusted(host) or none))
+
+
+async def hooks(host: Host, _: str) -> None:
+    rows = [
+        (f"{event} {hook.matcher}".strip(), hook.command)
+        for event, listed in host.session.project.settings.hooks.items()
+        for hook in listed
+    ]
+    none = "" if rows else "None. They are `hooks` in .agents/settings.json."
+    host.board.show(Listing("Hooks", rows, _untrusted(host) or none))
+
+
+async def cost(host: Host, _: str) -> None:
+    session = host.session
+    rows: list[tuple[Span, str]] = [(("total", "bold"), _usage(session.usage))]
+    for task in session.tasks.values():
+        key = (f"● {task.info.type}", agent_color(task.info.color))
+        rows.append((key, joined(_usage(task.thread.usage), task.info.description)))
+    footer = "Each figure includes the agents below it." if session.tasks else ""
+    if session.usage.cost_usd is None:
+        footer += " Give the connection price_in_per_mtok and price_out_per_mtok to see a cost."
+    host.board.show(Listing("Cost", rows, footer.strip()))
+
+
+async def status(host: Host, _: str) -> None:
+    session = host.session
+    project, options, window = session.project, session.shared.options, session.model.context_window
+    effort = session.agent.options.effort
+    loaded = (
+        counted(len(project.agents), "agent"),
+        counted(len(project.skills), "skill"),
+        counted(len(session.shared.servers.connections), "MCP server"),
+    )
+    rows = [
+        ("session", session.id),
+        ("workspace", short_path(project.root)),
+        ("agent", session.agent.name),
+        ("model", joined(session.model.id, f"{effort} effort" if effort else "")),
+        ("mode", joined(session.mode, "sandbox" if options.sandbox else "")),
+        ("context", f"{session.thread.tokens:,}{f' of {window:,}' if window else ''} tokens"),
+        ("cost", joined(cost_label(session.usage), _limit(options.max_cost))),
+        ("loaded", joined(*loaded)),
+    ]
+    host.board.show(Listing("Status", rows, _untrusted(host)))
+
+
+async def diff(host: Host, _: str) -> None:
+    try:
+        changes = await _uncommitted(host.options.root)
+    except GitError as error:
+        raise GreenroomError(f"/diff needs a git repository with a commit: {error}") from None
+    host.board.show(Patch(clip(changes, _DIFF_CHARACTERS)) if changes else Note("No changes."))
+
+
+async def _uncommitted(root: Path) -> str:
+    """New files too, and the index is left as it is."""
+    top = Path(os.fsdecode(await git(root, "rev-parse", "--show-toplevel")).removesuffix("\n"))
+    words = ("-c", "core.quotePath=false", "diff-tree", "-rp", "-M", "HEAD", await snapshot(top))
+    return (await git(top, *words)).decode(errors="replace")
+
+
+def _usage(usage: Usage) -> str:
+    cached = f" ({usage.cache_read_tokens:,} cached)" if usage.cache_read_tokens else ""
+    tokens = f"{usage.input_tokens:,} in{cached}, {usage.output_tokens:,} out"
+    return joined(cost_label(usage), tokens)
+
+
+def _limit(max_cost: float | None) -> str:
+    return "" if max_cost is None else f"stops at ${max_cost:g}"
+
+
+def _untrusted(host: Host) -> str:
+    files = len(host.session.project.untrusted)
+    return f"What {counted(files, 'untrusted file')} would add is off: see /trust." if files else ""

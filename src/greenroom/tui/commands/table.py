@@ -1,0 +1,87 @@
+"""Every slash command, and where a line that the person sends goes."""
+
+import re
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from greenroom.agents.problems import did_you_mean
+from greenroom.errors import GreenroomError
+from greenroom.session.session import Session
+from greenroom.tui.commands import actions, reports
+from greenroom.tui.host import Host
+from greenroom.tui.state.entries import Listing
+
+_COMMAND = re.compile(r"/([\w:-]+)(?:\s+(.*))?", re.DOTALL)  # so not a path, such as /etc/hosts
+_KEYS = (
+    ("enter", "Send. During a turn, the model gets it at its next step"),
+    ("ctrl+j", "New line; also shift+enter, or \\ and enter"),
+    ("@ and !", "Complete a file's name; run a shell command"),
+    ("esc", "Interrupt, or go back to the main agent"),
+    ("shift+tab", "Change the mode"),
+    ("ctrl+t", "The agent switcher: enter opens an agent, x stops it"),
+    ("ctrl+o", "Unfold or fold all details; a click does one"),
+    ("pgup, pgdn", "Scroll"),
+    ("ctrl+c", "Copy the selection, clear the input or interrupt; twice quits"),
+)
+
+
+class Command(NamedTuple):
+    run: Callable[[Host, str], Awaitable[None]]
+    summary: str
+    argument: str = ""
+
+
+async def _help(host: Host, _: str) -> None:
+    rows = [(f"/{name} {c.argument}".strip(), c.summary) for name, c in COMMANDS.items()]
+    host.board.show(Listing("Commands", [*rows, ("/SKILL [TEXT]", "Use a skill")]))
+    host.board.show(Listing("Keys", _KEYS))
+
+
+COMMANDS = {
+    "help": Command(_help, "List commands and keys"),
+    "agents": Command(reports.agents, "List the agents that work can go to"),
+    "model": Command(actions.model, "Change the model, or add one", "[ID]"),
+    "permissions": Command(actions.permissions, "Show the rules and choose a mode", "[MODE]"),
+    "plan": Command(actions.plan, "Plan before changing anything", "[TASK]"),
+    "fork": Command(actions.fork, "Give a task to a copy of this conversation", "TASK"),
+    "diff": Command(reports.diff, "Show uncommitted changes"),
+    "compact": Command(actions.compact, "Summarise the conversation to free context", "[FOCUS]"),
+    "clear": Command(actions.clear, "Start a new session"),
+    "resume": Command(actions.resume, "Go on with a saved session", "[ID]"),
+    "cost": Command(reports.cost, "Show tokens and cost, by agent"),
+    "status": Command(reports.status, "Show how this session is set up"),
+    "mcp": Command(reports.mcp, "List the session's MCP servers"),
+    "skills": Command(reports.skills, "List skills"),
+    "hooks": Command(reports.hooks, "List hooks"),
+    "trust": Command(actions.trust, "Review the project files that wait for trust"),
+    "quit": Command(actions.leave, "Leave; the session is saved"),
+}
+_ALIASES = {"exit": "quit", "new": "clear"}
+
+
+def summaries(session: Session) -> dict[str, str]:
+    """A built-in command hides a skill of its name."""
+    found = {name: command.summary for name, command in COMMANDS.items()}
+    for name, skill in sorted(session.project.skills.items()):
+        found.setdefault(name, f"skill: {skill.description}")
+    return found
+
+
+async def dispatch(host: Host, text: str, task: str | None) -> None:
+    """Plain text goes to the agent in view. Commands belong to the main one."""
+    async with host.in_order:  # A session may be opening.
+        pass
+    if text.startswith("!") and text[1:].strip():
+        host.view(None)
+        return await host.shell(text[1:].strip())
+    if not (found := _COMMAND.fullmatch(text)):
+        return await host.say(text, task)
+    host.view(None)
+    name, argument = found[1], (found[2] or "").strip()
+    if command := COMMANDS.get(_ALIASES.get(name, name)):
+        return await command.run(host, argument)
+    await host.session.refresh()
+    if name not in host.session.project.skills:
+        hint = did_you_mean(name, tuple(summaries(host.session))) or "."
+        raise GreenroomError(f"No command or skill is named /{name}{hint} /help lists them.")
+    return await host.say(f"/{name} {argument}".strip())

@@ -1,0 +1,164 @@
+"""Holds the open session and acts on it for the person. It knows no widget."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+from typing import Any
+
+from greenroom.errors import GreenroomError
+from greenroom.models.messages import ToolCall
+from greenroom.policy.modes import Mode
+from greenroom.runtime.history import clip
+from greenroom.runtime.toolbox import RESULT_LIMIT
+from greenroom.session.opening import open_session
+from greenroom.session.options import SessionOptions
+from greenroom.session.roster import MAIN
+from greenroom.session.session import Session
+from greenroom.tui.drawing.calls import SHELL
+from greenroom.tui.drawing.status import welcome
+from greenroom.tui.prompts.person import Person
+from greenroom.tui.prompts.prompt import Ask
+from greenroom.tui.state.board import Board, Conversation
+from greenroom.tui.state.entries import Call, Note
+
+_log = logging.getLogger(__name__)
+
+
+class Host:
+    session: Session  # once `opened`
+
+    def __init__(self, options: SessionOptions, ask: Ask, leave: Callable[[], None]) -> None:
+        self.options = replace(options, root=options.root.resolve(), wait_for_tasks=False)
+        self.ask = ask
+        self.leave = leave
+        self.changed = asyncio.Event()
+        self.board = Board(self.changed)
+        self.opened = False
+        self.viewing: str | None = None  # a task's id, or None for the main agent
+        # What Shift+Tab goes through. Running subagents follow each step, so bypass is among
+        # them only after the person has chosen it.
+        self.modes = [Mode.ACCEPT_EDITS, Mode.PLAN, Mode.READ_ONLY]
+        self.in_order = asyncio.Lock()  # held to open a session, and to hand it a message
+        self.jobs: set[asyncio.Task[None]] = set()
+        self._interruptible: set[asyncio.Task[Any]] = set()
+
+    @property
+    def name(self) -> str:
+        return self.session.agent.name if self.opened else MAIN
+
+    @property
+    def conversation(self) -> Conversation:
+        return self.board.of(self.viewing)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._interruptible) or (self.opened and self.session.busy)
+
+    def view(self, task: str | None) -> None:
+        self.viewing = task
+        self.changed.set()
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Runs it in the background. A failure shows in the transcript, and ends nothing."""
+        job = asyncio.create_task(work)
+        self.jobs.add(job)
+        job.add_done_callback(self._job_ended)
+        self.changed.set()
+
+    async def open(self, options: SessionOptions) -> None:
+        """The session before it closes only when this one has opened."""
+        board = Board(self.changed)
+        session = await open_session(options, board.hear, Person(self), board.hear)
+        board.end_replay()
+        board.main.entries[:0] = welcome(session)
+        before = self.session if self.opened else None
+        self.session, self.board, self.opened = session, board, True
+        self.offer_mode(session.shared.policy.mode)
+        self.view(None)
+        if before:
+            await before.aclose()
+
+    async def reopen(self, *, keep_conversation: bool) -> None:
+        """The same agent, model and mode, with servers and hooks started anew."""
+        async with self.in_order:
+            old = self.session
+            resume = old.id if keep_conversation and old.shared.store.begun else None
+            options = replace(
+                old.shared.options, agent=old.agent, model=old.model.id, resume=resume
+            )
+            if resume:
+                old.shared.store.close()  # Its lock would keep the new one out.
+            await self.open(options)
+            self.session.set_mode(old.shared.policy.mode)
+
+    def offer_mode(self, mode: Mode) -> None:
+        if mode not in self.modes:
+            self.modes.append(mode)
+
+    def set_mode(self, mode: Mode) -> str:
+        """Returns why it is not in force, if it is not."""
+        self.offer_mode(mode)
+        self.session.set_mode(mode)
+        self.changed.set()
+        if self.session.mode is mode:
+            return ""
+        return f"{self.name}'s definition does not allow {mode}"
+
+    def cycle_mode(self) -> str:
+        chosen = self.session.shared.policy.mode
+        return self.set_mode(self.modes[(self.modes.index(chosen) + 1) % len(self.modes)])
+
+    async def say(self, text: str, task: str | None = None) -> None:
+        self._allow_interrupt()  # It may wait for a hook, or a skill's shell block.
+        async with self.in_order:
+            if task:
+                self.session.follow_up(task, text)
+            else:
+                await self.session.submit(text)
+
+    async def shell(self, command: str) -> None:
+        """The person's own command. The model reads it, and its output, at its next step."""
+        self._allow_interrupt()
+        session, entry = self.session, Call(ToolCall("", SHELL, json.dumps({"command": command})))
+        process = await session.shared.workspace.start(command, merge_stderr=True)
+        self.board.show(entry)
+        try:
+            async for printed in process.stream():
+                entry.output = (entry.output + printed)[-RESULT_LIMIT:]
+                self.changed.set()
+        finally:
+            if process.exit_code is None:
+                await process.kill()
+            code = entry.detail["exit_code"] = await process.wait()
+            entry.state = "failed" if code else "done"
+            said = f"The user ran a command, which ended with status {code}.\n\n$ {command}\n"
+            session.tell(clip(said + entry.output, RESULT_LIMIT))
+
+    def interrupt(self) -> None:
+        for job in self._interruptible:
+            job.cancel()
+        if self.opened:
+            self.spawn(self.session.interrupt())
+
+    async def aclose(self) -> None:
+        for job in self.jobs:
+            job.cancel()
+        await asyncio.gather(*self.jobs, return_exceptions=True)
+        if self.opened:
+            await self.session.aclose()
+
+    def _allow_interrupt(self) -> None:
+        if (job := asyncio.current_task()) in self.jobs and job:
+            self._interruptible.add(job)
+
+    def _job_ended(self, job: asyncio.Task[None]) -> None:
+        self.jobs.discard(job)
+        self._interruptible.discard(job)
+        self.changed.set()
+        if not job.cancelled() and (error := job.exception()):
+            _log.debug("a job failed", exc_info=error)
+            known = isinstance(error, GreenroomError | OSError)
+            self.board.show(Note(str(error) if known else f"internal error: {error!r}", "error"))
+            self.view(None)

@@ -1,0 +1,1 @@
+"""What the person is asked. Each is a `Prompt`, and one dialog shows them all."""

@@ -1,0 +1,103 @@
+"""Walks a person with no model to one, and saves the choice in their personal settings."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from greenroom.models.connection import Connection, environment_connections
+from greenroom.session.onboarding.offers import list_offers, suggest_aliases
+from greenroom.session.settings_files import edit_settings, personal_settings_path
+from greenroom.tui.drawing.status import short_path
+from greenroom.tui.prompts.prompt import Ask, Option, Prompt
+from greenroom.tui.state.entries import Entry, Note, Verbatim
+
+DEMO = "demo"
+MOCK = "mock"
+_OLLAMA = "localhost:11434"
+_PROVIDERS = (
+    Option("anthropic", "Anthropic", "with an API key"),
+    Option("openai", "OpenAI", "with an API key"),
+    Option("ollama", "Ollama", "on this machine or another"),
+    Option("custom", "Another server", "any that speaks OpenAI's API"),
+)
+_WITHOUT = (
+    Option(MOCK, "Look around with the mock", "it only echoes"),
+    Option(DEMO, "Watch the demo", "leaves, and runs `greenroom demo`"),
+)
+
+
+@dataclass
+class ModelSetUp:
+    ask: Ask
+    connections: Mapping[str, Connection]
+
+    async def run(self, *, first: bool) -> str | None:
+        """A model's id, `MOCK` or `DEMO`. None when the person leaves."""
+        offers = await list_offers(self.connections)
+        problems = offers.failures
+        found = Option("found", "Pick a model", f"from {', '.join(self.connections)}")
+        options = [*([found] if offers.models else []), *_PROVIDERS, *(_WITHOUT if first else ())]
+        while True:
+            body: list[Entry] = [Verbatim("Where should the agent's model come from?")]
+            body += [Note(problem, "error") for problem in problems]
+            title = "Welcome to Greenroom" if first else "Add a model"
+            reply = await self.ask(
+                Prompt(title, body, options, escape="quit" if first else "cancel")
+            )
+            if reply is None or reply.value in (MOCK, DEMO):
+                return reply.value if reply else None
+            connection, listed = None, offers
+            if reply.value != "found":
+                if not (connection := await self._connection(reply.value)):
+                    continue
+                listed = await list_offers({connection.name: connection})
+            problems = listed.failures
+            if listed.models and (model := await pick_model(self.ask, listed.models)):
+                _save(model, listed.models, connection)
+                return model
+
+    async def _connection(self, provider: str) -> Connection | None:
+        if provider == "ollama":
+            host = await self._line("Ollama's address", "As in OLLAMA_HOST.", _OLLAMA)
+            return environment_connections({"OLLAMA_HOST": host or ""}).get("ollama")
+        kept = f"It is saved in {short_path(personal_settings_path())}."
+        if provider == "custom":
+            url = await self._line("The server's address", "Such as http://localhost:8080/v1")
+            key = url and await self._line("Its API key", f"Empty if it needs none. {kept}", None)
+            return Connection("custom", "openai", url, key) if url and key is not None else None
+        variable = f"{provider.upper()}_API_KEY"
+        key = await self._line("Your API key", f"{kept} Or leave, and set {variable}.", None)
+        return environment_connections({variable: key or ""}).get(provider)
+
+    async def _line(self, title: str, help: str, start: str | None = "") -> str | None:
+        """With no `start`, the line is a secret."""
+        body = [Verbatim(help, "dim")]
+        reply = await self.ask(
+            Prompt(title, body, (), "secret" if start is None else "text", start or "", "back")
+        )
+        return reply.text if reply else None
+
+
+async def pick_model(
+    ask: Ask, models: Sequence[str], *more: Option, current: str = ""
+) -> str | None:
+    options = [Option(id, id, "current" if id == current else "") for id in models]
+    body = [Verbatim("Or type any CONNECTION/MODEL.", "dim")]
+    reply = await ask(Prompt("Pick a model", body, [*options, *more], "search"))
+    return (reply.value or reply.text) if reply else None
+
+
+def _save(model: str, offered: Sequence[str], connection: Connection | None) -> None:
+    def change(settings: dict[str, Any]) -> None:
+        settings["model"] = model
+        aliases = settings.get("modelAliases") or {}
+        settings["modelAliases"] = suggest_aliases(model, offered) | aliases
+        if connection:
+            entry = {"protocol": connection.protocol, "base_url": connection.url}
+            entry |= {"api_key": connection.api_key} if connection.api_key else {}
+            settings["connections"] = (settings.get("connections") or {}) | {connection.name: entry}
+
+    path = personal_settings_path()
+    edit_settings(path, change)
+    if connection and connection.api_key:
+        path.chmod(0o600)  # A file that was there before may have been readable by others.

@@ -1,0 +1,39 @@
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from greenroom.tui.state.entries import Entry, Span
+
+
+@dataclass(frozen=True)
+class Option:
+    value: str
+    label: str
+    detail: str = ""
+    follow_up: str = ""  # choosing it asks for a line of text, with this as the hint
+
+
+@dataclass(frozen=True)
+class Prompt:
+    title: str | tuple[Span, ...]
+    body: Sequence[Entry] = ()
+    options: Sequence[Option] = ()
+    # `search` narrows the options by typing. `text` and `secret` have none, and take a line.
+    kind: Literal["one", "many", "search", "text", "secret"] = "one"
+    text: str = ""  # what the line starts as
+    escape: str = "cancel"  # what Esc means here
+    color: str = "green"
+
+
+@dataclass(frozen=True)
+class Reply:
+    values: tuple[str, ...] = ()
+    text: str = ""
+
+    @property
+    def value(self) -> str:
+        """Empty when a search matched no option."""
+        return self.values[0] if self.values else ""
+
+
+Ask = Callable[[Prompt], Awaitable[Reply | None]]  # None is Esc

@@ -1,0 +1,23 @@
+"""Runs the terminal UI until the person leaves, and closes the session behind them."""
+
+import asyncio
+import signal
+
+from greenroom.errors import GreenroomError
+from greenroom.session.options import SessionOptions
+from greenroom.tui.app import GreenroomApp
+
+
+async def run_terminal(options: SessionOptions) -> tuple[int, str | None, str | None]:
+    """The exit status, the id of the saved session, and a command that was chosen instead."""
+    app, loop = GreenroomApp(options), asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        loop.add_signal_handler(number, lambda: app.exit(return_code=130))
+    try:
+        result = await app.run_async()
+    finally:
+        await app.host.aclose()
+    if isinstance(result, GreenroomError):
+        raise result
+    saved = app.host.opened and app.host.session.shared.store.begun
+    return app.return_code or 0, app.host.session.id if saved else None, result

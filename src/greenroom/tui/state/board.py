@@ -1,0 +1,184 @@
+"""Turns a session's events into a conversation for each agent. Hearing one draws nothing."""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Any
+
+from greenroom.models.messages import AssistantMessage, Reasoning, UserMessage
+from greenroom.runtime import events
+from greenroom.runtime.events import Event, Outcome, TaskInfo
+from greenroom.runtime.labels import call_label
+from greenroom.tui.state import clock
+from greenroom.tui.state.entries import (
+    Answer,
+    Call,
+    Context,
+    Ended,
+    Entry,
+    Note,
+    Said,
+    TaskBlock,
+    Thought,
+)
+
+
+@dataclass(eq=False)
+class Conversation:
+    entries: list[Entry] = field(default_factory=list)  # never shrinks, so an index holds
+    block: TaskBlock | None = None  # a subagent's latest; the main agent has none
+    todos: list[dict[str, Any]] = field(default_factory=list)
+    model: str = ""
+    action: str = ""
+    asking: bool = False  # it waits for the person
+    calls: int = 0
+    started: float | None = None  # of the run under way
+    seconds: float = 0.0  # that the last run took
+    open_calls: dict[str, tuple[int, Call]] = field(default_factory=dict)
+    drafts: list[Answer | Thought] = field(default_factory=list)  # deltas with no message yet
+
+    @property
+    def elapsed(self) -> float:
+        return self.seconds if self.started is None else clock.now() - self.started
+
+    def stream(self, kind: type[Answer | Thought], text: str) -> None:
+        if not self.drafts or not isinstance(self.drafts[-1], kind):
+            self.drafts.append(kind())
+            self.entries.append(self.drafts[-1])
+        self.drafts[-1].text += text
+        self.action = "Writing" if kind is Answer else "Thinking"
+
+    def drop_drafts(self) -> None:
+        while self.drafts:
+            self.drafts.pop().text = ""
+
+    def add_message(self, message: AssistantMessage) -> None:
+        if not self.drafts:  # It was not streamed, or is being replayed.
+            for part in message.parts:
+                if isinstance(part, Reasoning):
+                    self.stream(Thought, part.text)
+            if message.text:
+                self.stream(Answer, message.text)
+        self.drafts.clear()
+
+    def finish_call(self, event: events.ToolFinished) -> None:
+        if opened := self.open_calls.pop(event.result.call_id, None):
+            _, entry = opened
+            entry.detail = event.detail
+            if entry.state != "denied":
+                entry.state = "failed" if event.result.is_error else "done"
+                entry.output = event.result.text
+        if event.name == "TodoWrite":
+            self.todos = event.detail.get("todos", self.todos)
+        self.name_action()
+
+    def name_action(self) -> None:
+        running = [entry.call for _, entry in self.open_calls.values()]
+        if running and all(call.name == "Task" for call in running):
+            self.action = "Waiting for agents"
+        elif running:
+            self.action = call_label(next(call for call in running if call.name != "Task"))
+        elif self.block is None:  # A subagent's row keeps its latest call, which says more.
+            self.action = "Thinking"
+
+    def finish_run(self, outcome: Outcome) -> None:
+        self.seconds, self.started, self.action = self.elapsed, None, ""
+        self.drafts.clear()
+        if outcome.status == "error":
+            self.entries.append(Note(outcome.reason, "error"))
+        elif outcome.status == "cancelled":
+            self.entries.append(Note("Interrupted.", "warning"))
+        elif outcome.status == "limit":
+            self.entries.append(Note(f"Stopped: {outcome.reason}.", "warning"))
+
+
+class Board:
+    def __init__(self, changed: asyncio.Event) -> None:
+        self.main = Conversation()
+        self.agents: dict[str, Conversation] = {}
+        self._changed = changed
+
+    @property
+    def blocks(self) -> list[TaskBlock]:
+        """The latest of each subagent, a child after its parent."""
+        latest = [agent.block for agent in self.agents.values() if agent.block]
+
+        def below(parent: str | None) -> list[TaskBlock]:
+            children = (block for block in latest if block.info.parent == parent)
+            return [block for child in children for block in (child, *below(child.info.id))]
+
+        return below(None) if any(block.info.parent for block in latest) else latest
+
+    def of(self, task: str | None) -> Conversation:
+        if task is not None and task not in self.agents:
+            self.agents[task] = Conversation()
+        return self.main if task is None else self.agents[task]
+
+    def show(self, *entries: Entry) -> None:
+        self.main.entries += entries
+        self._changed.set()
+
+    def end_replay(self) -> None:
+        """A saved session may stop in the middle of a run."""
+        for conversation in (self.main, *self.agents.values()):
+            conversation.started, conversation.seconds, conversation.action = None, 0.0, ""
+
+    def hear(self, event: Event) -> None:
+        self._changed.set()
+        agent = self.of(event.task)
+        match event:
+            case events.TextDelta(text):
+                agent.stream(Answer, text)
+            case events.ReasoningDelta(text):
+                agent.stream(Thought, text)
+            case events.Retrying(reason, delay_s):
+                agent.drop_drafts()
+                agent.action = f"Retrying in {delay_s:.0f}s: {reason}"
+            case events.RunStarted(model=model):
+                agent.model, agent.started, agent.action = model, clock.now(), "Thinking"
+            case events.MessageAdded(UserMessage() as message):
+                agent.entries.append((Context if message.automatic else Said)(message.text))
+            case events.MessageAdded(AssistantMessage() as message):
+                agent.add_message(message)
+            case events.ToolStarted(call):
+                agent.open_calls[call.id] = (len(agent.entries), entry := Call(call))
+                agent.entries.append(entry)
+                agent.calls += 1
+                agent.name_action()
+            case events.ToolDenied(call, reason) if call.id in agent.open_calls:
+                _, entry = agent.open_calls[call.id]
+                entry.state, entry.output = "denied", reason
+            case events.ToolFinished():
+                agent.finish_call(event)
+            case events.HistoryReplaced(cause="fork"):
+                agent.entries.append(Note("Starts with a copy of the conversation."))
+            case events.HistoryReplaced():
+                agent.entries.append(Note("Compacted the conversation."))
+            case events.Notice(text):
+                agent.entries.append(Note(text, "warning"))
+            case events.TaskUpdated(info):
+                self._update_task(agent, info)
+            case events.RunFinished(outcome):
+                agent.finish_run(outcome)
+
+    def _update_task(self, parent: Conversation, info: TaskInfo) -> None:
+        agent = self.of(info.id)
+        block, entries = agent.block, parent.entries
+        index, call = parent.open_calls.get(info.call_id, (0, None))
+        if call and entries[index] is call:
+            entries[index] = agent.block = TaskBlock(info, agent)
+        elif block is None or (info.active and not block.info.active):
+            agent.block = TaskBlock(info, agent)  # The person started it, so it has no call.
+            entries.append(agent.block)
+        else:
+            ended = block.info.active and not info.active
+            block.info = info
+            if ended and info.background and not _among_the_last(block, entries):
+                entries.append(Ended(info))
+
+
+def _among_the_last(block: TaskBlock, entries: list[Entry]) -> bool:
+    """Whether it ends in sight. If not, its end is announced where the reader is."""
+    for entry in reversed(entries):
+        if entry is block or not isinstance(entry, TaskBlock):
+            return entry is block
+    return False

@@ -1,0 +1,86 @@
+"""The agent switcher: a row for each subagent. Moving through it shows each one's transcript."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.message import Message
+from textual.strip import Strip
+
+from greenroom.tui.drawing.lines import ACCENT, POINTER, Rows, row, window
+from greenroom.tui.drawing.team import agent_rows, tally, title
+from greenroom.tui.host import Host
+from greenroom.tui.state.entries import Span
+from greenroom.tui.widgets.canvas import Canvas
+
+_NAME_WIDTH = 20
+
+
+class Switcher(Canvas, can_focus=True):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("up,k", "move(-1)"),
+        Binding("down,j", "move(1)"),
+        Binding("enter,tab", "open"),
+        Binding("x,delete", "stop"),
+    ]
+    FOCUS_ON_CLICK = False
+
+    @dataclass
+    class Opened(Message):
+        task: str | None
+
+    def __init__(self, host: Host) -> None:
+        super().__init__()
+        self.host = host
+        self.tall = False  # two rows for each agent, in the side column
+        self.room = 0  # rows
+        self._owners: list[str | None] = []
+
+    def draw(self, width: int) -> Rows:
+        everyone, viewing = self.host.board.blocks, self.host.viewing
+        if not everyone:
+            return []
+        whole = self.tall or self.has_focus
+        blocks = [b for b in everyone if whole or b.info.active or b.info.id == viewing]
+        ids = [block.info.id for block in blocks]
+        first_active = next((n for n, block in enumerate(blocks) if block.info.active), len(ids))
+        most = max(0, self.room - 1 - whole) // (2 if self.tall else 1)
+        shown = window(len(ids), most, ids.index(viewing) if viewing else first_active + most // 2)
+
+        hidden = f"+{len(ids) - len(shown)} more · " if len(shown) < len(ids) else ""
+        key = ((hidden + ("esc" if self.has_focus else "ctrl+t"), "dim"),)
+        rows: list[Strip] = [
+            row(width, ("Agents", "bold"), (f"  {tally(everyone)}", "dim"), right=key)
+        ]
+        if whole:
+            rows.append(row(width, self._cursor(None), ("◆ ", ACCENT), (self.host.name, "bold")))
+        self._owners = [None] * len(rows)
+        name_width = min(_NAME_WIDTH, max(len(title(b.info)[1][0]) for b in blocks or everyone))
+        for index in shown:
+            own = agent_rows(width, blocks[index], self._cursor(ids[index]), name_width, self.tall)
+            rows += own
+            self._owners += [ids[index]] * len(own)
+        return rows
+
+    def action_move(self, by: int) -> None:
+        ids = [None, *(block.info.id for block in self.host.board.blocks)]
+        self.host.view(ids[(ids.index(self.host.viewing) + by) % len(ids)])
+
+    def action_open(self) -> None:
+        self.post_message(self.Opened(self.host.viewing))
+
+    def action_stop(self) -> None:
+        if self.host.viewing:
+            self.host.spawn(self.host.session.stop_task(self.host.viewing))
+
+    def on_click(self, event: events.Click) -> None:
+        if event.y < len(self._owners):
+            self.post_message(self.Opened(self._owners[event.y]))
+
+    def watch_has_focus(self, _has_focus: bool) -> None:
+        self.host.changed.set()
+
+    def _cursor(self, task: str | None) -> Span:
+        here = task == self.host.viewing
+        return POINTER if here else "  ", f"bold {ACCENT}" if self.has_focus else "dim"

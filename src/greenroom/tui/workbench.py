@@ -1,0 +1,183 @@
+"""The one screen: lays the parts out, and redraws them at a measured pace."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from textual.app import ComposeResult
+from textual.containers import Container, HorizontalGroup, VerticalGroup
+from textual.content import Content
+from textual.screen import Screen
+from textual.strip import Strip
+from textual.widgets import Static
+
+from greenroom.text import one_line
+from greenroom.tui.drawing import status, team
+from greenroom.tui.drawing.lines import BLANK, POINTER, SPINNER_STEP_S, Rows, joined, row
+from greenroom.tui.host import Host
+from greenroom.tui.prompts.prompt import Prompt, Reply
+from greenroom.tui.state.history import History
+from greenroom.tui.widgets.canvas import Canvas, Panel
+from greenroom.tui.widgets.composer import Composer
+from greenroom.tui.widgets.dialog import Dialog
+from greenroom.tui.widgets.menu import Menu
+from greenroom.tui.widgets.switcher import Switcher
+from greenroom.tui.widgets.transcript import Transcript
+
+_WIDE = 120  # columns from which the team stands beside the transcript
+_FRAME_S = 1 / 20
+_REST = 4  # times what a frame took, left to keys and agents before the next one
+_FLASH_S = 2.5
+_SWITCHER_KEYS = "↑↓ look · enter open · x stop · esc back"
+
+
+class Workbench(Screen[None]):
+    AUTO_FOCUS = "Composer"
+
+    def __init__(self, host: Host) -> None:
+        super().__init__()
+        self.host = host
+        self.transcript = Transcript()
+        self.switcher = Switcher(host)
+        self.menu = Menu(host)
+        self.composer = Composer(self.menu, History(host.options.root))
+        self.dialog: Dialog | None = None
+        self.flashed = ""
+        self._todos = Panel(self._draw_todos)
+        self._input = HorizontalGroup(Static(POINTER, id="caret"), self.composer, id="input")
+        self._asking = asyncio.Lock()
+        self._canvases: list[Canvas] = []
+
+    def compose(self) -> ComposeResult:
+        yield Panel(self._draw_heading)
+        with Container(id="stage"):
+            yield self.transcript
+            yield VerticalGroup(self._todos, self.switcher, id="aside")
+        yield Panel(self._draw_activity)
+        yield self._input
+        yield self.menu
+        yield Panel(self._draw_status, id="status")
+
+    def on_mount(self) -> None:
+        self._canvases = list(self.query(Canvas))
+        self.run_worker(self._draw_frames())
+
+    def on_resize(self) -> None:
+        self.host.changed.set()
+
+    async def ask(self, prompt: Prompt) -> Reply | None:
+        """One at a time. Cancelling withdraws the question."""
+        async with self._asking:
+            self.host.changed.set()
+            await self.composer.pause_in_typing()
+            if not self.is_attached:
+                return None
+            self.menu.close()
+            dialog = self.dialog = Dialog(prompt)
+            self._input.display = False
+            self.mount(dialog, before=self._input)
+            self.host.changed.set()
+            try:
+                return await dialog.reply
+            finally:
+                self.dialog = None
+                if self.is_attached:
+                    dialog.display, self._input.display = False, True
+                    self.focus_input()
+                    self.call_later(dialog.remove)
+
+    def focus_input(self) -> None:
+        if self.dialog:
+            self.dialog.take_focus()
+        else:
+            self.set_focus(self.composer)
+        self.host.changed.set()
+
+    def flash(self, text: str) -> None:
+        """Says it in the status line, for a moment."""
+
+        def fade() -> None:
+            if self.flashed == text:
+                self.flashed = ""
+                self.host.changed.set()
+
+        self.flashed = text
+        self.set_timer(_FLASH_S, fade)
+        self.host.changed.set()
+
+    def redraw(self) -> None:
+        host, (width, height) = self.host, self.size
+        block = host.conversation.block
+        beside = width >= _WIDE and bool(host.board.agents or self._todo_rows(width, 1))
+        self.set_class(beside, "-beside")
+        self.transcript.show(host.conversation)
+        self.switcher.tall = beside
+        if beside:
+            self.switcher.room = self.transcript.size.height - len(self._todos.rows)
+        elif self.switcher.has_focus:
+            self.switcher.room = height // 2
+        else:
+            self.switcher.room = 1 if self.dialog or self.menu.items else height // 5
+        hint = "Ask for anything · / commands · @ files · ! shell"
+        if block:
+            hint = f"Message {one_line(block.info.type)} · esc goes back"
+        self.composer.placeholder = Content(hint)
+        for canvas in self._canvases:
+            canvas.redraw()
+
+    async def _draw_frames(self) -> None:
+        """Events only mark the board, so any number of deltas cost one frame."""
+        host = self.host
+        while True:
+            host.changed.clear()
+            started = time.process_time()
+            self.redraw()
+            moving = host.busy or any(block.info.active for block in host.board.blocks)
+            await asyncio.sleep(max(_FRAME_S, _REST * (time.process_time() - started)))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(SPINNER_STEP_S - _FRAME_S if moving else None):
+                    await host.changed.wait()
+
+    def _draw_heading(self, width: int) -> Rows:
+        agent = self.host.conversation
+        if not (block := agent.block):
+            return []
+        facts = joined("", agent.model, team.spent(block.info))
+        left = (*team.title(block.info), (f"  {block.info.description}", ""))
+        right = (team.state(block), (facts and f" · {facts}", "dim"))
+        return [row(width, *left, right=right), row(width, ("─" * width, left[0][1]))]
+
+    def _draw_todos(self, width: int) -> Rows:
+        height = self.size.height
+        if self.has_class("-beside"):
+            rows = self._todo_rows(width, height // 3)
+            return [*rows, BLANK] if rows else []
+        crowded = self.dialog or self.menu.items or len(self.switcher.rows) > 1
+        rows = self._todo_rows(width, 1 if crowded and height < 40 else height // 4)
+        return [BLANK, *rows] if rows or self.host.board.agents else []
+
+    def _todo_rows(self, width: int, most: int) -> Rows:
+        return status.todo_rows(width, self.host.conversation.todos, most)
+
+    def _draw_activity(self, width: int) -> Rows:
+        host, agent = self.host, self.host.conversation
+        if not host.opened or self.dialog:
+            return []
+        rows: list[Strip] = []
+        if agent.block.info.active if agent.block else host.busy:
+            hint = "ctrl+t, x to stop" if agent.block else "esc to interrupt"
+            rows.append(status.activity_row(width, agent, hint))
+        task = host.session.tasks.get(host.viewing or "")
+        inbox = (task.thread if task else host.session.thread).inbox
+        rows += status.queued_rows(width, [mail.text for mail in inbox if not mail.automatic])
+        spaced = self.has_class("-beside") or not self._todos.rows
+        return [BLANK, *rows] if rows and spaced else rows
+
+    def _draw_status(self, width: int) -> Rows:
+        if self.switcher.has_focus:
+            return [row(width, (f"  {_SWITCHER_KEYS}", "dim"))]
+        if self.dialog and not self.flashed:
+            return [row(width, (f"  {self.dialog.hint}", "dim"))]
+        if not self.host.opened:
+            return [row(width, (f"  {self.flashed or 'Starting…'}", "dim"))]
+        return [status.status_row(width, self.host.session, self.flashed)]
