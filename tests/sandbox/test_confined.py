@@ -1,5 +1,6 @@
 """The user's own checkout, worked on from inside a sandbox."""
 
+import asyncio
 import os
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 
 from greenroom.errors import ConfigError
 from greenroom.sandbox.confined import confined_workspace
+from tests.support.command import wait_until
 from tests.support.model_server import call
 
 
@@ -55,6 +57,25 @@ async def test_a_nested_repository_that_names_a_program_is_set_aside(inside, rep
     assert [path.suffix for path in (repo.path / "sub").iterdir()] == [".from-sandbox"]
     with pytest.raises(PermissionError, match="The sandbox moved"):
         await inside.write(Path("other/.git"), b"gitdir: ../elsewhere\n")
+
+
+async def test_what_the_user_clones_meanwhile_is_left_alone(inside, repo):
+    await inside.run("true")
+    repo.git("clone", "-q", ".", "first")
+    assert "Read-only" in (await inside.run("echo >>first/.git/config")).stderr
+    repo.git("clone", "-q", ".", "second")
+    await inside.aclose()
+    assert (repo.path / "first/.git").is_dir()
+    assert (repo.path / "second/.git").is_dir()
+
+
+async def test_what_a_background_process_made_is_set_aside_at_the_end(inside, repo, caplog):
+    await inside.run("(until [ -e go ]; do sleep 0.02; done; mkdir sub; echo >sub/.git) &")
+    repo.write("go", "")
+    await asyncio.to_thread(wait_until, (repo.path / "sub/.git").exists)
+    await inside.aclose()
+    assert not (repo.path / "sub/.git").exists()
+    assert "The sandbox moved" in caplog.text
 
 
 async def test_a_linked_worktree_can_commit_and_cannot_see_the_main_checkout(inside, repo):

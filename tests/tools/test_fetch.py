@@ -59,8 +59,7 @@ async def test_a_long_page_comes_in_parts_up_to_a_limit(serve):
 
 async def test_a_redirect_is_followed_only_on_the_approved_server(serve):
     async def moved(request):
-        if request.path == "/":
-            return web.Response(status=301, headers={"Location": "/new"})
+        return request.path == "/" and web.Response(status=301, headers={"Location": "/new"})
 
     target = await serve(b"arrived", handler=moved)
     source = await serve(status=302, Location=target.url)

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -16,9 +17,11 @@ from greenroom.sandbox.plan import Mount, Plan
 from greenroom.sandbox.process import Process
 from greenroom.sandbox.sandbox import Sandbox
 from greenroom.sandbox.workspace import Entries, Workspace
+from greenroom.text import printable
 
 MOUNTS_VARIABLE = "GREENROOM_SANDBOX_MOUNTS"
 _WATCH_S = 0.2
+_GIT_NAMES = {".git", "head", "refs", "commondir"}  # what can make a folder a repository
 
 
 async def confined_workspace(
@@ -51,19 +54,27 @@ class _Confined(Workspace):
         self._shown, self._host_files = shown, host_files
         self._host = LocalWorkspace(root)
         self._open: tuple[Sandbox, GitGuard] | None = None
+        # Nothing has acted inside since the last sweep, so whatever is new is the user's own.
+        self._swept = True
         self._changing = asyncio.Lock()
         self._watcher: asyncio.Task[None] | None = None
         self._followers: set[asyncio.Task[None]] = set()
 
-    async def sandbox(self) -> Sandbox:
-        """A new one, if the last has ended or no longer protects the repository."""
+    async def sandbox(self, *, acting: bool = False) -> Sandbox:
+        """A new one, if the last has ended or no longer protects every repository."""
         async with self._changing:
-            if self._open and (self._open[0].closed or not self._open[1].intact()):
+            if self._open and await self._is_stale(*self._open, acting):
                 await self._retire()
             if not self._open:
                 self._open = await self._launch()
                 self._watcher = asyncio.create_task(_watch(*self._open))
+            self._swept &= not acting
             return self._open[0]
+
+    async def _is_stale(self, sandbox: Sandbox, guard: GitGuard, acting: bool) -> bool:
+        if acting and self._swept and await asyncio.to_thread(guard.sweep.findings):
+            return True
+        return sandbox.closed or not guard.intact()
 
     async def _launch(self) -> tuple[Sandbox, GitGuard]:
         try:
@@ -87,18 +98,25 @@ class _Confined(Workspace):
             try:
                 await sandbox.aclose()
             finally:
-                guard.sweep.run()
+                for notice in () if self._swept else guard.sweep.run():
+                    logging.getLogger(__name__).warning(printable(notice))
+                self._swept = True
                 guard.close()
 
-    async def _inside(self) -> Sandbox:
+    async def _inside(self, *, acting: bool = False) -> Sandbox:
         try:
-            return await self.sandbox()
+            return await self.sandbox(acting=acting)
         except SandboxError as error:
             raise OSError(errno.EIO, str(error)) from None
 
     async def _sweep(self) -> list[str]:
         async with self._changing:
-            return await asyncio.to_thread(self._open[1].sweep.run) if self._open else []
+            if not self._open:
+                return []
+            idle = await self._open[0].is_idle()
+            notices = await asyncio.to_thread(self._open[1].sweep.run)
+            self._swept = idle
+            return notices
 
     async def read_each(
         self, paths: Sequence[Path], size: int, offset: int = 0
@@ -113,11 +131,10 @@ class _Confined(Workspace):
         if path in self._host_files:
             await self._host.write(path, data)
             return
-        await (await self._inside()).write(path, data)
         target = Path(os.path.realpath(self.root / path))
-        if {".git", "head"} & {part.lower() for part in target.parts} and (
-            notices := await self._sweep()
-        ):
+        for_git = any(part.lower() in _GIT_NAMES for part in target.parts)
+        await (await self._inside(acting=for_git)).write(path, data)
+        if for_git and (notices := await self._sweep()):
             raise PermissionError(errno.EPERM, " ".join(notices))
 
     async def start(
@@ -129,7 +146,7 @@ class _Confined(Workspace):
         stdin: bytes | None = None,
         merge_stderr: bool = False,
     ) -> Process:
-        sandbox = await self._inside()
+        sandbox = await self._inside(acting=True)
         # The user's own choice of programs comes first, as far as it can be seen from inside.
         own = [
             entry

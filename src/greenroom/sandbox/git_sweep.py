@@ -25,14 +25,17 @@ class Sweep:
         self._links = {path: os.readlink(path) for path in self._git_links()}
         self.nested = [path for path in self._known if not path.is_symlink()]
 
-    def run(self) -> list[str]:
-        """Returns a notice for each thing that it set aside."""
+    def findings(self) -> list[Path]:
         # The host's git would write through a link, and runs what a nested repository names.
         planted = [path for path in self._git_links() if not self._is_old_link(path)]
         planted += [path for path in self._links if not self._is_old_link(path)]
         planted += [path for path in self._repositories() if not self._is_harmless(path)]
+        return list(dict.fromkeys(planted))
+
+    def run(self) -> list[str]:
+        """Returns a notice for each thing that it set aside."""
         notices = []
-        for path in dict.fromkeys(planted):
+        for path in self.findings():
             with suppress(FileNotFoundError):
                 notices.append(self._set_aside(path))
             if path in self._links:

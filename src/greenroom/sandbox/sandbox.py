@@ -132,6 +132,13 @@ class Sandbox(Workspace):
             raise
         return process
 
+    async def is_idle(self) -> bool:
+        """Whether no process runs, in the background either."""
+        try:
+            return not await self._channel.ask(wire.BUSY)
+        except OSError:  # it has ended
+            return True
+
     async def aclose(self, reason: str | None = None) -> None:
         """Commands that still run are told the `reason`."""
         await self._channel.aclose(reason)

@@ -60,6 +60,8 @@ class Supervisor:
             self._start(number, *fields)
         elif kind == wire.SIGNAL:
             self._signal(int(fields[0]), int(fields[1]))
+        elif kind == wire.BUSY:
+            return [b"1"] if self._has_children else []
         elif kind == wire.READ:
             return files.read(*fields)
         elif kind == wire.LIST:

@@ -6,9 +6,9 @@ Nothing richer, because the host reads what the sandbox sends.
 HEADER_BYTES = 9
 
 # From the host. Each gets one REPLY or FAILED, and after START come output and EXITED.
-SETUP, PLACE, READ, LIST, WRITE, SNAPSHOT, START, SIGNAL = range(8)
+SETUP, PLACE, READ, LIST, WRITE, SNAPSHOT, START, SIGNAL, BUSY = range(9)
 # From the sandbox.
-REPLY, FAILED, STDOUT, STDERR, EXITED = range(8, 13)
+REPLY, FAILED, STDOUT, STDERR, EXITED = range(9, 14)
 
 PLAIN, EXECUTABLE, LINK = b"f", b"x", b"l"
 
