@@ -30,7 +30,7 @@ _SETTINGS = {
     "commit.gpgSign": "false",
     "gpg.program": "false",
     "gpg.x509.program": "false",
-    "gpg.ssh.program": "false",
+    "gpg.ssh.program": "/dev/null",  # one that starts and exits can kill git with SIGPIPE
     "diff.submodule": "short",
     "status.submoduleSummary": "false",
     "submodule.recurse": "false",
