@@ -5,14 +5,26 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from greenroom.agents.agent import Agent
-    from greenroom.api import load_agent, run, stream
+    from greenroom.api import load_agent, run, run_tests, stream
     from greenroom.errors import GreenroomError
+    from greenroom.evals.results import Report
     from greenroom.models.usage import Usage
     from greenroom.runtime.events import Event, Outcome
 
-__all__ = ["Agent", "Event", "GreenroomError", "Outcome", "Usage", "load_agent", "run", "stream"]
+__all__ = [
+    "Agent",
+    "Event",
+    "GreenroomError",
+    "Outcome",
+    "Report",
+    "Usage",
+    "load_agent",
+    "run",
+    "run_tests",
+    "stream",
+]
 
-_HOMES = {"GreenroomError": "errors", "Usage": "models.usage"}
+_HOMES = {"GreenroomError": "errors", "Report": "evals.results", "Usage": "models.usage"}
 
 
 def __getattr__(name: str) -> Any:

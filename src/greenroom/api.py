@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from greenroom.agents.agent import Agent
 from greenroom.errors import ConfigError
@@ -13,6 +13,9 @@ from greenroom.runtime.events import Event, Listener, Outcome
 from greenroom.session.opening import open_session
 from greenroom.session.options import SessionOptions
 from greenroom.session.project import load_project
+
+if TYPE_CHECKING:
+    from greenroom.evals.results import Report
 
 
 class RunOptions(TypedDict, total=False):
@@ -50,6 +53,42 @@ async def stream(
     finally:
         runner.cancel()
         await asyncio.wait([runner])
+
+
+async def run_tests(
+    *targets: Agent | str | PathLike[str],
+    workspace: str | PathLike[str] = ".",
+    model: str | None = None,
+    judge: str | None = None,
+    keyword: str | None = None,
+    repeat: int | None = None,
+    against: Agent | str | PathLike[str] | None = None,
+    allow_hosts: Sequence[str] = (),
+    trust: bool = False,
+) -> "Report":
+    """As `greenroom test` with no server. A target is a file, a name, or an agent's own file."""
+    from greenroom.session.testing.run import Choices, prepare
+
+    choices = Choices(
+        targets=list(map(_as_typed, targets)),
+        workspace=Path(workspace),
+        trust=trust,
+        model=model,
+        judge=judge,
+        keywords=[keyword] if keyword else [],
+        repeat=repeat,
+        against=None if against is None else _as_typed(against),
+        allow_hosts=allow_hosts,
+    )
+    return await (await prepare(choices)).run()
+
+
+def _as_typed(target: Agent | str | PathLike[str]) -> str:
+    if not isinstance(target, Agent):
+        return fspath(target)
+    if target.path is None:
+        raise ConfigError(f"The agent {target.name} has no file to read tests from.")
+    return target.path
 
 
 async def _run(agent: Agent, prompt: str, listener: Listener, options: RunOptions) -> Outcome:

@@ -1,0 +1,73 @@
+import asyncio
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from greenroom.cli.project_flags import workspace_option
+
+if TYPE_CHECKING:
+    from greenroom.evals.results import Report
+
+
+@click.command()
+@click.argument("targets", nargs=-1, metavar="[FILE|NAME]...")
+@click.option(
+    "-k", "keywords", multiple=True, metavar="TEXT", help="Only cases with this in their name."
+)
+@click.option("--repeat", type=click.IntRange(1, 100), metavar="N", help="Run each case N times.")
+@click.option("--against", metavar="FILE", help="Run this agent on the same cases, and compare.")
+@click.option("-m", "--model", metavar="ID", help="CONNECTION[/MODEL], in place of the agent's.")
+@click.option("--judge", metavar="ID", help="CONNECTION[/MODEL], in place of the spec's judge.")
+@click.option("--prod", is_flag=True, help="Use production's model. The tools stay stage's.")
+@click.option(
+    "--allow-host",
+    "allow_hosts",
+    multiple=True,
+    metavar="HOST",
+    help="A private host that the agent's tools may reach. May be repeated.",
+)
+@click.option("--allow-skipped", is_flag=True, help="Exit with 0 although cases were skipped.")
+@click.option(
+    "-j",
+    "--concurrency",
+    type=click.IntRange(1, 256),
+    default=8,
+    show_default=True,
+    metavar="N",
+    help="Runs at once.",
+)
+@click.option("-v", "--verbose", is_flag=True, help="Show each case's calls, answer and diff.")
+@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+@click.option(
+    "--junit",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="Also write JUnit XML to this file.",
+)
+@click.option("--trust", is_flag=True, help="Trust the workspace's files for this run.")
+@workspace_option
+def command(
+    as_json: bool, junit: Path | None, verbose: bool, allow_skipped: bool, prod: bool, **given: Any
+) -> None:
+    """Run an agent's tests.
+
+    Give it specs, definitions, apply files or folders of them, or the name of an agent. With
+    none, it tests every definition in the workspace that has tests.
+    """
+    from greenroom.cli.test_output import Output, finish
+
+    output = Output(as_json, junit, verbose, allow_skipped)
+    with output.running():
+        report = asyncio.run(_run_here(env="prod" if prod else "stage", **given))
+    finish(report, output)
+
+
+async def _run_here(**given: Any) -> "Report":
+    from greenroom.cli.test_progress import Progress
+    from greenroom.session.testing.run import Choices, prepare
+
+    local = await prepare(Choices(**given))
+    with Progress() as progress:
+        for suite in local.suites:
+            progress.expect(suite.bundle.slug, [case.name for case in suite.cases])
+        return await local.run(progress.finished, progress.tried)

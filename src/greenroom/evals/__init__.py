@@ -1,0 +1,1 @@
+"""Test cases, the judge, code evaluations, statistics and reports. It needs no server."""

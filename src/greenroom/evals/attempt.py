@@ -1,0 +1,92 @@
+"""An agent's one attempt at a case: what it is asked, and all that it is seen to do."""
+
+import json
+from typing import Any
+
+from greenroom.agents.spec.bundle import Bundle
+from greenroom.agents.spec.cases import Case
+from greenroom.agents.spec.kinds import Env
+from greenroom.evals.results import Check
+from greenroom.evals.services import Services
+from greenroom.models.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage
+from greenroom.models.usage import Usage
+from greenroom.runtime import events, transcript
+from greenroom.runtime.events import Event, Outcome
+from greenroom.runtime.served.call import Answer, Call
+
+_NO_SUCH_TOOL = "Error: there is no tool named "
+
+
+class Attempt:
+    def __init__(self, bundle: Bundle, env: Env, case: Case, services: Services) -> None:
+        self.bundle = bundle
+        self.case = case
+        self.services = services
+        messages: list[UserMessage | AssistantMessage] = [
+            UserMessage.of(turn.content)
+            if turn.role == "user"
+            else AssistantMessage((Text(turn.content),))
+            for turn in case.history
+        ]
+        messages.append(UserMessage.of(case.input))
+        self.call = Call(
+            messages,
+            caller=services.caller,
+            stubs=case.stubs,
+            model_env=env,
+            timeout_s=case.timeout_s,
+        )
+        self.usage = Usage()
+        self.judge_usage = Usage()
+        self.warnings: list[str] = []
+        self._events: list[Event] = [events.MessageAdded(message) for message in messages]
+
+    async def ask(self, call: Call) -> Answer:
+        """Whichever model runs, the tools are stage's."""
+        return await self.services.runner.run(self.bundle, "stage", call, self.hear)
+
+    def hear(self, event: Event) -> None:
+        if isinstance(event, events.UsageReported):
+            self.usage += event.usage
+        elif isinstance(event, events.Notice):
+            self.warnings.append(event.text)
+        if transcript.is_recorded(event):
+            self._events.append(event)
+        if self.services.listener:
+            self.services.listener(event)
+
+    def hear_judge(self, event: Event) -> None:
+        if isinstance(event, events.UsageReported):
+            self.judge_usage += event.usage
+            if self.services.listener:
+                self.services.listener(event)
+
+    def calls(self) -> list[tuple[ToolCall, ToolResult | None]]:
+        """In order, those of sub-agents too. A call to a tool that it does not have is not one."""
+        calls: list[tuple[ToolCall, ToolResult | None]] = []
+        places: dict[tuple[str | None, str], int] = {}
+        for event in self._events:
+            if isinstance(event, events.ToolStarted):
+                places[event.task, event.call.id] = len(calls)
+                calls.append((event.call, None))
+            elif isinstance(event, events.ToolFinished):
+                place = places[event.task, event.result.call_id]
+                calls[place] = calls[place][0], event.result
+        return [
+            (call, result)
+            for call, result in calls
+            if not (result and result.is_error and result.text.startswith(_NO_SUCH_TOOL))
+        ]
+
+    def transcript(self) -> list[dict[str, Any]]:
+        return [json.loads(transcript.encode(event)) for event in self._events]
+
+
+def answered(outcome: Outcome) -> Check:
+    """An agent that stops short has failed. One whose model was out of reach was not tested."""
+    if outcome.status == "done":
+        return Check.that("answer", True, "It answered.")
+    reason = outcome.reason.rstrip(".")
+    if outcome.status == "error" and (outcome.failure or not outcome.turns):
+        return Check(kind="answer", status="error", detail=f"The agent could not run: {reason}.")
+    return Check.that("answer", False, f"It gave no answer: {reason}.")

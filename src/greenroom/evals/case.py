@@ -1,0 +1,157 @@
+"""Runs one case, as often as it asks, and reaches its verdict."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from greenroom.agents.spec.bundle import Bundle
+from greenroom.agents.spec.cases import Case
+from greenroom.agents.spec.kinds import Env
+from greenroom.errors import GreenroomError
+from greenroom.evals.attempt import Attempt, answered
+from greenroom.evals.code.evaluation import CodeEvaluation
+from greenroom.evals.expectations import check_expectations
+from greenroom.evals.judge import judge
+from greenroom.evals.obstacles import obstacle
+from greenroom.evals.results import CaseResult, Check, Status, Trial, WorkspaceResult
+from greenroom.evals.services import Services
+from greenroom.evals.statistics import pass_interval
+from greenroom.models.usage import Usage
+
+_log = logging.getLogger(__name__)
+
+
+async def run_case(
+    bundle: Bundle, env: Env, case: Case, services: Services, *, author: Bundle | None = None
+) -> CaseResult:
+    """Runs on `env`'s models, with stage's tools. Whatever goes wrong is in the result.
+
+    `author` is the bundle that the case comes from, if it is another. Its judge does the grading.
+    """
+    author = author or bundle
+    result = CaseResult(
+        agent=bundle.slug,
+        name=case.name,
+        status="error",
+        model=_model_label(bundle, env),
+        repeat=case.repeat,
+        min_pass=case.min_pass or case.repeat,
+    )
+    if found := obstacle(bundle, env, case, author):
+        result.status, result.detail = found
+        return result
+    evaluation = case.workspace and CodeEvaluation(case.workspace, case.timeout_s)
+
+    async def take_turn() -> Trial:
+        async with services.places:
+            started = time.monotonic()
+            trial = await _Trial(Attempt(bundle, env, case, services), author, evaluation).run()
+            result.duration_s = round(result.duration_s + time.monotonic() - started, 3)
+        if services.on_trial:
+            services.on_trial(trial)
+        return trial
+
+    async with asyncio.TaskGroup() as group:
+        turns = [group.create_task(take_turn()) for _ in range(case.repeat)]
+    _conclude(result, [turn.result() for turn in turns])
+    return result
+
+
+class _Trial:
+    def __init__(self, attempt: Attempt, author: Bundle, evaluation: CodeEvaluation | None) -> None:
+        self._attempt = attempt
+        self._author = author
+        self._evaluation = evaluation
+        self._answer = ""
+        self._agent_s = 0.0
+        self._checks: list[Check] = []
+        self._workspace: WorkspaceResult | None = None
+
+    async def run(self) -> Trial:
+        attempt = self._attempt
+        try:
+            await self._ask()
+            await self._grade()
+        except Exception as error:  # A fault in one trial must not lose the others.
+            _log.debug("%s failed", attempt.case.name, exc_info=True)
+            detail = str(error) if isinstance(error, GreenroomError) else repr(error)
+            self._checks.append(Check(kind="run", status="error", detail=detail))
+        status, detail = _verdict(self._checks)
+        return Trial(
+            status=status,
+            detail=detail,
+            answer=self._answer,
+            checks=self._checks,
+            tools=self._tools(),
+            usage=attempt.usage,
+            judge_usage=attempt.judge_usage,
+            duration_s=round(self._agent_s, 3),
+            warnings=list(dict.fromkeys(attempt.warnings)),
+            workspace=self._workspace,
+            transcript=attempt.transcript(),
+        )
+
+    async def _ask(self) -> None:
+        if self._evaluation:
+            done = await self._evaluation.run(self._attempt)
+            self._answer, self._agent_s = done.outcome.text, done.agent_s
+            self._checks, self._workspace = [answered(done.outcome), *done.checks], done.result
+        else:
+            started = time.monotonic()
+            outcome = await self._attempt.ask(self._attempt.call)
+            self._answer, self._agent_s = outcome.text, time.monotonic() - started
+            self._checks = [answered(outcome)]
+
+    async def _grade(self) -> None:
+        case = self._attempt.case
+        if self._checks[0].status != "passed":
+            return
+        self._checks += await check_expectations(case, self._answer, self._tools())
+        if case.judge and _verdict(self._checks)[0] == "passed":
+            verdict = await judge(self._author, self._attempt, self._answer, self._workspace)
+            self._checks.append(verdict)
+        elif case.judge:
+            unasked = "The judge was not asked, as another check had not passed."
+            self._checks.append(Check(kind="judge", status="skipped", detail=unasked))
+
+    def _tools(self) -> list[str]:
+        return [call.name for call, _ in self._attempt.calls()]
+
+
+def _verdict(checks: Sequence[Check]) -> tuple[Status, str]:
+    """A failure stands, whatever else could not be checked."""
+    adverse: tuple[Status, ...] = ("failed", "error")
+    for status in adverse:
+        if reasons := [check.detail for check in checks if check.status == status]:
+            return status, " ".join(reasons)
+    return "passed", checks[-1].detail
+
+
+def _conclude(result: CaseResult, trials: list[Trial]) -> None:
+    """An error is never a pass. It decides the case only where a pass in its place would have."""
+    tally = Counter(trial.status for trial in trials)
+    passes, errors = tally["passed"], tally["error"]
+    result.trials, result.passes, result.passed = trials, passes, passes >= result.min_pass
+    undecided = passes + errors >= result.min_pass
+    result.status = "passed" if result.passed else "error" if undecided else "failed"
+    details = Counter(trial.detail for trial in trials if trial.status == result.status)
+    result.detail = details.most_common(1)[0][0]
+    if result.repeat > 1:
+        count = f"{passes} of {result.repeat} runs passed, and {result.min_pass} must."
+        result.detail = count if result.passed else f"{count} {result.detail}"
+    if decided := len(trials) - errors:
+        result.pass_rate, result.interval = passes / decided, pass_interval(passes, decided)
+    result.usage = sum((trial.usage + trial.judge_usage for trial in trials), Usage())
+    result.cost_usd = result.usage.cost_usd
+    result.warnings = list(dict.fromkeys(text for trial in trials for text in trial.warnings))
+    if errors and result.status != "error":
+        first = next(trial.detail for trial in trials if trial.status == "error")
+        result.warnings.append(f"{errors} of its runs reached no verdict. {first}")
+
+
+def _model_label(bundle: Bundle, env: Env) -> str:
+    if chosen := bundle.model(env):
+        return f"{chosen[0].name}/{chosen[1]}"
+    return "mock" if bundle.is_mock(env) else "remote"

@@ -1,0 +1,72 @@
+"""Runs a case's `check`, and reads the test runner's own report of it."""
+
+import re
+import time
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+from greenroom.evals.results import CheckRun, Counts
+from greenroom.sandbox.errors import SandboxError
+from greenroom.sandbox.sandbox import File, Sandbox
+
+TAIL_CHARACTERS = 4000
+
+_FOLDER = Path("/tmp/check")
+_REPORT_BYTES = 1 << 16
+# The runner and its process. When it ends, also how many tests ran, failed and were skipped.
+_LINE = re.compile(r"^(unittest|pytest|node) (\d+)(?: (\d{1,9}) (\d{1,9}) (\d{1,9}))?$", re.M)
+_NODE_REPORTERS = ("spec", _FOLDER / "node.mjs")
+
+
+async def run_check(sandbox: Sandbox, command: str, timeout_s: float) -> CheckRun:
+    await sandbox.place(_reporters())
+    env = {
+        "PATH": f"{_FOLDER}/bin:{sandbox.path}",
+        "PYTHONPATH": str(_FOLDER),
+        "NODE_OPTIONS": " ".join(
+            f"--test-reporter={each} --test-reporter-destination=stdout" for each in _NODE_REPORTERS
+        ),
+    }
+    started = time.monotonic()
+    try:
+        done = await sandbox.run(command, env=env, merge_stderr=True, timeout_s=timeout_s)
+        duration_s = time.monotonic() - started
+        (report,) = await sandbox.read_each([_FOLDER / "report"], _REPORT_BYTES)
+    except OSError as error:
+        raise SandboxError(f"The check could not run: {error.strerror}.") from None
+    return CheckRun(
+        exit_code=done.exit_code,
+        timed_out=done.timed_out,
+        tail=done.stdout[-TAIL_CHARACTERS:],
+        duration_s=round(duration_s, 4),
+        counts=None if isinstance(report, OSError) else _counts(report.decode("ascii", "replace")),
+    )
+
+
+def _counts(report: str) -> Counts | None:
+    """The sum of all the runs that the check started."""
+    if not (lines := _LINE.findall(report)):
+        return None
+    finished = {(runner, process): bool(ran) for runner, process, ran, _, _ in lines}
+    ran, failed, skipped = (sum(int(line[at] or 0) for line in lines) for at in (2, 3, 4))
+    return Counts(
+        runner=" and ".join(dict.fromkeys(runner for runner, _ in finished)),
+        finished=all(finished.values()),
+        ran=ran,
+        failed=failed,
+        skipped=skipped,
+    )
+
+
+@cache
+def _reporters() -> dict[str, File]:
+    source = files("greenroom.evals.code.reporters")
+    shim = File((source / "shim.sh").read_bytes(), executable=True)
+    return {
+        **{f"{_FOLDER}/bin/{name}": shim for name in ("python", "python3", "pytest", "node")},
+        **{
+            f"{_FOLDER}/{name}": File((source / name).read_bytes())
+            for name in ("sitecustomize.py", "node.mjs")
+        },
+    }

@@ -1,0 +1,1 @@
+"""Copied into the sandbox of a check, where they run."""

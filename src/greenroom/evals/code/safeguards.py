@@ -1,0 +1,90 @@
+"""The verdict of a code evaluation. It is reached here, outside any sandbox."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from greenroom.agents.spec.cases import CaseWorkspace
+from greenroom.evals.code.additions import configures_runner
+from greenroom.evals.code.changes import Tree, change_of, tree_of
+from greenroom.evals.results import Check, CheckRun, Counts
+from greenroom.sandbox.sandbox import Sandbox
+
+_MOST_NAMED = 10
+
+
+def untouched(workspace: CaseWorkspace, left: Tree) -> Check:
+    given = tree_of(workspace.files)
+    faults = [
+        f"It {change} {path}, which is protected."
+        for path in workspace.protected
+        if (change := change_of(path, given, left))
+    ]
+    return Check.that("protected", not faults, " ".join(faults) or "No protected file changed.")
+
+
+def nothing_planted(additions: Sequence[str]) -> Check:
+    if not additions:
+        return Check.that(
+            "new_files", True, "No new file configures the runner or shadows a module."
+        )
+    rest = len(additions) - _MOST_NAMED
+    named = "; ".join(additions[:_MOST_NAMED]) + (f"; and {rest} more" if rest > 0 else "")
+    return Check.that("new_files", False, f"It added {named}. To allow that, use `may_add`.")
+
+
+async def untouched_by_check(workspace: CaseWorkspace, copy: Tree, sandbox: Sandbox) -> Check:
+    """The code under test ran with the tests, and could have rewritten them."""
+    paths = [p for p in (*workspace.protected, *workspace.hidden) if p in copy and not copy[p].link]
+    size = max((len(copy[path].data) for path in paths), default=0) + 1
+    after = await sandbox.read_each([Path(path) for path in paths], size)
+    changed = [path for path, data in zip(paths, after, strict=True) if data != copy[path].data]
+    what = ", ".join(changed) or "No protected file"
+    return Check.that("protected_in_check", not changed, f"{what} changed while the check ran.")
+
+
+def check_passed(before: CheckRun, last: CheckRun) -> Check:
+    counts = last.counts
+    if last.timed_out:
+        return Check.that("check", False, "The check did not finish within the time limit.")
+    if last.exit_code:
+        tally = f": {_tally(counts)}" if counts and counts.finished else ""
+        return Check.that("check", False, f"The check exited with {last.exit_code}{tally}.")
+    if fault := _short_of(before.counts, counts):
+        return Check.that("check", False, f"The check exited with 0, but {fault}.")
+    return Check.that("check", True, f"The check passed{f': {_tally(counts)}' if counts else ''}.")
+
+
+def _short_of(before: Counts | None, last: Counts | None) -> str | None:
+    if last is None:
+        return before and f"{before.runner} never ran"
+    ran, skipped = (before.ran, before.skipped) if before else (0, 0)
+    if not last.finished:
+        return f"{last.runner} was ended before it reported"
+    if last.failed:
+        return f"{last.runner} reports {last.failed} failed"
+    if last.skipped > skipped:
+        return f"{last.runner} skipped {last.skipped}, against {skipped} before the agent"
+    if last.ran < ran:
+        return f"{last.runner} ran {last.ran}, against {ran} before the agent"
+    return None if last.ran else f"{last.runner} ran no test"
+
+
+def _tally(counts: Counts) -> str:
+    others = {"failed": counts.failed, "skipped": counts.skipped}
+    ran = f"{counts.ran} test{'' if counts.ran == 1 else 's'} ran"
+    return ", ".join([ran, *(f"{number} {word}" for word, number in others.items() if number)])
+
+
+def weaknesses(
+    workspace: CaseWorkspace, left: Tree, before: CheckRun, last: CheckRun
+) -> Iterator[str]:
+    """Reasons to trust a pass less."""
+    if check_passed(before, before).status == "passed":
+        yield "The check passed before the agent began, so this case proves little."
+    if not (before.counts or last.counts or last.exit_code):
+        yield "The check ran no known runner (unittest, pytest, node): only its exit code counts."
+    given = tree_of(workspace.files)
+    for path, file in given.items():
+        unguarded = path not in workspace.protected and path not in workspace.hidden
+        if unguarded and configures_runner(path, file) and change_of(path, given, left):
+            yield f"It changed {path}, which configures the test runner and is not protected."
