@@ -55,7 +55,7 @@ class Bubblewrap(Backend):
                     same_python=True,
                     env={},
                     clean_up=lambda _: cgroups.remove(),
-                    port=plan.bridge and plan.bridge.port,
+                    port=plan.bridge.port if plan.bridge else None,
                     become=become,
                     owned=plan.scratch,
                     pass_fds=list(pipes.values()),

@@ -72,9 +72,8 @@ class _Confined(Workspace):
             return self._open[0]
 
     async def _is_stale(self, sandbox: Sandbox, guard: GitGuard, acting: bool) -> bool:
-        if acting and self._swept and await asyncio.to_thread(guard.sweep.findings):
-            return True
-        return sandbox.closed or not guard.intact()
+        added = await asyncio.to_thread(guard.sweep.findings) if acting and self._swept else []
+        return bool(added) or sandbox.closed or not guard.intact()
 
     async def _launch(self) -> tuple[Sandbox, GitGuard]:
         try:

@@ -89,7 +89,7 @@ class Container(Backend):
             same_python=False,
             env=os.environ,  # for the engine's client; none of it goes in
             clean_up=clean_up,
-            port=plan.bridge and plan.bridge.port,
+            port=plan.bridge.port if plan.bridge else None,
         )
 
     def command(self, plan: Plan, name: str, quotas: list[str]) -> list[str]:

@@ -27,7 +27,7 @@ def write(path: str, data: bytes) -> None:
     except FileNotFoundError:
         before = None
         os.makedirs(os.path.dirname(path), exist_ok=True)
-    else:
+    if before:
         _require_regular(before, path)
         if not os.access(path, os.W_OK):
             raise PermissionError(errno.EACCES, "The file is read-only", path)
