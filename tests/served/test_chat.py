@@ -31,9 +31,9 @@ async def test_the_prompt_is_instructions_then_whole_skills_then_the_callers(ser
     spec = {"instructions": "Be brief.", "skills": ["policy", {"name": "tone", "content": "Warm."}]}
     bundle = served.bundle(spec, skills=[{"name": "policy", "content": "Hotels: 180."}])
     model_server.script("ok")
-    await served(bundle, system="Answer in French.")
+    await served(bundle, system="In French.")
     assert model_server.requests[0].system == (
-        "Be brief.\n\n# Skill: policy\n\nHotels: 180.\n\n# Skill: tone\n\nWarm.\n\nAnswer in French."
+        "Be brief.\n\n# Skill: policy\n\nHotels: 180.\n\n# Skill: tone\n\nWarm.\n\nIn French."
     )
 
 
@@ -134,6 +134,13 @@ async def test_compaction_starts_past_the_budget(
     assert (b"The gist." in last.raw, b"word word" in last.raw) == (compacted, not compacted)
     assert last.last.endswith("And now?")
     assert [message.text for message in answer.added] == ["ok"]
+
+
+async def test_one_result_cannot_outgrow_the_budget(served, model_server):
+    model_server.script(call("calculator", expression="1"), "ok")
+    spec = CALCULATOR | {"execution": {"context_budget": 1000}}
+    await served(spec, stubs={"calculator": "9" * 20_000})
+    assert len(served.of_type("tool_finished")[0].result.text) < 3100
 
 
 @pytest.mark.parametrize("vision", [True, False])

@@ -43,6 +43,12 @@ async def test_the_model_gets_the_schema_and_get_sends_a_query(use, site, model_
     }
 
 
+async def test_a_closed_schema_drops_undeclared_arguments(use, site):
+    closed = ID["parameters"] | {"additionalProperties": False}
+    await use(site.url, {"id": "7", "admin": True}, parameters=closed)
+    assert site.requests[0].query_string == "id=7"
+
+
 @pytest.mark.parametrize("method", ["POST", "put", "PATCH", "DELETE"])
 async def test_other_methods_send_json_less_the_paths_arguments(use, site, method):
     await use(site.url + "/o/{id}", {"id": 7, "note": "é"}, method=method, **ID)
@@ -125,6 +131,20 @@ async def test_a_plugin_brings_its_tools_skills_and_credential(served, model_ser
     await served(served.bundle({"plugins": ["crm"]}, plugins=[plugin | KEYED]))
     assert "Search first." in model_server.requests[0].system
     assert site.requests[0].headers["Authorization"] == SECRET
+
+
+async def test_a_plugins_address_may_be_private_but_opens_no_other_door(
+    served, model_server, site, other_site
+):
+    served.options["allow_hosts"] = []
+    site.redirect("/away", other_site.url)
+    tools = [{"name": "here", "url": site.url}, {"name": "away", "url": f"{site.url}/away"}]
+    spec = {"plugins": ["p"], "tools": [{"name": "plugin-p__mine", "url": site.url}]}
+    model_server.script(*(call(f"plugin-p__{name}") for name in ("here", "away", "mine")), "ok")
+    await served(served.bundle(spec, plugins=[{"name": "p", "tools": tools}]))
+    here, *refused = model_server.requests[-1].results
+    assert (here, len(site.requests), other_site.requests) == ("ok", 2, [])
+    assert ["not a public address" in result for result in refused] == [True, True]
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "2130706433", "0x7f.1"])

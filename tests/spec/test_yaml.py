@@ -114,6 +114,9 @@ def doubling(levels):
     ("text", "message"),
     [
         ("llm:\n\tmodel: x", "a.yaml:2: .*spaces, not tabs"),
+        ("```yaml\nllm: {}\n```", "Remove the ``` lines"),
+        ("llm:\n  model:\xa0x\n  vision: no", "Line 2 has a no-break space"),
+        ("instructions: @team", "Quote text that starts with '@'"),
         ("instructions: Note: be kind", "quote text"),
         ('tests: [{input: x, expect_regex: "\\d"}]', "single quotes"),
         ("tests:\n- input: x\n  expect_contains: #1", "is blank"),

@@ -27,6 +27,12 @@ class Outbound:
     def __init__(self, guard: AddressGuard) -> None:
         self.guard = guard
         self._session: aiohttp.ClientSession | None = None
+        self._trusting: dict[str, Outbound] = {}
+
+    def trusting(self, url: str) -> "Outbound":
+        """For an address that the admin gave. Only that host and port may be private."""
+        place = f"[{URL(url).raw_host}]:{URL(url).port}"
+        return self._trusting.setdefault(place, Outbound(AddressGuard([place])))
 
     @asynccontextmanager
     async def request(
@@ -63,6 +69,8 @@ class Outbound:
         raise OutboundError(f"{first.host} redirected more than {_REDIRECTS} times.")
 
     async def aclose(self) -> None:
+        for each in self._trusting.values():
+            await each.aclose()
         if self._session:
             await self._session.close()
 

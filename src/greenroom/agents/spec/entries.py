@@ -4,15 +4,17 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from greenroom.agents.spec.fields import Name, PartFaults, Section, Slug
+from greenroom.agents.spec.fields import Name, PartFaults, Section, Slug, Url
 from greenroom.agents.spec.schema import Spec
 from greenroom.agents.spec.slugs import slugify
 from greenroom.agents.spec.tools import InlineMcp, InlineSkill
 
 
 class CatalogMcp(InlineMcp):
-    """An MCP server that the admin registered. Its address may be private."""
+    """An MCP server that the admin registered."""
 
+    url: Url
+    """Its address, which may be private."""
     description: str = ""
     """What it is for."""
 

@@ -122,7 +122,7 @@ class Spec(Section):
     execution: Execution = Field(default_factory=Execution)
     """Effort, limits, caching and compaction."""
     judge: Judge = Field(default_factory=Judge)
-    """The model that grades `judge` cases."""
+    """Another model than the agent's own, to grade `judge` cases."""
     instructions: str = ""
     """The system prompt."""
     skills: list[SkillEntry] = Field(default_factory=list, max_length=100)

@@ -143,7 +143,7 @@ class Plugin(Section):
     headers: Headers = Field(default_factory=dict)
     """Sent by each of its tools: its credential, as `secret://name`."""
     tools: list[HttpTool] = Field(default_factory=list)
-    """Its HTTP tools."""
+    """Its HTTP tools, whose addresses may be private."""
     skills: list[InlineSkill] = Field(default_factory=list)
     """Added to the prompt of each agent that uses it."""
 

@@ -166,6 +166,11 @@ def _syntax_fault(error: yaml.MarkedYAMLError, text: str) -> Fault:
     problem, hint, mark = error.problem or "", "", error.problem_mark
     if mark and text[mark.index : mark.index + 1] == "\t":
         hint = " Indent with spaces, not tabs."
+    elif re.search("^```", text, re.MULTILINE):
+        hint = " Remove the ``` lines around it."
+    elif odd := re.search("(?m)(?:^[ -]*|:)\xa0", text):
+        line = text.count("\n", 0, odd.start()) + 1
+        hint = f" Line {line} has a no-break space. Type a plain one."
     elif "cannot start any token" in problem:
         hint = " Quote text that starts with '@', '%' or '`'."
     elif "mapping values" in problem:

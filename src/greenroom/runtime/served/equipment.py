@@ -89,10 +89,12 @@ class Equipment:
 
 def _own_tools(bundle: Bundle, env: Env, services: Services) -> list[Tool[Any]]:
     credentials, timeout_s = services.credentials, services.limits.http_tool_s
-    tools: list[Tool[Any]] = [
-        Scrubbed(HttpRequestTool(entry, services.outbound, credentials, timeout_s), credentials)
-        for entry in bundle.http_tools(env)
-    ]
+    tools: list[Tool[Any]] = []
+    for entry in bundle.http_tools(env):
+        from_plugin = all(entry.name != tool.name for tool in bundle.spec.tools)
+        outbound = services.outbound.trusting(entry.url) if from_plugin else services.outbound
+        tool = HttpRequestTool(entry, outbound, credentials, timeout_s)
+        tools.append(Scrubbed(tool, credentials))
     tools += [_builtin(entry, services) for entry in bundle.spec.tools if entry.type == "builtin"]
     if memory := bundle.spec.memory:
         if services.memory is None:
