@@ -69,9 +69,10 @@ async def open_session(
         host = await cleanup.enter_async_context(LocalWorkspace(root))
         workspace = await open_workspace(root, options.sandbox, policy)
         await cleanup.enter_async_context(workspace)
-        own, skipped = sort_entries(agent, project.settings.mcp_servers)
-        configured = () if options.no_tools else (*project.settings.mcp_servers.values(), *own)
-        servers = Servers(configured, root)
+        configured = {server.name: server for server in options.mcp_servers}
+        configured |= project.settings.mcp_servers
+        own, skipped = sort_entries(agent, configured)
+        servers = Servers(() if options.no_tools else (*configured.values(), *own), root)
         cleanup.push_async_callback(servers.aclose)
         desk = Desk(user, lambda rules: shared.allow_always(rules)) if user else None
         shared = Shared(

@@ -2,6 +2,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from greenroom.agents.agent import Agent
+from greenroom.agents.mcp_server import McpServer
 from greenroom.models.model import Effort
 from greenroom.policy.modes import Mode
 
@@ -17,6 +18,7 @@ class SessionOptions:
     effort: Effort | None = None
     mode: Mode | None = None
     allowed_tools: tuple[str, ...] = ()
+    mcp_servers: tuple[McpServer, ...] = ()  # an editor's, beside those in settings
     no_tools: bool = False
     resume: str | None = None  # an id, the start of one, or "latest"
     trust: bool = False

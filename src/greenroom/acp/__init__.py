@@ -1,0 +1,1 @@
+"""`greenroom acp`: the terminal's session, served to editors."""
