@@ -1,12 +1,14 @@
 import json
 import threading
+from http.client import HTTPConnection
 
+import pytest
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from greenroom.server.gateway import exchange, relay
 from tests.support.command import wait_until
 from tests.support.gateway import ask, text_of, user
-from tests.support.model_server import Call, Turn, call
+from tests.support.model_server import WIRES, Call, Turn, call
 
 PNG = "data:image/png;base64,iVBORw0KGgo="
 
@@ -107,8 +109,6 @@ def test_a_streaming_client_that_goes_away_cancels_the_run(platform, faq, model_
 
 
 def test_a_waiting_client_that_goes_away_cancels_the_run(platform, faq, model_server):
-    from http.client import HTTPConnection
-
     body = json.dumps({"messages": [user("Hello")]}), json.dumps({"message": "Hello"})
     paths = "/gw-stage/faq/v1/chat/completions", "/api/agents/faq/chat"
     for path, content in zip(paths, body, strict=True):
@@ -172,3 +172,22 @@ def test_a_warm_call_makes_no_query(platform, faq, model_server):
         return seen
 
     wait_until(lambda: not queries(), 10)  # the poll drops the cache once after the last change
+
+
+@pytest.mark.parametrize("wire", WIRES)
+def test_odd_histories_are_sent_on_every_wire(platform, model_server, wire):
+    platform.connect(model_server, wire=wire)
+    platform.staged("faq", llm={"connection": "main"})
+    model_server.respond(lambda seen: Turn("Fine."))
+    calls = [{"id": "", "function": {"name": "a b", "arguments": "{"}}]
+    for messages in (
+        [user(""), {"role": "assistant", "content": None}, user([])],
+        [user([{"type": "image_url", "image_url": "data:"}])],
+        [{"role": "assistant", "content": "Welcome."}, user("Hi")],
+        [
+            user("Hi"),
+            {"role": "assistant", "tool_calls": calls},
+            {"role": "tool", "tool_call_id": ""},
+        ],
+    ):
+        assert ask(platform.openai("faq"), messages).choices[0].message.content == "Fine."

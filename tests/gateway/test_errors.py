@@ -2,6 +2,8 @@ import threading
 
 import openai
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from greenroom.runtime.served.call import Limits
 from greenroom.server import limits
@@ -62,16 +64,6 @@ def test_a_providers_429_is_passed_on_with_retry_after(faq, model_server, stream
     assert (refused.status_code, refused.response.headers["Retry-After"]) == (429, "7")
 
 
-def test_a_full_queue_is_a_429_at_once(tmp_path, model_server):
-    with PlatformServer(tmp_path, limits=Limits(concurrency=1, queue=0)) as platform:
-        platform.connect(model_server)
-        platform.staged("faq", llm={"connection": "main"})
-        model_server.script(Turn("One two", then="stall"))
-        with ask(platform.openai("faq"), stream=True):
-            refused = refusal(platform.openai("faq"))
-        assert (refused.status_code, refused.response.headers["Retry-After"]) == (429, "1")
-
-
 def test_a_run_that_says_nothing_by_its_deadline_is_a_502(tmp_path, model_server):
     with PlatformServer(tmp_path, limits=Limits(run_s=0.05)) as platform:
         platform.connect(model_server)
@@ -114,6 +106,33 @@ def test_a_bad_request_names_its_field_and_reaches_no_model(platform, faq, model
     for body in (b"", b"[]", b"\xff", b'{"tool_choice":' + b"[" * 100_000):
         assert platform.http.post(url, content=body, headers=platform.headers).status_code == 400
     assert not model_server.requests
+
+
+def test_generated_conversations_find_no_server_error(platform):
+    def shaped(required=(), **fields):
+        return st.fixed_dictionaries(dict(required), optional=fields)
+
+    word = st.text(max_size=4)
+    kinds = st.sampled_from(["text", "image_url", "file", "refusal"])
+    file = shaped({"file_data": word}, filename=word)
+    part = shaped({"type": kinds, "text": word, "file": file}, image_url=st.just("data:"))
+    ids = st.sampled_from(["", "a", f"call_gr{'0' * 24}_0"])
+    calls = st.lists(shaped({"id": ids, "function": shaped({"name": word})}), max_size=2)
+    message = shaped(
+        {"role": st.sampled_from(["user", "assistant", "tool", "system"])},
+        content=st.none() | word | st.lists(part, max_size=2),
+        tool_calls=calls,
+        tool_call_id=ids,
+    )
+    platform.staged("echo")
+    url, statuses = f"{platform.gateway('echo')}/v1/chat/completions", set()
+
+    @given(shaped({"messages": st.lists(message, max_size=4)}, stream=st.booleans()))
+    def check(body):
+        statuses.add(platform.http.post(url, json=body, headers=platform.headers).status_code)
+
+    check()
+    assert statuses == {200, 400}
 
 
 def test_a_body_over_the_limit_is_a_413(faq, monkeypatch):

@@ -65,6 +65,12 @@ def test_a_server_that_stops_writes_its_last_runs(platform, start):
     assert platform.get(f"/runs/{run}")["input"] == "Hello"
 
 
+def test_a_record_that_cannot_be_stored_holds_up_no_other(platform, model_server):
+    model_server.script(Turn("Costly.", usage=(2**70, 1)), "Usual.")
+    runs = [platform.chat("faq", "Hello")["run"] for _ in range(2)]
+    assert runs[1] in [run["id"] for run in platform.get("/runs")]
+
+
 def test_the_dashboard_shows_names_and_numbers_and_no_spec(platform, model_server):
     dashboard = [{"type": "builtin", "name": "platform_dashboard"}]
     platform.staged("ops", llm={"connection": "main"}, tools=dashboard, instructions="Hush.")

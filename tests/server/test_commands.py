@@ -3,38 +3,49 @@
 import json
 import signal
 import stat
+from contextlib import contextmanager
 
 import httpx2
 
 from greenroom.cli.credentials import login_file
+from tests.support.gateway import ask
+from tests.support.model_server import Turn
 from tests.support.platform import Api
 
 SPEC = "llm: {connection: main}\ninstructions: Be brief.\n"
 
 
-def test_serve_shows_its_key_once_and_keeps_the_last_run_when_stopped(greenroom, tmp_path):
-    def serve(use):
-        process = greenroom.start("serve", "--port", 0, "--data-dir", tmp_path / "d", "--json")
-        try:
-            started = json.loads(process.stdout.readline())
-            use(started)
-            process.send_signal(signal.SIGTERM)
-            assert (process.communicate()[1], process.returncode) == ("", 0)
-        finally:
-            process.kill()
-        return started["admin_key"]
+@contextmanager
+def serving(greenroom, *flags):
+    """A client with the key that the server showed, if it showed one."""
+    process = greenroom.start("serve", "--port", 0, "--data-dir", "data", "--json", *flags)
+    try:
+        started = json.loads(process.stdout.readline())
+        with httpx2.Client() as http:
+            yield Api(started["url"], started["admin_key"], http)
+        process.send_signal(signal.SIGTERM)
+        assert (process.communicate()[1], process.returncode) == ("", 0)
+    finally:
+        process.kill()
 
-    def chat(started):
-        api = Api(started["url"], started["admin_key"], http)
-        api.staged("faq")
-        assert api.chat("faq", "Hi")["reply"] == "[mock:faq] Hi"
 
-    runs = []
-    with httpx2.Client() as http:
-        key = serve(chat)
-        assert serve(lambda again: runs.extend(Api(again["url"], key, http).get("/runs"))) is None
-    assert len(runs) == 1
-    assert stat.S_IMODE((tmp_path / "d" / "vault.key").stat().st_mode) == 0o600
+def test_serve_shows_its_key_once_and_keeps_the_last_run_when_stopped(greenroom):
+    with serving(greenroom) as first:
+        first.staged("faq")
+        assert first.chat("faq", "Hi")["reply"] == "[mock:faq] Hi"
+    with serving(greenroom) as second:
+        assert second.token is None
+        assert len(second.with_token(first.token).get("/runs")) == 1
+    assert stat.S_IMODE((greenroom.cwd / "data" / "vault.key").stat().st_mode) == 0o600
+
+
+def test_serve_takes_its_limits_from_flags(greenroom, model_server):
+    with serving(greenroom, "--concurrency", 1, "--queue", 0) as api:
+        api.connect(model_server)
+        api.staged("faq", llm={"connection": "main"})
+        model_server.script(Turn("One two", then="stall"))
+        with ask(api.openai("faq"), stream=True):
+            assert api.request("POST", "/agents/faq/chat", {"message": "Hi"}).headers["Retry-After"]
 
 
 def test_a_spec_goes_from_a_file_to_a_chat_and_back(platform, greenroom, model_server):

@@ -34,7 +34,9 @@ def _in_utc(time: datetime) -> datetime:
 class NewKey(Input):
     name: Name
     scopes: list[KeyScope] = Field(min_length=1)
-    agents: list[Slug] | None = Field(None, max_length=1000, description="Empty is every agent.")
+    agents: list[Slug] | None = Field(
+        default=None, max_length=1000, description="Empty is every agent."
+    )
     expires_at: Annotated[datetime, AfterValidator(_in_utc)] | None = None
 
 

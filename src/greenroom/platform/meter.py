@@ -15,6 +15,8 @@ INTERVAL_S = 1.0
 BATCH = 500
 MAX_WAITING = 50_000
 
+_AWAY = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
+
 log = logging.getLogger(__name__)
 
 
@@ -44,7 +46,7 @@ class Meter:
                 batch = [self._waiting[index] for index in range(min(left, BATCH))]
                 try:
                     await self._write(batch)
-                except sa.exc.SQLAlchemyError as error:
+                except _AWAY as error:
                     log.warning("%d runs are not recorded yet: %s", len(self._waiting), error)
                     return
                 for _ in batch:
@@ -62,4 +64,14 @@ class Meter:
             upsert(db, tables.runs, [record.run for record in batch])
             upsert(db, tables.run_traces, [{"id": r.run["id"], "trace": r.trace} for r in batch])
 
-        await self._database.record(write)
+        try:
+            await self._database.record(write)
+        except _AWAY:
+            raise
+        except Exception:
+            # One record that can never be stored must not hold up all the others.
+            if len(batch) == 1:
+                log.exception("Run %s cannot be recorded.", batch[0].run["id"])
+                return
+            for record in batch:
+                await self._write([record])

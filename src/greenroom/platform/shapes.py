@@ -38,8 +38,8 @@ class Deleted(View):
 
 
 class Page(BaseModel):
-    limit: int = Field(100, ge=1, le=1000)
-    offset: int = Field(0, ge=0, le=MAX_INTEGER)
+    limit: int = Field(default=100, ge=1, le=1000)
+    offset: int = Field(default=0, ge=0, le=MAX_INTEGER)
 
     def of(self, query: Query) -> Query:
         return query.limit(self.limit).offset(self.offset)

@@ -29,7 +29,7 @@ class UsageRow(Totals):
 
 class UsageFilter(Page):
     by: Literal["agent", "day", "model", "key_id", "env", "channel"] = "agent"
-    days: int = Field(30, ge=1, le=3660, description="Days in UTC, today included.")
+    days: int = Field(default=30, ge=1, le=3660, description="Days in UTC, today included.")
     agent: str | None = None
     env: Env | None = None
 

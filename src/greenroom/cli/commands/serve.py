@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -24,9 +25,38 @@ _FILES = 65_536
     metavar="HOST",
     help="A private host that a spec's tools may reach. May be repeated.",
 )
+@click.option(
+    "--concurrency",
+    default=2048,
+    show_default=True,
+    type=click.IntRange(1),
+    help="Model calls at once on each connection.",
+)
+@click.option(
+    "--queue",
+    default=1024,
+    show_default=True,
+    type=click.IntRange(0),
+    help="Calls that may wait for each connection. Past it, callers get 429.",
+)
+@click.option(
+    "--run-timeout",
+    default=600,
+    show_default=True,
+    type=click.IntRange(1),
+    metavar="SECONDS",
+    help="The time limit of one call to an agent.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Announce the start as one line of JSON.")
 def command(
-    host: str, port: int, folder: Path | None, allow_host: tuple[str, ...], as_json: bool
+    host: str,
+    port: int,
+    folder: Path | None,
+    allow_host: tuple[str, ...],
+    concurrency: int,
+    queue: int,
+    run_timeout: int,
+    as_json: bool,
 ) -> None:
     """Run the platform: versions, deploys and an endpoint for each agent."""
     import json
@@ -36,11 +66,13 @@ def command(
     import uvloop
 
     from greenroom.platform.config import Config
+    from greenroom.runtime.served.call import Limits
     from greenroom.server.serving import open_server
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     folder = (folder or data_dir() / "server").expanduser()
-    config = Config.from_environment(os.environ, folder, allow_host)
+    limits = Limits(concurrency=concurrency, queue=queue, run_s=run_timeout)
+    config = replace(Config.from_environment(os.environ, folder, allow_host), limits=limits)
     for name, value in (("ADMIN_TOKEN", config.admin_token), ("SECRET_KEY", config.secret_key)):
         if 0 < len(value) < _SHORT:
             click.echo(f"Warning: GREENROOM_{name} is short enough to guess.", err=True)

@@ -47,7 +47,7 @@ class Limits:
     run_s: float = 600.0
     http_tool_s: float = 30.0
     mcp_tool_s: float = 120.0
-    concurrency: int = 512  # model calls at once on one connection
+    concurrency: int = 2048  # model calls at once on one connection
     queue: int = 1024  # calls that may wait for one of those places
     queue_s: float = 30.0
     sub_agents: int = 8  # running at once, in one run

@@ -23,6 +23,7 @@ async def relay(exchange: Exchange, run: MeteredRun, call: Call, translate: Tran
     frames: list[bytes] = []
     news = asyncio.Event()
     loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
 
     def listen(event: Event) -> None:
         if data := translate(event):
