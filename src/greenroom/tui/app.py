@@ -110,9 +110,7 @@ class GreenroomApp(App[str | GreenroomError]):
 
     def action_cycle_mode(self) -> None:
         if self.host.opened:
-            held = self.host.cycle_mode()
-            if held or self.bench.dialog:  # A dialog's keys take the status line's place.
-                self.bench.flash(held or "the mode has changed")
+            self.bench.flash(self.host.cycle_mode())
 
     def action_switcher(self) -> None:
         bench = self.bench

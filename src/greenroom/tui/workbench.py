@@ -75,6 +75,7 @@ class Workbench(Screen[None]):
             self.menu.close()
             dialog = self.dialog = Dialog(prompt)
             self._input.display = False
+            self.composer.blur()
             self.mount(dialog, before=self._input)
             self.host.changed.set()
             try:
@@ -83,7 +84,9 @@ class Workbench(Screen[None]):
                 self.dialog = None
                 if self.is_attached:
                     dialog.display, self._input.display = False, True
-                    self.focus_input()
+                    self.host.changed.set()
+                    if not self.switcher.has_focus:
+                        self.focus_input()
                     self.call_later(dialog.remove)
 
     def focus_input(self) -> None:
@@ -142,7 +145,7 @@ class Workbench(Screen[None]):
         agent = self.host.conversation
         if not (block := agent.block):
             return []
-        facts = joined("", agent.model, team.spent(block.info))
+        facts = joined(agent.model, team.spent(block.info))
         left = (*team.title(block.info), (f"  {block.info.description}", ""))
         right = (team.state(block), (facts and f" · {facts}", "dim"))
         return [row(width, *left, right=right), row(width, ("─" * width, left[0][1]))]
@@ -164,7 +167,7 @@ class Workbench(Screen[None]):
         if not host.opened or self.dialog:
             return []
         rows: list[Strip] = []
-        if agent.block.info.active if agent.block else host.busy:
+        if agent.block.info.status == "running" if agent.block else host.busy:
             hint = "ctrl+t, x to stop" if agent.block else "esc to interrupt"
             rows.append(status.activity_row(width, agent, hint))
         task = host.session.tasks.get(host.viewing or "")
@@ -174,10 +177,9 @@ class Workbench(Screen[None]):
         return [BLANK, *rows] if rows and spaced else rows
 
     def _draw_status(self, width: int) -> Rows:
-        if self.switcher.has_focus:
-            return [row(width, (f"  {_SWITCHER_KEYS}", "dim"))]
-        if self.dialog and not self.flashed:
-            return [row(width, (f"  {self.dialog.hint}", "dim"))]
+        keys = (
+            _SWITCHER_KEYS if self.switcher.has_focus else self.dialog.hint if self.dialog else ""
+        )
         if not self.host.opened:
-            return [row(width, (f"  {self.flashed or 'Starting…'}", "dim"))]
-        return [status.status_row(width, self.host.session, self.flashed)]
+            return [row(width, (f"  {keys or 'Starting…'}", "dim"))]
+        return [status.status_row(width, self.host.session, self.flashed, keys)]

@@ -104,14 +104,15 @@ async def diff(host: Host, _: str) -> None:
     try:
         changes = await _uncommitted(host.options.root)
     except GitError as error:
-        raise GreenroomError(f"/diff needs a git repository with a commit: {error}") from None
+        cause = one_line(str(error), 200)
+        raise GreenroomError(f"/diff needs a git repository with a commit: {cause}") from None
     host.board.show(Patch(clip(changes, _DIFF_CHARACTERS)) if changes else Note("No changes."))
 
 
 async def _uncommitted(root: Path) -> str:
     """New files too, and the index is left as it is."""
     top = Path(os.fsdecode(await git(root, "rev-parse", "--show-toplevel")).removesuffix("\n"))
-    words = ("-c", "core.quotePath=false", "diff-tree", "-rp", "-M", "HEAD", await snapshot(top))
+    words = ("-c", "core.quotePath=false", "diff-tree", "-r", "-p", "-M", "HEAD", await snapshot(top))
     return (await git(top, *words)).decode(errors="replace")
 
 

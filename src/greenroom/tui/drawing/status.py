@@ -85,7 +85,7 @@ def queued_rows(width: int, texts: Sequence[str]) -> Rows:
     return [row(width, ("▌ ", "dim"), (text, "dim"), right=label) for text in texts[-_MOST_QUEUED:]]
 
 
-def status_row(width: int, session: Session, flash: str) -> Strip:
+def status_row(width: int, session: Session, flash: str, keys: str) -> Strip:
     tokens, size = session.thread.tokens, session.model.context_window
     context = f"{tokens / size:.0%} context" if size else f"{short_count(tokens)} context"
     full = size and tokens > size * 0.65  # Compaction comes at three quarters.
@@ -93,5 +93,5 @@ def status_row(width: int, session: Session, flash: str) -> Strip:
     mode = (f"  {session.mode}", _MODE_STYLES[session.mode])
     if flash:
         return row(width, mode, (" · ", "dim"), (flash, ""))
-    sandbox = "sandbox" if session.shared.options.sandbox else ""
-    return row(width, mode, (f" · {joined(session.model.id, sandbox)}", "dim"), right=right)
+    middle = keys or joined(session.model.id, "sandbox" if session.shared.options.sandbox else "")
+    return row(width, mode, (f" · {middle}", "dim"), right=() if keys and width < 100 else right)

@@ -78,11 +78,11 @@ def agent_rows(width: int, block: TaskBlock, cursor: Span, name_width: int, tall
         left = (*lead, *title(info, name_width), (f"  {info.description}", ""), (doing, "dim"))
         return [row(width, *left, right=((word, style), (f"{spent(info):>11}", "dim")))]
     agent, indent = block.agent, ("      " if info.parent else "    ", "")
-    doing = _action(block) if info.status == "running" else counted(agent.calls, "call")
-    facts = joined(duration(agent.elapsed), spent(info))
+    doing = _action(block, spinning=False) if info.status == "running" else ""
+    facts = ((joined(duration(agent.elapsed), spent(info)), "dim"),)
     return [
-        row(width, *lead, *title(info), (f"  {info.description}", ""), right=(state(block),)),
-        row(width, indent, (doing, "dim"), right=((facts, "dim"),)),
+        row(width, *lead, *title(info), (f"  {info.description}", "")),
+        row(width, indent, state(block), (doing and f" · {doing}", "dim"), right=facts),
     ]
 
 

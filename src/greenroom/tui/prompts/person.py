@@ -26,7 +26,7 @@ class Person:
     async def approve(self, request: ApprovalRequest) -> Approval:
         options = [Option("once", "Allow once")]
         if rules := ", ".join(request.rules):
-            options.append(Option("agent", "Allow for this agent", "until it ends"))
+            options.append(Option("agent", "Allow for this agent", "for the rest of this session"))
             options.append(Option("always", "Always allow", f"saves {rules}"))
         options.append(Option("deny", "Deny", "and say why", follow_up=_TELL_WHY))
         wish, body = self._wish(request)
@@ -37,7 +37,8 @@ class Person:
             (f"{request.agent} wants to {wish}", "bold"),
             (f" · {block.info.description}" if block else "", "dim"),
         )
-        body.append(Verbatim(request.reason, "dim"))
+        if not _reason_is_plain(request):
+            body.append(Verbatim(request.reason, "dim"))
         reply = await self._ask(
             request.task, Prompt(title, body, options, escape="deny", color=color)
         )
@@ -94,6 +95,12 @@ class Person:
             case actions.Fetch(url):
                 return "fetch a page", [Verbatim(url, "cyan")]
         return f"call {request.call.name}", [Verbatim(arguments_text(request.call), "cyan")]
+
+
+def _reason_is_plain(request: ApprovalRequest) -> bool:
+    """It would only repeat the command."""
+    action = request.action
+    return isinstance(action, actions.Command) and f"`{action.text}` needs" in request.reason
 
 
 def _question(question: Question, place: str) -> Prompt:

@@ -47,8 +47,8 @@ class Composer(TextArea):
 
     async def pause_in_typing(self) -> None:
         """A question must not open under the fingers, or the next key would answer it."""
-        while self.text and (wait := self._typed_at + _PAUSE_S - time.monotonic()) > 0:
-            await asyncio.sleep(wait)
+        while self.text and time.monotonic() < self._typed_at + _PAUSE_S:
+            await asyncio.sleep(0.05)
 
     async def _on_key(self, event: events.Key) -> None:
         self._typed_at = time.monotonic()

@@ -16,7 +16,7 @@ from greenroom.tui.prompts.prompt import Option, Prompt, Reply
 from greenroom.tui.widgets.canvas import Panel
 
 _MOST_OPTIONS = 9
-_FRAME_ROWS = 10  # the rule, title, gaps, input and status line, and a glimpse of the transcript
+_FRAME_ROWS = 11  # the rule, title, gaps, input and status line, and a glimpse of the transcript
 
 
 class Dialog(VerticalGroup, can_focus=True):
@@ -38,7 +38,7 @@ class Dialog(VerticalGroup, can_focus=True):
         self._body: tuple[int, list[Strip]] = (0, [])  # with the width that it was drawn for
         self._sheet = Panel(self._draw)
         self._line = Input(prompt.text, password=prompt.kind == "secret", compact=True)
-        self._line.cursor_blink = False
+        self._line.cursor_blink = self._line.select_on_focus = False
         self._line.display = prompt.kind not in ("one", "many")
         self._line.placeholder = "Type to search" if prompt.kind == "search" else ""
 
@@ -48,7 +48,8 @@ class Dialog(VerticalGroup, can_focus=True):
 
     def on_mount(self) -> None:
         self._sheet.redraw()
-        self.take_focus()
+        if self.screen.focused is None:  # Keys meant for the switcher must not answer it.
+            self.take_focus()
 
     def take_focus(self) -> None:
         self.screen.set_focus(self._line if self._line.display else self)
@@ -82,12 +83,20 @@ class Dialog(VerticalGroup, can_focus=True):
 
     def on_key(self, event: events.Key) -> None:
         numbers = [str(number) for number in range(1, len(self._options) + 1)]
-        if not self._line.display and event.key in numbers:
+        written = [index for index, option in enumerate(self._options) if option.follow_up]
+        if self._line.display:
+            return
+        if event.key in numbers:
             self._index = numbers.index(event.key)
             if self.prompt.kind == "many" and not self._options[self._index].follow_up:
                 self.action_tick()
             else:
                 self.action_choose()
+        elif written and event.character and event.character.isalpha():
+            # Words are a written answer, so a message typed here by mistake allows nothing.
+            self._index = written[0]
+            self.action_choose()
+            self._line.insert_text_at_cursor(event.character)
 
     def on_input_changed(self, event: Input.Changed) -> None:
         if self.prompt.kind == "search":
@@ -128,6 +137,7 @@ class Dialog(VerticalGroup, can_focus=True):
 
     def _show_line(self, shown: bool) -> None:
         self._line.display = shown
+        self._sheet.redraw()
         self.take_focus()
 
     def _answer(self, reply: Reply | None) -> None:
@@ -143,7 +153,7 @@ class Dialog(VerticalGroup, can_focus=True):
             options.append(row(width, (f"  {self._index + 1} of {len(self._options)}", "dim")))
         body = self._body_rows(width, max(3, self.app.size.height - len(options) - _FRAME_ROWS))
         head = [row(width, ("━" * width, prompt.color)), row(width, *title)]
-        return [*head, *body, BLANK, *options]
+        return [*head, BLANK, *body, BLANK, *options] if body else [*head, BLANK, *options]
 
     def _body_rows(self, width: int, room: int) -> Rows:
         if self._body[0] != width:

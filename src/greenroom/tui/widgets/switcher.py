@@ -8,7 +8,7 @@ from textual.binding import Binding, BindingType
 from textual.message import Message
 from textual.strip import Strip
 
-from greenroom.tui.drawing.lines import ACCENT, POINTER, Rows, row, window
+from greenroom.tui.drawing.lines import ACCENT, POINTER, Rows, joined, row, window
 from greenroom.tui.drawing.team import agent_rows, tally, title
 from greenroom.tui.host import Host
 from greenroom.tui.state.entries import Span
@@ -48,13 +48,13 @@ class Switcher(Canvas, can_focus=True):
         most = max(0, self.room - 1 - whole) // (2 if self.tall else 1)
         shown = window(len(ids), most, ids.index(viewing) if viewing else first_active + most // 2)
 
-        hidden = f"+{len(ids) - len(shown)} more · " if len(shown) < len(ids) else ""
-        key = ((hidden + ("esc" if self.has_focus else "ctrl+t"), "dim"),)
-        rows: list[Strip] = [
-            row(width, ("Agents", "bold"), (f"  {tally(everyone)}", "dim"), right=key)
-        ]
+        hidden = f"+{len(ids) - len(shown)} more" if 0 < len(shown) < len(ids) else ""
+        key = ((joined(hidden, "" if self.has_focus else "ctrl+t"), "dim"),)
+        head = (("Agents", "bold"), (f"  {tally(everyone)}", "dim"))
+        rows: list[Strip] = [row(width, *head, right=() if whole else key)]
         if whole:
-            rows.append(row(width, self._cursor(None), ("◆ ", ACCENT), (self.host.name, "bold")))
+            main = (self._cursor(None), ("◆ ", ACCENT), (self.host.name, "bold"))
+            rows.append(row(width, *main, right=key))
         self._owners = [None] * len(rows)
         name_width = min(_NAME_WIDTH, max(len(title(b.info)[1][0]) for b in blocks or everyone))
         for index in shown:

@@ -1,0 +1,137 @@
+import re
+
+import pytest
+
+from tests.support.sessions import calls, play, task
+from tests.support.terminal import terminal
+
+SKILL = "---\nname: notes\ndescription: Writes release notes\n---\nWrite notes for $ARGUMENTS.\n"
+
+
+@pytest.mark.parametrize("name", ["help", "agents", "skills", "hooks", "status", "permissions"])
+async def test_what_a_command_shows(repo, screen, name):
+    repo.agent("reviewer", tools="ReadFile, Bash", permissionMode="read-only")
+    repo.write(".agents/skills/notes/SKILL.md", SKILL)
+    hooks = {"PreToolUse": [{"matcher": "Bash", "hooks": [{"type": "command", "command": "true"}]}]}
+    repo.settings(hooks=hooks, permissions={"allow": ["Bash(make:*)"], "deny": ["WebFetch"]})
+    async with terminal(
+        repo.path, (80, 42 if name == "help" else 24), model="mock", trust=True
+    ) as ui:
+        await ui.send(f"/{name}")
+        await ui.until(lambda: ui.app.bench.dialog or not ui.host.jobs)
+        assert (await ui.settled()).replace(ui.session.id, "0" * 12) == screen
+
+
+async def test_mcp_names_a_server_that_failed(repo):
+    repo.settings(mcpServers={"broken": {"command": "false"}})
+    async with terminal(repo.path, model="mock", trust=True) as ui:
+        await ui.session.shared.servers.ready()
+        await ui.send("/mcp")
+        await ui.sees("MCP servers", "broken  failed")
+
+
+async def test_diff_has_new_files_and_leaves_the_index(repo, screen):
+    repo.write("README.md", "--- a rule\n")
+    repo.write("new.txt", "fresh\n")
+    async with terminal(repo.path, model="mock") as ui:
+        await ui.send("/diff")
+        await ui.sees("1 + --- a rule", "1 + fresh")
+        assert await ui.idle() == screen
+    assert repo.git("diff", "--cached") == ""
+
+
+async def test_cost_by_agent(repo, model):
+    play(model, go=[calls(task("look")), "Over."], look=["Seen."])
+    async with terminal(repo.path) as ui:
+        await ui.send("go")
+        await ui.idle()
+        await ui.send("/cost")
+        await ui.sees("cost unknown · 30 in, 15 out", "10 in, 5 out · look")
+
+
+async def test_model_by_picker_and_by_name(repo, model, screen):
+    model.models = ["scripted", "other"]
+    model.script("ok")
+    async with terminal(repo.path) as ui:
+        await ui.send("/model")
+        await ui.sees("Pick a model")
+        assert await ui.settled() == screen
+        await ui.press(*"oth", "enter")
+        await ui.sees("· openai/other")
+        await ui.send("go")
+        await ui.idle()
+        await ui.send("/model nowhere/x")
+        await ui.sees("no connection serves")
+    assert model.requests[0].model == "other"
+
+
+async def test_bypass_joins_the_cycle_once_chosen(repo):
+    async with terminal(repo.path, model="mock") as ui:
+        await ui.send("/permissions bypassPermissions")
+        await ui.sees("bypass-permissions · mock")
+        await ui.press(*["shift+tab"] * 4)
+        assert ui.session.mode == "bypass-permissions"
+
+
+async def test_a_skill_added_mid_session_is_a_command(repo, model):
+    model.script("ok")
+    async with terminal(repo.path) as ui:
+        repo.write(".agents/skills/notes/SKILL.md", SKILL)
+        await ui.send("/notes v2")
+        await ui.sees("  ok")
+        await ui.press(*"/not")
+        await ui.sees("skill: Writes release notes")
+    assert "Write notes for v2." in model.requests[0].user_texts[0]
+
+
+async def test_an_unknown_command_is_not_sent_but_a_path_is(repo):
+    async with terminal(repo.path, model="mock") as ui:
+        await ui.send("/etc/hosts is odd")
+        await ui.sees("[mock] /etc/hosts is odd")
+        await ui.send("/compat now")
+        await ui.sees("No command or skill is named /compat", "compact")
+        assert ui.app.bench.composer.text == "/compat now"
+
+
+async def test_fork_starts_from_the_conversation(repo, model):
+    model.script("Hello.", "The fork's view.", "Noted.")
+    async with terminal(repo.path) as ui:
+        await ui.send("hi")
+        await ui.idle()
+        await ui.send("/fork try another way")
+        await ui.sees("● fork  try another way", "│ The fork's view.", "Noted.")
+    assert model.requests[1].user_texts == ["hi", "try another way"]
+
+
+async def test_compact(repo, model):
+    model.script("One.", "Two.", "A summary.")
+    async with terminal(repo.path) as ui:
+        await ui.send("/compact")
+        await ui.sees("Nothing was compacted.")
+        for text in ("a", "b", "/compact the tests"):
+            await ui.send(text)
+            await ui.idle()
+        await ui.sees("Compacted the conversation.")
+    assert "the tests" in model.requests[-1].system
+
+
+async def test_clear_keeps_the_agent_and_mode_and_resume_goes_back(repo, screen):
+    repo.agent("writer")
+    async with terminal(repo.path, model="mock", agent="writer") as ui:
+        await ui.send("the first topic")
+        await ui.idle()
+        first = ui.session.id
+        await ui.press("shift+tab")
+        await ui.send("/clear")
+        assert "first topic" not in await ui.idle()
+        assert (ui.session.agent.name, ui.session.mode) == ("writer", "plan")
+        assert not ui.session.thread.messages
+
+        await ui.send("/resume")
+        await ui.sees("Resume a session")
+        assert re.sub(r"\w{3} \d\d \d\d:\d\d · \w{6}", "WHEN · ID", await ui.settled()) == screen
+        await ui.press("enter")
+        await ui.sees("[mock] the first topic")
+        await ui.send("/resume nonesuch")
+        await ui.sees("is not a saved session")
+        assert ui.session.id == first
