@@ -54,6 +54,16 @@ keys = sa.Table(
     column("expires_at", Time, nullable=True),
 )
 
+# The console's sessions, and the one-time links that start one. Each stands for a key.
+sign_ins = sa.Table(
+    "sign_ins",
+    metadata,
+    column("digest", Text, primary_key=True),
+    column("kind", Text),
+    column("sealed_key_digest", Text),
+    column("expires_at", Time),
+)
+
 secrets = sa.Table(
     "secrets",
     metadata,
