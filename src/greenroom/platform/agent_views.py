@@ -54,18 +54,18 @@ class AgentView(AgentSummary):
 @reads("user")
 def list_agents(tx: Tx, page: Page) -> list[AgentSummary]:
     query = CURRENT.where(tx.caller.visible(agents.c.slug)).order_by(agents.c.slug)
-    return _summaries(tx, tx.db.execute(page.of(query)).all())
+    return summaries(tx, tx.db.execute(page.of(query)).all())
 
 
 @reads("user")
 def get_agent(tx: Tx, slug: str) -> AgentView:
-    [summary] = _summaries(tx, [current(tx, slug)])
+    [summary] = summaries(tx, [current(tx, slug)])
     history = sa.select(*(versions.c[name] for name in Version.model_fields))
     rows = tx.db.execute(history.where(versions.c.agent == slug).order_by(versions.c.version))
     return AgentView(**dict(summary), versions=[Version.model_validate(row) for row in rows])
 
 
-def _summaries(tx: Tx, rows: Sequence[AgentRow]) -> list[AgentSummary]:
+def summaries(tx: Tx, rows: Sequence[AgentRow]) -> list[AgentSummary]:
     slugs = [row.slug for row in rows]
     deployed, tested = deployments_of(tx, slugs), latest_test_runs(tx.db, slugs)
     return [

@@ -70,12 +70,15 @@ def diff_versions(
     row = current(tx, slug)
     to_version = to_version or row.version
     from_version = from_version or max(to_version - 1, 1)
-    before, after = (
-        write_yaml(spec_at(tx, row, version)).splitlines(keepends=True)
-        for version in (from_version, to_version)
-    )
-    lines = unified_diff(before, after, f"{slug} v{from_version}", f"{slug} v{to_version}")
-    return Diff(slug=slug, from_version=from_version, to_version=to_version, diff="".join(lines))
+    before, after = (spec_at(tx, row, version) for version in (from_version, to_version))
+    diff = yaml_diff(before, after, (f"{slug} v{from_version}", f"{slug} v{to_version}"))
+    return Diff(slug=slug, from_version=from_version, to_version=to_version, diff=diff)
+
+
+def yaml_diff(before: Any, after: Any, names: tuple[str, str] = ("", "")) -> str:
+    """Unified, of two documents as YAML. An empty one has no lines."""
+    old, new = (write_yaml(each) if each else "" for each in (before, after))
+    return "".join(unified_diff(old.splitlines(True), new.splitlines(True), *names))
 
 
 @changes("release")

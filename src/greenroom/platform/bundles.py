@@ -6,6 +6,7 @@ from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.entries import AgentEntry, CatalogMcp
 from greenroom.agents.spec.faults import SpecError
 from greenroom.agents.spec.freeze import Catalog, freeze
+from greenroom.agents.spec.schema import Spec
 from greenroom.agents.spec.tools import InlineSkill, Plugin
 from greenroom.platform.catalog import Entry, Kind, load_entries
 from greenroom.platform.connections import connection_of
@@ -19,12 +20,14 @@ from greenroom.platform.versions import current, document_of, with_sub_agents
 SHORTEST_PREFIX = 8
 
 
-def freeze_current(tx: Tx, slug: str) -> tuple[Bundle, int]:
-    """The agent as it is now, and its version. Nothing is stored."""
+def freeze_current(tx: Tx, slug: str, draft: Spec | None = None) -> tuple[Bundle, int]:
+    """The agent as it is now, or with a `draft` as its spec, and its version. Stores nothing."""
     version = current(tx, slug).version
-    rows = with_sub_agents(tx.db, [slug])
+    rows = with_sub_agents(tx.db, [slug, *(draft.sub_agents if draft else ())])
     tx.caller.require_agents(rows)
     agents = {name: AgentEntry.model_validate(document_of(row)) for name, row in rows.items()}
+    if draft:
+        agents[slug] = agents[slug].model_copy(update={"spec": draft})
     try:
         return freeze(slug, _catalog(tx.db, agents, whole=False)), version
     except SpecError:

@@ -1,0 +1,75 @@
+"""The console's sessions and one-time links. Each stands for a key, and ends when that key does."""
+
+import secrets
+from datetime import timedelta
+from typing import TYPE_CHECKING, Literal
+
+import sqlalchemy as sa
+
+from greenroom.platform.errors import Unauthenticated
+from greenroom.platform.keys import authenticate_digest, digest_of
+from greenroom.platform.operations import Actor, Tx, changes
+from greenroom.platform.storage.tables import sign_ins
+from greenroom.platform.storage.types import now
+
+if TYPE_CHECKING:
+    from greenroom.platform.core import Platform
+
+Kind = Literal["session", "link"]
+LIFETIMES: dict[Kind, timedelta] = {"session": timedelta(hours=12), "link": timedelta(hours=1)}
+
+
+async def new_link(platform: "Platform", key: str) -> str:
+    """A token that starts one session with this key's rights."""
+    return await _issue(platform, "link", digest_of(key))
+
+
+async def sign_in(platform: "Platform", key: str) -> str:
+    """The session's token."""
+    return await _issue(platform, "session", digest_of(key.strip()))
+
+
+async def sign_in_by_link(platform: "Platform", link: str) -> str:
+    using_it = sign_ins.delete().where(_valid("link", link)).returning(sign_ins.c.sealed_key_digest)
+    sealed = await platform.database.record(lambda db: db.scalar(using_it))
+    if sealed is None:
+        raise Unauthenticated("This link was already used, or has expired. Sign in with a key.")
+    return await _issue(platform, "session", platform.cipher.open(sealed, digest_of(link)))
+
+
+async def signed_in(platform: "Platform", session: str, origin: str) -> Actor:
+    query = sa.select(sign_ins.c.sealed_key_digest).where(_valid("session", session))
+    sealed = await platform.database.read(lambda db: db.scalar(query))
+    if sealed is None:
+        raise Unauthenticated("Your session has ended.")
+    key_digest = platform.cipher.open(sealed, digest_of(session))
+    return await authenticate_digest(platform, key_digest, origin)
+
+
+async def sign_out(platform: "Platform", session: str) -> None:
+    ending_it = sign_ins.delete().where(_valid("session", session))
+    await platform.database.record(lambda db: db.execute(ending_it))
+
+
+async def _issue(platform: "Platform", kind: Kind, key_digest: str) -> str:
+    actor = await authenticate_digest(platform, key_digest)
+    actor.caller.require("user", "use the console")
+    return await _store(actor, kind, key_digest)
+
+
+@changes("user")
+def _store(tx: Tx, kind: Kind, key_digest: str) -> str:
+    token = secrets.token_urlsafe(32)
+    # Sealed, because GREENROOM_ADMIN_TOKEN may be short enough to guess from its digest.
+    sealed = tx.platform.cipher.seal(key_digest, digest_of(token))
+    row = {"digest": digest_of(token), "kind": kind, "sealed_key_digest": sealed}
+    tx.db.execute(sign_ins.delete().where(sign_ins.c.expires_at <= tx.now))
+    tx.db.execute(sign_ins.insert().values(**row, expires_at=tx.now + LIFETIMES[kind]))
+    if kind == "session":
+        tx.audit("console.sign_in", tx.caller.key_id)
+    return token
+
+
+def _valid(kind: Kind, token: str) -> sa.ColumnElement[bool]:
+    row = sign_ins.c
+    return (row.digest == digest_of(token)) & (row.kind == kind) & (row.expires_at > now())
