@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from greenroom.text import counted as counted
-
 if TYPE_CHECKING:
     from greenroom.session.project import Project
 

@@ -1,6 +1,8 @@
 """Ends a test command: prints its report, writes its files and sets the exit status."""
 
+import io
 import json
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,7 +17,7 @@ from greenroom.evals.junit import junit_xml
 from greenroom.evals.results import Report
 from greenroom.text import printable
 
-_LOG_WIDTH = 160
+_LOG_WIDTH = 10_000  # a log's lines stay whole, for grep
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ def finish(report: Report, output: Output) -> None:
     else:
         for warning in report.warnings:
             click.echo(printable(f"Warning: {warning}"), err=True)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         console = Console(highlight=False)
         if not console.is_terminal:
             console.width = _LOG_WIDTH

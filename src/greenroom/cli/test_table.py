@@ -7,13 +7,12 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from greenroom.cli.project_flags import counted
 from greenroom.evals.results import CaseResult, Change, Comparison, Report, Status, Trial
 from greenroom.models.usage import Usage
 from greenroom.runtime.history import clip
 from greenroom.runtime.labels import call_label, cost_label
 from greenroom.runtime.transcript import decode_event
-from greenroom.text import one_line, printable
+from greenroom.text import counted, one_line, printable
 
 _LABELS: dict[Status, tuple[str, str]] = {
     "passed": ("PASS", "green"),
@@ -41,7 +40,8 @@ def rendered(report: Report, *, verbose: bool) -> Iterator[RenderableType]:
     for title, result in zip(titles, report.results, strict=True):
         if verbose or result.warnings or result.status in ("failed", "error"):
             yield Text.assemble(status_label(result.status), " ", (title, "bold"))
-            yield from (_indented(line) for line in _explained(result, verbose))
+            for text in _explained(result, verbose):
+                yield from (Padding.indent(line, 5) for line in text.split("\n"))
             yield ""
     yield _table(report, titles)
     for comparison in report.comparisons:
@@ -55,10 +55,6 @@ def rendered(report: Report, *, verbose: bool) -> Iterator[RenderableType]:
     yield Text.assemble((report.summary, style), f" ({', '.join(filter(None, facts))})")
 
 
-def _indented(text: Text) -> Padding:
-    return Padding(text, (0, 0, 0, 5), expand=False)
-
-
 def _table(report: Report, titles: list[str]) -> Table:
     repeats = any(result.repeat > 1 for result in report.results)
     table = Table(box=None, pad_edge=False, header_style="dim")
@@ -68,7 +64,7 @@ def _table(report: Report, titles: list[str]) -> Table:
         table.add_column(heading, justify="right", no_wrap=True)
     for title, result in zip(titles, report.results, strict=True):
         rate = [f"{result.passes}/{result.repeat}", "-"]
-        if result.interval:
+        if result.interval and result.repeat > 1:
             rate[1] = "{:.0%} to {:.0%}".format(*result.interval)
         cost = "?" if result.cost_usd is None else cost_label(result.usage)
         spent = [f"{result.duration_s:.1f} s", f"{result.usage.total_tokens:,}", cost]
@@ -125,11 +121,11 @@ def _compared(comparison: Comparison, several: bool) -> Iterator[RenderableType]
         table.add_row("pass rate", f"{rate.before:.0%} → {rate.after:.0%}")
         table.add_row("cost a run", _change(comparison.cost_usd, _dollars))
         table.add_row("time a run", _change(comparison.duration_s, "{:.2f} s".format))
-        yield Padding(table, (0, 0, 0, 2), expand=False)
+        yield Padding.indent(table, 2)
 
 
 def _dollars(amount: float) -> str:
-    return cost_label(Usage(cost_usd=amount))
+    return f"${amount:.6f}" if 0 < amount < 0.001 else cost_label(Usage(cost_usd=amount))
 
 
 def _change(change: Change, label: Callable[[float], str]) -> str:

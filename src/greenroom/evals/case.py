@@ -42,7 +42,7 @@ async def run_case(
     if found := obstacle(bundle, env, case, author):
         result.status, result.detail = found
         return result
-    evaluation = case.workspace and CodeEvaluation(case.workspace, case.timeout_s)
+    evaluation = CodeEvaluation(case.workspace, case.timeout_s) if case.workspace else None
 
     async def take_turn() -> Trial:
         async with services.places:
@@ -53,8 +53,11 @@ async def run_case(
             services.on_trial(trial)
         return trial
 
+    turns = []
     async with asyncio.TaskGroup() as group:
-        turns = [group.create_task(take_turn()) for _ in range(case.repeat)]
+        for _ in range(case.repeat):
+            turns.append(group.create_task(take_turn()))
+            await asyncio.sleep(0)  # so that the two sides of a comparison queue by turns
     _conclude(result, [turn.result() for turn in turns])
     return result
 

@@ -47,7 +47,6 @@ async def run_suites(
 
     started = time.monotonic()
     async with asyncio.TaskGroup() as group:
-        # Case by case, so that both sides of a comparison meet the provider at the same hour.
         tasks = [
             [[group.create_task(run(s, bundle, case)) for bundle in s.bundles] for case in s.cases]
             for s in suites

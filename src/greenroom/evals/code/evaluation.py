@@ -13,12 +13,13 @@ from greenroom.evals.code import safeguards
 from greenroom.evals.code.additions import forbidden_additions
 from greenroom.evals.code.changes import Tree, files_changed, overlaid, tree_of
 from greenroom.evals.code.check import run_check
+from greenroom.evals.code.harness_work import work_as_job
 from greenroom.evals.code.work import Worker, work_with_tools
 from greenroom.evals.results import Check, CheckRun, WorkspaceResult
 from greenroom.runtime.events import Outcome
 from greenroom.sandbox.backends import open_sandbox
 
-WORKERS: dict[Kind, Worker] = {"chat": work_with_tools}
+WORKERS: dict[Kind, Worker] = {"chat": work_with_tools, "harness": work_as_job}
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ def check_passed(before: CheckRun, last: CheckRun) -> Check:
 
 def _short_of(before: Counts | None, last: Counts | None) -> str | None:
     if last is None:
-        return before and f"{before.runner} never ran"
+        return f"{before.runner} never ran" if before else None
     ran, skipped = (before.ran, before.skipped) if before else (0, 0)
     if not last.finished:
         return f"{last.runner} was ended before it reported"

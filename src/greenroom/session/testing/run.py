@@ -35,8 +35,8 @@ class Choices:
     def __post_init__(self) -> None:
         if self.repeat is not None and not 1 <= self.repeat <= MOST_REPEATS:
             raise ConfigError(f"`repeat` must be from 1 to {MOST_REPEATS}.")
-        if self.concurrency < 1:
-            raise ConfigError("`concurrency` must be at least 1.")
+        if self.against == "prod":
+            raise ConfigError("Comparing with production needs a server. Here, name a file.")
 
 
 @dataclass(frozen=True)

@@ -101,6 +101,14 @@ class Targets:
         self._mcps |= {server.name: server for server in loaded.content.mcp_servers}
         origins = loaded.origins.items()
         self._definitions |= {slug for slug, file in origins if file.lower().endswith(".md")}
+        untrusted = {os.path.realpath(item.path) for item in self._project.untrusted}
+        for slug, file in origins:
+            own_servers = any(not isinstance(mcp, str) for mcp in self._agents[slug].spec.mcps)
+            if own_servers and os.path.realpath(file) in untrusted:
+                raise ConfigError(
+                    self._project.shorten(f"{file} has MCP servers of its own, and is not trusted.")
+                    + " Run `greenroom trust`, or pass --trust."
+                )
         self.warnings += [
             self._project.shorten(text) for text in loaded.warnings if _NO_MODEL_YET not in text
         ]
