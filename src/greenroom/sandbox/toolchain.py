@@ -48,6 +48,9 @@ def python_toolchain() -> Toolchain:
             source = origin.parent if spec.submodule_search_locations else origin
             target = VENV / "lib" / library.name / "site-packages" / source.name
             mounts.append(Mount(source, target))
+            if name == "pluggy":  # pytest's header shows its version, which is in its metadata
+                found = source.parent.glob("pluggy-*.dist-info")
+                mounts += [Mount(folder, target.parent / folder.name) for folder in found]
     return Toolchain(
         interpreter,
         mounts,
