@@ -18,6 +18,7 @@ from tests.support.evals import (
     write,
 )
 from tests.support.model_server import WIRES, Call, Turn, call
+from tests.support.sandboxes import use_backend
 from tests.support.served import until
 
 FIX = write("calc.py", FIXED)
@@ -67,7 +68,7 @@ async def test_an_unknown_runner_is_judged_by_its_exit_code_and_says_so(model_se
 )
 async def test_only_the_check_sees_hidden_files(model_server, code, status):
     hidden = {"more/test_odd.py": TESTS.replace("[4, 1, 3, 2]), 2.5", "[9, 1, 5]), 5")}
-    case = statistics_case(hidden=hidden, check="pytest -k median")
+    case = statistics_case(hidden=hidden, check="python3 -m pytest -k median")
     search = shell(
         "find /workspace /tmp -name 'test_odd*'; mkdir -p more/test_odd.py/x; touch $_/y"
     )
@@ -166,3 +167,9 @@ async def test_odd_files_and_mistaken_calls_do_not_end_the_run(model_server):
     changed = result.document()["trials"][0]["workspace"]["files_changed"]
     assert [file["path"] for file in changed] == ["caf?.bin", "calc.py"]
     assert [text[:6] for text in model_server.requests[-1].results[1:3]] == ["Error:"] * 2
+
+
+async def test_a_container_counts_tests_as_bubblewrap_does(model_server, monkeypatch):
+    use_backend("podman", monkeypatch)
+    result = await result_of(model_server, statistics_case(check="pytest"), FIX, "Fixed.")
+    assert result.detail == "The check passed: 2 tests ran."
