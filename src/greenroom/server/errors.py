@@ -28,6 +28,13 @@ def as_refusal(error: Exception) -> Refusal:
     """What the caller is told. The cause of a fault of ours goes to the log instead."""
     if isinstance(error, Refusal):
         return error
+    if isinstance(error, SpecError):
+        return Invalid.of(*error.errors)
+    if isinstance(error, RequestValidationError):
+        # The first part of a location is `body`, `query` or `path`.
+        return Invalid.of(
+            *(Fault.at(e["loc"][1:] or e["loc"], f"{e['msg']}.") for e in error.errors())
+        )
     if isinstance(error, sa.exc.OperationalError):
         log.error("The database failed: %s", error)
         return Unavailable("The database does not answer. Try again.")
@@ -42,22 +49,14 @@ def handle_errors(app: FastAPI) -> None:
         body = {"detail": str(refusal), **({"errors": errors} if errors else {})}
         return JSONResponse(body, refusal.status, headers_of(refusal))
 
-    @app.exception_handler(SpecError)
-    async def faulty(request: Request, error: SpecError) -> Response:
-        return await refused(request, Invalid.of(*error.errors))
-
-    @app.exception_handler(RequestValidationError)
-    async def invalid(request: Request, error: RequestValidationError) -> Response:
-        # The first part of a location is `body`, `query` or `path`.
-        faults = (Fault.at(e["loc"][1:] or e["loc"], f"{e['msg']}.") for e in error.errors())
-        return await refused(request, Invalid.of(*faults))
-
     @app.exception_handler(HTTPException)
     async def http_error(request: Request, error: HTTPException) -> Response:
         return JSONResponse({"detail": error.detail}, error.status_code, error.headers)
 
+    @app.exception_handler(SpecError)
+    @app.exception_handler(RequestValidationError)
     @app.exception_handler(sa.exc.OperationalError)
-    async def database_away(request: Request, error: Exception) -> Response:
+    async def translated(request: Request, error: Exception) -> Response:
         return await refused(request, as_refusal(error))
 
     @app.exception_handler(ClientDisconnect)
