@@ -24,7 +24,7 @@ def _inside(path: str) -> str:
     return "/".join(parts)
 
 
-def _file_tree(files: dict[str, str]) -> dict[str, str]:
+def file_tree(files: dict[str, str], *, most_bytes: int = MAX_WORKSPACE_BYTES) -> dict[str, str]:
     tree: dict[str, str] = {}
     faults = []
     for path, content in files.items():
@@ -39,8 +39,10 @@ def _file_tree(files: dict[str, str]) -> dict[str, str]:
     if faults:
         raise PartFaults(faults)
     size = sum(len(content.encode()) for content in tree.values())
-    if size > MAX_WORKSPACE_BYTES:
-        raise ValueError(f"holds {size:,} bytes. The limit is {MAX_WORKSPACE_BYTES:,} (200 KB).")
+    if size > most_bytes:
+        raise ValueError(
+            f"holds {size:,} bytes. The limit is {most_bytes:,} ({most_bytes >> 10} KB)."
+        )
     return tree
 
 
@@ -55,7 +57,7 @@ def _compiles(pattern: str) -> str:
 FilePath = Annotated[str, AfterValidator(_inside)]
 Files = Annotated[
     dict[str, Annotated[str, BeforeValidator(lambda text: "" if text is None else text)]],
-    AfterValidator(_file_tree),
+    AfterValidator(file_tree),
 ]
 
 

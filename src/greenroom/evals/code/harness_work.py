@@ -27,5 +27,5 @@ async def work_as_job(attempt: Attempt, workspace: CaseWorkspace) -> Work:
     order = Order(attempt.bundle, "stage", attempt.call, workspace.files, turns, collect=collect)
     thread = Thread(attempt.hear, attempt.call.messages)
     outcome = await attempt.services.runner.harness.work(order, thread)
-    rounds = sum(bool(m.calls) for m in thread.messages if m.role == "assistant")
+    rounds = outcome.turns - (outcome.status == "done")
     return Work(Outcome("limit", outcome.text, lost) if lost else outcome, left, rounds)

@@ -33,6 +33,11 @@ def _as_file(image: Image) -> Attachment | None:
     return Attachment(f"image-{digest}{mimetypes.guess_extension(head[1]) or ''}", head[1], data)
 
 
+def file_name(file: Attachment) -> str:
+    """With no folder, and not hidden."""
+    return re.split(r"[/\\]", file.filename)[-1].lstrip(".") or "attachment"
+
+
 async def ingest(files: list[Attachment], tool: Tool[Any] | None) -> UserMessage:
     """The note that tells the model where each file went."""
     lines = [f"- {f.filename[:200]!r} ({f.mime_type[:100]}): {await _send(f, tool)}" for f in files]
@@ -42,7 +47,7 @@ async def ingest(files: list[Attachment], tool: Tool[Any] | None) -> UserMessage
 async def _send(file: Attachment, tool: Tool[Any] | None) -> str:
     if tool is None:
         return "you have no tool that can read it."
-    name = re.split(r"[/\\]", file.filename)[-1].lstrip(".") or "attachment"
+    name = file_name(file)
     arguments = {"filename": name, "data_base64": file.data_base64, "mime_type": file.mime_type}
     try:
         output = await tool.run(arguments, CallContext("attachment"))

@@ -51,6 +51,7 @@ class Limits:
     queue: int = 1024  # calls that may wait for one of those places
     queue_s: float = 30.0
     sub_agents: int = 8  # running at once, in one run
+    jobs: int = 8  # harness jobs at once. Others wait, within their time limit.
 
 
 class Host(Protocol):

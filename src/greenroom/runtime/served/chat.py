@@ -3,7 +3,6 @@
 import asyncio
 import time
 from dataclasses import replace
-from typing import Any
 
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
@@ -21,9 +20,8 @@ from greenroom.runtime.served.escalation import Escalating, is_simple
 from greenroom.runtime.served.filters import Remarking
 from greenroom.runtime.served.run import Run
 from greenroom.runtime.served.services import Services
-from greenroom.runtime.served.wrapped_tools import Stubbed
+from greenroom.runtime.served.wrapped_tools import stubbed
 from greenroom.runtime.thread import Halted
-from greenroom.tools.tool import Tool
 
 IDLE_S = 15 * 60  # after this, a bundle's equipment is dropped when another's is made
 
@@ -101,7 +99,7 @@ async def _setup(run: Run, equipment: Equipment) -> Setup:
     setup = equipment.setup
     if run.bundle.sub_agents or call.stubs:
         asks = [Ask(sub_agent, run) for sub_agent in run.bundle.sub_agents.values()]
-        tools = [_stubbed(tool, run) for tool in (*equipment.tools, *asks)]
+        tools = [stubbed(tool, run.call.stubs) for tool in (*equipment.tools, *asks)]
         setup = replace(setup, toolbox=equipment.toolbox(tools))
     client_tools = _client_tools(run, equipment)
     return replace(
@@ -122,13 +120,8 @@ async def _get_ready(run: Run, equipment: Equipment) -> list[str]:
     tool = equipment.ingest_file
     seen_by_the_model = tool is None and equipment.spec.llm.vision
     if files := list(run.call.files) if seen_by_the_model else new_attachments(run.call):
-        run.thread.send(await ingest(files, tool and _stubbed(tool, run)))
+        run.thread.send(await ingest(files, tool and stubbed(tool, run.call.stubs)))
     return remarks
-
-
-def _stubbed(tool: Tool[Any], run: Run) -> Tool[Any]:
-    stubs = run.call.stubs
-    return Stubbed(tool, stubs[tool.spec.name]) if tool.spec.name in stubs else tool
 
 
 def _client_tools(run: Run, equipment: Equipment) -> list[ToolSpec]:

@@ -1,6 +1,7 @@
 """Wrappers around a served agent's tools."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -62,3 +63,7 @@ class Stubbed(Tool[Any]):
 
     async def run(self, args: Any, context: CallContext) -> ToolOutput:
         return ToolOutput(self._text, detail={"stubbed": True})
+
+
+def stubbed(tool: Tool[Any], stubs: Mapping[str, Any]) -> Tool[Any]:
+    return Stubbed(tool, stubs[tool.spec.name]) if tool.spec.name in stubs else tool

@@ -1,0 +1,1 @@
+"""Harness agents: other makers' coding CLIs, run as jobs in the sandbox."""

@@ -1,0 +1,79 @@
+"""Anthropic's Claude Code."""
+
+import json
+
+from greenroom.runtime.harness.cli import (
+    INSTALLED,
+    MCP_NAME,
+    MCP_URL,
+    PROXY,
+    Brief,
+    Cli,
+    Launch,
+    Verdict,
+    given,
+    json_lines,
+)
+from greenroom.sandbox.plan import HOME
+
+_INSTRUCTIONS = f"{HOME}/instructions.md"
+_SERVERS = f"{HOME}/mcp.json"
+
+
+def _launch(brief: Brief) -> Launch:
+    options = {
+        "model": brief.model,
+        "effort": brief.effort,
+        "max-turns": brief.max_turns,
+        "append-system-prompt-file": _INSTRUCTIONS,
+        "mcp-config": _SERVERS,
+        "output-format": "json",
+        "permission-mode": "bypassPermissions",  # the sandbox is the boundary
+        "disallowed-tools": "WebFetch,WebSearch",
+    }
+    env = {
+        "ANTHROPIC_BASE_URL": PROXY,
+        "ANTHROPIC_API_KEY": brief.token,
+        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": brief.max_output_tokens,
+        "CLAUDE_CODE_MAX_CONTEXT_TOKENS": brief.context_window,
+        "CLAUDE_CODE_MAX_RETRIES": brief.retries,
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": 1,
+        "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": 1,
+        "ENABLE_TOOL_SEARCH": "false",  # it takes a beta that a gateway may not have
+        "DISABLE_PROMPT_CACHING": None if brief.prompt_cache else 1,
+    }
+    server = {"type": "http", "url": MCP_URL, "headers": brief.headers}
+    return Launch(
+        [
+            *("--print", "--no-session-persistence", "--strict-mcp-config"),
+            *(f"--{name}={value}" for name, value in given(options).items()),
+        ],
+        {name: str(value) for name, value in given(env).items()},
+        {
+            _INSTRUCTIONS: brief.instructions,
+            _SERVERS: json.dumps({"mcpServers": {MCP_NAME: server} if brief.has_tools else {}}),
+        },
+    )
+
+
+def _verdict(output: str) -> Verdict | None:
+    for line in json_lines(output):
+        if line.get("subtype") == "error_max_turns":
+            return Verdict("limit", "")
+        if line.get("type") == "result":  # its subtype is `success` after an API error too
+            text = line.get("result") or " ".join(line.get("errors") or ())
+            return Verdict("error" if line.get("is_error") else "done", text)
+    return None
+
+
+CLI = Cli(
+    id="claude-code",
+    registry="npm",
+    package="@anthropic-ai/claude-code",
+    version="2.1.358",
+    program=f"{INSTALLED}/node_modules/@anthropic-ai/claude-code-linux-*64/claude",
+    wire="messages",
+    launch=_launch,
+    verdict=_verdict,
+    nearest_effort={"minimal": "low"},
+)

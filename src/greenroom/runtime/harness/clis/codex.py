@@ -1,0 +1,76 @@
+"""OpenAI's Codex CLI."""
+
+import json
+
+from greenroom.runtime.harness.cli import (
+    INSTALLED,
+    MCP_NAME,
+    MCP_URL,
+    PROXY,
+    Brief,
+    Cli,
+    Launch,
+    Verdict,
+    given,
+    json_lines,
+)
+from greenroom.sandbox.plan import HOME
+
+_TOKEN = "GREENROOM_JOB_TOKEN"
+
+
+def _launch(brief: Brief) -> Launch:
+    settings: dict[str, object] = {
+        "model": brief.model,
+        "model_reasoning_effort": brief.effort,
+        "model_context_window": brief.context_window,
+        "developer_instructions": brief.instructions,
+        "sandbox_mode": "danger-full-access",  # it is in one already, and cannot nest its own
+        "approval_policy": "never",
+        "web_search": "disabled",
+        "analytics.enabled": False,
+        "features.plugins": False,  # it would fetch their catalog
+        "model_provider": "job",
+        "model_providers.job.name": "job",
+        "model_providers.job.base_url": f"{PROXY}/v1",
+        "model_providers.job.env_key": _TOKEN,
+        "model_providers.job.wire_api": "responses",
+        "model_providers.job.request_max_retries": 0,  # the two kinds would multiply
+        "model_providers.job.stream_max_retries": brief.retries,
+    }
+    if brief.has_tools:
+        server = {"url": MCP_URL, "bearer_token_env_var": _TOKEN, "required": True}
+        settings |= {f"mcp_servers.{MCP_NAME}.{key}": value for key, value in server.items()}
+    # These JSON values are TOML too, once DEL is escaped.
+    lines = (f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in given(settings).items())
+    return Launch(
+        ["exec", "--json", "--skip-git-repo-check", "--ephemeral", "-"],
+        # It sets up `apply_patch` only if its home is outside the temporary folder.
+        {_TOKEN: brief.token, "CODEX_HOME": f"{HOME}/.codex", "TMPDIR": "/dev/shm"},
+        {f"{HOME}/.codex/config.toml": "".join(lines).replace("\x7f", r"\u007f")},
+    )
+
+
+def _verdict(output: str) -> Verdict | None:
+    answer = ""
+    for line in json_lines(output):  # `error` items come in good runs too
+        if line.get("item", {}).get("type") == "agent_message":
+            answer = line["item"]["text"]
+        elif line.get("type") == "turn.completed":
+            return Verdict("done", answer)
+        elif line.get("type") == "turn.failed":
+            return Verdict("error", line["error"]["message"])
+    return None
+
+
+CLI = Cli(
+    id="codex",
+    registry="npm",
+    package="@openai/codex",
+    version="0.177.3",
+    program=f"{INSTALLED}/node_modules/@openai/codex-linux-*/vendor/*/bin/codex",
+    wire="responses",
+    launch=_launch,
+    verdict=_verdict,
+    lacks=("max_output_tokens", "max_turns", "prompt_cache"),
+)

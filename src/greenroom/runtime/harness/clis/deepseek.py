@@ -1,0 +1,86 @@
+"""DeepSeek Harness, or dsh."""
+
+import json
+from typing import Any
+
+from greenroom.runtime.harness.cli import (
+    INSTALLED,
+    MCP_NAME,
+    MCP_URL,
+    PROXY,
+    Brief,
+    Cli,
+    Launch,
+    Verdict,
+    given,
+    json_lines,
+)
+from greenroom.sandbox.plan import HOME
+
+_PATCH = f"{HOME}/patch.yml"
+_SWITCHED_OFF = (
+    "session-log-deepseek",  # these two would add its log and plugin list to each request
+    "plugin-package-inventory-deepseek",
+    "session-title-llm",  # a model call for a title that nobody reads
+    "tool-web",
+)
+
+
+def _launch(brief: Brief) -> Launch:
+    provider = {
+        "baseURL": PROXY,
+        "reasoningEffort": brief.effort,
+        "maxTokens": brief.max_output_tokens,
+        "defaultContextWindow": brief.context_window,
+        "retryPolicy": {"mode": "normal", "maxRetries": brief.retries},
+    }
+    configs = {
+        "agent-default-model": {"provider": "deepseek-official", "model": brief.model},
+        "llm-deepseek": given(provider),
+        "system-prompt": {"personaPrefix": brief.instructions},
+    }
+    patch: list[dict[str, Any]] = [{"id": id, "config": each} for id, each in configs.items()]
+    patch += [{"id": id, "disabled": True} for id in _SWITCHED_OFF]
+    if brief.has_tools:
+        server = {"serverName": MCP_NAME, "url": MCP_URL, "headers": brief.headers}
+        config = {"transport": "streamable-http", "failOnStartupError": True, **server}
+        client = {"id": "job-tools", "name": "@deepseek-ai/dsh-mcp-client", "config": config}
+        patch.append({"insert": [client]})
+    return Launch(
+        ["--profile", "headless", "--patch", _PATCH, "--json", "-"],
+        {
+            "DEEPSEEK_API_KEY": brief.token,
+            "DSH_HOME": f"{HOME}/.dsh",
+            "DSH_PERMISSION_MODE": "danger-full-access",  # the sandbox is the boundary
+            "DSH_TELEMETRY_MODE": "DISABLED",
+        },
+        {_PATCH: json.dumps(patch)},
+    )
+
+
+def _verdict(output: str) -> Verdict | None:
+    reason: dict[str, Any] = {}
+    for line in json_lines(output):
+        if line.get("phase") == "turn_end":
+            reason = line["reason"]
+        elif line.get("type") == "final":  # it comes after a failure too
+            if (kind := reason.get("kind")) in ("completed", "max-tokens"):
+                return Verdict("done" if kind == "completed" else "limit", line["text"])
+            return Verdict("error", reason.get("error", {}).get("message") or f"it ended: {kind}")
+    return None
+
+
+CLI = Cli(
+    id="deepseek-harness",
+    registry="pypi",
+    package="deepseek-harness-runtime-bin",
+    version="0.2.1rc2",
+    program=f"{INSTALLED}/deepseek_harness_runtime/runtime/deepseek-harness-sdk-runtime-linux-*64",
+    wire="messages",
+    addresses={"https://api.deepseek.com": "https://api.deepseek.com/anthropic"},
+    launch=_launch,
+    verdict=_verdict,
+    lacks=("max_turns", "prompt_cache"),
+    nearest_effort={"minimal": "low", "medium": "high"},
+    respelt={"{{": "{ {"},  # its prompt is a template with no escape
+)

@@ -1,0 +1,88 @@
+"""Nous Research's Hermes Agent."""
+
+import shlex
+
+import yaml
+
+from greenroom.models.calls import parse_arguments
+from greenroom.runtime.harness.cli import (
+    INSTALLED,
+    MCP_NAME,
+    MCP_URL,
+    PROXY,
+    Brief,
+    Cli,
+    Launch,
+    Verdict,
+    given,
+)
+from greenroom.sandbox.plan import HOME
+
+_LEAST_WINDOW = 64_000  # it refuses to start with less
+_USUAL_WINDOW = 128_000
+
+# PYTHONPATH would lend its modules to the agent's own commands. Left to itself, it also takes the
+# task only as an argument, which has a size limit, and starts before its MCP servers answer.
+_START = f"""\
+import sys
+sys.path.insert(0, "{INSTALLED}")
+if "--version" not in sys.argv:
+    sys.argv.append("--oneshot=" + sys.stdin.read())
+    from tools.mcp_tool import discover_mcp_tools
+    discover_mcp_tools()
+from hermes_cli.main import main
+main()
+"""
+
+
+def _launch(brief: Brief) -> Launch:
+    address = f"{PROXY}/v1"
+    model = {
+        "provider": "custom",
+        "default": brief.model,
+        "base_url": address,
+        "api_key": brief.token,
+        "api_mode": "chat_completions",
+        "context_length": max(brief.context_window or _USUAL_WINDOW, _LEAST_WINDOW),
+        "max_tokens": brief.max_output_tokens,
+    }
+    extra = given({"reasoning_effort": brief.effort})  # one-shot runs skip its own setting
+    servers = {MCP_NAME: {"url": MCP_URL, "headers": brief.headers}} if brief.has_tools else {}
+    instructions = brief.instructions.replace("${", "${DOLLAR}{")  # its settings expand variables
+    config = {
+        "model": given(model),
+        "custom_providers": [{"name": "job", "base_url": address, "extra_body": extra}],
+        # SOUL.md would be cut when long, and dropped when it looks like a prompt injection.
+        "agent": {"environment_hint": instructions, "api_max_retries": brief.retries + 1},
+        "mcp_servers": servers,
+        "tools": {"tool_search": {"enabled": "off"}},
+        "security": {"tirith_enabled": False},  # a scanner that it would download
+    }
+    return Launch(
+        [f"--toolsets={','.join(['file', 'terminal', *servers])}", "--usage-file=/dev/stdout"],
+        {"HERMES_HOME": f"{HOME}/.hermes", "HERMES_DISABLE_LAZY_INSTALLS": "1", "DOLLAR": "$"},
+        {f"{HOME}/.hermes/config.yaml": yaml.safe_dump(config)},
+    )
+
+
+def _verdict(output: str) -> Verdict | None:
+    """The usage report, then the answer. It exits with 0 after an API failure too."""
+    head, end, text = output.partition("\n}\n")
+    if (report := parse_arguments(head + end)) is None:
+        return None
+    if report.get("failed"):
+        return Verdict("error", report.get("failure") or text)
+    return Verdict("done" if report.get("completed") else "limit", text)
+
+
+CLI = Cli(
+    id="hermes",
+    registry="pypi",
+    package="hermes-agent[mcp]",
+    version="0.19.0",
+    program=f"python3 -I -c {shlex.quote(_START)}",
+    wire="chat",
+    launch=_launch,
+    verdict=_verdict,
+    lacks=("max_turns", "prompt_cache"),
+)

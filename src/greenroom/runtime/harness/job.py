@@ -1,0 +1,197 @@
+"""One run of a CLI: its proxy, its sandbox and its outcome."""
+
+import asyncio
+import shlex
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from greenroom.agents.spec.bundle import Bundle
+from greenroom.agents.spec.kinds import Env
+from greenroom.errors import GreenroomError
+from greenroom.models.model import ModelError
+from greenroom.models.retries import Patience
+from greenroom.models.transport import Transport
+from greenroom.runtime import events
+from greenroom.runtime.events import Outcome, Status
+from greenroom.runtime.harness import install, settings
+from greenroom.runtime.harness.cli import INSTALLED, PORT, Brief, Verdict
+from greenroom.runtime.harness.narrator import Narrator, turn_limit
+from greenroom.runtime.harness.proxy import Route, open_proxy
+from greenroom.runtime.harness.relay import Relay
+from greenroom.runtime.harness.task import attached_files, task_of
+from greenroom.runtime.harness.tool_server import ToolServer
+from greenroom.runtime.harness.wires import ROUTES
+from greenroom.runtime.served.attachments import new_attachments
+from greenroom.runtime.served.call import Call
+from greenroom.runtime.served.equipment import Equipment
+from greenroom.runtime.served.services import Services
+from greenroom.runtime.served.wrapped_tools import stubbed
+from greenroom.runtime.thread import Halted, Thread
+from greenroom.sandbox.backends import open_sandbox
+from greenroom.sandbox.plan import HOME, Bridge, Mount
+from greenroom.sandbox.sandbox import Files, Sandbox
+from greenroom.text import one_line
+
+_REPORT = f"{HOME}/report"  # the CLI's standard output
+_REPORT_BYTES = 900_000  # its end, where the verdict is
+
+
+@dataclass(frozen=True)
+class Order:
+    bundle: Bundle
+    env: Env
+    call: Call
+    files: Files = field(default_factory=dict)
+    max_turns: int | None = None  # holds where it is lower than the spec's
+    log: Callable[[str], None] = lambda text: None  # what no event says, such as standard error
+    # Reads the workspace once the CLI has stopped, at a limit or an error too.
+    collect: Callable[[Sandbox], Awaitable[None]] | None = None
+
+
+class Job:
+    def __init__(self, order: Order, thread: Thread, services: Services) -> None:
+        self._order, self._thread, self._services = order, thread, services
+        self._model_env = order.call.model_env or order.env
+        chosen = order.bundle.model(self._model_env)
+        assert chosen is not None
+        self._connection, self._model = chosen
+        self._cli = cli = settings.cli_of(order.bundle)
+        limits = filter(None, (order.max_turns, order.bundle.spec.execution.max_turns))
+        self._max_turns = min(limits, default=None)
+        self._tools = ToolServer((), thread)
+        self._sandbox: Sandbox | None = None
+        self._narrator = Narrator(
+            thread,
+            f"{self._connection.name}/{self._model}",
+            self._max_turns if "max_turns" in cli.lacks else None,
+            lambda name: self._tools.serves(name),
+            order.log,
+        )
+
+    async def run(self, places: asyncio.Semaphore) -> Outcome:
+        thread, order = self._thread, self._order
+        thread.emit(events.RunStarted(order.bundle.slug, self._narrator.model))
+        outcome: Outcome | None = None
+        try:
+            async with AsyncExitStack() as resources:
+                try:
+                    async with thread.running(order.call.timeout_s or self._services.limits.run_s):
+                        await resources.enter_async_context(places)
+                        outcome = await self._work(resources)
+                except Halted as halt:
+                    outcome = self._outcome(halt.status, halt.reason)
+                if order.collect and self._sandbox:
+                    await order.collect(self._sandbox)
+        except (GreenroomError, OSError) as error:
+            outcome = replace(outcome or self._outcome("error"), status="error", reason=str(error))
+        except asyncio.CancelledError:
+            outcome = self._outcome("cancelled", "interrupted")
+            raise
+        finally:
+            outcome = outcome or self._outcome("error", "an internal error ended the run")
+            self._narrator.conclude(outcome.text if outcome.status == "done" else "")
+            thread.emit(events.RunFinished(outcome))
+        return outcome
+
+    def _outcome(self, status: Status, reason: str = "") -> Outcome:
+        narrator = self._narrator
+        return Outcome(status, narrator.text, reason, narrator.turns, self._thread.run_usage)
+
+    async def _work(self, resources: AsyncExitStack) -> Outcome:
+        order, cli = self._order, self._cli
+        self._thread.read_inbox()
+        attached = attached_files(new_attachments(order.call))
+        task = task_of(self._thread.messages, attached)
+        if missing := install.missing(cli):
+            raise GreenroomError(missing)
+        instructions = await self._equip(resources)
+        relay = await self._relay(resources)
+        routes: dict[str, Route] = {ROUTES[cli.wire]: relay.handle, "/mcp": self._tools.handle}
+        async with open_proxy(routes) as proxy:
+            launch = cli.launch(self._brief(instructions, proxy.token, relay))
+            sandbox = await open_sandbox(
+                {**order.files, **attached},
+                limits=install.job_limits(),
+                mounts=[Mount(install.folder(cli), INSTALLED)],
+                bridge=Bridge(proxy.socket, PORT),
+            )
+            self._sandbox = await resources.enter_async_context(sandbox)
+            await sandbox.place(launch.files)
+            command = f"{cli.program} {shlex.join(launch.arguments)} >>{_REPORT}"
+            stdin = task.encode(errors="replace")
+            process = await sandbox.start(command, env=launch.env, stdin=stdin, merge_stderr=True)
+            said = ""
+            try:
+                async for text in process.stream():
+                    order.log(text)
+                    said = (said + text)[-500:]
+            finally:
+                if process.exit_code is None:
+                    await process.kill()
+        report = await sandbox.run(f"tail -c {_REPORT_BYTES} {_REPORT}")
+        verdict = cli.verdict(report.stdout)
+        if verdict is None or (verdict.status == "done" and process.exit_code):
+            verdict = Verdict("error", f"it exited with {process.exit_code}. {said}")
+        return self._judged(verdict, relay.failure)
+
+    async def _equip(self, resources: AsyncExitStack) -> str:
+        """Gets the tools ready, and returns the instructions."""
+        order = self._order
+        equipment = await asyncio.to_thread(
+            Equipment, order.bundle, order.env, self._model_env, self._services
+        )
+        resources.push_async_callback(equipment.servers.aclose)
+        remarks = await equipment.servers.connect()
+        equipment.refresh()
+        for remark in remarks + equipment.remarks:
+            self._thread.emit(events.Notice(remark))
+        tools = (stubbed(tool, order.call.stubs) for tool in equipment.tools)
+        self._tools = ToolServer(tools, self._thread)
+        return "\n\n".join(filter(None, (equipment.agent.instructions, order.call.system)))
+
+    async def _relay(self, resources: AsyncExitStack) -> Relay:
+        services, patience = self._services, Patience.from_environment()
+        transport = Transport(patience.stall_s)
+        resources.push_async_callback(transport.aclose)
+        return Relay(
+            settings.upstream_of(self._cli, self._connection, self._model),
+            partial(services.host.connection_key, self._connection),
+            await services.models.client.facts(self._connection, self._model),
+            transport,
+            patience,
+            self._narrator,
+        )
+
+    def _brief(self, instructions: str, token: str, relay: Relay) -> Brief:
+        bundle = self._order.bundle
+        return Brief(
+            model=self._model,
+            token=token,
+            instructions=settings.respelt(self._cli, instructions),
+            has_tools=bool(self._tools),
+            effort=settings.effort_of(bundle),
+            max_output_tokens=bundle.spec.execution.max_output_tokens,
+            max_turns=self._max_turns,
+            prompt_cache=bundle.spec.execution.prompt_cache,
+            context_window=self._connection.context_window or relay.facts.context_window,
+            retries=relay.patience.retries,
+        )
+
+    def _judged(self, verdict: Verdict, failure: GreenroomError | None) -> Outcome:
+        """When its last call to the model failed, the job did, whatever the CLI makes of that."""
+        if isinstance(failure, ModelError):
+            failed = self._outcome("error", str(failure))
+            return replace(failed, failure=failure.kind, retry_after_s=failure.retry_after_s)
+        if failure:
+            return self._outcome("error", str(failure))
+        if verdict.status == "error":
+            return self._outcome("error", f"{self._cli.id} failed: {one_line(verdict.text, 600)}")
+        outcome = self._outcome(verdict.status)
+        if verdict.status == "done":
+            return replace(outcome, text=verdict.text.strip())
+        reason = f"{self._cli.id} reached a limit of its own, on turns or on output"
+        if self._max_turns and "max_turns" not in self._cli.lacks:
+            reason = turn_limit(self._max_turns)
+        return replace(outcome, text=verdict.text.strip() or outcome.text, reason=reason)

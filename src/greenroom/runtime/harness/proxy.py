@@ -1,0 +1,69 @@
+"""A job's only way out: a socket of its own, with two routes and a token that dies with it."""
+
+import asyncio
+import hmac
+import secrets
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from aiohttp import web
+
+MAX_REQUEST_BYTES = 32 * 2**20
+
+Route = Callable[[web.BaseRequest, bytes], Awaitable[web.StreamResponse]]
+
+
+@dataclass(frozen=True)
+class Proxy:
+    socket: Path
+    token: str = field(repr=False)
+
+
+@asynccontextmanager
+async def open_proxy(routes: Mapping[str, Route]) -> AsyncIterator[Proxy]:
+    """Leaving it cancels the calls that are under way."""
+    token = f"job-{secrets.token_hex(24)}"
+    calls: set[asyncio.Task[web.StreamResponse]] = set()
+
+    async def handle(request: web.BaseRequest) -> web.StreamResponse:
+        if not _carries(request, token):
+            return refusal(401, "This is not the job's token.")
+        if request.path not in routes:
+            return refusal(404, "A job reaches only its model and its tools.")
+        if request.method != "POST":
+            return refusal(405, "Only POST is served here.")
+        body = await request.clone(client_max_size=MAX_REQUEST_BYTES).read()
+        calls.add(call := asyncio.ensure_future(routes[request.path](request, body)))
+        call.add_done_callback(calls.discard)
+        return await call
+
+    server = web.Server(handle, access_log=None, handler_cancellation=True)
+    runner = web.ServerRunner(server, shutdown_timeout=0.01)
+    with tempfile.TemporaryDirectory(prefix="greenroom-job-") as folder:
+        proxy = Proxy(Path(folder) / "proxy", token)
+        await runner.setup()
+        try:
+            await web.UnixSite(runner, proxy.socket).start()
+            yield proxy
+        finally:
+            await runner.cleanup()
+            for call in calls:
+                call.cancel()
+            await asyncio.gather(*calls, return_exceptions=True)  # each still reports its end
+
+
+def refusal(status: int, message: str, code: str | None = None) -> web.Response:
+    """In a shape that the clients of all three wires read."""
+    kind = {401: "authentication_error", 429: "rate_limit_error"}.get(status)
+    error = {"type": kind or ("api_error" if status >= 500 else "invalid_request_error")}
+    body = {"type": "error", "error": {**error, "message": message, "code": code}}
+    return web.json_response(body, status=status)
+
+
+def _carries(request: web.BaseRequest, token: str) -> bool:
+    headers = request.headers
+    shown = headers.get("x-api-key") or headers.get("Authorization", "").removeprefix("Bearer ")
+    return hmac.compare_digest(shown.encode(errors="replace"), token.encode())

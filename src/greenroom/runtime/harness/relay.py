@@ -1,0 +1,126 @@
+"""The proxy's route to the model: it adds the real key, and meters what passes."""
+
+import math
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from aiohttp import StreamReader, web
+from pydantic_core import from_json
+
+from greenroom.errors import GreenroomError
+from greenroom.models.answer import Answer
+from greenroom.models.connection import Connection
+from greenroom.models.encoding import encode
+from greenroom.models.endpoint import Endpoint
+from greenroom.models.failures import AttemptFailed
+from greenroom.models.prices import ModelFacts
+from greenroom.models.retries import Patience, final_error
+from greenroom.models.transport import Transport
+from greenroom.models.usage import Usage
+from greenroom.runtime.harness import wires
+from greenroom.runtime.harness.narrator import Narrator
+from greenroom.runtime.harness.proxy import refusal
+
+_PASSED_HEADERS = (
+    "anthropic-beta",
+    "openai-beta",
+    "x-codex-beta-features",
+    "x-openai-internal-codex-responses-lite",
+)
+_SHORTEST_KEY = 12  # a shorter one is a placeholder, such as "none", and may be a word of an answer
+_BYTES_PER_TOKEN = 4
+
+
+@dataclass
+class Relay:
+    upstream: Connection  # with the wire that the CLI speaks, and the job's model
+    key: Callable[[], Awaitable[str]]
+    facts: ModelFacts
+    transport: Transport
+    patience: Patience
+    narrator: Narrator
+    failure: GreenroomError | None = None  # of the latest call
+
+    async def handle(self, request: web.BaseRequest, raw: bytes) -> web.StreamResponse:
+        try:
+            body = wires.confined(from_json(raw), self.upstream)
+            results = list(wires.tool_results(body))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return refusal(400, "This is not a request to a model.")
+        if not self.narrator.may_ask(results):
+            return refusal(400, "The job has reached its limit of turns.")
+        try:
+            key = await self.key()
+            endpoint = Endpoint(replace(self.upstream, api_key=key))
+        except GreenroomError as error:
+            self.failure = error
+            return refusal(400, str(error))
+        endpoint.headers |= {h: request.headers[h] for h in _PASSED_HEADERS if h in request.headers}
+        kind = "text/event-stream" if body.get("stream") else "application/json"
+        response = web.StreamResponse(headers={"Content-Type": kind})
+        try:
+            async with self.transport.open(endpoint, endpoint.url, encode(body)) as content:
+                await self._pass_on(content, request, response, body, key.strip().encode())
+            self.failure = None
+        except AttemptFailed as failure:
+            self.failure = final_error(self.narrator.model, failure, endpoint)
+            self.narrator.failed(endpoint.redact(str(failure)))
+            if not response.prepared:
+                return _refusal_for(failure, endpoint)
+        return response
+
+    async def _pass_on(
+        self,
+        content: StreamReader,
+        request: web.BaseRequest,
+        response: web.StreamResponse,
+        body: dict[str, Any],
+        key: bytes,
+    ) -> None:
+        started, reader = time.monotonic(), wires.READERS[self.upstream.effective_wire]()
+        answer, held, size = Answer(reader, self.patience.idle_s), b"", 0
+        try:
+            while True:
+                chunk = await content.readany()
+                size += sum(len(delta.text) for delta in answer.feed(chunk))
+                # By whole lines, so that a key which the provider echoes is never split.
+                lines, newline, held = (held + chunk).rpartition(b"\n")
+                lines += newline + (held if answer.ended else b"")
+                if len(key) >= _SHORTEST_KEY:
+                    lines = lines.replace(key, b"[redacted]")
+                if answer.ended:
+                    break
+                await _write(request, response, lines)
+            try:
+                self.narrator.answered(answer, reader)  # before the CLI can act on it
+            finally:
+                # An event ends with a blank line, which may not have come yet.
+                await _write(request, response, lines + b"\n\n")
+        finally:
+            # A call that is cut short is paid for too, and some servers count nothing.
+            usage = reader.usage
+            if usage is None and (size or reader.finish):
+                usage = Usage(len(encode(body)) // _BYTES_PER_TOKEN, size // _BYTES_PER_TOKEN)
+            if usage:
+                self.narrator.spent(self.facts.priced(usage), time.monotonic() - started)
+
+
+async def _write(request: web.BaseRequest, response: web.StreamResponse, data: bytes) -> None:
+    with suppress(ConnectionError):  # the CLI hung up, which is about to cancel this call
+        await response.prepare(request)
+        await response.write(data)
+
+
+def _refusal_for(failure: AttemptFailed, endpoint: Endpoint) -> web.Response:
+    """The provider's own words, by which a CLI knows to compact or to drop a parameter."""
+    code = "context_length_exceeded" if failure.kind == "context_overflow" else None
+    status = failure.status if failure.status >= 400 else 400 if failure.status else 502
+    response = refusal(status, endpoint.redact(str(failure)), code)
+    if failure.kind == "refused":
+        response.headers["x-should-retry"] = "false"
+    if failure.retry_after_s is not None:
+        response.headers["Retry-After"] = str(math.ceil(failure.retry_after_s))
+    return response

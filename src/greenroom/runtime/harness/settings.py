@@ -1,0 +1,59 @@
+"""How a spec's settings reach a CLI, and what a deploy says of those that do not."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from greenroom.agents.spec.bundle import Bundle
+from greenroom.agents.spec.kinds import Env
+from greenroom.agents.spec.resolve import resolve
+from greenroom.models.connection import Connection
+from greenroom.runtime.harness.cli import Cli
+from greenroom.runtime.harness.clis import CLIS
+
+
+def cli_of(bundle: Bundle) -> Cli:
+    assert bundle.spec.harness is not None
+    return CLIS[bundle.spec.harness.id]
+
+
+def effort_of(bundle: Bundle) -> str | None:
+    """`auto` is left to the CLI, which knows what its models take."""
+    effort = bundle.spec.execution.effort
+    return None if effort == "auto" else cli_of(bundle).nearest_effort.get(effort, effort)
+
+
+def respelt(cli: Cli, instructions: str) -> str:
+    for text, spelling in cli.respelt.items():
+        while text in instructions:
+            instructions = instructions.replace(text, spelling)
+    return instructions
+
+
+def upstream_of(cli: Cli, connection: Connection, model: str) -> Connection:
+    address = cli.addresses.get(connection.url.removesuffix("/v1"), connection.base_url)
+    return replace(connection, base_url=address, wire=cli.wire, model=model)
+
+
+def unhonoured(bundle: Bundle, env: Env) -> Iterator[str]:
+    cli, execution = cli_of(bundle), bundle.spec.execution
+    if execution.max_output_tokens and "max_output_tokens" in cli.lacks:
+        yield f"{cli.id} has no setting for execution.max_output_tokens, so it is not applied."
+    if not execution.prompt_cache and "prompt_cache" in cli.lacks:
+        yield f"{cli.id} has no setting for execution.prompt_cache, so it is not applied."
+    if execution.max_turns and "max_turns" in cli.lacks:
+        yield (
+            f"{cli.id} has no setting for execution.max_turns. Greenroom stops the job after "
+            f"{execution.max_turns} rounds of tool calls, its sub-agents' included."
+        )
+    if (effort := effort_of(bundle)) not in (None, execution.effort):
+        yield f"{cli.id} has no effort '{execution.effort}', so it runs with '{effort}'."
+    instructions = resolve(bundle, env).instructions
+    for text, spelling in cli.respelt.items():
+        if text in instructions:
+            yield f"{cli.id} cannot take '{text}' in instructions or skills. It gets '{spelling}'."
+    connection, _ = bundle.model(env) or (None, None)
+    if connection and connection.wire not in (None, cli.wire):
+        yield (
+            f"{cli.id} speaks only the {cli.wire} wire, and the connection '{connection.name}' is "
+            f"set to {connection.wire}. Its server must serve {cli.wire} too."
+        )

@@ -1,0 +1,88 @@
+"""What the proxy reads and changes in a CLI's calls to its model, on each of the three wires."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from greenroom.models.connection import Connection, WireName
+from greenroom.models.messages import Text, ToolResult
+from greenroom.models.model import Delta
+from greenroom.models.wires.chat_reader import ChatReader
+from greenroom.models.wires.messages import MessagesReader
+from greenroom.models.wires.responses import ResponsesReader
+from greenroom.models.wires.wire import Reader
+
+ROUTES: dict[WireName, str] = {
+    "chat": "/v1/chat/completions",
+    "responses": "/v1/responses",
+    "messages": "/v1/messages",
+}
+
+# Any other kind runs at the provider, such as a web search, and would give the job a network.
+_LOCAL_TOOLS = (None, "function", "custom", "namespace", "tool_search")
+# These reach other servers or other models, or go on where the meter cannot follow.
+_REMOVED = ("mcp_servers", "web_search_options", "plugins", "models", "fallbacks", "background")
+
+
+def confined(request: dict[str, Any], upstream: Connection) -> dict[str, Any]:
+    """The request, for the job's model whichever it names."""
+    body = {key: value for key, value in request.items() if key not in _REMOVED}
+    body["model"] = upstream.model
+    for holder in (body, *_history(body)):  # Responses takes tools among its input too
+        if holder.get("tools"):
+            holder["tools"] = [tool for tool in holder["tools"] if tool.get("type") in _LOCAL_TOOLS]
+    if upstream.wire == "chat" and body.get("stream"):
+        body["stream_options"] = {"include_usage": True}
+    return body
+
+
+def _history(body: dict[str, Any]) -> list[dict[str, Any]]:
+    history = body.get("messages") or body.get("input")
+    return history if isinstance(history, list) else []
+
+
+def tool_results(body: dict[str, Any]) -> Iterator[ToolResult]:
+    for item in _history(body):
+        if item.get("role") == "tool":
+            yield _result(item["tool_call_id"], item.get("content"))
+        elif item.get("type") in ("function_call_output", "custom_tool_call_output"):
+            yield _result(item["call_id"], item.get("output"))
+        elif isinstance(item.get("content"), list):
+            for block in item["content"]:
+                if block.get("type") == "tool_result":
+                    yield _result(block["tool_use_id"], block.get("content"), block.get("is_error"))
+
+
+def _result(id: object, content: Any, is_error: object = False) -> ToolResult:
+    if not isinstance(content, str):
+        content = "\n".join(block["text"] for block in content or () if "text" in block)
+    return ToolResult(str(id), (Text(content),), bool(is_error))
+
+
+class _Messages(MessagesReader):
+    def read(self, event: dict[str, Any], deltas: list[Delta]) -> None:
+        if event.get("type") != "message":
+            return super().read(event, deltas)
+        super().read({"type": "message_start", "message": event}, deltas)  # it was not streamed
+        for index, block in enumerate(event["content"]):
+            start = {"type": "content_block_start", "index": index, "content_block": block}
+            super().read(start, deltas)
+        return super().read({"type": "message_stop"}, deltas)
+
+
+class _Responses(ResponsesReader):
+    def read(self, event: dict[str, Any], deltas: list[Delta]) -> None:
+        item = event.get("item") or {}
+        if event.get("object") == "response":  # it was not streamed
+            event = {"type": "response.completed", "response": event}
+        elif item.get("type") == "custom_tool_call":  # takes plain text, such as a patch
+            arguments = json.dumps({"input": item.get("input", "")})
+            event = {**event, "item": {**item, "type": "function_call", "arguments": arguments}}
+        super().read(event, deltas)
+
+
+READERS: dict[WireName, Callable[[], Reader]] = {
+    "chat": ChatReader,
+    "responses": _Responses,
+    "messages": _Messages,
+}
