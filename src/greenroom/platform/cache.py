@@ -2,16 +2,19 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Hashable
 from typing import Any, TypeVar, cast
 
 import sqlalchemy as sa
 
+from greenroom.platform.cipher import Cipher
 from greenroom.platform.storage import tables
 from greenroom.platform.storage.database import Database, Work
 
 T = TypeVar("T")
 POLL_S = 0.5
+SILENCE_S = 10.0  # after which a poll that hangs counts as failed
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +23,7 @@ class Cache:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._entries: dict[Hashable, asyncio.Task[Any]] = {}
+        self._reachable, self._heard_at = True, time.monotonic()
         database.on_change = self.clear
 
     def clear(self) -> None:
@@ -35,19 +39,27 @@ class Cache:
             task.add_done_callback(lambda t: (t.cancelled() or t.exception()) and entries.pop(key))
         return cast(T, task.result() if task.done() else await asyncio.shield(task))
 
-    async def follow_changes(self) -> None:
+    @property
+    def in_touch(self) -> bool:
+        """Whether the database answers, so that what changes elsewhere arrives here."""
+        return self._reachable and time.monotonic() - self._heard_at < SILENCE_S
+
+    async def follow_changes(self, cipher: Cipher) -> None:
         """Notices what other processes change. With the database away, entries stay in use."""
-        query = sa.select(tables.state.c.revision)
-        seen, reachable = None, True
+        query = sa.select(tables.state.c.revision, tables.state.c.vault_fingerprint)
+        seen = None
         while True:
             try:
-                revision = await self._database.read(lambda connection: connection.scalar(query))
+                state = await self._database.read(lambda db: db.execute(query).one())
             except sa.exc.SQLAlchemyError as error:
-                if reachable:
+                if self._reachable:
                     log.warning("The database does not answer; serving from memory: %s", error)
-                reachable = False
+                self._reachable = False
             else:
-                if revision != seen:
+                if not self._reachable:
+                    log.warning("The database answers again.")
+                if state != seen:
+                    cipher.fingerprint = state.vault_fingerprint
                     self.clear()
-                seen, reachable = revision, True
+                seen, self._reachable, self._heard_at = state, True, time.monotonic()
             await asyncio.sleep(POLL_S)

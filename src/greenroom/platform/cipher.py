@@ -1,31 +1,88 @@
-"""Encryption of stored credentials under the vault key."""
+"""Encryption of `Sealed` columns under the vault key, which may change while a process runs.
+
+Every sealed value in a database is under one key: the one whose fingerprint the database holds.
+Sealing and opening read that fingerprint in their own transaction, so neither can miss a rotation.
+"""
 
 import base64
 import hmac
+import json
 import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
+import sqlalchemy as sa
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from greenroom.platform.errors import Unavailable
+from greenroom.platform.storage.tables import state
+from greenroom.platform.storage.types import Sealed
 
 _FORMAT = "v1:"
 _NONCE_BYTES = 12
 
+FINGERPRINT = sa.select(state.c.vault_fingerprint)
 
-class Cipher:
-    def __init__(self, vault_key: str) -> None:
-        self._vault_key = os.fsencode(vault_key)
+Row = Mapping[Any, Any]  # holds at least its table's primary key
+
+
+class VaultKey:
+    def __init__(self, text: str) -> None:
+        self.text = text
         self._aes = AESGCM(self.derive("encryption"))
         self.fingerprint = self.derive("fingerprint").hex()[:16]
 
     def derive(self, purpose: str) -> bytes:
-        """A key for one purpose, the same on every replica, that reveals no other."""
-        return hmac.digest(self._vault_key, f"greenroom {purpose}".encode(), "sha256")
+        """A key for one purpose that reveals no other."""
+        return hmac.digest(os.fsencode(self.text), f"greenroom {purpose}".encode(), "sha256")
 
-    def seal(self, value: str, label: str) -> str:
-        """The result opens only under the same label, so it cannot be moved to another row."""
+    def seal(self, column: sa.Column[str], row: Row, value: str) -> str:
         nonce = os.urandom(_NONCE_BYTES)
-        sealed = nonce + self._aes.encrypt(nonce, value.encode(), label.encode())
+        sealed = nonce + self._aes.encrypt(nonce, value.encode(), _place(column, row))
         return _FORMAT + base64.b64encode(sealed).decode()
 
-    def open(self, sealed: str, label: str) -> str:
-        data = base64.b64decode(sealed.removeprefix(_FORMAT))
-        return self._aes.decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], label.encode()).decode()
+    def open(self, column: sa.Column[str], row: Row) -> str:
+        data = base64.b64decode(row[column.name].removeprefix(_FORMAT))
+        nonce, sealed = data[:_NONCE_BYTES], data[_NONCE_BYTES:]
+        return self._aes.decrypt(nonce, sealed, _place(column, row)).decode()
+
+
+def _place(column: sa.Column[str], row: Row) -> bytes:
+    """A value opens only in the cell that it was sealed for."""
+    if not isinstance(column.type, Sealed):
+        raise TypeError(f"{column} must have the type Sealed, or a rotation would miss it.")
+    key = [row[part.name] for part in column.table.primary_key]
+    return json.dumps([column.table.name, column.name, *key]).encode()
+
+
+class Cipher:
+    def __init__(self, read_keys: Callable[[], Iterable[VaultKey]], fingerprint: str) -> None:
+        self.fingerprint = fingerprint  # the database's, when it was last polled
+        self._read_keys = read_keys
+        self._keys: dict[str, VaultKey] = {}
+
+    def key(self, fingerprint: str) -> VaultKey:
+        if fingerprint not in self._keys:  # a rotation may have written the key's file
+            self._keys |= {key.fingerprint: key for key in self._read_keys()}
+        if fingerprint not in self._keys:
+            raise Unavailable(
+                "The vault key was rotated, and this process does not have the new one. "
+                "Start it again with the new key."
+            )
+        return self._keys[fingerprint]
+
+    def derive(self, purpose: str) -> bytes:
+        """The same on every replica. A rotation changes it, so keep it only in the cache."""
+        return self.key(self.fingerprint).derive(purpose)
+
+    def seal(self, db: sa.Connection, column: sa.Column[str], row: Row, value: str) -> str:
+        """Write the result in this transaction, whose end a rotation now waits for."""
+        fingerprint = db.scalars(FINGERPRINT.with_for_update(read=True)).one()
+        return self.key(fingerprint).seal(column, row, value)
+
+    def open(
+        self, db: sa.Connection, column: sa.Column[str], rows: Iterable[sa.Row[Any]]
+    ) -> list[str]:
+        """For rows that this transaction read from its snapshot, or has locked."""
+        key = self.key(db.scalars(FINGERPRINT).one())
+        return [key.open(column, row._mapping) for row in rows]

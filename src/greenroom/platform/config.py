@@ -17,6 +17,9 @@ class Config:
     admin_token: str = field(default="", repr=False)
     secret_key: str = field(default="", repr=False)
 
+    new_secret_key: str = field(default="", repr=False)  # the vault key after the next rotation
+    metrics_token: str = field(default="", repr=False)  # opens the metrics and nothing else
+
     @classmethod
     def from_environment(
         cls, environ: Mapping[str, str], data_dir: Path, allow_hosts: tuple[str, ...] = ()
@@ -27,6 +30,8 @@ class Config:
             database_url=environ.get("GREENROOM_DATABASE_URL", "").strip(),
             admin_token=environ.get("GREENROOM_ADMIN_TOKEN", "").strip(),
             secret_key=environ.get("GREENROOM_SECRET_KEY", "").strip(),
+            new_secret_key=environ.get("GREENROOM_NEW_SECRET_KEY", "").strip(),
+            metrics_token=environ.get("GREENROOM_METRICS_TOKEN", "").strip(),
         )
 
     @property
@@ -37,3 +42,7 @@ class Config:
     @property
     def vault_key_file(self) -> Path:
         return self.data_dir / "vault.key"
+
+    @property
+    def new_vault_key_file(self) -> Path:
+        return self.data_dir / "vault.key.new"

@@ -68,22 +68,17 @@ def open_keys(
     db: sa.Connection, cipher: Cipher, names: Iterable[str]
 ) -> dict[tuple[str, str], str]:
     """By name and address. A connection that was deleted has no entry, and a keyless one ""."""
-    rows = db.execute(connection_keys.select().where(connection_keys.c.name.in_(set(names))))
-    return {
-        (row.name, row.base_url): cipher.open(row.sealed, _label(row.name, row.base_url))
-        for row in rows
-    }
+    rows = db.execute(connection_keys.select().where(connection_keys.c.name.in_(set(names)))).all()
+    opened = zip(rows, cipher.open(db, connection_keys.c.sealed, rows), strict=True)
+    return {(row.name, row.base_url): key for row, key in opened}
 
 
 def _set_key(tx: Tx, name: str, url: str, key: str, *, keep: bool) -> bool:
     cipher = tx.platform.cipher
     if keep or open_keys(tx.db, cipher, [name]).get((name, url)) == key:
         return False
-    row = {"name": name, "base_url": url, "sealed": cipher.seal(key, _label(name, url))}
+    row = {"name": name, "base_url": url}
+    row["sealed"] = cipher.seal(tx.db, connection_keys.c.sealed, row, key)
     upsert(tx.db, connection_keys, [row])
     tx.audit("llm.key", name, base_url=url)
     return True
-
-
-def _label(name: str, url: str) -> str:
-    return f"connection:{name}:{url}"

@@ -4,13 +4,15 @@ import asyncio
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from greenroom.platform.cache import Cache
 from greenroom.platform.cipher import Cipher
 from greenroom.platform.config import Config
+from greenroom.platform.governance import company_dlp
 from greenroom.platform.host import PlatformHost
+from greenroom.platform.memory import StoredNotes
 from greenroom.platform.meter import Meter
 from greenroom.platform.startup import prepare
 from greenroom.platform.storage.database import Database
@@ -29,7 +31,13 @@ class Platform:
     @cached_property
     def runner(self) -> Runner:
         config = self.config
-        return Runner(PlatformHost(self), allow_hosts=config.allow_hosts, limits=config.limits)
+        return Runner(
+            PlatformHost(self),
+            allow_hosts=config.allow_hosts,
+            limits=config.limits,
+            memory=partial(StoredNotes, self.database),
+            dlp=partial(company_dlp, self),
+        )
 
 
 @asynccontextmanager
@@ -40,7 +48,7 @@ async def open_platform(config: Config) -> AsyncIterator[Platform]:
         cipher, admin_key = await asyncio.to_thread(prepare, config, database.engine)
         cache, meter = Cache(database), Meter(database)
         stack.push_async_callback(meter.flush)
-        await stack.enter_async_context(in_background(cache.follow_changes()))
+        await stack.enter_async_context(in_background(cache.follow_changes(cipher)))
         await stack.enter_async_context(in_background(meter.keep_flushing()))
         platform = Platform(
             config=config,

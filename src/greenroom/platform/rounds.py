@@ -47,11 +47,12 @@ async def hand_over(actor: Actor, live: Live, answer: Answer) -> list[ToolCall]:
         return list(answer.pending)
     id = f"call_gr{secrets.token_hex(12)}"
     kept = _Round(live.bundle.hash, answer.added, tuple(call.id for call in answer.pending))
-    sealed = actor.platform.cipher.seal(encode(kept), f"round:{id}")
 
     def write(db: sa.Connection) -> None:
+        row = {"id": id, "owner": _owner(actor, live), "created_at": now()}
+        row["sealed"] = actor.platform.cipher.seal(db, rounds.c.sealed, row, encode(kept))
+        # After sealing: a rotation takes its locks in that order too.
         db.execute(rounds.delete().where(rounds.c.created_at < now() - KEPT_FOR))
-        row = {"id": id, "owner": _owner(actor, live), "sealed": sealed, "created_at": now()}
         db.execute(rounds.insert(), row)
 
     await actor.platform.database.record(write)
@@ -70,9 +71,9 @@ async def restored(actor: Actor, live: Live, messages: Sequence[Message]) -> Seq
     )
 
     def read(db: sa.Connection) -> dict[str, _Round]:
-        opened = actor.platform.cipher.open
-        texts = {row.id: opened(row.sealed, f"round:{row.id}") for row in db.execute(query)}
-        return {id: _ROUND.validate_python(json.loads(text)) for id, text in texts.items()}
+        rows = db.execute(query).all()
+        opened = zip(rows, actor.platform.cipher.open(db, rounds.c.sealed, rows), strict=True)
+        return {row.id: _ROUND.validate_python(json.loads(text)) for row, text in opened}
 
     found = await actor.platform.database.read(read)
     whole = _spliced(messages, found)

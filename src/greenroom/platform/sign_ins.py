@@ -2,6 +2,7 @@
 
 import secrets
 from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 import sqlalchemy as sa
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 Kind = Literal["session", "link"]
 LIFETIMES: dict[Kind, timedelta] = {"session": timedelta(hours=12), "link": timedelta(hours=1)}
 
+_SEALED = sign_ins.c.sealed_key_digest
+
 
 async def new_link(platform: "Platform", key: str) -> str:
     """A token that starts one session with this key's rights."""
@@ -30,19 +33,18 @@ async def sign_in(platform: "Platform", key: str) -> str:
 
 
 async def sign_in_by_link(platform: "Platform", link: str) -> str:
-    using_it = sign_ins.delete().where(_valid("link", link)).returning(sign_ins.c.sealed_key_digest)
-    sealed = await platform.database.record(lambda db: db.scalar(using_it))
-    if sealed is None:
+    using_it = sign_ins.delete().where(_valid("link", link)).returning(sign_ins)
+    key_digest = await platform.database.record(partial(_key_digest, platform, using_it))
+    if key_digest is None:
         raise Unauthenticated("This link was already used, or has expired. Sign in with a key.")
-    return await _issue(platform, "session", platform.cipher.open(sealed, digest_of(link)))
+    return await _issue(platform, "session", key_digest)
 
 
 async def signed_in(platform: "Platform", session: str, origin: str) -> Actor:
-    query = sa.select(sign_ins.c.sealed_key_digest).where(_valid("session", session))
-    sealed = await platform.database.read(lambda db: db.scalar(query))
-    if sealed is None:
+    query = sign_ins.select().where(_valid("session", session))
+    key_digest = await platform.database.read(partial(_key_digest, platform, query))
+    if key_digest is None:
         raise Unauthenticated("Your session has ended.")
-    key_digest = platform.cipher.open(sealed, digest_of(session))
     return await authenticate_digest(platform, key_digest, origin)
 
 
@@ -61,13 +63,17 @@ async def _issue(platform: "Platform", kind: Kind, key_digest: str) -> str:
 def _store(tx: Tx, kind: Kind, key_digest: str) -> str:
     token = secrets.token_urlsafe(32)
     # Sealed, because GREENROOM_ADMIN_TOKEN may be short enough to guess from its digest.
-    sealed = tx.platform.cipher.seal(key_digest, digest_of(token))
-    row = {"digest": digest_of(token), "kind": kind, "sealed_key_digest": sealed}
+    row = {"digest": digest_of(token), "kind": kind}
+    row[_SEALED.name] = tx.platform.cipher.seal(tx.db, _SEALED, row, key_digest)
     tx.db.execute(sign_ins.delete().where(sign_ins.c.expires_at <= tx.now))
     tx.db.execute(sign_ins.insert().values(**row, expires_at=tx.now + LIFETIMES[kind]))
     if kind == "session":
         tx.audit("console.sign_in", tx.caller.key_id)
     return token
+
+
+def _key_digest(platform: "Platform", query: sa.Executable, db: sa.Connection) -> str | None:
+    return next(iter(platform.cipher.open(db, _SEALED, db.execute(query).all())), None)
 
 
 def _valid(kind: Kind, token: str) -> sa.ColumnElement[bool]:

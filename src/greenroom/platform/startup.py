@@ -1,52 +1,78 @@
 """What a process does to its database before it serves: migrate, check the vault key, let in."""
 
-import os
-import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import sqlalchemy as sa
 
 from greenroom.errors import ConfigError, GreenroomError
-from greenroom.platform.cipher import Cipher
+from greenroom.platform.cipher import FINGERPRINT, Cipher, VaultKey
 from greenroom.platform.config import Config
 from greenroom.platform.keys import generate_admin_key
 from greenroom.platform.storage.migrate import migrated
 from greenroom.platform.storage.tables import state
+from greenroom.platform.vault_keys import available_keys, find_key, write_key
 
 
 def prepare(config: Config, engine: sa.Engine) -> tuple[Cipher, str | None]:
     """Returns the vault's cipher, and the admin key if this start generated one."""
-    try:
+    with explained(engine):
         config.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         with migrated(engine) as db:
-            cipher = _unlock(config, db)
+            cipher = Cipher(partial(available_keys, config), _unlock(config, db))
+            cipher.key(cipher.fingerprint)  # from now on, it does not need the file
             return cipher, None if config.admin_token else generate_admin_key(db)
+
+
+@contextmanager
+def explained(engine: sa.Engine) -> Iterator[None]:
+    """Puts failures of the disk and of the database into words."""
+    try:
+        yield
     except OSError as error:
-        raise ConfigError(f"Cannot use {error.filename}: {error.strerror}.") from None
+        raise ConfigError(f"Cannot use {error.filename or 'the disk'}: {error.strerror}.") from None
     except sa.exc.DBAPIError as error:
-        raise GreenroomError(f"Cannot use the database at {engine.url}: {error.orig}") from None
+        raise GreenroomError(
+            f"Cannot use the database at {place_of(engine)}: {error.orig}"
+        ) from None
 
 
-def _unlock(config: Config, db: sa.Connection) -> Cipher:
-    expected = db.scalar(sa.select(state.c.vault_fingerprint))
-    file = config.vault_key_file
-    if expected is None and not config.secret_key and not file.exists():
-        _write_new_key(file)
-    key = config.secret_key or (file.read_text("utf-8-sig").strip() if file.exists() else "")
-    cipher = Cipher(key)
-    if not key or expected not in (None, cipher.fingerprint):
-        source = "GREENROOM_SECRET_KEY" if config.secret_key else file
+def place_of(engine: sa.Engine) -> str:
+    """The database's address, with no password."""
+    url = engine.url
+    if engine.dialect.name == "sqlite":
+        return str(url.database)
+    return str(
+        url.set(drivername="postgresql").difference_update_query(["password", "sslpassword"])
+    )
+
+
+def require_database(engine: sa.Engine) -> None:
+    """For a command that works on a server's database, and must not make an empty one."""
+    no_file = engine.dialect.name == "sqlite" and not Path(str(engine.url.database)).exists()
+    if no_file or not sa.inspect(engine).has_table(state.name):
         raise ConfigError(
-            f"{source} does not hold this database's vault key. "
-            f"Set GREENROOM_SECRET_KEY to the key of its first start, or restore {file}."
+            f"There is no Greenroom database at {place_of(engine)}. Run this with the server's "
+            "--data-dir and GREENROOM_DATABASE_URL."
         )
-    if expected is None:
-        db.execute(state.insert().values(id=1, revision=0, vault_fingerprint=cipher.fingerprint))
-    return cipher
 
 
-def _write_new_key(file: Path) -> None:
-    with open(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as stream:
-        stream.write(f"{secrets.token_urlsafe(32)}\n")
-        stream.flush()
-        os.fsync(stream.fileno())  # the fingerprint must never outlive its key
+def require_key(config: Config, fingerprint: str) -> VaultKey:
+    if key := find_key(config, fingerprint):
+        return key
+    file = config.vault_key_file
+    source = "GREENROOM_SECRET_KEY" if config.secret_key else file
+    raise ConfigError(
+        f"{source} does not hold this database's vault key, whose fingerprint is {fingerprint}. "
+        f"Set GREENROOM_SECRET_KEY to that key, or restore {file}."
+    )
+
+
+def _unlock(config: Config, db: sa.Connection) -> str:
+    if expected := db.scalar(FINGERPRINT):
+        return require_key(config, expected).fingerprint
+    key, *_ = available_keys(config) or [write_key(config.vault_key_file)]
+    db.execute(state.insert().values(id=1, revision=0, vault_fingerprint=key.fingerprint))
+    return key.fingerprint

@@ -62,8 +62,9 @@ def put_secret(tx: Tx, new: NewSecret) -> Secret:
         raise Invalid.of(Fault("value", "must not be empty."))
     bound = tx.db.scalar(sa.select(secrets.c.hosts).where(secrets.c.name == new.name))
     secret = Secret(name=new.name, hosts=sorted(set(new.hosts)) or bound or [], updated_at=tx.now)
-    sealed = tx.platform.cipher.seal(new.value, f"secret:{new.name}")
-    upsert(tx.db, secrets, [{**secret.model_dump(), "sealed": sealed}])
+    row = secret.model_dump()
+    row["sealed"] = tx.platform.cipher.seal(tx.db, secrets.c.sealed, row, new.value)
+    upsert(tx.db, secrets, [row])
     tx.audit("secret.put", new.name, hosts=secret.hosts)
     return secret
 
@@ -130,8 +131,6 @@ def bind_secrets(tx: Tx, uses: Iterable[tuple[str, str]]) -> list[str]:
 
 
 def open_secrets(db: sa.Connection, cipher: Cipher, names: Iterable[str]) -> dict[str, OpenSecret]:
-    rows = db.execute(secrets.select().where(secrets.c.name.in_(set(names))))
-    return {
-        row.name: OpenSecret(cipher.open(row.sealed, f"secret:{row.name}"), frozenset(row.hosts))
-        for row in rows
-    }
+    rows = db.execute(secrets.select().where(secrets.c.name.in_(set(names)))).all()
+    opened = zip(rows, cipher.open(db, secrets.c.sealed, rows), strict=True)
+    return {row.name: OpenSecret(value, frozenset(row.hosts)) for row, value in opened}

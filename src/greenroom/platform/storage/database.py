@@ -53,7 +53,7 @@ class Database:
             with self.engine.connect() as connection:
                 begin(connection, writing=lane != "read")
                 if lane == "change":
-                    connection.execute(_NEXT_REVISION)
+                    lock_for_change(connection)
                 result = work(connection)
                 connection.commit()
             if lane == "change":
@@ -64,6 +64,11 @@ class Database:
 
 
 _NEXT_REVISION = tables.state.update().values(revision=tables.state.c.revision + 1)
+
+
+def lock_for_change(connection: sa.Connection) -> None:
+    """Keeps other changes out until the commit, which has every process drop its cache."""
+    connection.execute(_NEXT_REVISION)
 
 
 def begin(connection: sa.Connection, *, writing: bool) -> None:
@@ -83,6 +88,12 @@ def upsert(connection: sa.Connection, table: sa.Table, rows: Sequence[dict[str, 
     replaced = {c.name: insert.excluded[c.name] for c in table.columns if not c.primary_key}
     statement = insert.on_conflict_do_update(index_elements=table.primary_key, set_=replaced)
     connection.execute(statement, rows)
+
+
+def insert_new(connection: sa.Connection, table: sa.Table, row: dict[str, Any]) -> None:
+    """Does nothing where a unique constraint says that the row is already there."""
+    insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)
+    connection.execute(insert.on_conflict_do_nothing(), row)
 
 
 def _engine(text: str) -> sa.Engine:

@@ -28,13 +28,19 @@ def alembic_config(connection: sa.Connection) -> Config:
 @contextmanager
 def migrated(engine: sa.Engine) -> Iterator[sa.Connection]:
     """A transaction on the current tables, which no other starting process shares."""
+    with migrating(engine) as connection:
+        upgrade(connection)
+        yield connection
+
+
+@contextmanager
+def migrating(engine: sa.Engine) -> Iterator[sa.Connection]:
     if engine.dialect.name == "sqlite":
         _prepare_file(engine)
     with engine.connect() as connection:
         begin(connection, writing=True)
         if engine.dialect.name == "postgresql":
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
-        _upgrade(connection)
         yield connection
         connection.commit()
 
@@ -49,13 +55,30 @@ def _prepare_file(engine: sa.Engine) -> None:
             connection.exec_driver_sql("PRAGMA journal_mode = WAL")
 
 
-def _upgrade(connection: sa.Connection) -> None:
-    config = alembic_config(connection)
-    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+def upgrade(connection: sa.Connection, to: str = "head") -> None:
+    revision_of(connection)
+    command.upgrade(alembic_config(connection), to)
+
+
+def known_revisions(connection: sa.Connection) -> list[str]:
+    """The latest comes first."""
+    scripts = ScriptDirectory.from_config(alembic_config(connection))
+    return [script.revision for script in scripts.walk_revisions()]
+
+
+def require_current(connection: sa.Connection) -> None:
+    if revision_of(connection) != known_revisions(connection)[0]:
+        raise ConfigError(
+            "The database is of an earlier release. Start `greenroom serve` to upgrade it first."
+        )
+
+
+def revision_of(connection: sa.Connection) -> str | None:
+    """Refuses a database of a later release."""
     current = MigrationContext.configure(connection).get_current_revision()
-    if current is not None and current not in known:
+    if current is not None and current not in known_revisions(connection):
         raise ConfigError(
             f"The database is at revision {current}, which this release does not know. "
             "Upgrade Greenroom, or use another database."
         )
-    command.upgrade(config, "head")
+    return current

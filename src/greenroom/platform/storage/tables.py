@@ -4,7 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from greenroom.platform.storage.types import Serial, Text, Time
+from greenroom.platform.storage.types import Sealed, Serial, Text, Time
 
 metadata = sa.MetaData(
     naming_convention={
@@ -60,7 +60,7 @@ sign_ins = sa.Table(
     metadata,
     column("digest", Text, primary_key=True),
     column("kind", Text),
-    column("sealed_key_digest", Text),
+    column("sealed_key_digest", Sealed),
     column("expires_at", Time),
 )
 
@@ -68,7 +68,7 @@ secrets = sa.Table(
     "secrets",
     metadata,
     column("name", Text, primary_key=True),
-    column("sealed", Text),
+    column("sealed", Sealed),
     column("hosts", sa.JSON),
     column("updated_at", Time),
 )
@@ -90,7 +90,7 @@ connection_keys = sa.Table(
     metadata,
     column("name", Text, primary_key=True),
     column("base_url", Text, primary_key=True),
-    column("sealed", Text),
+    column("sealed", Sealed),
 )
 
 agents = sa.Table(
@@ -213,8 +213,26 @@ rounds = sa.Table(
     metadata,
     column("id", Text, primary_key=True),
     column("owner", Text),  # the key, environment and agent that may go on from it
-    column("sealed", Text),
+    column("sealed", Sealed),
     column("created_at", Time, index=True),
+)
+
+# Agents' memory. storage/text_search.py indexes `terms`, on SQLite with triggers, which a migration
+# that copies this table must make again.
+notes = sa.Table(
+    "notes",
+    metadata,
+    column("id", Serial, primary_key=True),
+    column("space", Text),  # who shares it: "org", "team:NAME" or "agent:SLUG"
+    column("env", Text),
+    # Set for an agent's own notes, which go with it.
+    column("owner", Text, sa.ForeignKey("agents.slug", ondelete="CASCADE"), nullable=True),
+    column("content", Text),
+    column("terms", Text),
+    column("digest", Text),
+    column("written_by", Text),
+    column("created_at", Time),
+    sa.UniqueConstraint("space", "env", "digest"),
 )
 
 audit = sa.Table(

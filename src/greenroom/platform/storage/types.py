@@ -28,6 +28,12 @@ class Text(sa.TypeDecorator[str]):
         return value and value.replace("\0", "\ufffd")
 
 
+class Sealed(Text):
+    """Encrypted by `platform.cipher`, which seals for no other type. Rotation finds these."""
+
+    cache_ok = True
+
+
 class Time(sa.TypeDecorator[datetime]):
     """Aware in Python, and UTC with no zone in the database, whatever the session's zone."""
 
