@@ -117,7 +117,7 @@ def main():
             compare("key press, 2,000 messages and 8 subagents streaming", empty, busy)
             busy.send("\x14")
             busy.sees("enter open")
-            busy.send("j\r")
+            busy.send("\x1b[B\r")
             busy.sees("Message default")
             compare("the same, watching one subagent's text stream", empty, busy)
             assert server.most_at_once == SUBAGENTS and len(server.requests) == SUBAGENTS + 1

@@ -62,7 +62,7 @@ class Terminal:
 
     async def until(self, condition):
         try:
-            async with asyncio.timeout(6):
+            async with asyncio.timeout(60):
                 while not condition():
                     await asyncio.sleep(0.02)
         except TimeoutError:

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.support.sessions import calls, play, task
+from tests.support.sessions import calls, opened, play, task
 from tests.support.terminal import terminal
 
 SKILL = "---\nname: notes\ndescription: Writes release notes\n---\nWrite notes for $ARGUMENTS.\n"
@@ -133,5 +133,34 @@ async def test_clear_keeps_the_agent_and_mode_and_resume_goes_back(repo, screen)
         await ui.press("enter")
         await ui.sees("[mock] the first topic")
         await ui.send("/resume nonesuch")
-        await ui.sees("is not a saved session")
+        await ui.sees("/resume lists them")
         assert ui.session.id == first
+
+
+async def test_clear_ends_one_session_before_it_starts_the_next(repo):
+    events = ("SessionStart", "SessionEnd")
+    log = {
+        name: [{"hooks": [{"type": "command", "command": f"echo {name} >> log"}]}]
+        for name in events
+    }
+    repo.settings(hooks=log)
+    async with terminal(repo.path, model="mock", trust=True) as ui:
+        await ui.send("/clear")
+        await ui.idle()
+    assert repo.read("log").split() == [*events, *events]
+
+
+async def test_a_session_that_cannot_open_loses_nothing(repo):
+    async with opened(repo.path, model="mock") as other, terminal(repo.path, model="mock") as ui:
+        await other.run("held open")
+        await ui.send("mine")
+        await ui.idle()
+        await ui.send(f"/resume {other.id}")
+        await ui.sees("is open in another process", "[mock] mine")
+        await ui.press("ctrl+c")
+        repo.write(".agents/settings.json", "{broken")
+        await ui.send("/clear")
+        await ui.sees("settings.json", "[mock] mine")
+        await ui.press("ctrl+c")
+        await ui.send("still here")
+        await ui.sees("[mock] still here")

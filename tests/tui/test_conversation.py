@@ -2,6 +2,7 @@ import asyncio
 import threading
 
 from greenroom.errors import ConfigError
+from greenroom.tui.drawing.markdown import markdown
 from greenroom.tui.state.entries import Answer, Said
 from greenroom.tui.widgets import transcript
 from tests.support.model_server import Call, Turn, call
@@ -41,6 +42,18 @@ async def test_markdown(repo, model, screen):
         await ui.send("Look")
         assert await ui.idle() == screen
         assert ui.style_of("things").bold
+
+
+def test_long_markdown_reads_the_same_wherever_its_pieces_are_cut():
+    once = [line.text for line in markdown(80, MARKDOWN)]
+    many = [line.text for line in markdown(80, "\n".join([MARKDOWN] * 40))]
+    assert many == [*once, "  "] * 39 + once
+
+
+def test_code_that_is_still_arriving_keeps_its_lines():
+    code = [f"x{number} = 1" if number % 5 else "" for number in range(1, 64)]
+    rows = markdown(80, "\n".join(["```python", *code]))
+    assert [line.text.strip() for line in rows] == code
 
 
 async def test_text_shows_as_it_streams(repo, model):
@@ -92,6 +105,8 @@ async def test_a_call_unfolds_by_key_and_by_click(repo, model):
         await ui.loses("# Sample")
         await ui.click("ReadFile")
         await ui.sees("# Sample")
+        await ui.press("z")
+        assert ui.app.bench.composer.text == "z"
 
 
 async def test_text_typed_during_a_turn_reaches_the_next_step(repo, model):
@@ -112,8 +127,11 @@ async def test_escape_interrupts_and_keeps_the_words_so_far(repo, model):
     async with terminal(repo.path) as ui:
         await ui.send("go")
         await ui.sees("So far")
+        await ui.send("no, wait")
+        await ui.sees("queued")
         await ui.press("escape")
-        assert "So far\n\n! Interrupted." in (await ui.idle()).replace("\n ", "\n")
+        assert "So far\n\n ! Interrupted." in await ui.idle()
+        assert ui.app.bench.composer.text == "no, wait" and not ui.session.thread.inbox
 
 
 async def test_a_failure_is_shown_and_the_session_goes_on(repo, model):
@@ -169,7 +187,7 @@ async def test_a_dragged_selection_is_copied(repo):
         await ui.pilot.mouse_down(offset=(x, y))
         await ui.pilot.hover(offset=(x + 20, y))
         await ui.pilot.mouse_up(offset=(x + 20, y))
-        await ui.press("ctrl+c")
+        await ui.sees("copied")
         assert ui.app.clipboard == "these words"
 
 

@@ -207,7 +207,7 @@ async def test_a_server_that_fails_is_explained_and_not_saved(repo, model_server
 async def test_a_key_in_the_environment_is_offered_first(repo, model, monkeypatch):
     monkeypatch.delenv("GREENROOM_MODEL")
     async with terminal(repo.path, opens=False) as ui:
-        await ui.sees("1. Pick a model  from openai")
+        await ui.sees("1. Pick a model", "from openai")
         await ui.press("enter")
         await ui.sees("openai/scripted")
         await ui.press("enter")

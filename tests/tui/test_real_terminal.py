@@ -50,6 +50,17 @@ def test_sigterm_restores_the_terminal_and_leaves_no_process(repo, model):
     assert not psutil.pid_exists(int(pid))
 
 
+def test_closing_the_terminal_leaves_no_process(repo, model):
+    model.script(call("Bash", command="echo $$ > pid; exec sleep 100"))
+    with PtyScreen(repo.path, "code", "--allowedTools", "Bash") as pty:
+        pty.sees("openai/scripted")
+        pty.send("go\r")
+        pid = wait_until(lambda: pty.text and (repo.path / "pid").exists() and repo.read("pid"))
+        pty.process.ptyproc.fileobj.close()
+        wait_until(lambda: not pty.process.isalive())
+    assert not psutil.pid_exists(int(pid))
+
+
 def test_bad_usage_is_an_ordinary_error(repo):
     with PtyScreen(repo.path, "code", "-m", "mock", "--agent", "nobody") as pty:
         assert pty.exit_status() == 2

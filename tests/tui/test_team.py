@@ -63,6 +63,9 @@ async def test_x_stops_only_the_chosen_agent(repo, model):
         await ui.press("ctrl+t", "up", "x")
         await ui.sees("1 running · 1 stopped")
         assert [t.info.status for t in ui.session.tasks.values()] == ["running", "cancelled"]
+        await ui.press("up", *"fix")  # Words are a message, and their x stops nothing.
+        assert ui.app.bench.composer.text == "fix"
+        assert ui.session.tasks["task-1"].info.active
 
 
 async def test_a_running_subagent_follows_the_mode(repo, model):

@@ -64,9 +64,14 @@ class GreenroomApp(App[str | GreenroomError]):
     def on_switcher_opened(self, opened: Switcher.Opened) -> None:
         self.host.view(opened.task)
         self.bench.focus_input()
+        self.bench.composer.insert(opened.typed)
 
     def on_transcript_task_clicked(self, clicked: Transcript.TaskClicked) -> None:
         self.host.view(clicked.task)
+
+    def on_transcript_selected(self, selected: Transcript.Selected) -> None:
+        self.copy_to_clipboard(selected.text)
+        self.bench.flash("copied")
 
     def action_escape(self) -> None:
         """Backs out of the innermost thing."""
@@ -80,24 +85,20 @@ class GreenroomApp(App[str | GreenroomError]):
         elif host.viewing:
             host.view(None)
         elif host.busy:
-            host.interrupt()
+            host.spawn(self._interrupt())
         elif any(block.info.active for block in host.board.blocks):
             bench.flash("agents are at work in the background: ctrl+t, then x, stops one")
         bench.focus_input()
 
     def action_cancel(self) -> None:
         bench = self.bench
-        if selected := bench.get_selected_text() or bench.composer.selected_text:
-            self.copy_to_clipboard(selected)
-            bench.clear_selection()
-            bench.flash("copied")
-        elif bench.flashed == _AGAIN or not self.host.opened:
+        if bench.flashed == _AGAIN or not self.host.opened:
             self.exit()
         elif bench.composer.text and not bench.dialog:
             bench.composer.clear()
         else:
             if self.host.busy:
-                self.host.interrupt()
+                self.host.spawn(self._interrupt())
             elif bench.dialog:
                 bench.dialog.escape()
             bench.flash(_AGAIN)
@@ -141,8 +142,15 @@ class GreenroomApp(App[str | GreenroomError]):
             result = await launch(self.host)
         except GreenroomError as error:
             result = error
+        except Exception as error:  # With no session, there is nothing to stay for.
+            result = GreenroomError(f"internal error: {error!r}")
         if not self.host.opened:
             self.exit(result)
+
+    async def _interrupt(self) -> None:
+        await self.host.interrupt()
+        if not self.bench.composer.text and self.host.opened:
+            self.bench.composer.put(self.host.take_back_queued())
 
     async def _send(self, text: str, task: str | None) -> None:
         try:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -16,8 +17,9 @@ from greenroom.session.opening import open_session
 from greenroom.session.options import SessionOptions
 from greenroom.session.roster import MAIN
 from greenroom.session.session import Session
+from greenroom.session.shared import read_project
 from greenroom.tui.drawing.calls import SHELL
-from greenroom.tui.drawing.status import welcome
+from greenroom.tui.drawing.status import banner, welcome
 from greenroom.tui.prompts.person import Person
 from greenroom.tui.prompts.prompt import Ask
 from greenroom.tui.state.board import Board, Conversation
@@ -29,12 +31,15 @@ _log = logging.getLogger(__name__)
 class Host:
     session: Session  # once `opened`
 
-    def __init__(self, options: SessionOptions, ask: Ask, leave: Callable[[], None]) -> None:
+    def __init__(
+        self, options: SessionOptions, ask: Ask, leave: Callable[[GreenroomError | None], None]
+    ) -> None:
         self.options = replace(options, root=options.root.resolve(), wait_for_tasks=False)
         self.ask = ask
         self.leave = leave
         self.changed = asyncio.Event()
         self.board = Board(self.changed)
+        self.board.show(banner(self.options.root))
         self.opened = False
         self.viewing: str | None = None  # a task's id, or None for the main agent
         # What Shift+Tab goes through. Running subagents follow each step, so bypass is among
@@ -68,30 +73,44 @@ class Host:
         self.changed.set()
 
     async def open(self, options: SessionOptions) -> None:
-        """The session before it closes only when this one has opened."""
         board = Board(self.changed)
         session = await open_session(options, board.hear, Person(self), board.hear)
         board.end_replay()
         board.main.entries[:0] = welcome(session)
-        before = self.session if self.opened else None
         self.session, self.board, self.opened = session, board, True
         self.offer_mode(session.shared.policy.mode)
         self.view(None)
-        if before:
-            await before.aclose()
 
-    async def reopen(self, *, keep_conversation: bool) -> None:
-        """The same agent, model and mode, with servers and hooks started anew."""
+    async def switch(self, *, resume: str | None) -> None:
+        """To a saved session, which may be this one, or to a new one like this one.
+
+        This one ends first, with its agents, servers and hooks. If the other cannot open, it is
+        resumed.
+        """
         async with self.in_order:
             old = self.session
-            resume = old.id if keep_conversation and old.shared.store.begun else None
-            options = replace(
-                old.shared.options, agent=old.agent, model=old.model.id, resume=resume
-            )
-            if resume:
-                old.shared.store.close()  # Its lock would keep the new one out.
-            await self.open(options)
-            self.session.set_mode(old.shared.policy.mode)
+            await read_project(old.shared.options)  # Broken settings must not end anything.
+            await old.refresh()
+            own_id = old.id if old.shared.store.begun else None
+            same = replace(old.shared.options, agent=old.agent, model=old.model.id, resume=own_id)
+            other = resume not in (None, old.id)
+            wanted = replace(same, resume=resume and own_id)
+            if other:  # It comes back with its own agent and model.
+                wanted = replace(self.options, resume=resume, agent=None, model=None)
+            await old.aclose()
+            self.opened = False
+            try:
+                await self.open(wanted)
+            except GreenroomError as error:
+                other = False
+                with suppress(GreenroomError):
+                    await self.open(same)
+                if not self.opened:
+                    self.leave(error)
+                raise
+            finally:
+                if self.opened and not other:
+                    self.session.set_mode(old.shared.policy.mode)
 
     def offer_mode(self, mode: Mode) -> None:
         if mode not in self.modes:
@@ -136,11 +155,18 @@ class Host:
             said = f"The user ran a command, which ended with status {code}.\n\n$ {command}\n"
             session.tell(clip(said + entry.output, RESULT_LIMIT))
 
-    def interrupt(self) -> None:
+    async def interrupt(self) -> None:
         for job in self._interruptible:
             job.cancel()
         if self.opened:
-            self.spawn(self.session.interrupt())
+            await self.session.interrupt()
+
+    def take_back_queued(self) -> str:
+        """What the person typed and the model has not read. A skill stays with its instructions."""
+        inbox = self.session.thread.inbox
+        typed = [mail for mail in inbox if not mail.automatic and not mail.text.startswith("/")]
+        inbox[:] = [mail for mail in inbox if mail not in typed]
+        return "\n".join(mail.text for mail in typed)
 
     async def aclose(self) -> None:
         for job in self.jobs:

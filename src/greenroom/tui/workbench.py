@@ -4,6 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 
+import textual.screen
 from textual.app import ComposeResult
 from textual.containers import Container, HorizontalGroup, VerticalGroup
 from textual.content import Content
@@ -29,6 +30,9 @@ _FRAME_S = 1 / 20
 _REST = 4  # times what a frame took, left to keys and agents before the next one
 _FLASH_S = 2.5
 _SWITCHER_KEYS = "↑↓ look · enter open · x stop · esc back"
+
+# Frames are paced here. At Textual's own 60 a second, a key would wait out the tick after each.
+textual.screen.UPDATE_PERIOD = 1 / 500
 
 
 class Workbench(Screen[None]):
@@ -77,6 +81,8 @@ class Workbench(Screen[None]):
             self._input.display = False
             self.composer.blur()
             self.mount(dialog, before=self._input)
+            if not self.app.app_focus:
+                self.app.bell()
             self.host.changed.set()
             try:
                 return await dialog.reply

@@ -1,8 +1,5 @@
 """Commands that change the session."""
 
-from dataclasses import replace
-from itertools import islice
-
 from greenroom.agents.values import MODE_SPELLINGS
 from greenroom.errors import GreenroomError
 from greenroom.policy.modes import Mode
@@ -15,7 +12,6 @@ from greenroom.tui.prompts.trust import ask_for_trust
 from greenroom.tui.state.entries import Listing, Note
 
 _ADD = Option("+", "Add a provider…")
-_MOST_SESSIONS = 200
 _MODES = {
     Mode.READ_ONLY: "reads only",
     Mode.PLAN: "reads, and writes a plan for you to approve",
@@ -52,7 +48,7 @@ async def permissions(host: Host, name: str) -> None:
         where = "Rules are `permissions` in .agents/settings.json and settings.local.json."
         body = [Listing("", rules, where if rules else f"No rules yet. {where}")]
         modes = sorted(_MODES, key=lambda mode: mode is not policy.mode)
-        options = [Option(mode, f"{mode:<18}", _MODES[mode]) for mode in modes]
+        options = [Option(mode, mode, _MODES[mode]) for mode in modes]
         if not (reply := await host.ask(Prompt("Permissions", body, options, escape="close"))):
             return
         name = reply.value
@@ -85,29 +81,30 @@ async def compact(host: Host, focus: str) -> None:
 
 async def clear(host: Host, _: str) -> None:
     old = host.session
-    await host.reopen(keep_conversation=False)
+    await host.switch(resume=None)
     if old.shared.store.begun:
         host.board.show(Note("This is a new session. /resume goes back to the last."))
 
 
 async def resume(host: Host, id: str) -> None:
+    saved = [s for s in list_sessions(host.options.root) if s.id != host.session.id]
+    if not saved and not id:
+        host.board.show(Note("This workspace has no other saved session."))
+        return
     if not id:
-        saved = (s for s in list_sessions(host.options.root) if s.id != host.session.id)
         options = [
             Option(s.id, s.title, f"{s.updated.astimezone():%b %d %H:%M} · {s.id[:6]}")
-            for s in islice(saved, _MOST_SESSIONS)
+            for s in saved
         ]
-        if not options:
-            host.board.show(Note("This workspace has no other saved session."))
-            return
         reply = await host.ask(Prompt("Resume a session", (), options, "search"))
-        if not (id := (reply.value or reply.text) if reply else ""):
+        if not (id := reply.value if reply else ""):
             return
-    if host.session.id.startswith(id):
-        raise GreenroomError("That is this session.")
-    async with host.in_order:
-        # It comes back with its own agent and model.
-        await host.open(replace(host.options, resume=id, agent=None, model=None))
+    matches = saved[:1] if id == "latest" else [s for s in saved if s.id.startswith(id)]
+    if len(matches) != 1:
+        raise GreenroomError(
+            f"{id!r} is not one other session of this workspace. /resume lists them."
+        )
+    await host.switch(resume=matches[0].id)
 
 
 async def trust(host: Host, _: str) -> None:
@@ -118,12 +115,12 @@ async def trust(host: Host, _: str) -> None:
     elif session.busy or any(task.info.active for task in session.tasks.values()):
         raise GreenroomError("Trust restarts servers and hooks: let the agents finish first.")
     elif await ask_for_trust(host.ask, session.shared.options):
-        await host.reopen(keep_conversation=True)
+        await host.switch(resume=session.id)
         host.board.show(Note("Trusted. A file that changes needs trust again."))
 
 
 async def leave(host: Host, _: str) -> None:
-    host.leave()
+    host.leave(None)
 
 
 def _set_mode(host: Host, mode: Mode) -> None:

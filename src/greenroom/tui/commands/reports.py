@@ -112,7 +112,16 @@ async def diff(host: Host, _: str) -> None:
 async def _uncommitted(root: Path) -> str:
     """New files too, and the index is left as it is."""
     top = Path(os.fsdecode(await git(root, "rev-parse", "--show-toplevel")).removesuffix("\n"))
-    words = ("-c", "core.quotePath=false", "diff-tree", "-r", "-p", "-M", "HEAD", await snapshot(top))
+    words = (
+        "-c",
+        "core.quotePath=false",
+        "diff-tree",
+        "-r",
+        "-p",
+        "-M",
+        "HEAD",
+        await snapshot(top),
+    )
     return (await git(top, *words)).decode(errors="replace")
 
 

@@ -20,8 +20,8 @@ _KEYS = (
     ("shift+tab", "Change the mode"),
     ("ctrl+t", "The agent switcher: enter opens an agent, x stops it"),
     ("ctrl+o", "Unfold or fold all details; a click does one"),
-    ("pgup, pgdn", "Scroll"),
-    ("ctrl+c", "Copy the selection, clear the input or interrupt; twice quits"),
+    ("pgup, pgdn", "Scroll. Dragging the mouse copies text"),
+    ("ctrl+c", "Clear the input, or interrupt; twice quits"),
 )
 
 

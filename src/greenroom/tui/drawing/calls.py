@@ -8,7 +8,7 @@ from greenroom.models.messages import ToolCall
 from greenroom.runtime.labels import arguments_of, call_label
 from greenroom.text import counted
 from greenroom.tui.drawing.diff import diff_counts, diff_rows
-from greenroom.tui.drawing.lines import Rows, indented, more, row, spinner, wrapped
+from greenroom.tui.drawing.lines import Rows, more, row, spinner, wrapped
 from greenroom.tui.drawing.markdown import markdown
 from greenroom.tui.state.entries import Call, Span
 
@@ -25,7 +25,7 @@ def call_rows(width: int, entry: Call, unfolded: bool) -> Rows:
     if name == "ExitPlanMode":
         plan = str(arguments_of(entry.call).get("plan", ""))
         if entry.state != "running":  # Until then the dialog shows it.
-            rows += indented(markdown(width - 4, plan), _RAIL, rail=True)
+            rows += markdown(width, plan, _RAIL)
             rows += wrapped(width, entry.output, "dim", ("  ", ""))
     elif diff:
         rows += diff_rows(width, diff, None if unfolded else _DIFF_LINES)

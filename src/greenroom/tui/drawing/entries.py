@@ -6,7 +6,7 @@ from textual.strip import Strip
 from greenroom.text import printable
 from greenroom.tui.drawing.calls import call_rows
 from greenroom.tui.drawing.diff import diff_rows
-from greenroom.tui.drawing.lines import ACCENT, BLANK, Rows, indented, more, row, wrapped
+from greenroom.tui.drawing.lines import ACCENT, BLANK, Rows, more, row, wrapped
 from greenroom.tui.drawing.markdown import markdown
 from greenroom.tui.drawing.team import ended_row, task_block
 from greenroom.tui.state import entries
@@ -23,7 +23,7 @@ def entry_rows(width: int, entry: Entry, unfolded: bool = False) -> Rows:
         case entries.Said(text):
             return _said(width, text, unfolded)
         case entries.Answer(text):
-            return indented(markdown(width - 2, text), _INDENT)
+            return markdown(width, text)
         case entries.Thought(text) if text.strip():
             if unfolded:
                 return wrapped(width, text.strip(), "dim italic", ("∴ ", "dim"))

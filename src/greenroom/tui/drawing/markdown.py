@@ -1,18 +1,25 @@
 """Markdown, a block at a time, so that a streaming answer redraws only its last block."""
 
+import re
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
 from typing import ClassVar
 
 from markdown_it import MarkdownIt
 from rich import markdown as rich_markdown
+from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.padding import Padding
 from rich.syntax import Syntax
 from textual.strip import Strip
 
 from greenroom.text import printable
-from greenroom.tui.drawing.lines import BLANK, Rows, rendered
+from greenroom.tui.drawing.lines import BLANK, Rows, indented, rendered
+from greenroom.tui.state.entries import Span
+
+_PIECE = re.compile(r"(?s:.{1,1000})[^\n]*\n?")  # whole lines
+_PART_LINES = 25
 
 
 def _parser() -> MarkdownIt:
@@ -31,7 +38,8 @@ class _Heading(rich_markdown.Heading):
 
 class _Code(rich_markdown.CodeBlock):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        code = Syntax(str(self.text).rstrip(), self.lexer_name, theme=self.theme, word_wrap=True)
+        text = str(self.text).removesuffix("\n")
+        code = Syntax(text, self.lexer_name, theme=self.theme, word_wrap=True)
         yield Padding(code, (0, 0, 0, 2), expand=False)
 
 
@@ -54,18 +62,48 @@ class _Markdown(rich_markdown.Markdown):
 
 
 @lru_cache(128)
-def markdown(width: int, text: str) -> Rows:
-    source = printable(text)
-    lines = source.split("\n")
-    starts = [token.map[0] for token in _OUTLINE.parse(source) if token.map and not token.level]
+def markdown(width: int, text: str, rail: Span = ("  ", "")) -> Rows:
+    gap = indented([BLANK], rail)
     rows: list[Strip] = []
-    for start, end in pairwise([*starts, len(lines)]):
-        rows += [BLANK, *_block(width, "\n".join(lines[start:end]).rstrip())]
+    for source in _blocks(text):
+        rows += gap
+        for part in _parts_of_open_fence(source):
+            rows += _block(width, part, rail)
     return rows[1:]
 
 
-@lru_cache(512)
-def _block(width: int, source: str) -> Rows:
-    rows = rendered(width, _Markdown(source))
+def _blocks(text: str) -> Iterator[str]:
+    """Read a piece at a time, so that those pieces which have not grown come from the cache."""
+    last = ""
+    for piece in _PIECE.findall(text):
+        *whole, last = _split(last + piece)
+        yield from whole
+    if last.strip():
+        yield last
+
+
+@lru_cache(256)
+def _split(text: str) -> list[str]:
+    source = printable(text)
+    lines = source.split("\n")
+    starts = [token.map[0] for token in _OUTLINE.parse(source) if token.map and not token.level]
+    blocks = ["\n".join(lines[start:end]) for start, end in pairwise([*starts, len(lines)])]
+    return blocks or [""]
+
+
+def _parts_of_open_fence(source: str) -> list[str]:
+    """Code that is still arriving is coloured in parts, and as a whole once its fence closes."""
+    if not source.startswith("```") or source.rstrip().endswith("```"):
+        return [source.rstrip()]
+    fence, *lines = source.split("\n")
+    starts = range(0, len(lines), _PART_LINES)
+    return ["\n".join([fence, *lines[start : start + _PART_LINES], ""]) for start in starts]
+
+
+@lru_cache(1024)
+def _block(width: int, source: str, rail: Span) -> Rows:
+    rows = rendered(width - cell_len(rail[0]), _Markdown(source))
     filled = [number for number, line in enumerate(rows) if line.text.strip()]
-    return rows[filled[0] : filled[-1] + 1] if filled else []
+    if filled and not source.startswith("```"):  # Rich pads lists and tables with empty rows.
+        rows = rows[filled[0] : filled[-1] + 1]
+    return indented(rows, rail, rail=True)

@@ -43,16 +43,21 @@ def short_path(path: Path) -> str:
     return str("~" / path.relative_to(home) if path.is_relative_to(home) else path)
 
 
+def banner(root: Path, role: str = "") -> Line:
+    return Line(
+        (("▌ greenroom", f"bold {ACCENT}"), (role, "bold"), (f"  {short_path(root)}", "dim"))
+    )
+
+
 def welcome(session: Session) -> list[Entry]:
     agent, project = session.agent, session.project
     role = f" as {agent.name}" if agent.name in project.agents else ""
-    place = f"  {short_path(project.root)}"
     names: list[Span] = []
     for name, other in sorted(project.agents.items())[:_MOST_WELCOMED]:
         names += [("● ", agent_color(other.color or "dim")), (f"{name}  ", "")]
     none = ("No agents yet: `greenroom init` or `greenroom agents new NAME` adds some.", "dim")
     return [
-        Line((("▌ greenroom", f"bold {ACCENT}"), (role, "bold"), (place, "dim"))),
+        banner(project.root, role),
         Line((("▌ ", ACCENT), *(names or [none]))),
     ]
 
@@ -87,7 +92,7 @@ def queued_rows(width: int, texts: Sequence[str]) -> Rows:
 
 def status_row(width: int, session: Session, flash: str, keys: str) -> Strip:
     tokens, size = session.thread.tokens, session.model.context_window
-    context = f"{tokens / size:.0%} context" if size else f"{short_count(tokens)} context"
+    context = f"{tokens / size:.0%} context" if size else f"{short_count(tokens)} tok context"
     full = size and tokens > size * 0.65  # Compaction comes at three quarters.
     right = ((context, "yellow" if full else "dim"), (f" · {cost_label(session.usage)}", "dim"))
     mode = (f"  {session.mode}", _MODE_STYLES[session.mode])

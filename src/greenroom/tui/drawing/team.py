@@ -12,7 +12,6 @@ from greenroom.tui.drawing.lines import (
     Rows,
     agent_color,
     duration,
-    indented,
     joined,
     more,
     row,
@@ -54,12 +53,12 @@ def task_block(width: int, block: TaskBlock, unfolded: bool) -> Rows:
     if info.status == "running":
         calls = counted(block.agent.calls, "call") if block.agent.calls else ""
         rows.append(row(width, rail, (_action(block), "dim"), right=((calls, "dim"),)))
-    elif report := markdown(width - 2, info.report):
-        folded = [line for line in report if line.text.strip()]
+    elif report := markdown(width, info.report, rail):
+        folded = [line for line in report if line.text.strip("│ ")]
         if unfolded or len(folded) <= _REPORT_ROWS + 1:
-            rows += indented(report if unfolded else folded, rail, rail=True)
+            rows += report if unfolded else folded
         else:
-            rows += indented(folded[:_REPORT_ROWS], rail, rail=True)
+            rows += folded[:_REPORT_ROWS]
             rows.append(more(width, len(folded) - _REPORT_ROWS, rail))
     return rows
 

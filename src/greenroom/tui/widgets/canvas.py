@@ -3,11 +3,15 @@
 from collections.abc import Callable
 from itertools import zip_longest
 
+from rich.style import Style
+from textual.color import TRANSPARENT
 from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
 from greenroom.tui.drawing.lines import BLANK, Rows
+
+_PLAIN = Style.null()
 
 
 class Canvas(Widget):
@@ -25,16 +29,20 @@ class Canvas(Widget):
         before, self.rows = self.rows, self.draw(width)
         if not self.fills and len(before) != len(self.rows):
             self.styles.height = len(self.rows)
-        for y, (old, new) in enumerate(zip_longest(before, self.rows)):
-            if old is not new and old != new:
-                self.refresh(Region(0, y, width, 1))
+        pairs = enumerate(zip_longest(before, self.rows))
+        if changed := [Region(0, y, width, 1) for y, (a, b) in pairs if a is not b and a != b]:
+            self.refresh(*changed)
 
     def on_resize(self) -> None:
         self.redraw()
 
-    def render_line(self, y: int) -> Strip:
-        line = self.rows[y] if y < len(self.rows) else BLANK
-        return line.adjust_cell_length(self.size.width).apply_style(self.rich_style)
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """A canvas has no border or padding, so Textual's costly pass for those is left out."""
+        lines = [self.rows[y] if y < len(self.rows) else BLANK for y in crop.line_range]
+        lines = [line.crop_extend(crop.x, crop.right, _PLAIN) for line in lines]
+        for line_filter in self.get_line_filters():  # NO_COLOR is one
+            lines = [line.apply_filter(line_filter, TRANSPARENT) for line in lines]
+        return lines
 
 
 class Panel(Canvas):

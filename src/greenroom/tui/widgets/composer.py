@@ -85,9 +85,10 @@ class Composer(TextArea):
             menu.move(-1 if key == "up" else 1)
             return True
         (line, column), chosen = self.cursor_location, menu.chosen.text
+        whole = chosen == menu.word or chosen.startswith("/")
         self.replace(f"{printable(chosen)} ", (line, column - len(menu.word)), (line, column))
         menu.close()
-        if key == "enter" and chosen.startswith("/"):
+        if key == "enter" and whole:
             self._send()
         return True
 

@@ -3,6 +3,7 @@
 import asyncio
 from typing import ClassVar
 
+from rich.cells import cell_len
 from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
@@ -10,6 +11,7 @@ from textual.containers import VerticalGroup
 from textual.strip import Strip
 from textual.widgets import Input
 
+from greenroom.text import one_line
 from greenroom.tui.drawing.entries import spaced_rows
 from greenroom.tui.drawing.lines import ACCENT, BLANK, POINTER, Rows, joined, row, window, wrapped
 from greenroom.tui.prompts.prompt import Option, Prompt, Reply
@@ -32,6 +34,7 @@ class Dialog(VerticalGroup, can_focus=True):
         self.prompt = prompt
         self.reply: asyncio.Future[Reply | None] = asyncio.get_running_loop().create_future()
         self._options = list(prompt.options)
+        self._column = max((n for o in prompt.options if (n := len(o.label)) < 30), default=0)
         self._index = 0
         self._ticked: set[Option] = set()
         self._scroll = self._page = self._overflow = 0  # of the body, in rows
@@ -176,10 +179,10 @@ class Dialog(VerticalGroup, can_focus=True):
         lead += f"{index + 1}. "
         if self.prompt.kind == "many" and not option.follow_up:
             lead += "[x] " if option in self._ticked else "[ ] "
-        spans = ((lead + option.label, style), (option.detail and f"  {option.detail}", "dim"))
-        if (line := row(width + 1, *spans)).cell_length <= width:
-            return [line]
-        detail = (
-            wrapped(width, option.detail, "dim", (" " * len(lead), "")) if option.detail else ()
-        )
-        return [*wrapped(width, option.label, style, (lead, style)), *detail]
+        label = (lead + option.label).ljust(len(lead) + self._column)
+        detail = option.detail and f"  {option.detail}"
+        if not here or cell_len(label + detail) <= width:
+            return [row(width, (label, style), (detail, "dim"))]
+        # Only the chosen one wraps, and not far, so that the body keeps its room.
+        text = one_line(f"{option.label}: {option.detail}".removesuffix(": "), width * 3)
+        return wrapped(width, text, ACCENT, (lead, style))

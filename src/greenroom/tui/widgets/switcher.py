@@ -19,16 +19,16 @@ _NAME_WIDTH = 20
 
 class Switcher(Canvas, can_focus=True):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("up,k", "move(-1)"),
-        Binding("down,j", "move(1)"),
+        Binding("up", "move(-1)"),
+        Binding("down", "move(1)"),
         Binding("enter,tab", "open"),
-        Binding("x,delete", "stop"),
     ]
     FOCUS_ON_CLICK = False
 
     @dataclass
     class Opened(Message):
         task: str | None
+        typed: str = ""
 
     def __init__(self, host: Host) -> None:
         super().__init__()
@@ -70,9 +70,12 @@ class Switcher(Canvas, can_focus=True):
     def action_open(self) -> None:
         self.post_message(self.Opened(self.host.viewing))
 
-    def action_stop(self) -> None:
-        if self.host.viewing:
-            self.host.spawn(self.host.session.stop_task(self.host.viewing))
+    def on_key(self, event: events.Key) -> None:
+        task = self.host.viewing
+        if event.key == "x" and task and self.has_focus:
+            self.host.spawn(self.host.session.stop_task(task))
+        elif event.is_printable:  # The start of a message to it.
+            self.post_message(self.Opened(task, event.character or ""))
 
     def on_click(self, event: events.Click) -> None:
         if event.y < len(self._owners):

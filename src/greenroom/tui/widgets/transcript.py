@@ -2,11 +2,8 @@
 
 from dataclasses import dataclass
 
-from rich.cells import cell_len
-from rich.style import Style
 from textual import events
 from textual.message import Message
-from textual.selection import Selection
 from textual.strip import Strip
 
 from greenroom.tui.drawing.entries import spaced_rows
@@ -14,18 +11,22 @@ from greenroom.tui.drawing.lines import Rows, row
 from greenroom.tui.state.board import Conversation
 from greenroom.tui.state.entries import Ended, Entry, TaskBlock
 from greenroom.tui.widgets.canvas import Canvas
+from greenroom.tui.widgets.drag import Drag
 
 Place = tuple[int, int]  # an entry's index, and a row of it
 _WHEEL_ROWS = 3
 
 
 class Transcript(Canvas):
-    ALLOW_SELECT = True
     fills = True
 
     @dataclass
     class TaskClicked(Message):
         task: str
+
+    @dataclass
+    class Selected(Message):
+        text: str
 
     def __init__(self) -> None:
         super().__init__()
@@ -33,6 +34,7 @@ class Transcript(Canvas):
         self.details = False
         self._top: Place | None = None  # None follows the end
         self._owners: list[Entry] = []  # of each row in view
+        self._drag: Drag | None = None
 
     def show(self, conversation: Conversation) -> None:
         if conversation is not self.conversation:
@@ -49,10 +51,12 @@ class Transcript(Canvas):
         self.scroll_rows(0)
 
     def draw(self, width: int) -> Rows:
-        entries, height = self.conversation.entries, self.size.height
-        if self._top and self._top >= self._last_page():
+        if self._drag:
+            return self._drag.highlighted()  # The text holds still while it is being selected.
+        entries, height, end = self.conversation.entries, self.size.height, self._last_page()
+        if self._top and self._top >= end:
             self._top = None
-        index, offset = self._top or self._last_page()
+        index, offset = self._top or end
         rows: list[Strip] = []
         self._owners = []
         while len(rows) < height and index < len(entries):
@@ -64,39 +68,36 @@ class Transcript(Canvas):
             rows[-1] = row(width, right=((" ↓ more below · ctrl+end ", "reverse dim"),))
         return rows
 
-    def render_line(self, y: int) -> Strip:
-        line = super().render_line(y)
-        if self.text_selection and (span := self.text_selection.get_span(y)):
-            text = line.text
-            start, end = (
-                cell_len(text[: span[0]]),
-                cell_len(text[: span[1]] if span[1] >= 0 else text),
-            )
-            chosen = line.crop(start, end).apply_style(Style(reverse=True))
-            line = Strip.join([line.crop(0, start), chosen, line.crop(end)])
-        return line.apply_offsets(0, y)
-
-    def get_selection(self, selection: Selection) -> tuple[str, str]:
-        lines = [line.text.rstrip() for line in self.rows]
-        lines += [""] * (self.size.height - len(lines))
-        return selection.extract("\n".join(lines) + "\n"), "\n"
-
     def on_mouse_scroll_up(self) -> None:
         self.scroll_rows(-_WHEEL_ROWS)
 
     def on_mouse_scroll_down(self) -> None:
         self.scroll_rows(_WHEEL_ROWS)
 
-    def on_click(self, event: events.Click) -> None:
-        if event.y >= len(self._owners) or self.text_selection:
-            return
-        entry = self._owners[event.y]
+    def on_mouse_down(self, event: events.MouseDown) -> None:
+        self._drag = Drag(self.rows, event.offset, event.offset)
+        self.capture_mouse()
+
+    def on_mouse_move(self, event: events.MouseMove) -> None:
+        if self._drag:
+            self._drag.end = event.offset
+            self.redraw()
+
+    def on_mouse_up(self, event: events.MouseUp) -> None:
+        drag, self._drag = self._drag, None
+        self.release_mouse()
+        if drag and drag.start != drag.end:
+            self.post_message(self.Selected(drag.text()))
+        elif drag and 0 <= event.y < len(self._owners):
+            self._clicked(self._owners[event.y])
+        self.redraw()
+
+    def _clicked(self, entry: Entry) -> None:
         if isinstance(entry, TaskBlock | Ended):
             self.post_message(self.TaskClicked(entry.info.id))
         else:
             self._top = self._top or self._last_page()  # What was clicked stays where it is.
             entry.toggled = not entry.toggled
-            self.redraw()
 
     def _rows_of(self, index: int) -> Rows:
         entries = self.conversation.entries
@@ -111,7 +112,8 @@ class Transcript(Canvas):
         while offset < 0 and index > 0:
             index -= 1
             offset += len(self._rows_of(index))
-        while index < len(self.conversation.entries) and offset >= len(self._rows_of(index)):
-            offset -= len(self._rows_of(index))
-            index += 1
+        while index < len(self.conversation.entries):
+            if offset < (size := len(self._rows_of(index))):
+                break
+            index, offset = index + 1, offset - size
         return index, max(0, offset)
