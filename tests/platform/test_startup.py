@@ -11,12 +11,14 @@ from greenroom.errors import ConfigError, GreenroomError
 from greenroom.platform.startup import prepare
 from greenroom.platform.storage import tables
 from greenroom.platform.storage.database import Database
+from greenroom.platform.storage.text_search import is_declared
 from tests.support.platform import PlatformServer
 
 
 def test_the_migrations_make_exactly_the_declared_tables(platform):
     def differences(db):
-        return compare_metadata(MigrationContext.configure(db), tables.metadata)
+        context = MigrationContext.configure(db, opts={"include_name": is_declared})
+        return compare_metadata(context, tables.metadata)
 
     assert platform.run(platform.core.database.read(differences)) == []
 

@@ -38,6 +38,17 @@ class Credentials:
             text = pattern.sub(MASK, text)
         return text
 
+    def unfinished(self, text: str) -> int:
+        """How many of a stream's last characters may be the beginning of a secret."""
+        text = self.scrub(text)
+        begun = (
+            len(text) - start
+            for value in self._values
+            for start in range(max(0, len(text) - len(value)), len(text))
+            if text[start] == value[0] and value.startswith(text[start:])
+        )
+        return max(begun, default=0)
+
     def scrub_error(self, text: str) -> str:
         """The MCP client keeps only the end of a long error, which may start inside a secret."""
         head, cut, tail = self.scrub(text).partition("…")

@@ -1,5 +1,6 @@
 from dataclasses import dataclass
 
+from greenroom.runtime.dlp.rules import DlpSource
 from greenroom.runtime.served.call import Host, Limits, MemoryStore
 from greenroom.runtime.served.models import Models
 from greenroom.tools.credentials import Credentials
@@ -16,3 +17,4 @@ class Services:
     outbound: Outbound
     credentials: Credentials  # one for all, so what one agent sent, another cannot read back
     memory: MemoryStore | None
+    dlp: DlpSource

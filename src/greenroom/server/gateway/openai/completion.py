@@ -42,7 +42,7 @@ class Chunks:
             return self._chunk({"content": text})
         if isinstance(event, events.ReasoningDelta):
             return self._chunk({"reasoning_content": event.text})
-        if self._spoke and isinstance(event, events.UsageReported):
+        if self._spoke and isinstance(event, events.MessageAdded):
             self._gap = "\n\n"
         return b""
 

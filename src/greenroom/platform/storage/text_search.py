@@ -1,0 +1,57 @@
+"""Searches notes with the database's own engine: FTS5 on SQLite, a GIN index on PostgreSQL.
+
+SQLAlchemy cannot declare the first, so the migration that adds the notes makes both by hand.
+"""
+
+import unicodedata
+from typing import Any
+
+import regex
+import sqlalchemy as sa
+
+from greenroom.platform.storage.tables import notes
+
+_INDEX = "notes_search"
+_MOST_WORDS = 64  # of a query
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\u30fc]"
+_WORD = regex.compile(rf"(?V1)({_UNSPACED}+)|[[\p{{L}}\p{{N}}\p{{M}}]--{_UNSPACED}]{{1,100}}")
+_ACCENTS = regex.compile(r"[\u0300-\u036f]")
+
+
+def is_declared(name: str | None, kind: str, parents: object) -> bool:
+    """Keeps Alembic from dropping the index, and the tables in which FTS5 keeps it."""
+    return not (name or "").startswith(_INDEX)
+
+
+def terms(text: str) -> list[str]:
+    """Words without case or accents, cut here so that both databases see the same ones."""
+    bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
+    words = []
+    for match in _WORD.finditer(unicodedata.normalize("NFC", bare)):
+        if run := match[1]:  # a script with no spaces is found by pairs of characters
+            words += [run[at : at + 2] for at in range(max(1, len(run) - 1))]
+        else:
+            words.append(match[0])
+    return words
+
+
+def notes_matching(db: sa.Connection, query: str) -> sa.Select[*tuple[Any, ...]]:
+    """Those with any word of the query, best first. A long word also finds its longer forms."""
+    words = [*dict.fromkeys(terms(query))][:_MOST_WORDS]
+    newest = notes.c.id.desc()
+    if not words:
+        return notes.select().where(sa.false())
+    if db.dialect.name == "sqlite":
+        index = sa.table(_INDEX, sa.column("rowid"), sa.column("rank"), sa.column("terms"))
+        wanted = " OR ".join(f'"{word}"' + "*" * _is_long(word) for word in words)
+        found = notes.select().join(index, index.c.rowid == notes.c.id)
+        return found.where(index.c.terms.match(wanted)).order_by(index.c.rank, newest)
+    english: sa.ColumnElement[str] = sa.literal_column("'english'")  # as the index has it
+    vector = sa.func.to_tsvector(english, notes.c.terms)
+    any_word = sa.func.to_tsquery(english, " | ".join(w + ":*" * _is_long(w) for w in words))
+    found = notes.select().where(vector.bool_op("@@")(any_word))
+    return found.order_by(sa.func.ts_rank(vector, any_word).desc(), newest)
+
+
+def _is_long(word: str) -> bool:
+    return len(word) >= 4 and word.isalpha()

@@ -1,0 +1,1 @@
+"""Keeps personal data from remote agents: finds it, masks it, and puts it back."""

@@ -1,0 +1,90 @@
+"""The masks of one run. It can restore only the values that it has masked itself."""
+
+import hmac
+import json
+import re
+from collections.abc import Callable
+from itertools import count
+
+from greenroom.runtime.dlp.detectors import BUILT_IN, Found, national_phones, own_pattern
+from greenroom.runtime.dlp.rules import Dlp
+from greenroom.runtime.dlp.spelling import Plain
+
+_MASK = re.compile(r"\[[A-Z0-9_]{1,32}_[0-9a-f]{8}\]")
+_MASK_BEGUN = re.compile(r"\[(?:[A-Z0-9_]{0,32}|[A-Z0-9_]{1,32}_[0-9a-f]{0,8})\Z")
+_LONGEST_MASK = 43
+_JSON_SCALAR = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*+')
+
+
+class Masks:
+    def __init__(self, dlp: Dlp) -> None:
+        rules = dlp.rules
+        named = [(kind, find) for kind, find in BUILT_IN.items() if kind in rules.mask]
+        if "phone" in rules.mask:
+            named += [("phone", national_phones(region)) for region in rules.phone_regions]
+        named += [(name, own_pattern(name, pattern)) for name, pattern in rules.patterns.items()]
+        self._detectors = [(name.upper().replace("-", "_"), find) for name, find in named]
+        self._key = dlp.key
+        self._normalised: dict[str, str] = {}
+        self._written: dict[str, str] = {}  # as the caller last spelled it
+
+    def hide(self, text: str) -> str:
+        pieces, done = [], 0
+        for label, (start, end, value) in self._find(text):
+            mask = self._mask(label, value)
+            self._written[mask] = text[start:end]
+            pieces += [text[done:start], mask]
+            done = end
+        return "".join(pieces) + text[done:]
+
+    def restore(self, text: str) -> str:
+        return _MASK.sub(lambda mask: self._written.get(mask[0], mask[0]), text)
+
+    def unfinished(self, text: str) -> int:
+        """How many of the last characters may be the beginning of a mask."""
+        begun = self._written and _MASK_BEGUN.search(text[-_LONGEST_MASK:])
+        return len(begun[0]) if begun else 0
+
+    def _find(self, text: str) -> list[tuple[str, Found]]:
+        """In order. Values that overlap become one, so that no part of either is left."""
+        plain = Plain(text)
+        found = [(label, each) for label, find in self._detectors for each in find(text)]
+        if plain.text != text:
+            found += [
+                (label, Found(*plain.as_written(start, end), value))
+                for label, find in self._detectors
+                for start, end, value in find(plain.text)
+            ]
+        apart: list[tuple[str, Found]] = []
+        for label, each in sorted(found, key=lambda pair: (pair[1].start, -pair[1].end)):
+            if not apart or each.start >= apart[-1][1].end:
+                apart.append((label, each))
+            elif each.end > apart[-1][1].end:
+                label, first = apart.pop()
+                value = first.value + text[first.end : each.end]
+                apart.append((label, Found(first.start, each.end, value)))
+        return apart
+
+    def _mask(self, label: str, value: str) -> str:
+        # Among thousands of values, two may share 8 digits. The later one is then hashed again.
+        attempts = count()
+        while True:
+            message = json.dumps([label, value, next(attempts)]).encode()
+            mask = f"[{label}_{hmac.digest(self._key, message, 'sha256').hex()[:8]}]"
+            if self._normalised.setdefault(mask, value) == value:
+                return mask
+
+
+def within_json(text: str, change: Callable[[str], str]) -> str:
+    """Changes each string and number, and keeps the text JSON. Other text is changed whole."""
+
+    def changed(scalar: re.Match[str]) -> str:
+        value = json.loads(scalar[0]) if scalar[0][0] == '"' else scalar[0]
+        new = change(value)
+        return scalar[0] if new == value else json.dumps(new, ensure_ascii=False)
+
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return change(text)
+    return _JSON_SCALAR.sub(changed, text)

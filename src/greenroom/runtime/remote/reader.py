@@ -1,0 +1,163 @@
+"""Reads AG-UI's events. It takes null fields, older names and events that it does not know."""
+
+import json
+from typing import Any
+
+from greenroom.models.messages import ToolCall
+from greenroom.models.model import ModelError
+from greenroom.models.usage import Usage
+from greenroom.runtime.events import Outcome, RunFinished, RunStarted, Status, TaskInfo
+from greenroom.runtime.remote.inbound import Inbound
+from greenroom.runtime.remote.speaker import Speaker, Voice
+from greenroom.runtime.remote.usage import EVENT_NAMES, read_usage
+from greenroom.runtime.served.run import Run
+from greenroom.runtime.tasks import Task
+
+Event = dict[str, Any]
+
+_VOICES: dict[str, Voice] = {
+    "TEXT_MESSAGE": "text",
+    "REASONING_MESSAGE": "reasoning",
+    "THINKING_TEXT_MESSAGE": "reasoning",
+}
+
+
+class Reader:
+    def __init__(self, run: Run, model: str, inbound: Inbound, sent_ids: set[str]) -> None:
+        self.main = Speaker(run.thread, model, inbound, {t.name for t in run.call.client_tools})
+        self.finished = False
+        self.usage: Usage | None = None
+        self._run = run
+        self._model = model
+        self._inbound = inbound
+        self._sent_ids = sent_ids
+        self._subagents: dict[str, tuple[Task, Speaker]] = {}
+        self._chunk: tuple[Speaker, str, str] | None = None  # who is sending what in chunks
+        self._not_its_own: set[str] = set()  # messages in another role than the assistant's
+        self._unstreamed = ""  # an answer that came whole
+
+    def read(self, event: Event) -> None:
+        """Raises `ModelError` when the run has failed."""
+        type = _text(event, "type")
+        family, _, phase = type.rpartition("_")
+        subagent = _text(event, "subagentRunId")
+        speaker = self._subagents[subagent][1] if subagent in self._subagents else self.main
+        if family in _VOICES or (family == "TOOL_CALL" and phase != "RESULT"):
+            self._stream(speaker, family, phase, event)
+            return
+        match type:
+            case "TOOL_CALL_RESULT":
+                speaker.take_result(_text(event, "toolCallId"), _content(event.get("content")))
+            case "REASONING_ENCRYPTED_VALUE":
+                speaker.encrypted[_text(event, "entityId")] = _text(event, "encryptedValue")
+            case "SUBAGENT_STARTED" if subagent and subagent not in self._subagents:
+                self._start_subagent(subagent, event)
+            case "SUBAGENT_FINISHED":
+                self._end_subagent(subagent, "done")
+            case "SUBAGENT_ERROR":
+                self._end_subagent(subagent, "error", _text(event, "message"))
+            case "MESSAGES_SNAPSHOT":
+                self._unstreamed = self._last_answer(event.get("messages"))
+            case "CUSTOM" if event.get("name") in EVENT_NAMES:
+                if usage := read_usage(event.get("value")):
+                    self.usage = usage + (self.usage or Usage())
+            case "RUN_ERROR":
+                self.usage = read_usage(event.get("usage")) or self.usage
+                raise ModelError(f"it reported an error: {_text(event, 'message') or 'no reason'}")
+            case "RUN_FINISHED":
+                self._finish(event)
+
+    def close(self) -> tuple[ToolCall, ...]:
+        """Returns the calls that are left for the caller to run."""
+        for id in reversed(list(self._subagents)):
+            self._end_subagent(id, "done" if self.finished else "cancelled")
+        pending = self.main.close(finished=self.finished)
+        if self.finished and not pending and not self.main.text:
+            self.main.say("text", "", self._unstreamed)
+            self.main.close(finished=True)
+        return pending
+
+    def _stream(self, speaker: Speaker, family: str, phase: str, event: Event) -> None:
+        id = _text(event, "toolCallId" if family == "TOOL_CALL" else "messageId")
+        # A chunk has no end of its own: it goes on from the one before it, or ends that one.
+        if self._chunk:
+            if phase == "CHUNK" and family == self._chunk[1] and id in ("", self._chunk[2]):
+                speaker, _, id = self._chunk
+            else:
+                _end(*self._chunk)
+        self._chunk = (speaker, family, id) if phase == "CHUNK" else None
+        if _text(event, "role") in ("user", "system", "developer"):
+            self._not_its_own.add(id)
+        if phase == "END":
+            _end(speaker, family, id)
+        elif family == "TOOL_CALL":
+            speaker.write_call(id, _text(event, "toolCallName"), _text(event, "delta"))
+        elif id not in self._not_its_own:
+            speaker.say(_VOICES[family], id, _text(event, "delta"))
+
+    def _finish(self, event: Event) -> None:
+        result = event.get("result")
+        within_result = result.get("usage") if isinstance(result, dict) else None
+        # The total at the end repeats what came along the way.
+        self.usage = read_usage(event.get("usage") or within_result) or self.usage
+        match event.get("outcome"):
+            case {"type": "interrupt", "interrupts": [{"message": str(question)}, *_]}:
+                raise ModelError(f"it stopped to ask, and no answer can be passed on: {question}")
+            case {"type": "interrupt"} | "interrupt":
+                raise ModelError("it stopped to ask, and no answer can be passed on")
+            case {"type": "cancelled"}:
+                raise ModelError("it cancelled its run")
+        if not (self._unstreamed or within_result):
+            self._unstreamed = _content(result)
+        self.finished = True
+
+    def _last_answer(self, messages: Any) -> str:
+        match messages:
+            case [*_, {"role": "assistant", "id": str(id)} as last] if id not in self._sent_ids:
+                return _content(last.get("content"))
+        return ""
+
+    def _start_subagent(self, id: str, event: Event) -> None:
+        name, description, call_id = (
+            self._inbound.text(_text(event, key))
+            for key in ("name", "description", "parentToolCallId")
+        )
+        team, above = self._run.team, self._subagents.get(_text(event, "parentSubagentRunId"))
+        info = TaskInfo(team.next_id(), name, description, call_id=call_id)
+        task = team.add(info, above[0].thread if above else self._run.thread, _runs_elsewhere)
+        self._subagents[id] = task, Speaker(task.thread, self._model, self._inbound, set())
+        task.update(status="running")
+        task.thread.emit(RunStarted(name, self._model))
+
+    def _end_subagent(self, id: str, status: Status, reason: str = "") -> None:
+        if id in self._subagents:
+            task, speaker = self._subagents.pop(id)
+            speaker.close(finished=status == "done")
+            reason = self._inbound.text(reason)
+            task.thread.emit(RunFinished(Outcome(status, speaker.text, reason, speaker.turns)))
+            task.update(status=status, report=reason or speaker.text)
+
+
+async def _runs_elsewhere(task: Task) -> Outcome:
+    return Outcome("error", "", "only the remote agent can give its subagent work")
+
+
+def _end(speaker: Speaker, family: str, id: str) -> None:
+    if family == "TOOL_CALL":
+        speaker.end_call(id)
+    else:
+        speaker.end_words(_VOICES[family], id)
+
+
+def _text(event: Event, key: str) -> str:
+    value = event.get(key)
+    return value if isinstance(value, str) else ""
+
+
+def _content(content: Any) -> str:
+    match content:
+        case None | str():
+            return content or ""
+        case [{"type": str()}, *_]:
+            return "\n\n".join(filter(None, (_text(p, "text") for p in content if type(p) is dict)))
+    return json.dumps(content, ensure_ascii=False)
