@@ -1,6 +1,7 @@
 """Every table. After a change here, `python scripts/new_migration.py WHAT` writes its migration."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
@@ -23,6 +24,17 @@ def column(name: str, *args: Any, nullable: bool = False, **options: Any) -> sa.
 def of_agent(**options: Any) -> sa.Column[str]:
     """For rows that go when their agent is deleted."""
     return column("agent", Text, sa.ForeignKey("agents.slug", ondelete="CASCADE"), **options)
+
+
+@dataclass(frozen=True)
+class Expiry:
+    kind: Literal["transcripts", "usage"]  # which setting says how long rows are kept
+    by: sa.Column[Any]  # an indexed time, in the table or in one that it refers to
+
+
+def expires(table: sa.Table, kind: Literal["transcripts", "usage"], *, by: sa.Column[Any]) -> None:
+    """For a table that grows with use. Retention then deletes its old rows."""
+    table.info["expiry"] = Expiry(kind, by)
 
 
 # One row. Raising `revision` locks out other writers and tells other processes to drop caches.
@@ -169,13 +181,55 @@ test_runs = sa.Table(
     column("bundle", Text),
     column("models", Text),  # the environment whose model, connection and harness ran the cases
     column("full", sa.Boolean),  # no case was left out
-    column("status", Text),
+    column("mock", sa.Boolean, server_default=sa.false()),
+    column("plan", sa.JSON, nullable=True),  # what a worker is to do
+    column("status", Text, index=True),
     column("summary", Text),
     column("results", sa.JSON),
+    column("report", sa.JSON, nullable=True),  # its warnings, totals and comparisons
     column("created_by", Text),
     column("created_at", Time),
+    column("started_at", Time, nullable=True),
     column("finished_at", Time, nullable=True),
     sa.Index(None, "agent", "bundle"),
+)
+
+jobs = sa.Table(
+    "jobs",
+    metadata,
+    column("number", Serial, primary_key=True),
+    column("id", Text, unique=True),
+    of_agent(index=True),
+    column("env", Text),
+    column("version", sa.Integer),
+    column("bundle", Text),
+    column("mock", sa.Boolean),
+    column("task", Text),  # its start, for lists
+    column("plan", sa.JSON),
+    column("status", Text, index=True),
+    column("report", sa.JSON, nullable=True),
+    column("created_by", Text),
+    column("created_at", Time),
+    column("started_at", Time, nullable=True),
+    column("finished_at", Time, nullable=True),
+)
+
+# What an unfinished test run or job has so far: the results of cases, or pieces of a log.
+progress = sa.Table(
+    "work_progress",
+    metadata,
+    column("work", Text, primary_key=True),
+    column("part", sa.Integer, primary_key=True, autoincrement=False),
+    of_agent(),
+    column("document", sa.JSON),
+)
+
+leases = sa.Table(
+    "worker_leases",
+    metadata,
+    column("worker", Text, primary_key=True),
+    column("beat", Text),  # differs after each renewal
+    column("lasts_s", sa.Double),
 )
 
 # One narrow row for each call, which outlives its agent: this is the record of what was spent.
@@ -199,6 +253,7 @@ runs = sa.Table(
     column("day", Text),  # of `started_at`; the two databases share no function for it
     sa.Index(None, "agent", "started_at"),
 )
+expires(runs, "usage", by=runs.c.started_at)
 
 run_traces = sa.Table(
     "run_traces",
@@ -206,6 +261,7 @@ run_traces = sa.Table(
     column("id", Text, sa.ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
     column("trace", sa.JSON),
 )
+expires(run_traces, "transcripts", by=runs.c.started_at)
 
 # What a caller that runs tools did not see of a round. Rows expire.
 rounds = sa.Table(
@@ -216,6 +272,7 @@ rounds = sa.Table(
     column("sealed", Sealed),
     column("created_at", Time, index=True),
 )
+expires(rounds, "transcripts", by=rounds.c.created_at)
 
 # Agents' memory. storage/text_search.py indexes `terms`, on SQLite with triggers, which a migration
 # that copies this table must make again.
@@ -233,6 +290,22 @@ notes = sa.Table(
     column("written_by", Text),
     column("created_at", Time),
     sa.UniqueConstraint("space", "env", "digest"),
+)
+
+# A message and its answer, for callers that leave the conversation to the server. Rows expire.
+turns = sa.Table(
+    "conversation_turns",
+    metadata,
+    column("id", Text, primary_key=True),  # of its run
+    of_agent(),
+    column("owner", Text),  # the key, environment and agent that may see it
+    column("conversation", Text),
+    column("state", Text),
+    column("sealed", Text),
+    column("created_at", Time, index=True),
+    column("updated_at", Time),
+    column("renewed_at", Time),
+    sa.Index(None, "owner", "conversation"),
 )
 
 audit = sa.Table(
