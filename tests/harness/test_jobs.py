@@ -5,7 +5,6 @@ import json
 import subprocess
 import threading
 
-import psutil
 import pytest
 
 from greenroom.errors import GreenroomError
@@ -17,16 +16,12 @@ from greenroom.runtime.harness.jobs import JobResult, run_job
 from greenroom.runtime.served.call import Attachment, Call
 from tests.support.harnesses import harness_bundle, harness_connection, shell, use_tool
 from tests.support.model_server import Turn, call
+from tests.support.sandboxes import Sleepers
 from tests.support.served import Site, bundle_of, until
 
 
 def run(command):
     return shell("codex", command)
-
-
-def sleepers():
-    found = psutil.Process().children(recursive=True)
-    return [p for p in found if p.is_running() and p.name() == "sleep"]
 
 
 async def test_the_diff_applies_and_the_result_is_json(codex, model_server, tmp_path):
@@ -56,17 +51,17 @@ async def test_the_diff_applies_and_the_result_is_json(codex, model_server, tmp_
 
 
 async def test_the_log_streams_and_a_cancel_ends_everything(codex, model_server):
-    model_server.script(run("printf 'early\\033[2J'"), run("sleep 100"))
+    sleepers = Sleepers()
+    model_server.script(run("printf 'early\\033[2J'"), run(sleepers.command))
     job = asyncio.create_task(codex())
-    await until(sleepers)
-    assert "  early\\x1b[2J\n> exec_command(sleep 100)" in "".join(codex.log)
-    (sleeper,) = sleepers()
+    await until(sleepers.count)
+    assert "  early\\x1b[2J\n> exec_command(sleep " in "".join(codex.log)
 
     job.cancel()
     with pytest.raises(asyncio.CancelledError):
         await job
 
-    await until(lambda: not sleeper.is_running())
+    await until(lambda: not sleepers.count())
     assert [event.result.is_error for event in codex.of_type("tool_finished")] == [False, True]
     outcome = codex.events[-1].outcome
     assert (outcome.status, outcome.usage.input_tokens) == ("cancelled", 20)
@@ -129,6 +124,14 @@ async def test_a_rate_limit_keeps_its_kind_for_the_gateway(codex, model_server):
     answer = await codex.runner.run(codex.bundle(), "stage", Call([UserMessage.of("Go")]))
 
     assert (answer.status, answer.failure, answer.retry_after_s) == ("error", "rate_limit", 7)
+
+
+async def test_a_model_that_says_nothing_is_a_failure(codex, model_server):
+    model_server.script("")
+
+    result = await codex()
+
+    assert (result.status, result.error) == ("failed", "test/scripted gave only empty answers")
 
 
 async def test_a_cli_that_dies_is_a_failure(codex, model_server):

@@ -188,6 +188,8 @@ class Job:
             return self._outcome("error", str(failure))
         if verdict.status == "error":
             return self._outcome("error", f"{self._cli.id} failed: {one_line(verdict.text, 600)}")
+        if not self._narrator.spoke:  # three of the four call that a success
+            return self._outcome("error", f"{self._narrator.model} gave only empty answers")
         outcome = self._outcome(verdict.status)
         if verdict.status == "done":
             return replace(outcome, text=verdict.text.strip())

@@ -29,6 +29,7 @@ class Narrator:
     ) -> None:
         self.model = model
         self.turns = 0
+        self.spoke = False  # whether any answer held words or a call
         self.text = ""  # its last words
         self._thread = thread
         self._max_turns = max_turns
@@ -53,6 +54,7 @@ class Narrator:
         """Raises `AttemptFailed` unless the answer is whole."""
         message = answer.reply(Request("", self._thread.messages), self.model).message
         self.turns += 1
+        self.spoke = self.spoke or bool(message.calls or message.text.strip())
         # Words alone may be a title or a summary. The CLI says at its end what its answer is.
         if not message.calls:
             return

@@ -12,7 +12,10 @@ from greenroom.errors import GreenroomError
 from greenroom.models.client import ModelClient
 from greenroom.models.messages import AssistantMessage, Message, ToolResult, UserMessage
 from greenroom.policy.addresses import AddressGuard
+from greenroom.runtime.dlp.rules import DlpSource, default_dlp
 from greenroom.runtime.events import Event, Listener, Outcome
+from greenroom.runtime.harness.runner import HarnessRunner
+from greenroom.runtime.remote.runner import RemoteRunner
 from greenroom.runtime.served.call import Answer, Call, Host, Limits, MemoryStore
 from greenroom.runtime.served.chat import ChatRunner
 from greenroom.runtime.served.models import Models
@@ -36,13 +39,20 @@ class Runner:
         allow_hosts: Iterable[str] = (),
         limits: Limits | None = None,
         memory: MemoryStore | None = None,
+        dlp: DlpSource = default_dlp,
     ) -> None:
         limits = limits or Limits()
         self._client = ModelClient()
         models = Models(self._client, host, limits)
         outbound = Outbound(AddressGuard(allow_hosts))
-        self.services = Services(host, limits, models, outbound, Credentials(host.secret), memory)
-        self.kinds: dict[Kind, KindRunner] = {"chat": ChatRunner(self.services)}
+        credentials = Credentials(host.secret)
+        self.services = Services(host, limits, models, outbound, credentials, memory, dlp)
+        self.harness = HarnessRunner(self.services)
+        self.kinds: dict[Kind, KindRunner] = {
+            "chat": ChatRunner(self.services),
+            "harness": self.harness,
+            "remote": RemoteRunner(self.services),
+        }
 
     async def run(
         self, bundle: Bundle, env: Env, call: Call, listener: Listener | None = None

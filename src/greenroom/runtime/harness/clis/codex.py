@@ -25,11 +25,11 @@ def _launch(brief: Brief) -> Launch:
         "model_reasoning_effort": brief.effort,
         "model_context_window": brief.context_window,
         "developer_instructions": brief.instructions,
-        "sandbox_mode": "danger-full-access",  # it is in one already, and cannot nest its own
+        "sandbox_mode": "danger-full-access",  # the sandbox is the boundary
         "approval_policy": "never",
         "web_search": "disabled",
         "analytics.enabled": False,
-        "features.plugins": False,  # it would fetch their catalog
+        "features.plugins": False,  # they come from a catalog on the network
         "model_provider": "job",
         "model_providers.job.name": "job",
         "model_providers.job.base_url": f"{PROXY}/v1",
