@@ -57,8 +57,8 @@ def test_a_model_that_only_production_has_needs_a_run_of_its_own(platform):
     for slug in ("helper", "lead"):
         platform.record_test_run(slug)
     for slug in ("helper", "lead"):
-        refused = platform.deploy("lead", "prod", status=409)
-        assert f"'{slug}' has no test run on production's model" in refused["detail"]
+        first = platform.get("/agents/lead/gate")["obstacles"][0]
+        assert f"'{slug}' has no test run on production's model" in first["message"]
         platform.record_test_run(slug, models="prod")
     platform.deploy("lead", "prod")
 

@@ -5,11 +5,13 @@ import re
 from fastapi.routing import iter_route_contexts
 
 from greenroom.platform.rights import SCOPES
-from greenroom.server.gateway.app import PREFIXES, ROUTES
+from greenroom.server.gateway.app import PREFIXES, ROOT_ROUTES, ROUTES
 
 OPEN = None
 LEAST_SCOPE = {
     "GET /api/health": OPEN,
+    "GET /api/ready": OPEN,
+    "GET /metrics": "admin",
     "GET /api/spec/schema": OPEN,
     "GET /api/openapi.json": OPEN,
     "GET /api/me": "invoke",
@@ -43,13 +45,28 @@ LEAST_SCOPE = {
     "DELETE /api/secrets/{name}": "admin",
     "GET /api/settings": "admin",
     "PUT /api/settings": "admin",
+    "GET /api/governance": "admin",
+    "PUT /api/governance": "admin",
+    "GET /api/memory": "admin",
+    "DELETE /api/memory": "admin",
+    "DELETE /api/memory/{id}": "admin",
     "GET /api/overview": "user",
     "GET /api/usage": "user",
     "GET /api/runs": "user",
     "GET /api/runs/{id}": "user",
     "GET /api/tests": "user",
     "GET /api/tests/{id}": "user",
+    "POST /api/agents/{slug}/test": "user",
+    "GET /api/tests/{id}/events": "user",
+    "POST /api/tests/{id}/cancel": "user",
+    "POST /api/agents/{slug}/ship": "release",
+    "POST /api/agents/{slug}/job": "user",
+    "GET /api/jobs": "user",
+    "GET /api/jobs/{id}": "user",
+    "GET /api/jobs/{id}/events": "user",
+    "POST /api/jobs/{id}/cancel": "user",
     "GET /api/audit": "admin",
+    "POST /mcp": "user",
     "GET /v1/models": "invoke",
     "POST /v1/chat/completions": "invoke",
     **{
@@ -58,12 +75,16 @@ LEAST_SCOPE = {
         for method, path in [
             ("GET", "v1/models"),
             ("POST", "v1/chat/completions"),
+            ("POST", "agui"),
+            ("POST", "a2a"),
+            ("GET", ".well-known/agent-card.json"),
+            ("POST", "mcp"),
         ]
     },
 }
 
 # Enough to get past the check of the body, to the check of the key's agents.
-BODIES = {"rollback": {"version": 1}, "chat": {"message": "Hello"}}
+BODIES = {"job": {"task": "Fix it."}, "rollback": {"version": 1}, "chat": {"message": "Hello"}}
 
 
 def send(client, route):
@@ -80,9 +101,9 @@ def test_the_table_holds_every_route(platform):
         for method in route.methods or ["ANY"]  # a mount has no methods
         if method != "HEAD"
     }
-    for path, route in ROUTES.items():
-        roots = [f"/{prefix}/{{slug}}" for prefix in PREFIXES] + [""] * path.startswith("v1/")
-        routes |= {f"{method} {root}/{path}" for root in roots for method in route.methods}
+    tables = {"": ROOT_ROUTES} | {f"/{prefix}/{{slug}}": ROUTES for prefix in PREFIXES}
+    for root, table in tables.items():
+        routes |= {f"{method} {root}/{path}" for path in table for method in table[path].methods}
     assert routes == LEAST_SCOPE.keys()
 
 

@@ -11,17 +11,20 @@ from greenroom.evals.services import Services
 from greenroom.models.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage
 from greenroom.models.usage import Usage
 from greenroom.runtime import events, transcript
-from greenroom.runtime.events import Event, Outcome
+from greenroom.runtime.events import Event, Listener, Outcome
 from greenroom.runtime.served.call import Answer, Call
 
 _NO_SUCH_TOOL = "Error: there is no tool named "
 
 
 class Attempt:
-    def __init__(self, bundle: Bundle, env: Env, case: Case, services: Services) -> None:
+    def __init__(
+        self, bundle: Bundle, env: Env, case: Case, services: Services, listener: Listener | None
+    ) -> None:
         self.bundle = bundle
         self.case = case
         self.services = services
+        self._listener = listener
         messages: list[UserMessage | AssistantMessage] = [
             UserMessage.of(turn.content)
             if turn.role == "user"
@@ -52,14 +55,14 @@ class Attempt:
             self.warnings.append(event.text)
         if transcript.is_recorded(event):
             self._events.append(event)
-        if self.services.listener:
-            self.services.listener(event)
+        if self._listener:
+            self._listener(event)
 
     def hear_judge(self, event: Event) -> None:
         if isinstance(event, events.UsageReported):
             self.judge_usage += event.usage
-            if self.services.listener:
-                self.services.listener(event)
+            if self._listener:
+                self._listener(event)
 
     def calls(self) -> list[tuple[ToolCall, ToolResult | None]]:
         """In order, those of sub-agents too. A call to a tool that it does not have is not one."""

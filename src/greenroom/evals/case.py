@@ -47,7 +47,9 @@ async def run_case(
     async def take_turn() -> Trial:
         async with services.places:
             started = time.monotonic()
-            trial = await _Trial(Attempt(bundle, env, case, services), author, evaluation).run()
+            with services.meter(bundle, env, case) as listener:
+                attempt = Attempt(bundle, env, case, services, listener)
+                trial = await _Trial(attempt, author, evaluation).run()
             result.duration_s = round(result.duration_s + time.monotonic() - started, 3)
         if services.on_trial:
             services.on_trial(trial)

@@ -1,7 +1,11 @@
 import asyncio
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
+from greenroom.agents.spec.bundle import Bundle
+from greenroom.agents.spec.cases import Case
+from greenroom.agents.spec.kinds import Env
 from greenroom.evals.results import Trial
 from greenroom.runtime.events import Listener
 from greenroom.runtime.served.runner import Runner
@@ -16,6 +20,9 @@ class Services:
     runner: Runner
     # One for each trial that runs at once.
     places: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(CONCURRENCY))
-    listener: Listener | None = None  # hears the agent's events, and what the judge spends
+    # Goes around each trial. What it gives hears the agent's events, and what the judge spends.
+    meter: Callable[[Bundle, Env, Case], AbstractContextManager[Listener | None]] = (
+        lambda bundle, env, case: nullcontext()
+    )
     caller: str = ""
     on_trial: Callable[[Trial], None] | None = None

@@ -1,6 +1,8 @@
 """One call to a deployed agent. Whatever the protocol, it is run and recorded here."""
 
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
@@ -32,26 +34,40 @@ class MeteredRun:
 
     async def run(self, call: Call, listener: Listener | None = None) -> Answer:
         """Raises a `Refusal` when it has no answer. It is recorded also when it is cancelled."""
-        live, see, started_at = self.live, self.trace.see, now()
-
-        def tee(event: Event) -> None:
-            see(event)
-            if listener:
-                listener(event)
-
-        try:
-            call = replace(call, caller=self.actor.caller.key_id)
-            answer = await self.actor.platform.runner.run(live.bundle, live.env, call, tee)
-        finally:
-            times = {"started_at": started_at, "day": started_at.date().isoformat()}
-            self.actor.platform.meter.add(self._record(call, times))
+        live, call = self.live, replace(call, caller=self.actor.caller.key_id)
+        asked = next((m.text for m in reversed(call.messages) if isinstance(m, UserMessage)), "")
+        with self.recording(asked, call.model_env or live.env, listener) as hear:
+            answer = await self.actor.platform.runner.run(live.bundle, live.env, call, hear)
         if refusal := refusal_of(answer):
             raise refusal
         return answer
 
-    def _record(self, call: Call, times: dict[str, Any]) -> Record:
+    @contextmanager
+    def recording(
+        self, asked: str, models: Env, listener: Listener | None = None
+    ) -> Iterator[Listener]:
+        """Goes around the work, also that of a test or a job. Give the result its events."""
+        platform, see, started_at = self.actor.platform, self.trace.see, now()
+        spans = platform.observer.run_started(self.live.bundle, models)
+
+        def tee(event: Event) -> None:
+            see(event)
+            if spans:
+                spans.see(event)
+            if listener:
+                listener(event)
+
+        try:
+            yield tee
+        finally:
+            times = {"started_at": started_at, "day": started_at.date().isoformat()}
+            outcome = self.trace.outcome or Outcome("error", "", "an internal error ended the run")
+            record = self._record(asked, outcome, times)
+            platform.meter.add(record)
+            platform.observer.run_ended(record, outcome, spans)
+
+    def _record(self, asked: str, outcome: Outcome, times: dict[str, Any]) -> Record:
         live, trace = self.live, self.trace
-        outcome = trace.outcome or Outcome("error", "", "an internal error ended the run")
         row = {
             "id": self.id,
             "agent": live.bundle.slug,
@@ -59,7 +75,7 @@ class MeteredRun:
             "bundle": live.bundle.hash,
             "version": live.version,
             "channel": self.channel,
-            "key_id": call.caller,
+            "key_id": self.actor.caller.key_id,
             "model": trace.model,
             "status": outcome.status,
             "tokens_in": outcome.usage.input_tokens,
@@ -67,7 +83,6 @@ class MeteredRun:
             "cost_usd": outcome.usage.cost_usd,
             "duration_ms": trace.elapsed_ms,
         }
-        asked = next((m.text for m in reversed(call.messages) if isinstance(m, UserMessage)), "")
         texts = {"input": trace.text(asked), "output": trace.text(outcome.text)}
         return Record(row | times, {"steps": trace.steps, "error": outcome.reason or None, **texts})
 

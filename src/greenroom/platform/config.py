@@ -12,6 +12,9 @@ class Config:
     data_dir: Path
     allow_hosts: tuple[str, ...] = ()
     limits: Limits = field(default_factory=Limits)
+    works: bool = True  # takes test runs and jobs from the queues
+    work_at_once: int = 4  # of each of the two, on each worker
+    lease_s: float = 30  # how long a worker may be silent before others take its work
     # Each of these three is made up at the first start when it is empty.
     database_url: str = field(default="", repr=False)
     admin_token: str = field(default="", repr=False)

@@ -25,9 +25,20 @@ class Obstacle(View):
     message: str
 
 
+class GateClosed(Conflict):
+    def __init__(self, obstacles: list[Obstacle]) -> None:
+        lines = [obstacle.message for obstacle in obstacles]
+        super().__init__(
+            "\n  ".join(["Production takes only what passed its tests.", *lines]),
+            [Fault(obstacle.agent, obstacle.message) for obstacle in obstacles],
+        )
+        self.obstacles = obstacles
+
+
 class Review(View):
     bundle: str
     open: bool
+    mock: bool = Field(description="It has no model in production, and would echo its input.")
     obstacles: list[Obstacle]
     runs: list[TestRunSummary] = Field(description="Every run of this bundle, oldest first.")
     cases_removed: list[str] = Field(description="Since production's bundle.")
@@ -35,11 +46,7 @@ class Review(View):
 
     def require_open(self) -> None:
         if self.obstacles:
-            lines = ["Production takes only what passed its tests."]
-            raise Conflict(
-                "\n  ".join(lines + [obstacle.message for obstacle in self.obstacles]),
-                [Fault(obstacle.agent, obstacle.message) for obstacle in self.obstacles],
-            )
+            raise GateClosed(self.obstacles)
 
 
 @reads("user")
@@ -57,6 +64,7 @@ def review(db: sa.Connection, bundle: Bundle) -> Review:
     return Review(
         bundle=bundle.hash,
         open=not obstacles,
+        mock=bundle.is_mock("prod"),
         obstacles=obstacles,
         runs=[
             TestRunSummary.model_validate(row)
@@ -92,10 +100,10 @@ def _obstacles(db: sa.Connection, bundle: Bundle) -> Iterator[Obstacle]:
     for member, models in runs_wanted(bundle):
         run = verdicts.get((member.hash, models))
         if run is None or run.status != "passed":
-            yield _obstacle(member, models, run)
+            yield obstacle_of(member, models, run)
 
 
-def _obstacle(bundle: Bundle, models: Env, run: TestRun | None) -> Obstacle:
+def obstacle_of(bundle: Bundle, models: Env, run: TestRun | None) -> Obstacle:
     results = run.results if run else []
     cases = [result["name"] for result in results if result["status"] in ("failed", "error")]
     on = " on production's model" if models == "prod" else ""

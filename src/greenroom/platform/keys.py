@@ -91,6 +91,15 @@ async def authenticate_digest(platform: "Platform", digest: str, origin: str = "
     return Actor(platform, caller, origin)
 
 
+def require_still_valid(tx: Tx) -> None:
+    """For the last step of a long request, whose key may have been revoked since it began."""
+    caller = tx.caller
+    stored = tx.db.scalar(sa.select(keys.c.id).filter_by(id=caller.key_id))
+    expired = caller.expires_at and caller.expires_at <= tx.now
+    if expired or not (stored or caller is _FROM_ENVIRONMENT):
+        raise Unauthenticated("This key expired, or was revoked, while its request ran.")
+
+
 def identity(actor: Actor) -> Identity:
     who = actor.caller
     return Identity(

@@ -9,13 +9,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from greenroom.platform.storage import tables
-from greenroom.platform.storage.database import Database, upsert
+from greenroom.platform.storage.database import AWAY, Database, upsert
 
 INTERVAL_S = 1.0
 BATCH = 500
 MAX_WAITING = 50_000
-
-_AWAY = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +30,10 @@ class Meter:
         self._waiting: deque[Record] = deque()
         self._flushing = asyncio.Lock()
 
+    @property
+    def backlog(self) -> int:
+        return len(self._waiting)
+
     def add(self, record: Record) -> None:
         if len(self._waiting) < MAX_WAITING:
             self._waiting.append(record)
@@ -46,7 +48,7 @@ class Meter:
                 batch = [self._waiting[index] for index in range(min(left, BATCH))]
                 try:
                     await self._write(batch)
-                except _AWAY as error:
+                except AWAY as error:
                     log.warning("%d runs are not recorded yet: %s", len(self._waiting), error)
                     return
                 for _ in batch:
@@ -66,7 +68,7 @@ class Meter:
 
         try:
             await self._database.record(write)
-        except _AWAY:
+        except AWAY:
             raise
         except Exception:
             # One record that can never be stored must not hold up all the others.

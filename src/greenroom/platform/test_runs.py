@@ -1,15 +1,20 @@
 """The stored runs of an agent's tests, which are the gate's evidence."""
 
+import asyncio
+from collections.abc import AsyncGenerator
 from datetime import datetime
 from typing import Any, Literal
 
 import sqlalchemy as sa
+from pydantic import Field
 
 from greenroom.agents.spec.kinds import Env
-from greenroom.platform.errors import NotFound
-from greenroom.platform.operations import Tx, reads
+from greenroom.evals.results import Comparison
+from greenroom.models.usage import Usage
+from greenroom.platform.operations import Actor, Tx, reads
 from greenroom.platform.shapes import Page, View
-from greenroom.platform.storage.tables import test_runs
+from greenroom.platform.storage.tables import progress, test_runs
+from greenroom.platform.work.ledger import POLL_S, TESTS, UNFINISHED, News, parts
 
 # Only `passed` and `failed` are verdicts. A run with a case in `error` has `failed`.
 TestStatus = Literal["queued", "running", "passed", "failed", "cancelled"]
@@ -22,15 +27,26 @@ class TestRunSummary(View):
     bundle: str
     models: Env
     full: bool
+    mock: bool = Field(description="The agent had no model, so cases of content were skipped.")
     status: TestStatus
     summary: str
     created_by: str
     created_at: datetime
     finished_at: datetime | None
 
+    @property
+    def ended(self) -> bool:
+        return self.status not in UNFINISHED
+
 
 class TestRun(TestRunSummary):
-    results: list[dict[str, Any]]  # each has at least `name` and `status`
+    cases: list[str] = Field(default=[], description="The names of all that it runs.")
+    results: list[dict[str, Any]] = Field(description="Of the cases that have ended.")
+    warnings: list[str] = Field(default=[])
+    usage: Usage = Usage()
+    cost_usd: float | None = 0.0
+    duration_s: float = 0.0
+    comparisons: list[Comparison] = Field(default=[])
 
 
 class TestRunFilter(Page):
@@ -50,11 +66,38 @@ def list_test_runs(tx: Tx, wanted: TestRunFilter) -> list[TestRunSummary]:
 
 @reads("user")
 def get_test_run(tx: Tx, run_id: str) -> TestRun:
-    row = tx.db.execute(test_runs.select().where(test_runs.c.id == run_id)).first()
-    if row is None:
-        raise NotFound("There is no test run with this id.")
-    tx.caller.require_agents([row.agent])
-    return TestRun.model_validate(row)
+    return _news(tx, run_id, set())[0]
+
+
+async def follow_test_run(actor: Actor, run_id: str) -> AsyncGenerator[News]:
+    """From its start: `run` at first and when it leaves the queue, `case` for each, and `done`."""
+    status, told = "", set[int]()
+    while True:
+        run, results = await reads("user")(_news)(actor, run_id, told)
+        if not status or (run.status != status and not run.ended):
+            yield "run", run.model_dump(mode="json", exclude={"results"}) | {"results": []}
+        for result in results.values():
+            yield "case", result
+        if run.ended:
+            yield "done", run.model_dump(mode="json")
+            return
+        status, told = run.status, told | results.keys()
+        await asyncio.sleep(POLL_S)
+
+
+def _news(tx: Tx, run_id: str, told: set[int]) -> tuple[TestRun, dict[int, dict[str, Any]]]:
+    """Also the results that are not `told`, by their case's place. Only those, while it runs."""
+    row = TESTS.find(tx, run_id)
+    cases = row.plan["cases"] if row.plan else []
+    run = TestRun.model_validate({**(row.report or {}), **row._mapping, "cases": cases})
+    if run.ended:
+        ended = {result["name"]: result for result in run.results}
+        untold = {n: name for n, name in enumerate(cases) if n not in told and name in ended}
+        return run, {n: ended[name] for n, name in untold.items()}
+    found = parts(tx.db, run_id, progress.c.part.not_in(told))
+    results = {part: finding["result"] for part, finding in found.items()}
+    run.results = list(results.values())
+    return run, results
 
 
 def latest_test_runs(db: sa.Connection, slugs: list[str]) -> dict[str, TestRunSummary]:

@@ -6,7 +6,8 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp
 
 from greenroom.platform.core import Platform
-from greenroom.server.api import admin, agents, catalog, public, records
+from greenroom.server import probes
+from greenroom.server.api import admin, agents, catalog, governance, public, records, work
 from greenroom.server.errors import handle_errors
 from greenroom.server.gateway.app import Gateway
 from greenroom.server.limits import BodyLimit
@@ -23,8 +24,9 @@ def create_app(platform: Platform) -> FastAPI:
     )
     app.state.platform = platform
     handle_errors(app)
-    for module in (public, agents, catalog, admin, records):
+    for module in (public, agents, catalog, admin, governance, records, work):
         app.include_router(module.router, prefix="/api")
+    app.include_router(probes.router)
     return app
 
 

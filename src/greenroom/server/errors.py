@@ -18,10 +18,19 @@ _CRASHED = "Greenroom failed. The server's log has the cause."
 log = logging.getLogger(__name__)
 
 
+def body_of(refusal: Refusal) -> dict[str, object]:
+    errors = [{"path": fault.path, "message": fault.message} for fault in refusal.errors]
+    return {"detail": str(refusal), **({"errors": errors} if errors else {})}
+
+
 def headers_of(refusal: Refusal) -> dict[str, str]:
     if refusal.retry_after_s is not None:
         return {"Retry-After": str(math.ceil(refusal.retry_after_s))}
     return {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else {}
+
+
+def stopped() -> Refusal:
+    return Unavailable("The server stopped before it had finished. Send the request again.")
 
 
 def as_refusal(error: Exception) -> Refusal:
@@ -45,9 +54,7 @@ def as_refusal(error: Exception) -> Refusal:
 def handle_errors(app: FastAPI) -> None:
     @app.exception_handler(Refusal)
     async def refused(request: Request, refusal: Refusal) -> Response:
-        errors = [{"path": fault.path, "message": fault.message} for fault in refusal.errors]
-        body = {"detail": str(refusal), **({"errors": errors} if errors else {})}
-        return JSONResponse(body, refusal.status, headers_of(refusal))
+        return JSONResponse(body_of(refusal), refusal.status, headers_of(refusal))
 
     @app.exception_handler(HTTPException)
     async def http_error(request: Request, error: HTTPException) -> Response:

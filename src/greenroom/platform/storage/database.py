@@ -14,6 +14,9 @@ from greenroom.platform.storage import tables
 T = TypeVar("T")
 Work = Callable[[sa.Connection], T]
 
+# What a transaction raises when the same one may succeed later.
+AWAY = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
+
 _READERS = 4
 _WAIT_S = 30
 

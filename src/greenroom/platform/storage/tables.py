@@ -213,6 +213,7 @@ jobs = sa.Table(
     column("started_at", Time, nullable=True),
     column("finished_at", Time, nullable=True),
 )
+expires(jobs, "transcripts", by=jobs.c.finished_at)
 
 # What an unfinished test run or job has so far: the results of cases, or pieces of a log.
 progress = sa.Table(

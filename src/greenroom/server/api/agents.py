@@ -9,6 +9,7 @@ from greenroom.platform import agent_views, agents, deployments, gate
 from greenroom.platform.agent_views import AgentSummary, AgentView
 from greenroom.platform.calls import Chat, ChatReply, chat
 from greenroom.platform.shapes import Deleted, Input, VersionNumber
+from greenroom.platform.shipping import release
 from greenroom.server.api.routing import Document, Paged, Who, calls, keyed_router, needs
 from greenroom.server.presence import for_client
 
@@ -87,12 +88,11 @@ async def review_gate(who: Who, slug: str) -> gate.Review:
     return await gate.review_current(who, slug)
 
 
-@router.post("/agents/{slug}/deploy", **calls(deployments.deploy))
-async def deploy(who: Who, slug: str, target: deployments.Target) -> deployments.Deployed:
-    deployed = await deployments.deploy(who, slug, target)
-    # A restore answers at once: in an incident, the provider may be what is down.
-    restore = deployed.env == "prod" and deployed.gate is None
-    return deployed if restore else await deployments.with_advice(who, deployed)
+@router.post("/agents/{slug}/deploy", **needs("user", release.__doc__))
+async def deploy(
+    who: Who, slug: str, target: deployments.Target, request: Request
+) -> deployments.Deployed:
+    return await for_client(request, release(who, slug, target))
 
 
 @router.post("/agents/{slug}/stop", **calls(deployments.stop))

@@ -14,8 +14,9 @@ from greenroom.platform.live import Live, live_agent
 from greenroom.platform.operations import Actor
 
 KEEP_ALIVE_S = 10.0
+KEEP_ALIVE = b": keep-alive\n\n"
 
-_STREAM_HEADERS = [
+STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache, no-transform"),
     (b"x-accel-buffering", b"no"),  # or nginx holds tokens back
@@ -55,11 +56,11 @@ class Response:
         if not (frames or last):
             if now - self._written_at < KEEP_ALIVE_S:
                 return
-            frames = b": keep-alive\n\n"
+            frames = KEEP_ALIVE
         self._written_at = now
         if not self.streaming:
             self.streaming = True
-            self.headers += _STREAM_HEADERS
+            self.headers += STREAM_HEADERS
             await self._start(200)
         await self.send({"type": "http.response.body", "body": frames, "more_body": not last})
 

@@ -1,0 +1,148 @@
+"""The ways to production that run tests on the way: a promotion, and `ship`."""
+
+from collections.abc import AsyncGenerator, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from greenroom.agents.spec.bundle import Bundle
+from greenroom.agents.spec.kinds import Env
+from greenroom.platform.bundles import freeze_current, load_bundle
+from greenroom.platform.deployments import (
+    Deployed,
+    Target,
+    deploy,
+    deploy_bundle,
+    deployments_of,
+    with_advice,
+)
+from greenroom.platform.errors import Conflict
+from greenroom.platform.gate import GateClosed, obstacle_of, review, runs_wanted
+from greenroom.platform.keys import require_still_valid
+from greenroom.platform.operations import Actor, Tx, changes, reads
+from greenroom.platform.shapes import Input, VersionNumber
+from greenroom.platform.test_runs import TestRun, TestRunSummary, follow_test_run
+from greenroom.platform.testing import TestOrder, queue_test
+from greenroom.platform.versions import current
+from greenroom.platform.work.ledger import News
+
+
+class Ship(Input):
+    version: VersionNumber | None = None
+    """Refuses unless this is still the current version."""
+
+
+class Shipped(Deployed):
+    tests: list[TestRunSummary]  # the runs that this ship made
+    sub_agents: list[Deployed]  # those whose own production changed
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """A run that the gate wants."""
+
+    bundle: Bundle
+    version: int
+    models: Env
+
+
+async def release(actor: Actor, slug: str, target: Target) -> Deployed:
+    """Deploys. Where production has other models than stage, the cases first run on those.
+
+    A bundle that production has run before is restored at once, with nothing tested.
+    """
+    try:
+        deployed = await deploy(actor, slug, target)
+    except GateClosed as closed:
+        if any(obstacle.models == "stage" for obstacle in closed.obstacles):
+            raise
+        for obstacle in closed.obstacles:
+            bundle, version = await _stored(actor, obstacle.agent, obstacle.bundle)
+            async for _ in _pass(actor, _Trial(bundle, version, "prod")):
+                pass
+        await _still_allowed(actor)
+        deployed = await deploy(actor, slug, target)
+    # In an incident, the provider that advice would ask may be what is down.
+    restored = deployed.env == "prod" and deployed.gate is None
+    return deployed if restored else await with_advice(actor, deployed)
+
+
+async def ship(
+    actor: Actor, slug: str, order: Ship, listener: Callable[[str, Any], None] | None = None
+) -> Shipped:
+    """Stages, tests and promotes, sub-agents first. Production takes all of them, or none."""
+    async for name, data in ship_in_steps(actor, slug, order):
+        if listener and name != "shipped":
+            listener(name, data)
+    return Shipped.model_validate(data)
+
+
+async def ship_in_steps(actor: Actor, slug: str, order: Ship) -> AsyncGenerator[News]:
+    """The events of each test run, and last `shipped`."""
+    trials, notes = await _stage(actor, slug, order)
+    tests = []
+    for trial in trials:
+        async for name, data in _pass(actor, trial):
+            yield name, data
+        tests.append(TestRunSummary.model_validate(data))
+        notes += data["warnings"]
+    *sub_agents, deployed = await _promote(actor, trials[-1].bundle, trials[-1].version)
+    deployed = await with_advice(actor, deployed)
+    deployed.warnings = list(dict.fromkeys(notes + deployed.warnings))
+    shipped = Shipped(**dict(deployed), tests=tests, sub_agents=sub_agents)
+    yield "shipped", shipped.model_dump(mode="json")
+
+
+async def _pass(actor: Actor, trial: _Trial) -> AsyncGenerator[News]:
+    """The events of one run. Raises unless it passes."""
+    queued = await queue_test(actor, trial.bundle, trial.version, TestOrder(models=trial.models))
+    async for name, data in follow_test_run(actor, queued.id):
+        yield name, data
+    if (run := TestRun.model_validate(data)).status == "cancelled":
+        raise Conflict(f"The test run of '{run.agent}' was cancelled. Production is unchanged.")
+    if run.status != "passed":
+        raise GateClosed([obstacle_of(trial.bundle, trial.models, run)])
+
+
+@changes("release")
+def _stage(tx: Tx, slug: str, order: Ship) -> tuple[list[_Trial], list[str]]:
+    """The agent's own cases always run. A sub-agent's run unless they have passed as it is."""
+    bundle, version = freeze_current(tx, slug)
+    if order.version not in (None, version):
+        raise Conflict(f"'{slug}' is at v{version} now, not v{order.version}. Nothing was shipped.")
+    versions = {member.slug: current(tx, member.slug).version for member in bundle.walk()}
+    staged = [deploy_bundle(tx, member, versions[member.slug], "stage") for member in bundle.walk()]
+    lacking = {(obstacle.agent, obstacle.models) for obstacle in review(tx.db, bundle).obstacles}
+    trials = [
+        _Trial(member, versions[member.slug], models)
+        for member, models in runs_wanted(bundle)
+        if member is bundle or (member.slug, models) in lacking
+    ]
+    return trials, [warning for deployed in staged for warning in deployed.warnings]
+
+
+@changes("release")
+def _promote(tx: Tx, tested: Bundle, version: int) -> list[Deployed]:
+    require_still_valid(tx)
+    bundle, version_now = freeze_current(tx, tested.slug)
+    if (bundle.hash, version_now) != (tested.hash, version):
+        raise Conflict(
+            f"'{tested.slug}', or something that it uses, changed while its tests ran. "
+            "Production is unchanged. Ship it again."
+        )
+    members = bundle.walk()
+    live = {
+        d.bundle for d in deployments_of(tx, [m.slug for m in members]).values() if d.env == "prod"
+    }
+    return [
+        deploy_bundle(tx, member, current(tx, member.slug).version, "prod")
+        for member in members
+        if member is bundle or member.hash not in live
+    ]
+
+
+@reads("release")
+def _stored(tx: Tx, slug: str, bundle_hash: str) -> tuple[Bundle, int]:
+    return load_bundle(tx.db, slug, bundle_hash)
+
+
+_still_allowed = reads("release")(require_still_valid)

@@ -1,0 +1,1 @@
+"""Test runs and jobs as durable work, which outlives the process that began it."""

@@ -1,0 +1,80 @@
+"""What a worker needs of a test run or a job. Each method may be run again after a crash."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, ClassVar, TypeVar
+
+import sqlalchemy as sa
+
+from greenroom.agents.spec.bundle import Bundle
+from greenroom.agents.spec.kinds import Env
+from greenroom.platform.calls import MeteredRun
+from greenroom.platform.live import Live
+from greenroom.platform.operations import Actor
+from greenroom.platform.rights import Caller
+from greenroom.platform.storage.database import AWAY, Work
+from greenroom.platform.work.ledger import Ledger, Row
+
+if TYPE_CHECKING:
+    from greenroom.platform.core import Platform
+
+T = TypeVar("T")
+RETRY_S = 1.0
+
+log = logging.getLogger(__name__)
+
+
+class Assignment(ABC):
+    ledger: ClassVar[Ledger]
+    channel: ClassVar[str]  # in the record of runs. It also names its queue.
+
+    def __init__(self, platform: "Platform", work_id: str) -> None:
+        self.platform = platform
+        self.id = work_id
+
+    async def begin(self) -> int:
+        """Returns how many parts it has."""
+
+        def begin(db: sa.Connection) -> int:
+            self.ledger.begin(db, self.id)
+            row = self.ledger.lock(db, self.id)
+            return self.count_parts(row) if row else 0
+
+        return await patiently(self.platform.database.record, begin)
+
+    @abstractmethod
+    def count_parts(self, row: Row) -> int: ...
+
+    @abstractmethod
+    async def do(self, part: int) -> None:
+        """Parts run at the same time."""
+
+    @abstractmethod
+    def conclude(self, db: sa.Connection, row: Row, fault: str) -> None:
+        """Ends it with what its parts left. It fails if there is a `fault`."""
+
+    async def end(self, fault: str = "") -> None:
+        def end(db: sa.Connection) -> None:
+            if row := self.ledger.lock(db, self.id):
+                self.conclude(db, row, fault)
+
+        await self.platform.meter.flush()  # whoever sees the end sees the cost
+        await patiently(self.platform.database.change, end)
+
+    def metered(self, row: Row, bundle: Bundle, env: Env, *, keeps_text: bool) -> MeteredRun:
+        """What it spends is on the key that asked for it."""
+        actor = Actor(self.platform, Caller(row.plan["key_id"], row.created_by, "user"))
+        live = Live(bundle, env, row.version, row.created_at, keeps_text)
+        return MeteredRun(actor, live, self.channel)
+
+
+async def patiently(lane: Callable[[Work[T]], Awaitable[T]], work: Work[T]) -> T:
+    """Waits for a database that is away, so that what a model was paid for is not lost."""
+    while True:
+        try:
+            return await lane(work)
+        except AWAY as error:
+            log.warning("Waiting for the database: %s", error)
+            await asyncio.sleep(RETRY_S)

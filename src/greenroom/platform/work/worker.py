@@ -1,0 +1,166 @@
+"""Works the queues. DBOS is loaded and running only while there is unfinished work."""
+
+import asyncio
+import contextlib
+import importlib
+import logging
+import threading
+import time
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, Any
+
+import sqlalchemy as sa
+
+from greenroom.platform.storage.database import AWAY
+from greenroom.platform.work.base import RETRY_S, Assignment
+from greenroom.platform.work.cases import Cases
+from greenroom.platform.work.harness_job import HarnessJob
+from greenroom.platform.work.leases import Lease, worker_id
+from greenroom.platform.work.ledger import POLL_S
+
+if TYPE_CHECKING:
+    from greenroom.platform.core import Platform
+
+LINGER_S = 10.0  # with nothing to do, before DBOS is stopped
+SURVEY_S = 1.0  # between looks for what dead workers left
+
+# An id starts with its channel.
+_KINDS: dict[str, type[Assignment]] = {kind.channel: kind for kind in (Cases, HarnessJob)}
+_DBOS = threading.Lock()  # a process has one, however many platforms it opens
+
+log = logging.getLogger(__name__)
+
+
+async def work(platform: "Platform") -> None:
+    """Runs until it is cancelled, and then hands what it has back to the queue."""
+    while True:
+        try:
+            # From the cache, so that an idle worker makes no query of its own.
+            if await platform.cache.get("unfinished", _unfinished) and _DBOS.acquire(False):
+                try:
+                    await _Shift(platform).run()
+                finally:
+                    _DBOS.release()
+        except AWAY:
+            await asyncio.sleep(RETRY_S)
+        except Exception:
+            log.exception("The worker failed, and starts again.")
+            await asyncio.sleep(LINGER_S)
+        await asyncio.sleep(POLL_S)
+
+
+def _unfinished(db: sa.Connection) -> dict[str, str]:
+    """Each id, with its queue."""
+    return {id: queue for queue, kind in _KINDS.items() for id in kind.ledger.unfinished(db)}
+
+
+class _Shift:
+    """One stretch of work, under one lease."""
+
+    def __init__(self, platform: "Platform") -> None:
+        self._platform = platform
+        self._loop = asyncio.get_running_loop()
+        self._assignments: dict[str, Assignment] = {}
+        self._steps: dict[asyncio.Task[Any], str] = {}
+
+    async def run(self) -> None:
+        database = self._platform.database
+        await asyncio.to_thread(importlib.import_module, "greenroom.platform.work.queues")
+        with worker_id(database.engine) as worker:
+            lease = Lease(database, worker, self._platform.config.lease_s)
+            async with self._on_duty(lease) as holding:
+                await self._watch(lease, holding)
+
+    @contextlib.asynccontextmanager
+    async def _on_duty(self, lease: Lease) -> AsyncIterator[asyncio.Task[None]]:
+        from greenroom.platform.work import queues
+
+        await lease.take()
+        holding = asyncio.create_task(lease.keep())
+        url = self._platform.database.engine.url
+        limits = dict.fromkeys(_KINDS, self._platform.config.work_at_once)
+        launch = asyncio.create_task(
+            asyncio.to_thread(queues.launch, url, lease.worker, self._from_dbos, limits)
+        )
+
+        async def go_off_duty() -> None:
+            await asyncio.wait([launch])
+            # DBOS first: a step that is cut short must not get its checkpoint.
+            await asyncio.to_thread(queues.stop)
+            for task in (left := [*self._steps, holding]):
+                _cancel_once(task)
+            await asyncio.wait(left)
+            with contextlib.suppress(*AWAY):  # then it expires
+                await lease.give_up()
+
+        try:
+            await asyncio.shield(launch)
+            yield holding
+        finally:
+            leaving = asyncio.create_task(go_off_duty())
+            try:
+                await asyncio.shield(leaving)
+            finally:
+                await leaving
+
+    async def _watch(self, lease: Lease, holding: asyncio.Task[None]) -> None:
+        surveyed: dict[str, str] = {}
+        surveyed_at = busy_at = time.monotonic()
+        while time.monotonic() - busy_at < LINGER_S:
+            if holding.done():
+                holding.result()
+                log.warning("Worker %s lost its lease. Others have its work.", lease.worker)
+                return
+            with contextlib.suppress(*AWAY):
+                unfinished = await self._drop_what_has_ended()
+                if unfinished != surveyed or time.monotonic() - surveyed_at >= SURVEY_S:
+                    await self._survey(lease, unfinished)
+                    surveyed, surveyed_at = unfinished, time.monotonic()
+            if surveyed or self._steps:
+                busy_at = time.monotonic()
+            await asyncio.sleep(POLL_S)
+
+    async def _drop_what_has_ended(self) -> dict[str, str]:
+        """This is how a cancellation reaches its worker. Returns what is unfinished."""
+        mine = set(self._assignments)  # before the look, so that none is newer than it
+        unfinished = await self._platform.database.read(_unfinished)
+        ended = mine - unfinished.keys()
+        for task, work_id in self._steps.items():
+            if work_id in ended:
+                _cancel_once(task)
+        for work_id in ended:
+            del self._assignments[work_id]
+        return unfinished
+
+    async def _survey(self, lease: Lease, unfinished: dict[str, str]) -> None:
+        from greenroom.platform.work import queues
+
+        survey = await asyncio.to_thread(queues.reconcile, unfinished)
+        # A worker takes its lease before any work. So, read in this order, no live one is missed.
+        if dead := survey.workers - await lease.holders():
+            await asyncio.to_thread(queues.recover, dead)
+        for work_id, why in survey.abandoned.items():
+            await self._assignment(work_id).end(why)
+
+    async def _from_dbos(self, work_id: str, method: str, *arguments: int) -> Any:
+        step = self._step(work_id, method, *arguments)
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(step, self._loop))
+
+    async def _step(self, work_id: str, method: str, *arguments: int) -> Any:
+        """A step of work that has ended meanwhile is cut short, and gives None."""
+        task = asyncio.create_task(getattr(self._assignment(work_id), method)(*arguments))
+        self._steps[task] = work_id
+        task.add_done_callback(self._steps.pop)
+        await asyncio.wait([task])
+        return None if task.cancelled() else task.result()
+
+    def _assignment(self, work_id: str) -> Assignment:
+        if work_id not in self._assignments:
+            kind = _KINDS[work_id.partition("_")[0]]
+            self._assignments[work_id] = kind(self._platform, work_id)
+        return self._assignments[work_id]
+
+
+def _cancel_once(task: asyncio.Task[Any]) -> None:
+    if not task.cancelling():  # a second time would cut its clean-up short
+        task.cancel()

@@ -1,0 +1,81 @@
+"""Work that takes its time: test runs, shipping and jobs."""
+
+from typing import Annotated, Any
+
+from fastapi import Query, Request, Response
+
+from greenroom.platform import jobs, shipping, test_runs, testing
+from greenroom.server.api.news import STREAM, news_stream
+from greenroom.server.api.routing import Who, calls, keyed_router, needs
+from greenroom.server.presence import for_client
+
+router = keyed_router("work")
+
+_FULL_RUN = testing.TestOrder()
+_ANY_VERSION = shipping.Ship()
+
+
+@router.post("/agents/{slug}/test", **calls(testing.start_test))
+async def test_agent(
+    who: Who,
+    slug: str,
+    request: Request,
+    response: Response,
+    order: testing.TestOrder = _FULL_RUN,
+    wait: bool = True,
+) -> test_runs.TestRun:
+    if wait:
+        return await for_client(request, testing.run_test(who, slug, order))
+    response.status_code = 202
+    return await testing.start_test(who, slug, order)
+
+
+@router.get("/tests/{id}/events", **needs("user", test_runs.follow_test_run.__doc__), **STREAM)
+async def follow_test_run(who: Who, id: str) -> Response:
+    return await news_stream(test_runs.follow_test_run(who, id))
+
+
+@router.post("/tests/{id}/cancel", **calls(testing.cancel_test))
+async def cancel_test(who: Who, id: str) -> test_runs.TestRun:
+    return await testing.cancel_test(who, id)
+
+
+@router.post(
+    "/agents/{slug}/ship",
+    response_model=shipping.Shipped,
+    **needs("release", shipping.ship.__doc__),
+)
+async def ship(
+    who: Who, slug: str, request: Request, order: shipping.Ship = _ANY_VERSION, stream: bool = False
+) -> Any:
+    if stream:
+        return await news_stream(shipping.ship_in_steps(who, slug, order))
+    return await for_client(request, shipping.ship(who, slug, order))
+
+
+@router.post("/agents/{slug}/job", **needs("user", jobs.submit_job.__doc__))
+async def submit_job(
+    who: Who, slug: str, order: jobs.JobOrder, request: Request, response: Response
+) -> jobs.Job:
+    response.status_code = 200 if order.wait else 202
+    return await for_client(request, jobs.submit_job(who, slug, order))
+
+
+@router.get("/jobs", **calls(jobs.list_jobs))
+async def list_jobs(who: Who, wanted: Annotated[jobs.JobFilter, Query()]) -> list[jobs.JobSummary]:
+    return await jobs.list_jobs(who, wanted)
+
+
+@router.get("/jobs/{id}", **calls(jobs.get_job))
+async def get_job(who: Who, id: str) -> jobs.Job:
+    return await jobs.get_job(who, id)
+
+
+@router.get("/jobs/{id}/events", **needs("user", jobs.follow_job.__doc__), **STREAM)
+async def follow_job(who: Who, id: str) -> Response:
+    return await news_stream(jobs.follow_job(who, id))
+
+
+@router.post("/jobs/{id}/cancel", **calls(jobs.cancel_job))
+async def cancel_job(who: Who, id: str) -> jobs.Job:
+    return await jobs.cancel_job(who, id)
