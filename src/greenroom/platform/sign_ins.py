@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Kind = Literal["session", "link"]
 LIFETIMES: dict[Kind, timedelta] = {"session": timedelta(hours=12), "link": timedelta(hours=1)}
 
-_SEALED = sign_ins.c.sealed_key_digest
+_SEALED = sign_ins.c.masked_key_digest
 
 
 async def new_link(platform: "Platform", key: str) -> str:
@@ -62,9 +62,7 @@ async def _issue(platform: "Platform", kind: Kind, key_digest: str) -> str:
 @changes("user")
 def _store(tx: Tx, kind: Kind, key_digest: str) -> str:
     token = secrets.token_urlsafe(32)
-    # Sealed, because GREENROOM_ADMIN_TOKEN may be short enough to guess from its digest.
-    row = {"digest": digest_of(token), "kind": kind}
-    row[_SEALED.name] = tx.platform.cipher.seal(tx.db, _SEALED, row, key_digest)
+    row = {"digest": digest_of(token), "kind": kind, "masked_key_digest": _mask(key_digest, token)}
     tx.db.execute(sign_ins.delete().where(sign_ins.c.expires_at <= tx.now))
     tx.db.execute(sign_ins.insert().values(**row, expires_at=tx.now + LIFETIMES[kind]))
     if kind == "session":
@@ -79,3 +77,8 @@ def _key_digest(platform: "Platform", query: sa.Executable, db: sa.Connection) -
 def _valid(kind: Kind, token: str) -> sa.ColumnElement[bool]:
     row = sign_ins.c
     return (row.digest == digest_of(token)) & (row.kind == kind) & (row.expires_at > now())
+
+
+def _mask(key_digest: str, token: str) -> str:
+    """Its own inverse. GREENROOM_ADMIN_TOKEN may be short enough to guess from a bare digest."""
+    return f"{int(key_digest, 16) ^ int(digest_of(f'mask {token}'), 16):064x}"

@@ -72,7 +72,7 @@ sign_ins = sa.Table(
     metadata,
     column("digest", Text, primary_key=True),
     column("kind", Text),
-    column("sealed_key_digest", Sealed),
+    column("masked_key_digest", Sealed),
     column("expires_at", Time),
 )
 
@@ -307,6 +307,45 @@ turns = sa.Table(
     column("updated_at", Time),
     column("renewed_at", Time),
     sa.Index(None, "owner", "conversation"),
+)
+
+budgets = sa.Table(
+    "budgets",
+    metadata,
+    column("id", Text, primary_key=True),
+    column("scope_type", Text),
+    column("scope", Text),  # no foreign key: deleting an agent must not shake off its budget
+    column("window", Text),
+    column("amount_usd", sa.Double),
+    column("hard_stop", sa.Boolean),
+    column("refuse_unpriced", sa.Boolean),
+    column("announced", Time, nullable=True),  # the start of the last window that was spent
+    sa.UniqueConstraint("scope_type", "scope", "window"),
+)
+
+rate_limits = sa.Table(
+    "rate_limits",
+    metadata,
+    column("id", Text, primary_key=True),
+    column("scope_type", Text),
+    column("scope", Text),
+    column("window", Text),
+    column("requests", sa.Integer),
+    column("since", Time),  # the start of the window that `used` counts
+    column("used", sa.Integer),
+    sa.UniqueConstraint("scope_type", "scope", "window"),
+)
+
+# One process's running total for a scope and a day, whether it has a budget or not.
+spending = sa.Table(
+    "spending",
+    metadata,
+    column("scope_type", Text, primary_key=True),
+    column("scope", Text, primary_key=True),
+    column("day", sa.Date, primary_key=True),
+    column("writer", Text, primary_key=True),
+    column("cost_usd", sa.Double),
+    column("unpriced_calls", sa.BigInteger),
 )
 
 audit = sa.Table(

@@ -14,7 +14,7 @@ def upgrade() -> None:
         "sign_ins",
         sa.Column("digest", types.Text(), nullable=False),
         sa.Column("kind", types.Text(), nullable=False),
-        sa.Column("sealed_key_digest", types.Text(), nullable=False),
+        sa.Column("masked_key_digest", types.Text(), nullable=False),
         sa.Column("expires_at", types.Time(), nullable=False),
         sa.PrimaryKeyConstraint("digest", name=op.f("pk_sign_ins")),
     )
