@@ -50,6 +50,11 @@ def test_long_markdown_reads_the_same_wherever_its_pieces_are_cut():
     assert many == [*once, "  "] * 39 + once
 
 
+def test_a_narrow_table_loses_nothing():
+    rows = markdown(30, f"| a | b |\n|-|-|\n| {'x' * 80} | y |")
+    assert "".join(line.text for line in rows).count("x") == 80
+
+
 def test_code_that_is_still_arriving_keeps_its_lines():
     code = [f"x{number} = 1" if number % 5 else "" for number in range(1, 64)]
     rows = markdown(80, "\n".join(["```python", *code]))

@@ -2,6 +2,7 @@ import re
 import signal
 
 import psutil
+import pytest
 
 from tests.support.command import wait_until
 from tests.support.model_server import call
@@ -38,26 +39,20 @@ def test_a_delegation_an_approval_and_a_resume(repo, model):
     assert not re.search(rb"\x1b\[(\d+;)*([349][0-8]|10[0-7])(;\d+)*m", pty.output)
 
 
-def test_sigterm_restores_the_terminal_and_leaves_no_process(repo, model):
+@pytest.mark.parametrize("ending", ["sigterm", "hang-up"])
+def test_being_ended_leaves_no_process(repo, model, ending):
     model.script(call("Bash", command="echo $$ > pid; exec sleep 100"))
     with PtyScreen(repo.path, "code", "--allowedTools", "Bash") as pty:
         pty.sees("openai/scripted")
         pty.send("go\r")
         pid = wait_until(lambda: pty.text and (repo.path / "pid").exists() and repo.read("pid"))
-        pty.process.kill(signal.SIGTERM)
-        assert pty.exit_status() == 130
-    assert b"\x1b[?1049l" in pty.output
-    assert not psutil.pid_exists(int(pid))
-
-
-def test_closing_the_terminal_leaves_no_process(repo, model):
-    model.script(call("Bash", command="echo $$ > pid; exec sleep 100"))
-    with PtyScreen(repo.path, "code", "--allowedTools", "Bash") as pty:
-        pty.sees("openai/scripted")
-        pty.send("go\r")
-        pid = wait_until(lambda: pty.text and (repo.path / "pid").exists() and repo.read("pid"))
-        pty.process.ptyproc.fileobj.close()
-        wait_until(lambda: not pty.process.isalive())
+        if ending == "sigterm":
+            pty.process.kill(signal.SIGTERM)
+            assert pty.exit_status() == 130
+            assert b"\x1b[?1049l" in pty.output  # The terminal has its own screen back.
+        else:
+            pty.process.ptyproc.fileobj.close()
+            wait_until(lambda: not pty.process.isalive())
     assert not psutil.pid_exists(int(pid))
 
 

@@ -32,7 +32,7 @@ _FLASH_S = 2.5
 _SWITCHER_KEYS = "↑↓ look · enter open · x stop · esc back"
 
 # Frames are paced here. At Textual's own 60 a second, a key would wait out the tick after each.
-textual.screen.UPDATE_PERIOD = 1 / 500
+textual.screen.UPDATE_PERIOD = 1 / 500  # type: ignore[misc]
 
 
 class Workbench(Screen[None]):

@@ -12,6 +12,7 @@ from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.padding import Padding
 from rich.syntax import Syntax
+from rich.table import Table
 from textual.strip import Strip
 
 from greenroom.text import printable
@@ -43,12 +44,21 @@ class _Code(rich_markdown.CodeBlock):
         yield Padding(code, (0, 0, 0, 2), expand=False)
 
 
+class _Table(rich_markdown.TableElement):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            for column in table.columns if isinstance(table, Table) else ():
+                column.overflow = "fold"  # A long path must not lose its end.
+            yield table
+
+
 class _Markdown(rich_markdown.Markdown):
     elements: ClassVar = {
         **rich_markdown.Markdown.elements,
         "heading_open": _Heading,
         "fence": _Code,
         "code_block": _Code,
+        "table_open": _Table,
     }
 
     def __init__(self, source: str) -> None:
@@ -67,7 +77,7 @@ def markdown(width: int, text: str, rail: Span = ("  ", "")) -> Rows:
     rows: list[Strip] = []
     for source in _blocks(text):
         rows += gap
-        for part in _parts_of_open_fence(source):
+        for part in _parts(source):
             rows += _block(width, part, rail)
     return rows[1:]
 
@@ -91,8 +101,10 @@ def _split(text: str) -> list[str]:
     return blocks or [""]
 
 
-def _parts_of_open_fence(source: str) -> list[str]:
-    """Code that is still arriving is coloured in parts, and as a whole once its fence closes."""
+def _parts(source: str) -> list[str]:
+    """A list is drawn by items. Code is coloured in parts until its fence closes."""
+    if source.startswith(("- ", "* ")):
+        return re.split(r"\n+(?=[-*] )", source.rstrip())
     if not source.startswith("```") or source.rstrip().endswith("```"):
         return [source.rstrip()]
     fence, *lines = source.split("\n")
