@@ -10,6 +10,7 @@ from greenroom.platform.connections import open_keys
 from greenroom.platform.operations import Actor, Tx, reads
 from greenroom.platform.rights import Caller
 from greenroom.platform.shapes import Page
+from greenroom.platform.telemetry.logs import hide
 from greenroom.platform.usage import UsageFilter, overview, usage
 from greenroom.platform.vault import open_secrets
 
@@ -39,6 +40,7 @@ class PlatformHost:
             raise GreenroomError(
                 f"The connection '{name}' was deleted. Add it again, and deploy the agent again."
             )
+        hide(key)
         return key
 
     async def secret(self, name: str, url: str) -> str:
@@ -50,6 +52,7 @@ class PlatformHost:
             raise GreenroomError(f"The secret '{name}' is not in the vault.")
         if (host := host_of(url)) not in found[name].hosts:
             raise GreenroomError(f"The secret '{name}' may not be sent to {host}.")
+        hide(found[name].value)
         return found[name].value
 
     async def dashboard(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Choices of the admin that hold for the whole platform."""
 
 import sqlalchemy as sa
+from pydantic import Field
 
 from greenroom.platform.operations import Tx, changes, reads
 from greenroom.platform.shapes import Input
@@ -10,6 +11,9 @@ from greenroom.platform.storage.database import upsert
 
 class Settings(Input):
     keep_production_text: bool = False
+    # Null keeps them for ever. Usage lasts at least a month, since monthly budgets count from it.
+    keep_transcripts_days: int | None = Field(default=None, ge=1, le=36_500)
+    keep_usage_days: int | None = Field(default=None, ge=32, le=36_500)
 
 
 def load_settings(db: sa.Connection) -> Settings:

@@ -15,23 +15,12 @@ MASK = "[secret]"
 SecretSource = Callable[[str, str], Awaitable[str]]
 
 
-class Credentials:
-    """Asks for a value at each request, so a secret that is replaced takes effect at once."""
+class Scrubber:
+    """Masks the values that it was told to watch."""
 
-    def __init__(self, source: SecretSource) -> None:
-        self._source = source
+    def __init__(self) -> None:
         self._values: set[str] = set()
         self._patterns: list[re.Pattern[str]] = []
-
-    async def headers(self, written: Mapping[str, str], url: str) -> dict[str, str]:
-        headers = dict(written)
-        for header, value in written.items():
-            if name := secret_name(value):
-                headers[header] = secret = (await self._source(name, url)).strip()
-                self._watch(secret)
-                if not (secret.isascii() and secret.isprintable()):
-                    raise GreenroomError(f"The secret {name} must be one line of ASCII text.")
-        return headers
 
     def scrub(self, text: str) -> str:
         for pattern in self._patterns:
@@ -56,11 +45,29 @@ class Credentials:
         left = max(filter(tail.startswith, ends), key=len, default="")
         return head + cut + (left and MASK) + tail[len(left) :]
 
-    def _watch(self, value: str) -> None:
+    def watch(self, value: str) -> None:
         if value and value not in self._values:
             self._values.update(_forms(value))
             longest_first = sorted(self._values, key=len, reverse=True)
             self._patterns = [re.compile("".join(map(_escapes, each))) for each in longest_first]
+
+
+class Credentials(Scrubber):
+    """Asks for a value at each request, so a secret that is replaced takes effect at once."""
+
+    def __init__(self, source: SecretSource) -> None:
+        super().__init__()
+        self._source = source
+
+    async def headers(self, written: Mapping[str, str], url: str) -> dict[str, str]:
+        headers = dict(written)
+        for header, value in written.items():
+            if name := secret_name(value):
+                headers[header] = secret = (await self._source(name, url)).strip()
+                self.watch(secret)
+                if not (secret.isascii() and secret.isprintable()):
+                    raise GreenroomError(f"The secret {name} must be one line of ASCII text.")
+        return headers
 
 
 def _forms(value: str) -> list[str]:

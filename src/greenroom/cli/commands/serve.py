@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from greenroom.folders import data_dir
+from greenroom.cli.process_flags import with_data_dir, with_grace, with_logs
 
 _SHORT = 16
 _FILES = 65_536
@@ -13,12 +13,7 @@ _FILES = 65_536
 @click.command()
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", default=8090, show_default=True, type=click.IntRange(0, 65535))
-@click.option(
-    "--data-dir",
-    "folder",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="For the database and the vault key.  [default: ~/.local/share/greenroom/server]",
-)
+@with_data_dir
 @click.option(
     "--allow-host",
     multiple=True,
@@ -47,38 +42,52 @@ _FILES = 65_536
     metavar="SECONDS",
     help="The time limit of one call to an agent.",
 )
+@click.option(
+    "--drain",
+    envvar="GREENROOM_DRAIN",
+    default=0,
+    show_default=True,
+    type=click.IntRange(0),
+    metavar="SECONDS",
+    help="How long to go on taking calls after SIGTERM, while /api/ready says no.",
+)
+@with_grace
+@with_logs
 @click.option("--json", "as_json", is_flag=True, help="Announce the start as one line of JSON.")
 def command(
     host: str,
     port: int,
-    folder: Path | None,
+    folder: Path,
     allow_host: tuple[str, ...],
     concurrency: int,
     queue: int,
     run_timeout: int,
+    drain: int,
+    grace: int,
+    log_level: str,
+    log_format: str,
     as_json: bool,
 ) -> None:
     """Run the platform: versions, deploys and an endpoint for each agent."""
     import json
-    import logging
     import resource
 
     import uvloop
 
     from greenroom.platform.config import Config
+    from greenroom.platform.telemetry.logs import set_up_logs
     from greenroom.runtime.served.call import Limits
-    from greenroom.server.serving import open_server
+    from greenroom.server.serving import Stopping, open_server
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    folder = (folder or data_dir() / "server").expanduser()
     limits = Limits(concurrency=concurrency, queue=queue, run_s=run_timeout)
     config = replace(Config.from_environment(os.environ, folder, allow_host), limits=limits)
+    set_up_logs(config, log_level, as_json=log_format == "json")
     for name, value in (("ADMIN_TOKEN", config.admin_token), ("SECRET_KEY", config.secret_key)):
         if 0 < len(value) < _SHORT:
             click.echo(f"Warning: GREENROOM_{name} is short enough to guess.", err=True)
 
     async def serve() -> None:
-        async with open_server(config, host, port) as server:
+        async with open_server(config, host, port, Stopping(drain, grace)) as server:
             url, key = server.url, server.platform.new_admin_key
             started = {"url": url, "data_dir": str(folder), "admin_key": key}
             click.echo(json.dumps(started) if as_json else _greeting(url, folder, key))

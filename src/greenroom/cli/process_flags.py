@@ -1,0 +1,76 @@
+"""The flags of the commands that run on a server's machine, and work on its database."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from greenroom.folders import data_dir
+
+if TYPE_CHECKING:
+    from sqlalchemy import Engine
+
+    from greenroom.platform.config import Config
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def with_data_dir(command: F) -> F:
+    """Gives a command `folder`."""
+    return click.option(
+        "--data-dir",
+        "folder",
+        envvar="GREENROOM_DATA_DIR",
+        type=click.Path(file_okay=False, path_type=Path),
+        callback=lambda _context, _option, given: (given or data_dir() / "server").expanduser(),
+        help="For the database and the vault key.  [default: ~/.local/share/greenroom/server]",
+    )(command)
+
+
+def with_logs(command: F) -> F:
+    """Gives a command `log_level` and `log_format`."""
+    level = click.option(
+        "--log-level",
+        envvar="GREENROOM_LOG_LEVEL",
+        type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+        default="warning",
+        show_default=True,
+        help="With info, each request and each run is a line.",
+    )
+    format = click.option(
+        "--log-format",
+        envvar="GREENROOM_LOG_FORMAT",
+        type=click.Choice(["json", "text"], case_sensitive=False),
+        default=lambda: "text" if os.isatty(2) else "json",
+        help="[default: text on a terminal, otherwise json]",
+    )
+    return level(format(command))
+
+
+def with_grace(command: F) -> F:
+    return click.option(
+        "--grace",
+        envvar="GREENROOM_GRACE",
+        default=30,
+        show_default=True,
+        type=click.IntRange(0),
+        metavar="SECONDS",
+        help="How long work in flight may go on after SIGTERM or Ctrl-C.",
+    )(command)
+
+
+@contextmanager
+def database_in(folder: Path) -> Iterator[tuple["Config", "Engine"]]:
+    """The one that `greenroom serve` would use."""
+    from greenroom.platform.config import Config
+    from greenroom.platform.storage.database import Database
+
+    config = Config.from_environment(os.environ, folder)
+    engine = Database(config.database).engine
+    try:
+        yield config, engine
+    finally:
+        engine.dispose()

@@ -1,0 +1,74 @@
+"""Turns each run into a log line, metrics and, when they are exported, spans."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from greenroom.agents.spec.bundle import Bundle
+from greenroom.agents.spec.kinds import Env
+from greenroom.platform.meter import Record
+from greenroom.platform.telemetry.exporting import tracer_provider
+from greenroom.platform.telemetry.metrics import Metrics
+from greenroom.runtime.events import Outcome
+
+if TYPE_CHECKING:
+    from greenroom.platform.telemetry.spans import RunSpans
+
+# The `traceparent` and `tracestate` of the request that is being served.
+incoming_trace: ContextVar[Mapping[str, str]] = ContextVar("incoming_trace")
+
+_AS_ATTRIBUTES = {
+    "id": "greenroom.run.id",
+    "env": "greenroom.env",
+    "channel": "greenroom.channel",
+    "key_id": "greenroom.key.id",
+    "version": "gen_ai.agent.version",
+}
+_NOT_LOGGED = {"id", "bundle", "started_at", "day"}
+
+log = logging.getLogger("greenroom.runs")
+
+
+class Observer:
+    def __init__(self) -> None:
+        self.running = 0
+        self.metrics = Metrics()
+        self.metrics.gauge("runs_in_flight", "Runs under way.", lambda: self.running)
+        self._provider = tracer_provider()
+        self.tracer = self._provider.get_tracer("greenroom") if self._provider else None
+
+    def run_started(self, bundle: Bundle, env: Env) -> "RunSpans | None":
+        """Give the result each event of the run. `run_ended` must follow."""
+        self.running += 1
+        if self.tracer is None:
+            return None
+        from greenroom.platform.telemetry.spans import RunSpans
+
+        spans = RunSpans(self.tracer, bundle, env, incoming_trace.get({}))
+        return spans if spans.root.is_recording() else None
+
+    def run_ended(self, record: Record, outcome: Outcome, spans: "RunSpans | None") -> None:
+        run = record.run
+        self.running -= 1
+        self.metrics.count(record)
+        if spans:
+            spans.root.set_attributes({new: str(run[old]) for old, new in _AS_ATTRIBUTES.items()})
+            spans.finish(outcome)
+        # Shedding load must not add to it.
+        failed = outcome.status == "error" and outcome.failure != "rate_limit"
+        level = logging.WARNING if failed else logging.INFO
+        if log.isEnabledFor(level):
+            fields: dict[str, Any] = {"run": run["id"]}
+            fields |= {name: value for name, value in run.items() if name not in _NOT_LOGGED}
+            if outcome.reason:
+                fields["error"] = outcome.reason
+            if spans:
+                fields["trace_id"] = f"{spans.root.get_span_context().trace_id:032x}"
+            log.log(level, "A run failed." if failed else "A run ended.", extra=fields)
+
+    async def aclose(self) -> None:
+        """Sends the spans that are still waiting."""
+        if self._provider:
+            await asyncio.to_thread(self._provider.shutdown)

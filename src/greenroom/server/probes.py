@@ -1,0 +1,34 @@
+"""What a load balancer and Prometheus ask of a process."""
+
+import hmac
+
+from fastapi import APIRouter, Request, Response
+
+from greenroom.platform.core import Platform
+from greenroom.platform.errors import Unavailable
+from greenroom.platform.keys import digest_of
+from greenroom.platform.telemetry.metrics import CONTENT_TYPE
+from greenroom.server.auth import actor_of, token_of
+
+router = APIRouter(tags=["operations"])
+
+
+@router.get("/api/ready")
+async def ready(request: Request, need_database: bool = True) -> dict[str, str]:
+    """503 while this process should get no new calls. It needs no key, and makes no query."""
+    platform: Platform = request.app.state.platform
+    if request.app.state.is_stopping():
+        raise Unavailable("This process is stopping.")
+    if need_database and not platform.cache.in_touch:
+        raise Unavailable("The database does not answer.")
+    platform.cipher.key(platform.cipher.fingerprint)
+    return {"status": "ready"}
+
+
+@router.get("/metrics", include_in_schema=False)
+async def metrics(request: Request) -> Response:
+    platform: Platform = request.app.state.platform
+    own, given = platform.config.metrics_token, token_of(request.headers)
+    if not (own and hmac.compare_digest(digest_of(own), digest_of(given))):
+        (await actor_of(request)).caller.require("admin", "read the metrics")
+    return Response(platform.observer.metrics.render(), media_type=CONTENT_TYPE)
