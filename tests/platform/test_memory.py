@@ -106,7 +106,7 @@ def test_an_admin_sees_and_clears_notes(agents, platform, greenroom, monkeypatch
     assert (note["content"], note["written_by"]) == ("tea at four", "faq")
     platform.delete(f"/memory/{note['id']}")
     platform.delete(f"/memory/{note['id']}", status=404)
-    platform.delete("/memory?space=faq&env=stage", status=422)
+    assert "agent:SLUG" in platform.delete("/memory?space=faq&env=stage", status=422)["detail"]
     assert agents.recall("faq", "tea") == [NOTHING]
     assert "Deleted 2 notes" in greenroom("memory", "clear", "agent:faq").stdout
     assert greenroom("memory", "ls").stdout.splitlines()[1].endswith("tea at five")

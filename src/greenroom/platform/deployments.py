@@ -17,6 +17,7 @@ from greenroom.platform.bundles import (
 )
 from greenroom.platform.errors import Conflict
 from greenroom.platform.gate import Review, review
+from greenroom.platform.memory import memory_warnings
 from greenroom.platform.operations import Actor, Tx, changes, reads
 from greenroom.platform.shapes import Input, Page, View
 from greenroom.platform.storage.database import upsert
@@ -89,6 +90,7 @@ def deploy_bundle(tx: Tx, bundle: Bundle, version: int, env: Env) -> Deployed:
     _require_env(tx, env)
     require_rights_over(tx.caller, bundle)
     notes = bind_secrets(tx, (use for member in bundle.walk() for use in member.secrets()))
+    notes += memory_warnings(tx.db, bundle)
     gate, evidence = None, {}
     if env == "prod":
         gate = review(tx.db, bundle)

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from pydantic import Field
 
 from greenroom.agents.spec.bundle import Bundle
+from greenroom.agents.spec.fields import matching
 from greenroom.agents.spec.kinds import Env
 from greenroom.platform.errors import NotFound
 from greenroom.platform.operations import Tx, changes, reads
@@ -22,9 +23,7 @@ from greenroom.tools.tool import ToolError
 RECALLED = 8
 MOST_NOTES = 10_000  # in one space and environment
 
-Space = Annotated[
-    str, Field(pattern=r"^(org|(agent|team):.+)$", description="org, team:NAME or agent:SLUG")
-]
+Space = Annotated[str, matching(r"^(org|(agent|team):.+)$", "agent:SLUG, team:NAME or org")]
 
 
 @dataclass(frozen=True, slots=True)

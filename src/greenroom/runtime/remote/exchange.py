@@ -44,6 +44,7 @@ class Exchange:
         try:
             async with thread.running(timeout_s):
                 thread.read_inbox()
+                await thread.approve(self._model, self._remote.prices is not None)
                 await self._talk()
             outcome = Outcome("done", "")
         except Halted as halt:

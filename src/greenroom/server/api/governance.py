@@ -29,7 +29,9 @@ async def list_notes(who: Who, wanted: Annotated[memory.NoteFilter, Query()]) ->
 
 
 @router.delete("/memory", **calls(memory.clear_notes))
-async def clear_notes(who: Who, space: memory.Space, env: Env) -> memory.Cleared:
+async def clear_notes(
+    who: Who, space: Annotated[memory.Space, Query()], env: Env
+) -> memory.Cleared:
     return await memory.clear_notes(who, space, env)
 
 
