@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup run test lint parts test-live bench lock
+.PHONY: setup run test lint parts test-live test-package bench lock
 
 setup: .venv/.ready
 
@@ -12,7 +12,10 @@ setup: .venv/.ready
 	touch $@
 
 run: setup
-	@$(BIN)/greenroom code
+	@if [ -t 0 ] && [ -t 1 ]; then $(BIN)/greenroom code; else \
+		echo "There is no terminal for the UI, so this is one turn on the mock model." \
+			"To add a real one, set ANTHROPIC_API_KEY or OPENAI_API_KEY and run $(BIN)/greenroom init." >&2; \
+		$(BIN)/greenroom code -m mock -p Hello </dev/null; fi
 
 lint: setup
 	$(BIN)/ruff check .
@@ -29,6 +32,9 @@ parts: setup
 test-live: setup
 	sh scripts/live-model.sh
 	$(BIN)/pytest -m live
+
+test-package: setup
+	sh scripts/check-package.sh
 
 bench: setup
 	@set -e; for file in benchmarks/bench_*.py; do $(BIN)/python -m benchmarks.$$(basename $$file .py); done
