@@ -17,7 +17,7 @@ from greenroom.platform.test_runs import TestRunSummary, latest_test_runs
 from greenroom.platform.versions import CURRENT, AgentRow, current
 
 # Each protocol's path under an agent's address.
-ENDPOINTS = {"openai": "/v1"}
+ENDPOINTS = {"openai": "/v1", "agui": "/agui", "a2a": "/a2a", "mcp": "/mcp"}
 
 
 class Version(View):

@@ -49,7 +49,7 @@ async def hand_over(actor: Actor, live: Live, answer: Answer) -> list[ToolCall]:
     kept = _Round(live.bundle.hash, answer.added, tuple(call.id for call in answer.pending))
 
     def write(db: sa.Connection) -> None:
-        row = {"id": id, "owner": _owner(actor, live), "created_at": now()}
+        row = {"id": id, "owner": owner_of(actor, live), "created_at": now()}
         row["sealed"] = actor.platform.cipher.seal(db, rounds.c.sealed, row, encode(kept))
         # After sealing: a rotation takes its locks in that order too.
         db.execute(rounds.delete().where(rounds.c.created_at < now() - KEPT_FOR))
@@ -66,7 +66,7 @@ async def restored(actor: Actor, live: Live, messages: Sequence[Message]) -> Seq
         return messages
     query = rounds.select().where(
         rounds.c.id.in_(ids[-MAX_RESTORED:]),
-        rounds.c.owner == _owner(actor, live),
+        rounds.c.owner == owner_of(actor, live),
         rounds.c.created_at >= now() - KEPT_FOR,
     )
 
@@ -76,9 +76,32 @@ async def restored(actor: Actor, live: Live, messages: Sequence[Message]) -> Seq
         return {row.id: _ROUND.validate_python(json.loads(text)) for row, text in opened}
 
     found = await actor.platform.database.read(read)
-    whole = _spliced(messages, found)
+    whole = _spliced(_without_own_calls(messages, found), found)
     intact = all(id in found and found[id].bundle == live.bundle.hash for id in ids)
     return whole if intact else without_reasoning(whole)
+
+
+def _without_own_calls(messages: Sequence[Message], found: dict[str, _Round]) -> list[Message]:
+    """An AG-UI client is shown the agent's own calls, and sends back what the round holds too."""
+    kept: list[Message] = []
+    own: set[str] = set()
+    for message in reversed(messages):
+        if isinstance(message, AssistantMessage):
+            if stored := found.get(_round_id(message)):
+                own = {m.call_id for m in stored.messages if isinstance(m, ToolResult)}
+            if shown := own & {call.id for call in message.calls}:
+                kept = [m for m in kept if not (isinstance(m, ToolResult) and m.call_id in shown)]
+                own -= shown
+                if len(shown) == len(message.calls):
+                    continue
+                parts = (
+                    p for p in message.parts if not isinstance(p, ToolCall) or p.id not in shown
+                )
+                message = replace(message, parts=tuple(parts))
+        elif not isinstance(message, ToolResult):
+            own = set()
+        kept.append(message)
+    return kept[::-1]
 
 
 def _spliced(messages: Sequence[Message], found: dict[str, _Round]) -> list[Message]:
@@ -124,9 +147,9 @@ def _hides_anything(answer: Answer) -> bool:
 
 def _round_id(message: Message) -> str:
     calls = message.calls if isinstance(message, AssistantMessage) else []
-    match = _CALL_ID.fullmatch(calls[0].id) if calls else None
+    match = _CALL_ID.fullmatch(calls[-1].id) if calls else None
     return match[1] if match else ""
 
 
-def _owner(actor: Actor, live: Live) -> str:
+def owner_of(actor: Actor, live: Live) -> str:
     return f"{actor.caller.key_id} {live.env} {live.bundle.slug}"

@@ -3,6 +3,8 @@
 It is plain ASGI and stands before the admin API's framework, so a token crosses no middleware.
 """
 
+import asyncio
+
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -11,15 +13,17 @@ from greenroom.platform.core import Platform
 from greenroom.platform.errors import NotFound, WrongMethod
 from greenroom.platform.keys import authenticate
 from greenroom.server.auth import token_of
-from greenroom.server.errors import as_refusal, headers_of
+from greenroom.server.errors import as_refusal, headers_of, stopped
+from greenroom.server.gateway import protocols
 from greenroom.server.gateway.cors import allow_origin, answer_preflight
 from greenroom.server.gateway.exchange import Exchange, Response, Route
 from greenroom.server.gateway.openai import routes as openai
 
 PREFIXES: dict[str, Env] = {"gw": "prod", "gw-stage": "stage"}
 
-# By path under `/gw/SLUG/` and `/gw-stage/SLUG/`. Those under `v1/` are at the root too.
-ROUTES: dict[str, Route] = {**openai.ROUTES}
+# By path under `/gw/SLUG/` and `/gw-stage/SLUG/`, and by path from the root.
+ROUTES: dict[str, Route] = {**openai.ROUTES, **protocols.ROUTES}
+ROOT_ROUTES: dict[str, Route] = {**openai.ROUTES, "mcp": protocols.ADMIN_MCP}
 
 
 class Gateway:
@@ -32,21 +36,20 @@ class Gateway:
         prefix, _, rest = path.partition("/")
         if prefix in PREFIXES:
             slug, _, path = rest.partition("/")
-        elif prefix == "v1":
-            slug = ""
+            route = ROUTES.get(path) if slug else None
+        elif prefix in ("v1", "mcp"):
+            slug, route = "", ROOT_ROUTES.get(path)
         else:
             await self._others(scope, receive, send)
             return
-        route, response = ROUTES.get(path), Response(send)
-        if not (slug or prefix == "v1"):
-            route = None
+        response = Response(send)
         try:
             env = PREFIXES.get(prefix, "prod")
             await self._serve(route, slug, env, Request(scope, receive), response)
         except ClientDisconnect:
             pass
-        except Exception as error:
-            refusal = as_refusal(error)
+        except (Exception, asyncio.CancelledError) as error:
+            refusal = as_refusal(error) if isinstance(error, Exception) else stopped()
             body = (route.error_body if route else openai.error_body)(refusal)
             await response.fail(body, refusal.status, headers_of(refusal))
 

@@ -35,6 +35,7 @@ class Response:
         self.send = send
         self.headers: list[tuple[bytes, bytes]] = []
         self.streaming = False
+        self.forwarded = False  # An SDK has begun an answer, to which nothing can be added.
         self._written_at = time.monotonic()
 
     def add_headers(self, headers: Mapping[str, str]) -> None:
@@ -68,7 +69,7 @@ class Response:
         """Once a stream has begun, the error is its last event."""
         if self.streaming:
             await self.stream(frame(body), last=True)
-        else:
+        elif not self.forwarded:
             self.add_headers(headers)
             await self.json(body, status)
 

@@ -1,10 +1,9 @@
 """A Chat Completions request, read into a `Call`."""
 
-import mimetypes
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field
 
 from greenroom.agents.spec.faults import Fault
 from greenroom.models import messages
@@ -12,9 +11,9 @@ from greenroom.models.messages import AssistantMessage, Image, Message, Text, To
 from greenroom.models.model import ToolSpec
 from greenroom.platform.errors import Malformed
 from greenroom.runtime.served.call import Attachment, Call
+from greenroom.server.gateway import reading
 
 _DATA_URL = re.compile(r"data:([\w.+/-]*)[^,]{0,200};base64,")
-_MOST_FAULTS = 10
 
 
 class _TextPart(BaseModel):
@@ -72,7 +71,7 @@ class _Message(BaseModel):
 
 
 class _Function(BaseModel):
-    name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")
+    name: str = Field(pattern=reading.TOOL_NAME)
     description: str | None = None
     parameters: dict[str, Any] | None = None
 
@@ -96,14 +95,6 @@ class ChatRequest(BaseModel):
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
     n: Literal[1] | None = None
-
-    @classmethod
-    def read(cls, body: bytes) -> "ChatRequest":
-        try:
-            return cls.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
-        except ValidationError as error:
-            found = error.errors(include_input=False)[:_MOST_FAULTS]
-            raise Malformed.of(*(Fault.at(e["loc"], f"{e['msg']}.") for e in found)) from None
 
     def call(self) -> Call:
         _check_tool_results(self.messages)
@@ -139,7 +130,7 @@ def _content(message: _Message) -> tuple[messages.Content, ...]:
         if part.type == "image_url":
             parts.append(Image(part.image_url.url))
         elif part.type == "file":
-            parts.append(Text(f"[Attached: {part.file.filename[:200]}]"))
+            parts.append(reading.mention(part.file.filename))
         elif part.text:
             parts.append(Text(part.text))
     return tuple(parts)
@@ -155,14 +146,14 @@ def _said(message: _Message, parts: tuple[messages.Content, ...]) -> AssistantMe
 
 def _file(file: _File) -> Attachment:
     head = _DATA_URL.match(file.file_data)
-    mime_type = (head and head[1]) or mimetypes.guess_type(file.filename)[0]
     data = file.file_data[head.end() :] if head else file.file_data
-    return Attachment(file.filename, mime_type or "application/octet-stream", data)
+    return reading.attachment(file.filename, head[1] if head else None, data)
 
 
 def _tool(tool: _Tool) -> ToolSpec:
-    parameters = tool.function.parameters or {"type": "object", "properties": {}}
-    return ToolSpec(tool.function.name, tool.function.description or "", parameters)
+    return reading.client_tool(
+        tool.function.name, tool.function.description, tool.function.parameters
+    )
 
 
 def _check_tool_results(sent: list[_Message]) -> None:

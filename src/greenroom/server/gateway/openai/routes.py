@@ -4,12 +4,13 @@ from dataclasses import replace
 
 from greenroom.agents.spec.faults import Fault
 from greenroom.platform.calls import MeteredRun
-from greenroom.platform.errors import Malformed, Refusal, TooLong
+from greenroom.platform.errors import Malformed, OverBudget, Refusal, TooLong
 from greenroom.platform.live import live_agent, live_agents
 from greenroom.platform.rounds import hand_over, restored
 from greenroom.server.gateway.exchange import Exchange, Route
 from greenroom.server.gateway.openai.completion import Chunks, completion
 from greenroom.server.gateway.openai.request import ChatRequest
+from greenroom.server.gateway.reading import read_body
 from greenroom.server.gateway.relay import relay
 from greenroom.server.presence import for_client
 
@@ -27,7 +28,7 @@ _ERRORS = {
 
 async def complete(exchange: Exchange) -> None:
     actor, response = exchange.actor, exchange.response
-    asked = ChatRequest.read(await exchange.request.body())
+    asked = read_body(ChatRequest, await exchange.request.body())
     if not (slug := exchange.slug or asked.model):
         raise Malformed.of(Fault("model", "must be an agent's slug. /v1/models lists them."))
     live = await live_agent(actor, slug, exchange.env)
@@ -62,6 +63,8 @@ def error_body(refusal: Refusal) -> object:
     kind, code = _ERRORS.get(refusal.status, ("invalid_request_error", None))
     if isinstance(refusal, TooLong):
         code = "context_length_exceeded"  # on which coding clients compact
+    elif isinstance(refusal, OverBudget):
+        code = "insufficient_quota"  # on which they stop trying
     param = refusal.errors[0].path if refusal.errors else None
     return {"error": {"message": str(refusal), "type": kind, "param": param or None, "code": code}}
 

@@ -1,0 +1,175 @@
+"""The tools that read and edit agents. Their docstrings are what the assistant reads."""
+
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, Field
+
+from greenroom.agents.spec.entries import AgentEntry
+from greenroom.agents.spec.schema import json_schema
+from greenroom.platform import agent_views, agents, catalog, gate
+from greenroom.platform.agent_views import AgentView
+from greenroom.platform.errors import Invalid
+from greenroom.platform.operations import Actor
+from greenroom.platform.shapes import Input, Page, VersionNumber
+from greenroom.platform.storage.types import MAX_INTEGER
+from greenroom.server.admin_mcp.tools import Document, OfAgent, tool
+
+_RECENT_VERSIONS = 20
+
+
+def _outline(schema: Document, *, without: str = "") -> Document:
+    """Top-level fields with their types, as some clients send an undeclared object as text."""
+    outline = {}
+    for name, field in schema["properties"].items():
+        first = field.get("anyOf", [field])[0]
+        entry = {"type": first.get("type", "object"), "description": field.get("description", "")}
+        outline[name] = entry | ({"items": {}} if entry["type"] == "array" else {})
+    outline.pop(without, None)
+    return outline
+
+
+_ENTRY = _outline(AgentEntry.model_json_schema(), without="name")
+_PATCH = {
+    name: field | {"type": [field["type"], "null"]}
+    for name, field in (_outline(AgentEntry.model_json_schema()) | _outline(json_schema())).items()
+    if name not in ("slug", "spec")
+}
+
+
+class Paged(Input):
+    limit: Annotated[int, Field(ge=1, le=1000)] = 100
+    offset: Annotated[int, Field(ge=0, le=MAX_INTEGER)] = 0
+
+
+class NewAgent(Input):
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+    """For people, such as "Travel policy"."""
+
+
+class Edit(OfAgent):
+    expected_version: VersionNumber | None = None
+    """The version that you last read. If someone has saved another since, nothing is changed."""
+
+    @property
+    def expected(self) -> agents.Expected:
+        return {self.expected_version} if self.expected_version else None
+
+
+class Patch(Edit):
+    model_config = ConfigDict(extra="allow")
+
+
+class Rollback(Edit):
+    version: VersionNumber
+    """The version whose spec to go back to."""
+
+
+class Versions(OfAgent):
+    from_version: VersionNumber | None = None
+    """By default, the one before to_version."""
+    to_version: VersionNumber | None = None
+    """By default, the current one."""
+
+
+@tool("reads")
+async def get_spec_schema(actor: Actor, asked: Input) -> Document:
+    """The JSON Schema of an agent's spec, with every field explained. Read it before you write one.
+
+    An agent is one of three kinds: chat (`llm`: a model with instructions, tools and sub-agents),
+    harness (`harness`: a coding CLI in a sandbox) or remote (`remote`: runs elsewhere, over AG-UI).
+    """
+    return json_schema()
+
+
+@tool("reads")
+async def list_catalog(actor: Actor, asked: Paged) -> Document:
+    """The names that a spec can use: `llm` (for llm.connection, harness.connection and
+    judge.connection), `skills`, `mcps` and `plugins`. Only an admin can add a connection.
+    """
+    return (await catalog.list_catalog(actor, Page(**dict(asked)))).model_dump(mode="json")
+
+
+@tool("reads")
+async def list_agents(actor: Actor, asked: Paged) -> Document:
+    """The agents that this key may see: slug, objective, kind, current version, what stage and
+    production run, and the last test run. get_agent has the spec.
+    """
+    found = await agent_views.list_agents(actor, Page(**dict(asked)))
+    long = {"spec", "endpoints"}
+    return {"agents": [agent.model_dump(mode="json", exclude=long) for agent in found]}
+
+
+@tool("reads")
+async def get_agent(actor: Actor, asked: OfAgent) -> Document:
+    """One agent: its current spec, its latest versions, what stage and production run, its
+    addresses for each protocol, and `gate`: what still keeps this version out of production.
+    """
+    shown = _shown(await agent_views.get_agent(actor, asked.slug))
+    try:
+        review = (await gate.review_current(actor, asked.slug)).model_dump(mode="json")
+    except Invalid as error:
+        review = {"open": False, "obstacles": [{"message": str(error)}]}
+    return shown | {"gate": review}
+
+
+@tool("edits", _ENTRY)
+async def register_agent(actor: Actor, asked: NewAgent) -> Document:
+    """Creates an agent, as version 1, and returns its slug. Nothing is deployed.
+
+    Give it an objective: other agents and MCP clients decide by that when to call it. Pass the
+    spec here, or fill it in with design_agent. With no connection, the agent is the mock.
+    """
+    return _shown(await agents.create_agent(actor, dict(asked)))
+
+
+@tool("edits", _PATCH)
+async def design_agent(actor: Actor, asked: Patch) -> Document:
+    """Changes an agent's spec, and saves it as the next version. Nothing deployed changes.
+
+    The arguments beside `slug` are a JSON Merge Patch: objects merge, null deletes, and a list
+    replaces the whole list, so send every test when you add one. An invalid spec is not saved, and
+    the error names each fault. For example:
+
+    {"slug": "faq", "llm": {"connection": "main"}, "instructions": "Answer from the travel policy.",
+     "tests": [{"name": "hotel", "input": "What is the hotel limit?", "expect_contains": "180"},
+               {"name": "honest", "input": "Can I fly first?", "judge": "Invents no rule."}]}
+
+    To change its kind, delete the old section too: {"harness": null, "llm": {"connection": "main"}}
+    """
+    patch: dict[str, Any] = asked.model_extra or {}
+    return _shown(await agents.patch_agent(actor, asked.slug, patch, asked.expected))
+
+
+@tool("reads")
+async def diff_agent_versions(actor: Actor, asked: Versions) -> Document:
+    """A unified diff of two versions' specs, as YAML. By default, the latest change."""
+    diff = await agents.diff_versions(actor, asked.slug, asked.from_version, asked.to_version)
+    return diff.model_dump(mode="json")
+
+
+@tool("edits")
+async def rollback_agent(actor: Actor, asked: Rollback) -> Document:
+    """Copies an earlier version's spec into a new version. What is deployed stays as it is.
+
+    To undo a release at once, call promote_to_production with bundle "previous" instead.
+    """
+    return _shown(await agents.rollback_agent(actor, asked.slug, asked.version, asked.expected))
+
+
+def _shown(agent: AgentView) -> Document:
+    recent = agent.model_copy(update={"versions": agent.versions[-_RECENT_VERSIONS:]})
+    return recent.model_dump(mode="json")
+
+
+TOOLS = [
+    get_spec_schema,
+    list_catalog,
+    list_agents,
+    get_agent,
+    register_agent,
+    design_agent,
+    diff_agent_versions,
+    rollback_agent,
+]

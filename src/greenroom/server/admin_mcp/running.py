@@ -1,0 +1,136 @@
+"""The tools that test, deploy and call agents. Their docstrings are what the assistant reads."""
+
+from greenroom.evals.results import CaseResult
+from greenroom.platform import calls, jobs, shipping, testing
+from greenroom.platform.deployments import Target
+from greenroom.platform.operations import Actor
+from greenroom.platform.shapes import Input
+from greenroom.runtime.history import clip
+from greenroom.server.admin_mcp.tools import Document, OfAgent, tool
+
+_MOST_TEXT = 4000  # characters of an answer or a log, so that a result leaves room to think
+
+
+class Testing(testing.TestOrder, OfAgent):
+    pass
+
+
+class Promotion(OfAgent):
+    bundle: str = ""
+    """Only to restore: "previous", or the hash of a bundle that has been in production."""
+
+
+class Shipping(shipping.Ship, OfAgent):
+    pass
+
+
+class Chat(calls.Chat, OfAgent):
+    pass
+
+
+class NewJob(jobs.JobOrder, OfAgent):
+    pass
+
+
+class OfJob(Input):
+    id: str
+    """As run_harness_job returned it."""
+
+
+@tool("runs")
+async def run_tests(actor: Actor, asked: Testing) -> Document:
+    """Deploys the current version to stage, runs the spec's `tests` and waits for the verdict.
+
+    Read `status`: a run that failed is a result, not an error. Each case shows its checks, and the
+    agent's answer and tool calls. A case that is `error` could not be judged; one that is
+    `skipped` needs a model. The run calls real models and tools, and counts only for this exact
+    spec: after any edit, run it again.
+    """
+    run = await testing.run_test(actor, asked.slug, asked)
+    results = [_case(CaseResult.model_validate(result)) for result in run.results]
+    return run.model_dump(mode="json", exclude={"results", "cases"}) | {"results": results}
+
+
+@tool("edits")
+async def deploy_stage(actor: Actor, asked: OfAgent) -> Document:
+    """Puts the current version on stage, with no tests, so that chat_with_agent can try it.
+
+    It fails if the spec names a connection, skill or secret that does not exist.
+    """
+    return (await shipping.release(actor, asked.slug, Target())).model_dump(mode="json")
+
+
+@tool("runs")
+async def promote_to_production(actor: Actor, asked: Promotion) -> Document:
+    """Puts the current version in production, for real callers. It needs a `release` key.
+
+    It is refused unless the latest full run_tests of this exact spec passed, and those of its
+    sub-agents. The refusal names the cases, and nothing overrides it. Tell the user of
+    `gate.cases_removed` and `gate.cases_changed`, and of failed runs in `gate.runs`.
+    """
+    target = Target(env="prod", bundle=asked.bundle)
+    return (await shipping.release(actor, asked.slug, target)).model_dump(mode="json")
+
+
+@tool("runs")
+async def ship_agent(actor: Actor, asked: Shipping) -> Document:
+    """Stages, tests and promotes in one step, sub-agents first. It needs a `release` key.
+
+    If a test fails, production is unchanged and the error names the case. run_tests shows why.
+    """
+    return (await shipping.ship(actor, asked.slug, asked)).model_dump(mode="json")
+
+
+@tool("runs")
+async def chat_with_agent(actor: Actor, asked: Chat) -> Document:
+    """Sends one message, with no history, to what is deployed: on stage, unless `env` is "prod".
+
+    Returns the reply, its cost, and a trace of the model and tool calls. After an edit, call
+    deploy_stage first, or the earlier version answers.
+    """
+    return (await calls.chat(actor, asked.slug, asked)).model_dump(mode="json")
+
+
+@tool("runs")
+async def run_harness_job(actor: Actor, asked: NewJob) -> Document:
+    """Gives a deployed harness agent a task, in a sandbox that holds `files` and has no network.
+
+    Returns its `status`, its `result` and a `diff` of the files. A job can take minutes: with
+    `wait: false` this returns its id at once, for get_job.
+    """
+    return _job(await jobs.submit_job(actor, asked.slug, asked))
+
+
+@tool("reads")
+async def get_job(actor: Actor, asked: OfJob) -> Document:
+    """A job as it stands: queued, running, succeeded, failed, timeout or cancelled. `logs` is the
+    end of its log. Once the job has ended, it has `result` and `diff`, or `error`.
+    """
+    return _job(await jobs.get_job(actor, asked.id))
+
+
+def _case(result: CaseResult) -> Document:
+    """With the one trial that explains it, and no transcript."""
+    shown = result.model_dump(mode="json", include={"name", "status", "detail", "passes", "repeat"})
+    if trial := result.telling_trial():
+        shown |= trial.model_dump(mode="json", include={"checks", "tools", "warnings"})
+        shown["answer"] = clip(trial.answer, _MOST_TEXT)
+        if trial.workspace:
+            shown["files_changed"] = [change.path for change in trial.workspace.files_changed]
+            shown["check_output"] = trial.workspace.check.tail
+    return shown
+
+
+def _job(job: jobs.Job) -> Document:
+    return job.model_dump(mode="json") | {"logs": job.logs[-_MOST_TEXT:]}
+
+
+TOOLS = [
+    run_tests,
+    deploy_stage,
+    promote_to_production,
+    ship_agent,
+    chat_with_agent,
+    run_harness_job,
+    get_job,
+]

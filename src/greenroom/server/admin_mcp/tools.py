@@ -1,0 +1,54 @@
+"""Makes a tool of a function: its name, its docstring and the model of its arguments."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal, TypeVar, get_type_hints
+
+from mcp import types
+
+from greenroom.agents.spec.validate import validate
+from greenroom.platform.operations import Actor
+from greenroom.platform.shapes import Input
+from greenroom.server.gateway.mcp.server import ServedTool
+
+Arguments = TypeVar("Arguments", bound=Input)
+Document = dict[str, Any]
+
+# Clients decide by these hints when to ask their user first.
+_HINTS = {
+    "reads": types.ToolAnnotations(read_only_hint=True, open_world_hint=False),
+    "edits": types.ToolAnnotations(destructive_hint=False, open_world_hint=False),
+    "runs": types.ToolAnnotations(destructive_hint=True, open_world_hint=True),
+}
+
+
+class OfAgent(Input):
+    slug: str
+    """The agent, as list_agents names it."""
+
+
+def tool(
+    effect: Literal["reads", "edits", "runs"], more: Document | None = None
+) -> Callable[[Callable[[Actor, Arguments], Awaitable[Document]]], ServedTool]:
+    """`more` describes arguments that the platform checks itself."""
+
+    def made_of(function: Callable[[Actor, Arguments], Awaitable[Document]]) -> ServedTool:
+        shape: type[Arguments] = get_type_hints(function)["asked"]
+        schema = shape.model_json_schema()
+        schema = {
+            key: value for key, value in schema.items() if key not in ("title", "description")
+        }
+        schema["properties"] |= more or {}
+
+        async def run(actor: Actor, arguments: Document) -> Document:
+            return await function(actor, validate(shape, arguments))
+
+        listing = types.Tool(
+            name=function.__name__,
+            description=inspect.getdoc(function),
+            input_schema=schema,
+            annotations=_HINTS[effect],
+        )
+        return ServedTool(listing, run)
+
+    return made_of

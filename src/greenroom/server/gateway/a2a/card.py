@@ -1,0 +1,39 @@
+"""`.well-known/agent-card.json`: one card that clients of both versions can read."""
+
+from a2a.server.request_handlers.response_helpers import agent_card_to_dict
+from a2a.types import a2a_pb2 as a2a
+
+from greenroom.agents.spec.resolve import describe
+from greenroom.server.gateway.exchange import Exchange
+
+VERSIONS = ("1.0", "0.3")
+
+
+async def handle(exchange: Exchange) -> None:
+    live = await exchange.live()
+    bundle, name = live.bundle, live.bundle.name or live.bundle.slug
+    description = describe(bundle) or f"The agent {name}."
+    if bundle.is_mock(live.env):
+        description += "\nIt is the mock: it has no model, and echoes its input."
+    address = str(exchange.request.url.replace(query="")).rpartition("/.well-known/")[0]
+    bearer = a2a.HTTPAuthSecurityScheme(scheme="bearer", description="A Greenroom key")
+    card = a2a.AgentCard(
+        name=name,
+        description=description,
+        version=str(live.version),
+        supported_interfaces=[
+            a2a.AgentInterface(url=f"{address}/a2a", protocol_binding="JSONRPC", protocol_version=v)
+            for v in VERSIONS
+        ],
+        capabilities=a2a.AgentCapabilities(streaming=True, push_notifications=False),
+        security_schemes={"key": a2a.SecurityScheme(http_auth_security_scheme=bearer)},
+        security_requirements=[a2a.SecurityRequirement(schemes={"key": a2a.StringList()})],
+        default_input_modes=["text/plain", "application/json", "*/*"],
+        default_output_modes=["text/plain"],
+        skills=[
+            a2a.AgentSkill(
+                id=bundle.slug, name=name, description=description, tags=[bundle.spec.kind]
+            )
+        ],
+    )
+    await exchange.response.json(agent_card_to_dict(card))

@@ -1,0 +1,28 @@
+"""`a2a`. The SDK reads JSON-RPC of either version, and writes the answer in the same."""
+
+import asyncio
+
+from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
+from starlette.requests import Request
+from starlette.types import Receive, Scope, Send
+
+from greenroom.server.gateway.a2a.handler import Handler
+from greenroom.server.gateway.exchange import Exchange
+from greenroom.server.gateway.forward import forward
+
+
+async def handle(exchange: Exchange) -> None:
+    live = await exchange.live()
+    await exchange.request.body()  # so that its refusal is not wrapped by the task group
+
+    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+        dispatcher = JsonRpcDispatcher(handler, enable_v0_3_compat=True)
+        response = await dispatcher.handle_requests(Request(scope, receive))
+        await response(scope, receive, send)
+
+    # A task may outlive its answer. It stays part of this request, which a shutdown waits for.
+    async with asyncio.TaskGroup() as background:
+        handler = Handler(exchange.actor, live, background)
+        await forward(exchange, answer, withdrawn=lambda: handler.refusal)
+    if handler.refusal:
+        raise handler.refusal

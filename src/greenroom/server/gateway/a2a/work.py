@@ -1,0 +1,90 @@
+"""Runs one task. It goes on when its client leaves, and stops when any replica cancels it."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import replace
+
+import sqlalchemy as sa
+from a2a.server.events import Event as Update
+
+from greenroom.platform.calls import MeteredRun
+from greenroom.platform.conversations import SERVER_STOPPED, Conversations, Turn
+from greenroom.platform.errors import Refusal
+from greenroom.runtime import events
+from greenroom.runtime.events import Event
+from greenroom.runtime.served.call import Answer, Call
+from greenroom.server.errors import as_refusal
+from greenroom.server.gateway.a2a.shapes import chunk_of, ending_of
+
+RENEW_S = 1.0
+
+
+class Work:
+    def __init__(self, store: Conversations, turn: Turn, run: MeteredRun, call: Call) -> None:
+        self.begun = self.turn = turn
+        self.refusal: Refusal | None = None  # why it has no answer
+        self.admitted = asyncio.Event()  # The run is past its budgets, or has ended.
+        self.ended = asyncio.Event()
+        self._store = store
+        self._run = run
+        self._call = call
+        self._deltas: asyncio.Queue[str | None] = asyncio.Queue()  # None ends a step's text
+
+    async def do(self) -> None:
+        """Raises nothing but its own cancellation."""
+        running = asyncio.create_task(self._run.run(self._call, self._listen))
+        try:
+            while not (await asyncio.wait([running], timeout=RENEW_S))[0]:
+                with suppress(sa.exc.OperationalError):  # The lease outlasts a short outage.
+                    if not await self._store.renew(self.turn.id):
+                        break
+        finally:
+            running.cancel()
+            await asyncio.wait([running])
+            await self._settle(running)
+
+    async def updates(self) -> AsyncIterator[Update]:
+        """Each step's text replaces that of the one before, so the last is left as the answer."""
+        step: list[str] = []
+        fresh = True
+        while not (self.ended.is_set() and self._deltas.empty()):
+            if (delta := await self._deltas.get()) is None:
+                fresh = True
+                continue
+            if fresh:
+                step.clear()
+            step.append(delta)
+            yield chunk_of(self.turn, delta, append=not fresh)
+            fresh = False
+        for update in ending_of(self.turn, "".join(step)):
+            yield update
+
+    def _listen(self, event: Event) -> None:
+        match event:
+            case events.TextDelta(text, task=None) if text:
+                self._deltas.put_nowait(text)
+            case events.MessageAdded(task=None):
+                self._deltas.put_nowait(None)
+            case events.RunStarted():
+                self.admitted.set()
+
+    async def _settle(self, running: asyncio.Task[Answer]) -> None:
+        end = self._store.end
+        try:
+            if running.cancelled():  # If by the caller, it has been ended already.
+                self.turn = await end(self.turn, "failed", reason=SERVER_STOPPED)
+            elif isinstance(error := running.exception(), Exception):
+                self.refusal = as_refusal(error)
+                self.turn = await end(self.turn, "failed", reason=str(self.refusal))
+            else:
+                answer = running.result()
+                reason = answer.reason and f"It stopped short: {answer.reason}."
+                self.turn = await end(self.turn, "completed", answer.text, reason)
+        except Exception as error:
+            said = replace(self.turn.said, reason=str(as_refusal(error)))
+            self.turn = replace(self.turn, state="failed", said=said)
+        finally:
+            self.admitted.set()
+            self.ended.set()
+            self._deltas.put_nowait(None)

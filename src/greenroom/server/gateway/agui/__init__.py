@@ -1,0 +1,1 @@
+"""AG-UI, as a server."""

@@ -1,0 +1,125 @@
+"""A run's events, written as AG-UI's."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import count
+
+from ag_ui import core as agui
+from ag_ui.encoder import EventEncoder
+
+from greenroom.models.encoding import mend
+from greenroom.models.messages import AssistantMessage, ToolCall
+from greenroom.models.usage import Usage
+from greenroom.platform.errors import Refusal
+from greenroom.runtime import events
+from greenroom.runtime.events import Event, TaskInfo
+from greenroom.runtime.served.call import Answer
+from greenroom.server.gateway.agui.speaker import Events, Speaker
+
+_ENCODER = EventEncoder()
+
+
+class Stream:
+    """RUN_STARTED waits for the first thing to show, so an early failure has its own status."""
+
+    def __init__(self, asked: agui.RunAgentInput, run_id: str) -> None:
+        self._asked = asked
+        self._run_id = run_id  # ours, which no other run of the thread has
+        self._numbers = count(1)
+        self._started = False
+        self._speakers: dict[str | None, Speaker] = {None: Speaker(self._new_id)}
+        self._usage: dict[str, Usage] = defaultdict(Usage)
+
+    def of(self, event: Event) -> bytes:
+        return self._frames(self._translate(event))
+
+    def finished(self, answer: Answer, calls: Sequence[ToolCall]) -> bytes:
+        main = self._speakers[None]
+        last = [*main.pause(), *(event for call in calls for event in main.call(call))]
+        if answer.status == "limit":
+            last.append(agui.CustomEvent(name="greenroom.limit", value={"reason": answer.reason}))
+        pending = [main.call_id(call.id) for call in calls]
+        finished = agui.RunFinishedEvent(
+            thread_id=self._asked.thread_id,
+            run_id=self._asked.run_id,
+            outcome=agui.RunFinishedSuccessOutcome(pending_tool_call_ids=pending or None),
+            usage=self._tokens(),
+        )
+        return self._frames([*last, finished])
+
+    def failed(self, refusal: Refusal) -> bytes:
+        closing = [event for speaker in self._speakers.values() for event in speaker.pause()]
+        message, code = mend(str(refusal)), str(refusal.status)
+        error = agui.RunErrorEvent(message=message, code=code, usage=self._tokens())
+        return self._frames([*closing, error])
+
+    def _translate(self, event: Event) -> Events:
+        if (speaker := self._speakers.get(event.task)) is None:
+            return
+        match event:
+            case events.TextDelta(text) if text:
+                yield from speaker.say(text)
+            case events.ReasoningDelta(text) if text:
+                yield from speaker.think(text)
+            case events.MessageAdded(AssistantMessage()):
+                yield from speaker.pause()
+                speaker.take_turn()
+            case events.Retrying():
+                yield from speaker.pause()
+            case events.ToolStarted(call):
+                speaker.take_turn()
+                yield from speaker.call(call)
+            case events.ToolFinished(result=result):
+                yield from speaker.result(result)
+            case events.UsageReported(model, usage):
+                self._usage[model] += usage
+            case events.TaskUpdated(info):
+                yield from self._subagent(info, speaker)
+
+    def _subagent(self, info: TaskInfo, parent: Speaker) -> Events:
+        id = f"{self._run_id}-{info.id}"
+        if info.active and info.id not in self._speakers:
+            self._speakers[info.id] = Speaker(self._new_id, id)
+            yield agui.SubagentStartedEvent(
+                subagent_run_id=id,
+                name=mend(info.type),
+                description=mend(info.description) or None,
+                parent_subagent_run_id=info.parent and f"{self._run_id}-{info.parent}",
+                parent_tool_call_id=parent.call_id(info.call_id) if info.call_id else None,
+            )
+        elif not info.active and (speaker := self._speakers.pop(info.id, None)):
+            yield from speaker.pause()
+            report = mend(info.report)
+            if info.status == "done":
+                yield agui.SubagentFinishedEvent(subagent_run_id=id, result=report or None)
+            else:
+                message = report or info.status
+                yield agui.SubagentErrorEvent(subagent_run_id=id, message=message, code=info.status)
+
+    def _frames(self, news: Iterable[agui.BaseEvent]) -> bytes:
+        text = "".join(map(_ENCODER.encode, news))
+        if text and not self._started:
+            self._started = True
+            started = agui.RunStartedEvent(
+                thread_id=self._asked.thread_id,
+                run_id=self._asked.run_id,
+                parent_run_id=self._asked.parent_run_id,
+                protocol_version=agui.PROTOCOL_VERSION,
+            )
+            text = _ENCODER.encode(started) + text
+        return text.encode()
+
+    def _tokens(self) -> list[agui.TokenUsage] | None:
+        return [
+            agui.TokenUsage(
+                model=model,
+                input_tokens=usage.input_tokens,
+                output_tokens=usage.output_tokens,
+                total_tokens=usage.total_tokens,
+                cached_input_tokens=usage.cache_read_tokens,
+            )
+            for model, usage in self._usage.items()
+        ] or None
+
+    def _new_id(self) -> str:
+        return f"{self._run_id}-{next(self._numbers)}"

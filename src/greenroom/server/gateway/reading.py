@@ -1,0 +1,55 @@
+"""What the protocols' requests have in common."""
+
+import mimetypes
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from greenroom.agents.spec.faults import Fault
+from greenroom.models.messages import Content, Image, Text
+from greenroom.models.model import ToolSpec
+from greenroom.platform.errors import Malformed
+from greenroom.runtime.served.call import Attachment
+
+TOOL_NAME = r"^[A-Za-z0-9_-]{1,64}$"
+
+_MOST_FAULTS = 10
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def read_body(shape: type[M], body: bytes) -> M:
+    try:
+        return shape.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
+    except ValidationError as error:
+        found = error.errors(include_input=False)[:_MOST_FAULTS]
+        raise Malformed.of(*(Fault.at(e["loc"], f"{e['msg']}.") for e in found)) from None
+
+
+def client_tool(name: str, description: str | None, parameters: dict[str, Any] | None) -> ToolSpec:
+    return ToolSpec(name, description or "", parameters or {"type": "object", "properties": {}})
+
+
+def attachment(filename: str, mime_type: str | None, data_base64: str) -> Attachment:
+    mime_type = mime_type or mimetypes.guess_type(filename)[0] or "application/octet-stream"
+    filename = filename or f"attachment{mimetypes.guess_extension(mime_type) or ''}"
+    return Attachment(filename, mime_type, data_base64)
+
+
+def mention(name: str) -> Text:
+    """What stands for a file in its message."""
+    return Text(f"[Attached: {name[:2000]}]")
+
+
+def inline(file: Attachment, files: list[Attachment]) -> Content:
+    """An image is a part of its message. Any other file is added to `files`."""
+    if file.mime_type.startswith("image/"):
+        return Image(f"data:{file.mime_type};base64,{file.data_base64}")
+    files.append(file)
+    return mention(file.filename)
+
+
+def linked(url: str, *, is_image: bool) -> Content:
+    """Nothing is fetched from here. Some model servers would read a `file:` from their own disk."""
+    shown = is_image and url.startswith(("data:", "http://", "https://"))
+    return Image(url) if shown else mention(url)
