@@ -1,0 +1,112 @@
+"""What the gateway's benchmarks are made of: real processes on loopback, and load for them."""
+
+import asyncio
+import json
+import subprocess
+import sys
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import cycle, islice
+from pathlib import Path
+
+import aiohttp
+import httpx2
+import psutil
+import uvloop
+
+from benchmarks import gateway_model
+from tests.support.platform import Api
+
+ADMIN_TOKEN = "the-admin-token-of-the-benchmarks"
+TURN = {"model": "bench", "stream": True, "messages": [{"role": "user", "content": "6*7?"}]}
+LAST_TOKEN = gateway_model.TOKENS[-1].encode()
+
+
+@contextmanager
+def running(*argv, **options):
+    with subprocess.Popen([*map(str, argv)], stdin=subprocess.DEVNULL, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def own_model():
+    """Yields its address."""
+    with running(sys.executable, gateway_model.__file__, stdout=subprocess.PIPE) as process:
+        yield f"http://127.0.0.1:{int(process.stdout.readline())}"
+
+
+class Served(Api):
+    """The admin's client of a `greenroom serve`."""
+
+    def __init__(self, process, http):
+        super().__init__(json.loads(process.stdout.readline())["url"], ADMIN_TOKEN, http)
+        self.pid = process.pid
+
+    def connect_to(self, model_url):
+        entry = {"name": "main", "protocol": "openai", "wire": "chat", "model_name": "bench"}
+        prices = {"price_in_per_mtok": 1, "price_out_per_mtok": 4}
+        address = {"base_url": f"{model_url}/v1", "api_key": "the-key-of-the-model"}
+        self.post("/catalog/llm", entry | prices | address)
+
+    def target(self, *slugs):
+        """With a stored key, as a caller has. The admin's token would spare the look-up."""
+        urls = [f"{self.gateway(slug)}/v1/chat/completions" for slug in slugs]
+        return Target(self.pid, urls, self.key("invoke").token)
+
+
+@contextmanager
+def serve(data_dir, **env):
+    """As it comes: keys, metering, metrics and logs are on."""
+    command = [Path(sys.executable).with_name("greenroom"), "serve", "--json", "--port", 0]
+    env = {"HOME": str(Path.home()), "GREENROOM_ADMIN_TOKEN": ADMIN_TOKEN, **env}
+    with (
+        open(f"{data_dir}.log", "a") as log,
+        running(*command, "--data-dir", data_dir, env=env, stdout=subprocess.PIPE, stderr=log) as p,
+        httpx2.Client(verify=False, timeout=120, trust_env=False) as http,
+    ):
+        yield Served(p, http)
+
+
+def spec(instructions="Use the calculator."):
+    tools = [{"type": "builtin", "name": "calculator"}]
+    return {"instructions": instructions, "llm": {"connection": "main"}, "tools": tools}
+
+
+@dataclass
+class Target:
+    pid: int
+    urls: list[str]  # turns go to each in order
+    key: str = "none"
+
+    def __post_init__(self):
+        self._next_urls = cycle(self.urls)
+
+    def session(self):
+        connector, headers = aiohttp.TCPConnector(limit=0), {"authorization": f"Bearer {self.key}"}
+        return aiohttp.ClientSession(connector=connector, headers=headers)
+
+    def cpu_ms_per_turn(self, turns, clients):
+        before = cpu_s(self.pid)
+        uvloop.run(self._send(islice(self._next_urls, turns), clients))
+        return (cpu_s(self.pid) - before) * 1000 / turns
+
+    async def _send(self, urls, clients):
+        async def client():
+            for url in urls:
+                async with http.post(url, json=TURN) as response:
+                    body = await response.read()
+                assert LAST_TOKEN in body, body
+
+        async with self.session() as http:
+            await asyncio.gather(*(client() for _ in range(clients)))
+
+
+def cpu_s(pid):
+    return sum(psutil.Process(pid).cpu_times()[:4])
+
+
+def memory_mb(pid):
+    return psutil.Process(pid).memory_info().rss / 1e6
