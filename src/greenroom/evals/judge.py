@@ -39,9 +39,10 @@ async def judge(
 ) -> Check:
     chosen = author.judge()
     assert chosen is not None
+    served = attempt.services.runner.services
     setup = Setup(
         name="judge",
-        model=attempt.services.runner.services.models.model(*chosen),
+        model=served.models.model(*chosen),
         system=_INSTRUCTIONS,
         options=Options(output_schema=_VERDICT, prompt_cache=False),
         max_turns=1,
@@ -49,7 +50,9 @@ async def judge(
     )
     record = json.dumps(_record(attempt, answer, workspace), ensure_ascii=False, indent=1)
     question = UserMessage.of(f"Rubric:\n{attempt.case.judge}\n\nRecord:\n{record}")
-    outcome = await run_loop(setup, Thread(attempt.hear_judge, [question]))
+    thread = Thread(attempt.hear_judge, [question])
+    thread.tab = served.open_tab(author.slug, attempt.call.caller)
+    outcome = await run_loop(setup, thread)
     if outcome.status == "done":
         return read_verdict(outcome.text, answer)
     empty = outcome.status == "limit" and outcome.turns and not outcome.text

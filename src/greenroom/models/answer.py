@@ -3,6 +3,7 @@
 import codecs
 import json
 import time
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -93,6 +94,15 @@ class Answer:
         except _MALFORMED as error:
             raise _malformed(error) from None
         return Reply(message, reader.usage or _estimate(request, message), finish)
+
+    def usage_so_far(self, request: Request) -> Usage:
+        """For an answer that was cut short. Most providers give their counts only at the end."""
+        said = AssistantMessage(())
+        with suppress(AttemptFailed, *_MALFORMED):
+            said = AssistantMessage(tuple(self._reader.parts()))
+        guess = _estimate(request, said)
+        told = self._reader.usage or guess
+        return replace(told, output_tokens=max(told.output_tokens, guess.output_tokens))
 
 
 def _malformed(error: Exception) -> AttemptFailed:

@@ -1,6 +1,7 @@
 """Models that are reached over HTTP."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field, replace
 from importlib import import_module
@@ -55,6 +56,7 @@ class HttpModel:
             body = encode(self._wire.body(draft))
             answer = Answer(self._wire.reader(), self._patience.idle_s)
             spoke = shown = False
+            started = time.monotonic()
             try:
                 async with self._transport.open(endpoint, endpoint.url, body) as content:
                     while not answer.ended:
@@ -64,7 +66,12 @@ class HttpModel:
                             yield delta
                     reply = answer.reply(request, self.id)
                 break
+            except (asyncio.CancelledError, GeneratorExit):
+                self._charge(request, answer, started)
+                raise
             except AttemptFailed as failure:
+                if shown:
+                    self._charge(request, answer, started)
                 reason = endpoint.redact(str(failure))
                 if not shown and (feature := draft.blame(failure)):
                     suspects[feature] = reason
@@ -87,6 +94,13 @@ class HttpModel:
                 yield Remark(text)
         facts = await self._prices.facts(self._connection, self._name)
         yield replace(reply, usage=facts.priced(reply.usage))
+
+    def _charge(self, request: Request, answer: Answer, started: float) -> None:
+        """The provider bills an attempt that is cut short, so whoever asked must count it."""
+        if request.payer:
+            facts = self._prices.facts_now(self._connection, self._name)
+            usage = facts.priced(answer.usage_so_far(request))
+            request.payer.spend(self.id, usage, time.monotonic() - started)
 
 
 class ModelClient:

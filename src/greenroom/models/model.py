@@ -30,6 +30,14 @@ class Options:
     restartable: bool = True  # False when the reader cannot take back text it has already got
 
 
+class Payer(Protocol):
+    async def approve(self, model: str, priced: bool) -> None:
+        """Asked before a call on a server. Raises `ModelError` when a budget forbids it."""
+
+    def spend(self, model: str, usage: Usage, duration_s: float = 0.0) -> None:
+        """Told of each attempt that is cut short, since no `Reply` will carry its usage."""
+
+
 @dataclass(frozen=True, slots=True)
 class Request:
     system: str
@@ -37,6 +45,7 @@ class Request:
     tools: Sequence[ToolSpec] = ()
     options: Options = Options()
     may_call_tools: bool = True  # False asks for words alone, and keeps the cached tool list
+    payer: Payer | None = None
 
 
 @dataclass(slots=True)

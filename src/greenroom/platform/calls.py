@@ -33,8 +33,9 @@ class MeteredRun:
         self.trace = Trace(self.live.bundle.slug, keeps_text=self.live.keeps_text)
 
     async def run(self, call: Call, listener: Listener | None = None) -> Answer:
-        """Raises a `Refusal` when it has no answer. It is recorded also when it is cancelled."""
+        """Raises a `Refusal` when it has no answer. Once admitted it is recorded, come what may."""
         live, call = self.live, replace(call, caller=self.actor.caller.key_id)
+        await admit(self.actor, live.bundle.slug)
         asked = next((m.text for m in reversed(call.messages) if isinstance(m, UserMessage)), "")
         with self.recording(asked, call.model_env or live.env, listener) as hear:
             answer = await self.actor.platform.runner.run(live.bundle, live.env, call, hear)
@@ -85,6 +86,12 @@ class MeteredRun:
         }
         texts = {"input": trace.text(asked), "output": trace.text(outcome.text)}
         return Record(row | times, {"steps": trace.steps, "error": outcome.reason or None, **texts})
+
+
+async def admit(actor: Actor, slug: str) -> None:
+    """Counts one request for an agent. Raises `Busy` at a rate limit or a spent hard budget."""
+    actor.caller.require_agents([slug])
+    await actor.platform.limiter.admit(slug, actor.caller.key_id)
 
 
 def refusal_of(outcome: Outcome) -> Refusal | None:

@@ -1,9 +1,11 @@
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 
 from sqlalchemy import URL
 
+from greenroom.platform.storage.types import now
 from greenroom.runtime.served.call import Limits
 
 
@@ -12,6 +14,7 @@ class Config:
     data_dir: Path
     allow_hosts: tuple[str, ...] = ()
     limits: Limits = field(default_factory=Limits)
+    clock: Callable[[], datetime] = now  # in UTC, for the windows of budgets and rate limits
     works: bool = True  # takes test runs and jobs from the queues
     work_at_once: int = 4  # of each of the two, on each worker
     lease_s: float = 30  # how long a worker may be silent before others take its work

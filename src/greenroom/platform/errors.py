@@ -71,6 +71,10 @@ class Busy(Refusal):
         self.retry_after_s = retry_after_s or 1
 
 
+class OverBudget(Busy):
+    """Trying again soon will not help."""
+
+
 class Crashed(Refusal):
     status = 500
 

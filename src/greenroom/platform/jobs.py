@@ -14,6 +14,7 @@ from greenroom.agents.spec.kinds import Env
 from greenroom.errors import ConfigError
 from greenroom.evals.results import Record
 from greenroom.models.usage import Usage
+from greenroom.platform.calls import admit
 from greenroom.platform.errors import Invalid
 from greenroom.platform.live import Live, live_agent
 from greenroom.platform.operations import Actor, Tx, changes, reads
@@ -31,7 +32,7 @@ from greenroom.platform.work.ledger import (
 )
 from greenroom.runtime.harness.jobs import check_job
 
-JobStatus = Literal["queued", "running", "succeeded", "failed", "timeout", "cancelled"]
+JobStatus = Literal["queued", "running", "succeeded", "failed", "limit", "cancelled"]
 _TASK_SHOWN = 200
 
 
@@ -101,7 +102,9 @@ class Piece(Record):
 async def submit_job(actor: Actor, slug: str, order: JobOrder) -> Job:
     """Gives a task to a deployed harness agent. The job goes on if its caller leaves."""
     actor.caller.require("user")
-    job = await _queue(actor, await live_agent(actor, slug, order.env), order)
+    live = await live_agent(actor, slug, order.env)
+    await admit(actor, slug)
+    job = await _queue(actor, live, order)
     if not order.wait:
         return job
     async for _ in follow_job(actor, job.id):

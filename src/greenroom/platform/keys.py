@@ -21,7 +21,7 @@ from greenroom.platform.storage.types import now
 if TYPE_CHECKING:
     from greenroom.platform.core import Platform
 
-_FROM_ENVIRONMENT = Caller("environment", "admin", "admin")
+FROM_ENVIRONMENT = Caller("environment", "admin", "admin")
 
 
 def _in_utc(time: datetime) -> datetime:
@@ -76,7 +76,7 @@ async def authenticate_digest(platform: "Platform", digest: str, origin: str = "
     """For a front end that checked a key earlier and kept only its digest, such as a session."""
     admin_token = platform.config.admin_token
     if admin_token and hmac.compare_digest(digest, digest_of(admin_token)):
-        return Actor(platform, _FROM_ENVIRONMENT, origin)
+        return Actor(platform, FROM_ENVIRONMENT, origin)
 
     def load(db: sa.Connection) -> Caller:
         row = db.execute(keys.select().where(keys.c.digest == digest)).first()
@@ -96,7 +96,7 @@ def require_still_valid(tx: Tx) -> None:
     caller = tx.caller
     stored = tx.db.scalar(sa.select(keys.c.id).filter_by(id=caller.key_id))
     expired = caller.expires_at and caller.expires_at <= tx.now
-    if expired or not (stored or caller is _FROM_ENVIRONMENT):
+    if expired or not (stored or caller is FROM_ENVIRONMENT):
         raise Unauthenticated("This key expired, or was revoked, while its request ran.")
 
 

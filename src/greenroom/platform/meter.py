@@ -8,6 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from greenroom.platform.spending.limiter import Limiter
 from greenroom.platform.storage import tables
 from greenroom.platform.storage.database import AWAY, Database, upsert
 
@@ -25,8 +26,9 @@ class Record:
 
 
 class Meter:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, limiter: Limiter) -> None:
         self._database = database
+        self._limiter = limiter
         self._waiting: deque[Record] = deque()
         self._flushing = asyncio.Lock()
 
@@ -43,6 +45,7 @@ class Meter:
     async def flush(self) -> None:
         """Writes all that is waiting. What the database does not take waits for the next time."""
         async with self._flushing:
+            await self._limiter.flush()
             left = len(self._waiting)
             while left:
                 batch = [self._waiting[index] for index in range(min(left, BATCH))]

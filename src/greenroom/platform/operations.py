@@ -92,5 +92,7 @@ def reads(
     return lambda body: Operation(body, scope, changing=False, after_metering=after_metering)
 
 
-def changes(scope: KeyScope) -> Callable[[Callable[Concatenate[Tx, P], T]], Operation[P, T]]:
-    return lambda body: Operation(body, scope, changing=True)
+def changes(
+    scope: KeyScope, *, after_metering: bool = False
+) -> Callable[[Callable[Concatenate[Tx, P], T]], Operation[P, T]]:
+    return lambda body: Operation(body, scope, changing=True, after_metering=after_metering)

@@ -7,6 +7,7 @@ from typing import Any
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
 from greenroom.platform.bundles import freeze_current, load_bundle
+from greenroom.platform.calls import admit
 from greenroom.platform.deployments import (
     Deployed,
     Target,
@@ -94,6 +95,7 @@ async def ship_in_steps(actor: Actor, slug: str, order: Ship) -> AsyncGenerator[
 
 async def _pass(actor: Actor, trial: _Trial) -> AsyncGenerator[News]:
     """The events of one run. Raises unless it passes."""
+    await admit(actor, trial.bundle.slug)
     queued = await queue_test(actor, trial.bundle, trial.version, TestOrder(models=trial.models))
     async for name, data in follow_test_run(actor, queued.id):
         yield name, data

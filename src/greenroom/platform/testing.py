@@ -15,6 +15,7 @@ from greenroom.evals.comparison import compare
 from greenroom.evals.results import CaseResult, Record, Report
 from greenroom.evals.selection import MOST_REPEATS, cases_of
 from greenroom.platform.bundles import freeze_current, load_bundle, require_rights_over
+from greenroom.platform.calls import admit
 from greenroom.platform.deployments import deploy_bundle
 from greenroom.platform.errors import Conflict, Invalid
 from greenroom.platform.operations import Actor, Tx, changes
@@ -49,9 +50,15 @@ class Finding(Record):
     rival: CaseResult | None
 
 
-@changes("user")
-def start_test(tx: Tx, slug: str, order: TestOrder) -> TestRun:
+async def start_test(actor: Actor, slug: str, order: TestOrder) -> TestRun:
     """Deploys the current version to stage, and tests it. The run is evidence for that bundle."""
+    actor.caller.require("user")
+    await admit(actor, slug)
+    return await _stage_and_queue(actor, slug, order)
+
+
+@changes("user")
+def _stage_and_queue(tx: Tx, slug: str, order: TestOrder) -> TestRun:
     bundle, version = freeze_current(tx, slug)
     staged = deploy_bundle(tx, bundle, version, "stage")
     return queue_test.within(tx, bundle, version, order, staged.warnings)

@@ -80,7 +80,8 @@ async def _summary(
     # Plain text, so the request needs no tools and suits any model.
     record = clip("\n\n".join(map(_as_text, messages)), budget * _CHARACTERS_PER_TOKEN * 3 // 4)
     system = f"{_SUMMARISE}\nPay most attention to: {focus}" if focus else _SUMMARISE
-    request = Request(system, [UserMessage.of(record)], options=Options(prompt_cache=False))
+    options = Options(prompt_cache=False)
+    request = Request(system, [UserMessage.of(record)], options=options, payer=thread)
     summary = ""
     async with aclosing(model.stream(request)) as stream:
         async for item in stream:

@@ -146,7 +146,9 @@ class _Run:
 
     async def ask(self, may_call_tools: bool) -> Reply:
         setup, thread = self.setup, self.thread
-        request = Request(setup.system, thread.messages, self.tools, setup.options, may_call_tools)
+        request = Request(
+            setup.system, thread.messages, self.tools, setup.options, may_call_tools, payer=thread
+        )
         started, words = time.monotonic(), []
         try:
             async with aclosing(setup.model.stream(request)) as stream:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import Literal
+from typing import Literal, Protocol
 
 from greenroom.models.messages import AssistantMessage, Message, ToolResult, UserMessage
 from greenroom.models.tokens import estimate_tokens
@@ -14,6 +14,7 @@ from greenroom.runtime.events import (
     HistoryReplaced,
     Listener,
     MessageAdded,
+    Notice,
     Status,
     UsageReported,
 )
@@ -23,6 +24,18 @@ class Halted(Exception):
     def __init__(self, status: Status, reason: str) -> None:
         self.status = status
         self.reason = reason
+
+
+class Tab(Protocol):
+    """Where a served agent's model calls are charged, and may be refused."""
+
+    async def approve(self, model: str, priced: bool) -> list[str]:
+        """Returns what is worth a warning. Raises `ModelError` when the call must not be made."""
+
+    def charge(self, cost_usd: float | None) -> None: ...
+
+    async def delegate(self, agent: str) -> "Tab":
+        """A sub-agent's. Raises `GreenroomError` when that agent may not be asked now."""
 
 
 class Thread:
@@ -41,6 +54,7 @@ class Thread:
         self.fingerprint = ""  # of the prompt and tools that the history was written under
         self.usage = Usage()  # of its whole life, subagents included
         self.run_usage = Usage()
+        self.tab: Tab | None = None
         self.clock: Clock = Clock(parent.clock if parent else None)
         self.inbox: list[UserMessage] = []
         self.on_mail: Callable[[], None] | None = None
@@ -69,7 +83,13 @@ class Thread:
         self.restore(messages)
         self.emit(HistoryReplaced(tuple(messages), cause))
 
+    async def approve(self, model: str, priced: bool) -> None:
+        for warning in await self.tab.approve(model, priced) if self.tab else ():
+            self.emit(Notice(warning))
+
     def spend(self, model: str, usage: Usage, duration_s: float = 0.0) -> None:
+        if self.tab:
+            self.tab.charge(usage.cost_usd)
         thread: Thread | None = self
         while thread:
             thread.usage += usage

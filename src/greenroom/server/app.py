@@ -7,7 +7,8 @@ from starlette.types import ASGIApp
 
 from greenroom.platform.core import Platform
 from greenroom.server import probes
-from greenroom.server.api import admin, agents, catalog, governance, public, records, work
+from greenroom.server.api import admin, agents, budgets, catalog, governance, public, records, work
+from greenroom.server.console.app import add_console
 from greenroom.server.errors import handle_errors
 from greenroom.server.gateway.app import Gateway
 from greenroom.server.limits import BodyLimit
@@ -24,9 +25,10 @@ def create_app(platform: Platform) -> FastAPI:
     )
     app.state.platform = platform
     handle_errors(app)
-    for module in (public, agents, catalog, admin, governance, records, work):
+    for module in (public, agents, catalog, admin, budgets, governance, records, work):
         app.include_router(module.router, prefix="/api")
     app.include_router(probes.router)
+    add_console(app)
     return app
 
 

@@ -29,7 +29,7 @@ def of_agent(**options: Any) -> sa.Column[str]:
 @dataclass(frozen=True)
 class Expiry:
     kind: Literal["transcripts", "usage"]  # which setting says how long rows are kept
-    by: sa.Column[Any]  # an indexed time, in the table or in one that it refers to
+    by: sa.Column[Any]  # a time, in the table or in one that it refers to
 
 
 def expires(table: sa.Table, kind: Literal["transcripts", "usage"], *, by: sa.Column[Any]) -> None:
@@ -72,7 +72,7 @@ sign_ins = sa.Table(
     metadata,
     column("digest", Text, primary_key=True),
     column("kind", Text),
-    column("masked_key_digest", Sealed),
+    column("masked_key_digest", Text),
     column("expires_at", Time),
 )
 
@@ -302,12 +302,13 @@ turns = sa.Table(
     column("owner", Text),  # the key, environment and agent that may see it
     column("conversation", Text),
     column("state", Text),
-    column("sealed", Text),
+    column("sealed", Sealed),
     column("created_at", Time, index=True),
     column("updated_at", Time),
     column("renewed_at", Time),
     sa.Index(None, "owner", "conversation"),
 )
+expires(turns, "transcripts", by=turns.c.created_at)
 
 budgets = sa.Table(
     "budgets",

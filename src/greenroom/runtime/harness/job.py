@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
@@ -155,10 +154,16 @@ class Job:
         services, patience = self._services, Patience.from_environment()
         transport = Transport(patience.stall_s)
         resources.push_async_callback(transport.aclose)
+        facts = await services.models.client.facts(self._connection, self._model)
+
+        async def key_if_approved() -> str:
+            await self._thread.approve(self._narrator.model, bool(facts.prices))
+            return await services.host.connection_key(self._connection)
+
         return Relay(
             settings.upstream_of(self._cli, self._connection, self._model),
-            partial(services.host.connection_key, self._connection),
-            await services.models.client.facts(self._connection, self._model),
+            key_if_approved,
+            facts,
             transport,
             patience,
             self._narrator,

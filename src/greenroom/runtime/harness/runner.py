@@ -32,6 +32,7 @@ class HarnessRunner:
         """For a bundle that is not the mock. The thread holds the conversation."""
         from greenroom.runtime.harness.job import Job
 
+        thread.tab = thread.tab or self._services.open_tab(order.bundle.slug, order.call.caller)
         return await Job(order, thread, self._services).run(self._places)
 
     async def warnings(self, bundle: Bundle, env: Env) -> list[str]:

@@ -45,6 +45,8 @@ class Ask(TypedTool[AskArguments]):
 
     async def _work(self, task: Task) -> Outcome:
         parent = self._parent
+        if parent.thread.tab:
+            task.thread.tab = await parent.thread.tab.delegate(self._sub_agent.slug)
         # Only its report reaches the caller's text, so it may start an answer again.
         call = replace(
             parent.call, messages=(), system="", client_tools=(), files=(), restartable=True

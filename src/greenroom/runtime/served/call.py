@@ -10,6 +10,7 @@ from greenroom.models.connection import Connection
 from greenroom.models.messages import Message
 from greenroom.models.model import ToolSpec
 from greenroom.runtime.events import Outcome
+from greenroom.runtime.thread import Tab
 from greenroom.tools.memory import Notes
 
 
@@ -68,3 +69,5 @@ class Host(Protocol):
 
 # The notes of an agent whose spec has `memory`.
 MemoryStore = Callable[[Bundle, Env], Notes]
+# For an agent's slug and a caller. None where nobody keeps budgets.
+TabOpener = Callable[[str, str], Tab | None]

@@ -61,6 +61,7 @@ class _KeyedModel:
         self._name = name
         self._gate = gate
         self._key = connection.api_key
+        self._priced = False
         self._model = models.client.model(connection, name)
 
     @property
@@ -80,6 +81,8 @@ class _KeyedModel:
             busy = f"The connection {self._connection.name} has too many calls waiting. Try again."
             raise ModelError(busy, "rate_limit", _RETRY_AFTER_S)
         try:
+            if request.payer:  # after the queue, where a budget may have run out
+                await request.payer.approve(self.id, self._priced or await self._has_price())
             async with aclosing(self._model.stream(request)) as stream:
                 async for item in stream:
                     yield item
@@ -89,3 +92,7 @@ class _KeyedModel:
             raise
         finally:
             self._gate.leave()
+
+    async def _has_price(self) -> bool:
+        self._priced = await self._models.client.price(self._connection, self._name) is not None
+        return self._priced

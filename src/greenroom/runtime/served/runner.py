@@ -16,7 +16,7 @@ from greenroom.runtime.dlp.rules import DlpSource, default_dlp
 from greenroom.runtime.events import Event, Listener, Outcome
 from greenroom.runtime.harness.runner import HarnessRunner
 from greenroom.runtime.remote.runner import RemoteRunner
-from greenroom.runtime.served.call import Answer, Call, Host, Limits, MemoryStore
+from greenroom.runtime.served.call import Answer, Call, Host, Limits, MemoryStore, TabOpener
 from greenroom.runtime.served.chat import ChatRunner
 from greenroom.runtime.served.models import Models
 from greenroom.runtime.served.run import KindRunner, Run
@@ -40,13 +40,14 @@ class Runner:
         limits: Limits | None = None,
         memory: MemoryStore | None = None,
         dlp: DlpSource = default_dlp,
+        open_tab: TabOpener = lambda agent, caller: None,
     ) -> None:
         limits = limits or Limits()
         self._client = ModelClient()
         models = Models(self._client, host, limits)
         outbound = Outbound(AddressGuard(allow_hosts))
         credentials = Credentials(host.secret)
-        self.services = Services(host, limits, models, outbound, credentials, memory, dlp)
+        self.services = Services(host, limits, models, outbound, credentials, memory, dlp, open_tab)
         self.harness = HarnessRunner(self.services)
         self.kinds: dict[Kind, KindRunner] = {
             "chat": ChatRunner(self.services),
@@ -60,6 +61,7 @@ class Runner:
         """A failure is an `Answer` too. Cancelling it cancels its tools and sub-agents."""
         limits = self.services.limits
         thread = _CallThread(listener or _ignore, call.messages)
+        thread.tab = self.services.open_tab(bundle.slug, call.caller)
         timeout_s = call.timeout_s or limits.run_s
         run = Run(bundle, env, call, thread, timeout_s, Team(limits.sub_agents), self._dispatch)
         outcome = await self._dispatch(run)

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
 from greenroom.runtime.dlp.rules import DlpSource
-from greenroom.runtime.served.call import Host, Limits, MemoryStore
+from greenroom.runtime.served.call import Host, Limits, MemoryStore, TabOpener
 from greenroom.runtime.served.models import Models
 from greenroom.tools.credentials import Credentials
 from greenroom.tools.outbound import Outbound
@@ -18,3 +18,4 @@ class Services:
     credentials: Credentials  # one for all, so what one agent sent, another cannot read back
     memory: MemoryStore | None
     dlp: DlpSource
+    open_tab: TabOpener

@@ -1,0 +1,137 @@
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from greenroom.cli.answers import Answer, table, when, with_server
+from greenroom.text import counted
+
+if TYPE_CHECKING:
+    from greenroom.cli.client import Client
+
+
+@click.group()
+def command() -> None:
+    """Set and list budgets and rate limits."""
+
+
+def _with_scope(function: Callable[..., None]) -> Callable[..., None]:
+    agent = click.option("--agent", metavar="SLUG", help="For this agent, not the whole company.")
+    key = click.option("--key", metavar="ID|NAME", help="For this key, not the whole company.")
+    return agent(key(function))
+
+
+@command.command()
+@with_server
+async def ls(client: "Client") -> Answer:
+    """List budgets and rate limits, with how much of each is used."""
+    budgets, rates = await client.get_all("budgets"), await client.get_all("rate-limits")
+    rows = [
+        *(_row(b, _dollars(b["amount_usd"]), _spent(b), _state(b)) for b in budgets),
+        *(
+            _row(r, _requests(r), str(r["used"]), "ok" if r["used"] < r["requests"] else "stopped")
+            for r in rates
+        ),
+    ]
+    headings = ("ID", "FOR", "LIMIT", "USED", "STATE", "RENEWS")
+    text = table(headings, rows, "There are no budgets or rate limits.")
+    return Answer({"budgets": budgets, "rate_limits": rates}, text)
+
+
+def _amount(text: str) -> float:
+    try:
+        if 0 <= (amount := float(text.removeprefix("$"))) < float("inf"):
+            return amount
+    except ValueError:
+        pass
+    raise ValueError("give US dollars as a number from 0, such as 50 or 2.50.")
+
+
+@command.command("set")
+@click.argument("usd", type=_amount)
+@_with_scope
+@click.option("--per", type=click.Choice(["day", "month"]), default="month", show_default=True)
+@click.option("--warn-only", is_flag=True, help="Let calls go on when it is spent.")
+@click.option("--refuse-unpriced", is_flag=True, help="Refuse models that have no known price.")
+@with_server
+async def set_budget(
+    client: "Client",
+    usd: float,
+    agent: str | None,
+    key: str | None,
+    per: str,
+    warn_only: bool,
+    refuse_unpriced: bool,
+) -> Answer:
+    """Set a budget in US dollars, or replace the one for that scope and window."""
+    new = {"amount_usd": usd, "hard_stop": not warn_only, "refuse_unpriced": refuse_unpriced}
+    saved = await client.request("POST", "budgets", body=new | _scope(agent, key, per))
+    then = "it warns" if warn_only else "calls are refused"
+    return Answer(
+        saved,
+        f"{saved['id']}: {_whose(saved)} may spend {_dollars(usd)} per {per}, and then {then}. "
+        f"Spent so far: {_spent(saved)}.",
+    )
+
+
+@command.command()
+@click.argument("requests", type=click.IntRange(min=1))
+@_with_scope
+@click.option(
+    "--per",
+    type=click.Choice(["second", "minute", "hour", "day"]),
+    default="minute",
+    show_default=True,
+)
+@with_server
+async def rate(
+    client: "Client", requests: int, agent: str | None, key: str | None, per: str
+) -> Answer:
+    """Set a rate limit, or replace the one for that scope and window."""
+    new = {"requests": requests} | _scope(agent, key, per)
+    saved = await client.request("POST", "rate-limits", body=new)
+    return Answer(saved, f"{saved['id']}: {_whose(saved)} is held to {_requests(saved)} per {per}.")
+
+
+@command.command()
+@click.argument("id")
+@with_server
+async def rm(client: "Client", id: str) -> Answer:
+    """Remove a budget or a rate limit."""
+    kind = "rate-limits" if id.startswith("rate_") else "budgets"
+    return Answer(await client.request("DELETE", kind, id), f"Removed {id}.")
+
+
+def _scope(agent: str | None, key: str | None, window: str) -> dict[str, Any]:
+    if agent is not None and key is not None:
+        raise click.UsageError("Give --agent or --key, not both. Each has limits of its own.")
+    # An empty one, as from an unset variable, must not become a limit on the whole company.
+    kind = "agent" if agent is not None else "key" if key is not None else "company"
+    return {"scope_type": kind, "scope": agent or key or "", "window": window}
+
+
+def _row(limit: dict[str, Any], size: str, used: str, state: str) -> tuple[str, ...]:
+    size = f"{size} per {limit['window']}"
+    return limit["id"], _whose(limit), size, used, state, when(limit["renews_at"])
+
+
+def _whose(limit: dict[str, Any]) -> str:
+    return f"the {limit['scope_type']} {limit['key_name'] or limit['scope']}".rstrip()
+
+
+def _dollars(amount: float) -> str:
+    return f"${amount:,.4f}" if 0 < amount < 0.01 else f"${amount:,.2f}"
+
+
+def _requests(limit: dict[str, Any]) -> str:
+    return counted(limit["requests"], "request")
+
+
+def _spent(budget: dict[str, Any]) -> str:
+    unpriced = budget["unpriced_calls"]
+    besides = f" and {counted(unpriced, 'unpriced call')}" if unpriced else ""
+    return _dollars(budget["spent_usd"]) + besides
+
+
+def _state(budget: dict[str, Any]) -> str:
+    return str(budget["state"]) + ("" if budget["hard_stop"] else " (only warns)")
