@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Callable, Iterator, Sequence
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any
 
 import sqlalchemy as sa
@@ -15,6 +15,7 @@ _Convert = Callable[[Any], Any]
 # What JSON has no type for: the way out, and the way back.
 _CONVERSIONS: list[tuple[type[Any], _Convert, _Convert]] = [
     (sa.DateTime, datetime.isoformat, datetime.fromisoformat),
+    (sa.Date, date.isoformat, date.fromisoformat),
     (sa.LargeBinary, lambda data: base64.b64encode(data).decode(), base64.b64decode),
 ]
 
