@@ -3,8 +3,10 @@
 import re
 
 from fastapi.routing import iter_route_contexts
+from starlette.routing import Mount
 
 from greenroom.platform.rights import SCOPES
+from greenroom.server.console.routing import ConsoleRoute
 from greenroom.server.gateway.app import PREFIXES, ROOT_ROUTES, ROUTES
 
 OPEN = None
@@ -98,8 +100,9 @@ def test_the_table_holds_every_route(platform):
     routes = {
         f"{method} {route.path}"
         for route in iter_route_contexts(platform.server.app.routes)
-        for method in route.methods or ["ANY"]  # a mount has no methods
-        if method != "HEAD"
+        for method in route.methods or ()
+        # tests/console/test_access.py walks the console's routes, which take a session.
+        if method != "HEAD" and not isinstance(route.original_route, ConsoleRoute | Mount)
     }
     tables = {"": ROOT_ROUTES} | {f"/{prefix}/{{slug}}": ROUTES for prefix in PREFIXES}
     for root, table in tables.items():

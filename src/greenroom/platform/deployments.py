@@ -15,7 +15,7 @@ from greenroom.platform.bundles import (
     require_rights_over,
     store_bundle,
 )
-from greenroom.platform.errors import Conflict
+from greenroom.platform.errors import Conflict, Stale
 from greenroom.platform.gate import Review, review
 from greenroom.platform.memory import memory_warnings
 from greenroom.platform.operations import Actor, Tx, changes, reads
@@ -33,6 +33,8 @@ class Place(Input):
 class Target(Place):
     bundle: Annotated[str, Field(max_length=64)] = ""
     """A hash, its start, or `previous` for production's last. Without it, the current version."""
+    reviewed: Annotated[str, Field(max_length=64)] = ""
+    """The hash that the gate's review gave. The current version is refused if it has another."""
 
 
 class Release(View):
@@ -64,7 +66,10 @@ def deploy(tx: Tx, slug: str, target: Target) -> Deployed:
     """Production takes a bundle that passed its tests or, by name, one that it ran before."""
     _require_env(tx, target.env)
     if not target.bundle:
-        return deploy_bundle(tx, *freeze_current(tx, slug), target.env)
+        bundle, version = freeze_current(tx, slug)
+        if target.reviewed not in ("", bundle.hash):
+            raise Stale(f"'{slug}' has changed since you reviewed it. Review it again.")
+        return deploy_bundle(tx, bundle, version, target.env)
     current(tx, slug)
     wanted = _previous(tx, slug) if target.bundle == "previous" else target.bundle
     bundle, version = load_bundle(tx.db, slug, wanted)

@@ -54,12 +54,17 @@ def add_case(tx: Tx, slug: str, case: dict[str, Any]) -> AgentView:
     return patch_agent.within(tx, slug, {"tests": [*tests, case]})
 
 
-def _read(slug: str, text: str) -> tuple[Spec, Document]:
+def read_document(text: str) -> Document:
+    """The one YAML document that the text should be. No text is an empty mapping."""
     document, *others = read_yaml(text) or [Document({})]
-    faults = document.faults + [
-        Fault.at((), "A spec is one document. Remove the `---` above this.", other.lines)
-        for other in others
-    ]
+    one_too_many = "This must be one document. Remove the `---` above this line."
+    document.faults += [Fault.at((), one_too_many, other.lines) for other in others]
+    return document
+
+
+def _read(slug: str, text: str) -> tuple[Spec, Document]:
+    document = read_document(text)
+    faults = document.faults
     try:
         spec = validate_spec(document.value, document.lines, slug=slug)
     except SpecError as error:

@@ -2,7 +2,6 @@
 
 import secrets
 from datetime import timedelta
-from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 import sqlalchemy as sa
@@ -19,8 +18,6 @@ if TYPE_CHECKING:
 Kind = Literal["session", "link"]
 LIFETIMES: dict[Kind, timedelta] = {"session": timedelta(hours=12), "link": timedelta(hours=1)}
 
-_SEALED = sign_ins.c.masked_key_digest
-
 
 async def new_link(platform: "Platform", key: str) -> str:
     """A token that starts one session with this key's rights."""
@@ -33,19 +30,19 @@ async def sign_in(platform: "Platform", key: str) -> str:
 
 
 async def sign_in_by_link(platform: "Platform", link: str) -> str:
-    using_it = sign_ins.delete().where(_valid("link", link)).returning(sign_ins)
-    key_digest = await platform.database.record(partial(_key_digest, platform, using_it))
-    if key_digest is None:
+    using_it = sign_ins.delete().where(_valid("link", link)).returning(sign_ins.c.masked_key_digest)
+    masked = await platform.database.record(lambda db: db.scalar(using_it))
+    if masked is None:
         raise Unauthenticated("This link was already used, or has expired. Sign in with a key.")
-    return await _issue(platform, "session", key_digest)
+    return await _issue(platform, "session", _mask(masked, link))
 
 
 async def signed_in(platform: "Platform", session: str, origin: str) -> Actor:
-    query = sign_ins.select().where(_valid("session", session))
-    key_digest = await platform.database.read(partial(_key_digest, platform, query))
-    if key_digest is None:
+    query = sa.select(sign_ins.c.masked_key_digest).where(_valid("session", session))
+    masked = await platform.database.read(lambda db: db.scalar(query))
+    if masked is None:
         raise Unauthenticated("Your session has ended.")
-    return await authenticate_digest(platform, key_digest, origin)
+    return await authenticate_digest(platform, _mask(masked, session), origin)
 
 
 async def sign_out(platform: "Platform", session: str) -> None:
@@ -68,10 +65,6 @@ def _store(tx: Tx, kind: Kind, key_digest: str) -> str:
     if kind == "session":
         tx.audit("console.sign_in", tx.caller.key_id)
     return token
-
-
-def _key_digest(platform: "Platform", query: sa.Executable, db: sa.Connection) -> str | None:
-    return next(iter(platform.cipher.open(db, _SEALED, db.execute(query).all())), None)
 
 
 def _valid(kind: Kind, token: str) -> sa.ColumnElement[bool]:

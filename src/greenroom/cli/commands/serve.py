@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from greenroom.cli.process_flags import with_data_dir, with_grace, with_logs
+from greenroom.cli.work_flags import with_work
 
 _SHORT = 16
 _FILES = 65_536
@@ -14,12 +15,6 @@ _FILES = 65_536
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", default=8090, show_default=True, type=click.IntRange(0, 65535))
 @with_data_dir
-@click.option(
-    "--allow-host",
-    multiple=True,
-    metavar="HOST",
-    help="A private host that a spec's tools may reach. May be repeated.",
-)
 @click.option(
     "--concurrency",
     default=2048,
@@ -34,14 +29,8 @@ _FILES = 65_536
     type=click.IntRange(0),
     help="Calls that may wait for each connection. Past it, callers get 429.",
 )
-@click.option(
-    "--run-timeout",
-    default=600,
-    show_default=True,
-    type=click.IntRange(1),
-    metavar="SECONDS",
-    help="The time limit of one call to an agent.",
-)
+@with_work
+@click.option("--no-worker", is_flag=True, help="Leave tests and jobs to `greenroom worker`.")
 @click.option(
     "--drain",
     envvar="GREENROOM_DRAIN",
@@ -62,6 +51,9 @@ def command(
     concurrency: int,
     queue: int,
     run_timeout: int,
+    work_at_once: int,
+    lease: int,
+    no_worker: bool,
     drain: int,
     grace: int,
     log_level: str,
@@ -76,11 +68,18 @@ def command(
 
     from greenroom.platform.config import Config
     from greenroom.platform.telemetry.logs import set_up_logs
+    from greenroom.platform.sign_ins import new_link
     from greenroom.runtime.served.call import Limits
     from greenroom.server.serving import Stopping, open_server
 
     limits = Limits(concurrency=concurrency, queue=queue, run_s=run_timeout)
-    config = replace(Config.from_environment(os.environ, folder, allow_host), limits=limits)
+    config = replace(
+        Config.from_environment(os.environ, folder, allow_host),
+        limits=limits,
+        works=not no_worker,
+        work_at_once=work_at_once,
+        lease_s=lease,
+    )
     set_up_logs(config, log_level, as_json=log_format == "json")
     for name, value in (("ADMIN_TOKEN", config.admin_token), ("SECRET_KEY", config.secret_key)):
         if 0 < len(value) < _SHORT:
@@ -89,8 +88,9 @@ def command(
     async def serve() -> None:
         async with open_server(config, host, port, Stopping(drain, grace)) as server:
             url, key = server.url, server.platform.new_admin_key
-            started = {"url": url, "data_dir": str(folder), "admin_key": key}
-            click.echo(json.dumps(started) if as_json else _greeting(url, folder, key))
+            link = key and f"{url}/sign-in#link={await new_link(server.platform, key)}"
+            started = {"url": url, "data_dir": str(folder), "admin_key": key, "sign_in_link": link}
+            click.echo(json.dumps(started) if as_json else _greeting(url, folder, key, link))
             await server.serve()
 
     # Each open stream takes two sockets, and the usual soft limit is 1,024.
@@ -101,8 +101,9 @@ def command(
     uvloop.run(serve())
 
 
-def _greeting(url: str, folder: Path, key: str | None) -> str:
+def _greeting(url: str, folder: Path, key: str | None, link: str | None) -> str:
     greeting = f"Greenroom is serving at {url}\nData: {folder}"
     if key:
         greeting += f"\n\nAdmin key, shown only now: {key}\nSign in with: greenroom login {url}"
+        greeting += f"\nOr open the console, once: {link}"
     return greeting

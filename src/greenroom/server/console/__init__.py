@@ -1,0 +1,1 @@
+"""The web console: pages over the same platform functions as the API."""

@@ -1,0 +1,51 @@
+"""A form's fields, and the two answers that static/forms.js knows."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any, TypeVar
+from urllib.parse import parse_qsl
+
+from fastapi import Depends, Request, Response
+from fastapi.responses import JSONResponse
+
+from greenroom.agents.spec.faults import SpecError
+from greenroom.agents.spec.fields import Section
+from greenroom.agents.spec.validate import validate
+from greenroom.platform.drafts import read_document
+from greenroom.server.console.rendering import fragment
+
+S = TypeVar("S", bound=Section)
+
+
+class Fields(dict[str, Any]):
+    """A field that was left empty is absent."""
+
+    def read(
+        self, shape: type[S], *, lists: Iterable[str] = (), documents: Iterable[str] = ()
+    ) -> S:
+        """Each of `lists` is words with commas or spaces between. Each of `documents` is YAML."""
+        split = {name: self[name].replace(",", " ").split() for name in lists if name in self}
+        parsed = {name: self.document(name) for name in documents if name in self}
+        return validate(shape, self | split | parsed)
+
+    def document(self, name: str) -> Any:
+        document = read_document(self.get(name, ""))
+        if document.faults:
+            raise SpecError(document.faults)
+        return document.value
+
+
+async def _fields(request: Request) -> Fields:
+    return Fields(parse_qsl((await request.body()).decode(errors="replace")))
+
+
+Form = Annotated[Fields, Depends(_fields)]
+
+
+def done(go: str, notice: str = "", warnings: Iterable[str] = ()) -> Response:
+    """The browser goes there, and shows the notice on arrival."""
+    return JSONResponse({"go": go, "notice": notice, "warnings": list(warnings)})
+
+
+def shown(request: Request, template: str, /, **context: Any) -> Response:
+    """The browser stays, and shows this with the form."""
+    return JSONResponse({"html": fragment(request, template, **context)})

@@ -1,0 +1,1 @@
+"""One module for each page or tab: what it shows, and what its forms do."""

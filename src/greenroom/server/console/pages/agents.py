@@ -1,0 +1,56 @@
+"""The list of agents, and adding or deleting one."""
+
+from fastapi import Request, Response
+
+from greenroom.platform.agents import create_agent, delete_agent
+from greenroom.platform.catalog import list_catalog
+from greenroom.platform.examples import add_example, examples
+from greenroom.platform.fleet import DAYS, FleetFilter, fleet
+from greenroom.platform.shapes import Page
+from greenroom.platform.usage import overview
+from greenroom.server.api.routing import Who
+from greenroom.server.console.charts import heights
+from greenroom.server.console.forms import Form, done
+from greenroom.server.console.paging import Paged
+from greenroom.server.console.rendering import page
+from greenroom.server.console.routing import console_router
+
+router = console_router()
+
+
+@router.get("/")
+async def show(request: Request, who: Who, pager: Paged, q: str = "") -> Response:
+    totals = await overview(who)
+    if not totals.agents:
+        return await show_new(request, who, first=True)
+    rows = pager.of(await fleet(who, FleetFilter(q=q[:200], **pager.window)))
+    return page(request, "agents.html", totals=totals, rows=rows, q=q, days=DAYS, heights=heights)
+
+
+@router.get("/new")
+async def show_new(request: Request, who: Who, first: bool = False) -> Response:
+    connections = [entry["name"] for entry in (await list_catalog(who, Page(limit=1000))).llm]
+    return page(request, "new.html", first=first, examples=examples(), connections=connections)
+
+
+@router.post("/new")
+async def create(who: Who, form: Form) -> Response:
+    spec = {
+        "llm": {"connection": form.pop("connection", "")},
+        "instructions": form.pop("instructions", None),
+    }
+    agent = await create_agent(who, {**form, "spec": spec})
+    return done(f"/agents/{agent.slug}", f"Created {agent.name}.", agent.warnings)
+
+
+@router.post("/examples")
+async def add(who: Who, form: Form) -> Response:
+    applied = await add_example(who, form.get("file", ""))
+    names = ", ".join(agent.name for agent in applied.agents)
+    return done(f"/agents/{applied.agents[0].slug}", f"Added {names}.", applied.warnings)
+
+
+@router.post("/agents/{slug}/delete")
+async def delete(who: Who, slug: str) -> Response:
+    await delete_agent(who, slug)
+    return done("/", f"Deleted {slug}.")

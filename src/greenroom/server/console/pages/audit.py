@@ -1,0 +1,21 @@
+"""The audit log."""
+
+from fastapi import Request, Response
+
+from greenroom.platform.audit import AuditFilter, list_audit
+from greenroom.server.api.routing import Who
+from greenroom.server.console.paging import Paged
+from greenroom.server.console.rendering import page
+from greenroom.server.console.routing import console_router
+
+router = console_router("admin")
+
+
+@router.get("/audit")
+async def show(
+    request: Request, who: Who, pager: Paged, target: str = "", action: str = ""
+) -> Response:
+    target, action = target.strip(), action.strip()
+    wanted = AuditFilter(target=target or None, action=action or None, **pager.window)
+    rows = pager.of(await list_audit(who, wanted))
+    return page(request, "audit.html", rows=rows, target=target, action=action)

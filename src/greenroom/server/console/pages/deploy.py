@@ -1,0 +1,50 @@
+"""The gate, what promotion would change, and what each environment runs."""
+
+from fastapi import Request, Response
+
+from greenroom.platform import deployments
+from greenroom.platform.agent_views import get_agent
+from greenroom.platform.errors import Invalid
+from greenroom.platform.promotion import preview_promotion
+from greenroom.platform.shapes import Page
+from greenroom.platform.shipping import Ship, release, ship
+from greenroom.server.api.routing import Who
+from greenroom.server.console.formats import place
+from greenroom.server.console.forms import Form, done
+from greenroom.server.console.paging import Paged
+from greenroom.server.console.rendering import tab
+from greenroom.server.console.routing import console_router
+
+router = console_router(prefix="/agents/{slug}")
+
+
+@router.get("/deploy")
+async def show(request: Request, who: Who, slug: str, pager: Paged) -> Response:
+    agent = await get_agent(who, slug)
+    releases = pager.of(await deployments.list_releases(who, slug, Page(**pager.window)))
+    try:
+        promotion, faults = await preview_promotion(who, slug), []
+    except Invalid as refusal:
+        promotion, faults = None, refusal.errors
+    return tab(request, "deploy.html", agent, promotion=promotion, faults=faults, releases=releases)
+
+
+@router.post("/deploy")
+async def deploy(who: Who, slug: str, form: Form) -> Response:
+    tab_shown = "playground" if form.pop("then", "") == "playground" else "deploy"
+    deployed = await release(who, slug, form.read(deployments.Target))
+    notice = f"{place(deployed.env).capitalize()} now runs version {deployed.version}."
+    return done(f"/agents/{slug}/{tab_shown}", notice, deployed.warnings)
+
+
+@router.post("/ship")
+async def test_and_ship(who: Who, slug: str, form: Form) -> Response:
+    shipped = await ship(who, slug, form.read(Ship))
+    notice = f"Production now runs version {shipped.version}."
+    return done(f"/agents/{slug}/deploy", notice, shipped.warnings)
+
+
+@router.post("/stop")
+async def stop(who: Who, slug: str, form: Form) -> Response:
+    stopped = await deployments.stop(who, slug, form.read(deployments.Place))
+    return done(f"/agents/{slug}/deploy", f"{place(stopped.env).capitalize()} is stopped.")

@@ -1,0 +1,35 @@
+"""What is masked for remote agents, and whether production's text is kept."""
+
+from fastapi import Request, Response
+
+from greenroom.platform.governance import Governance, get_governance, put_governance
+from greenroom.platform.settings import Settings, get_settings, put_settings
+from greenroom.runtime.dlp.rules import KINDS, DlpRules
+from greenroom.server.api.routing import Who
+from greenroom.server.console.forms import Form, done
+from greenroom.server.console.rendering import page
+from greenroom.server.console.routing import console_router
+
+router = console_router("admin", "/dlp")
+
+
+@router.get("")
+async def show(request: Request, who: Who) -> Response:
+    rules, settings = (await get_governance(who)).dlp, await get_settings(who)
+    return page(request, "dlp.html", rules=rules, kinds=KINDS, settings=settings)
+
+
+@router.post("")
+async def save(who: Who, form: Form) -> Response:
+    ticked = [kind for kind in KINDS if form.pop(kind, None)]
+    if len(ticked) < len(KINDS):  # with all ticked, a kind of a later release is on too
+        form["mask"] = ticked
+    rules = form.read(DlpRules, lists=["phone_regions"], documents=["patterns"])
+    await put_governance(who, Governance(dlp=rules))
+    return done("/dlp", "The rules now hold for every remote agent.")
+
+
+@router.post("/text")
+async def keep_text(who: Who, form: Form) -> Response:
+    kept = (await put_settings(who, form.read(Settings))).keep_production_text
+    return done("/dlp", f"Production's text is {'now' if kept else 'no longer'} kept.")

@@ -1,0 +1,95 @@
+"""A streamed chat with a deployed agent, and turning one exchange into a test case."""
+
+from typing import Any
+
+from fastapi import Request, Response
+from pydantic import Field
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
+
+from greenroom.agents.spec.cases import Case, EarlierTurn
+from greenroom.agents.spec.fields import Filled
+from greenroom.agents.spec.kinds import Env
+from greenroom.models.messages import AssistantMessage, Message, Text, UserMessage
+from greenroom.platform.agent_views import get_agent
+from greenroom.platform.calls import MeteredRun
+from greenroom.platform.drafts import add_case
+from greenroom.platform.live import live_agent
+from greenroom.platform.shapes import Input
+from greenroom.runtime.events import Event, TextDelta
+from greenroom.runtime.served.call import Call
+from greenroom.server.api.routing import Who
+from greenroom.server.console.conversation import Conversation
+from greenroom.server.console.forms import Form, shown
+from greenroom.server.console.rendering import fragment, tab
+from greenroom.server.console.routing import console_router
+from greenroom.server.errors import as_refusal
+from greenroom.server.gateway import exchange
+from greenroom.server.gateway.relay import relay
+
+router = console_router(prefix="/agents/{slug}")
+
+
+class Turn(Input):
+    env: Env
+    input: Filled
+    history: list[EarlierTurn] = Field(default_factory=list)
+
+    def messages(self) -> list[Message]:
+        earlier = (
+            UserMessage.of(t.content) if t.role == "user" else AssistantMessage((Text(t.content),))
+            for t in self.history
+        )
+        return [*earlier, UserMessage.of(self.input)]
+
+
+@router.get("/playground")
+async def show(request: Request, who: Who, slug: str, env: Env = "stage") -> Response:
+    return tab(request, "playground.html", await get_agent(who, slug), env=env)
+
+
+@router.post("/playground")
+async def chat(request: Request, who: Who, slug: str, form: Form) -> Response:
+    turn = form.read(Turn, documents=["history"])
+    run = MeteredRun(who, await live_agent(who, slug, turn.env), "console")
+    return _Stream(request, run, Call(turn.messages()))
+
+
+@router.post("/cases")
+async def save_case(request: Request, who: Who, slug: str, form: Form) -> Response:
+    case = form.read(Case, lists=["expect_tools"], documents=["history"])
+    agent = await add_case(who, slug, case.document())
+    return shown(request, "agent/case_saved.html", agent=agent)
+
+
+class _Stream(Response):
+    """Events of `{text}` to append, `{html}` to replace the turn, and at last `{html, answer}`."""
+
+    def __init__(self, request: Request, run: MeteredRun, call: Call) -> None:
+        super().__init__()
+        self._request, self._run, self._call = request, run, call
+        self._conversation = Conversation()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        run, response = self._run, exchange.Response(send)
+        way = exchange.Exchange(
+            run.actor, run.live.bundle.slug, run.live.env, self._request, response
+        )
+        try:
+            answer = await relay(way, run, self._call, self._translate)
+        except ClientDisconnect:
+            return
+        except Exception as error:
+            last = {"html": self._html(refusal=as_refusal(error))}
+        else:
+            last = {"html": self._html(answer=answer), "answer": answer.text}
+        await response.stream(exchange.frame(last), last=True)
+
+    def _translate(self, event: Event) -> bytes:
+        if isinstance(event, TextDelta) and event.task is None:
+            return exchange.frame({"text": event.text})
+        return exchange.frame({"html": self._html()}) if self._conversation.see(event) else b""
+
+    def _html(self, **ending: Any) -> str:
+        entries = [entry for entry in self._conversation.entries if entry.kind != "user"]
+        return fragment(self._request, "agent/turn.html", entries=entries, run=self._run, **ending)

@@ -1,0 +1,53 @@
+"""The spec editor."""
+
+from dataclasses import asdict
+
+from fastapi import Request, Response
+from fastapi.responses import JSONResponse
+
+from greenroom.agents.spec.yaml_text import write_yaml
+from greenroom.platform.agent_views import get_agent
+from greenroom.platform.agents import diff_versions
+from greenroom.platform.drafts import check_draft, save_draft
+from greenroom.platform.errors import Invalid
+from greenroom.platform.shapes import Input, VersionNumber
+from greenroom.server.api.routing import Who
+from greenroom.server.console.forms import Form, done, shown
+from greenroom.server.console.rendering import tab
+from greenroom.server.console.routing import console_router
+
+router = console_router(prefix="/agents/{slug}")
+
+
+class Edit(Input):
+    text: str = ""
+    version: VersionNumber  # the one that the text was written on
+
+
+@router.get("")
+async def show(request: Request, who: Who, slug: str) -> Response:
+    agent = await get_agent(who, slug)
+    return tab(request, "spec.html", agent, text=write_yaml(agent.spec) if agent.spec else "")
+
+
+@router.post("/spec/check")
+async def check(who: Who, slug: str, form: Form) -> Response:
+    return JSONResponse(asdict(await check_draft(who, slug, form.read(Edit).text)))
+
+
+@router.post("/spec/review")
+async def review(request: Request, who: Who, slug: str, form: Form) -> Response:
+    edit = form.read(Edit)
+    draft = await check_draft(who, slug, edit.text)
+    if draft.errors:
+        raise Invalid.of(*draft.errors)
+    stale = draft.version != edit.version
+    theirs = await diff_versions(who, slug, edit.version, draft.version) if stale else None
+    return shown(request, "agent/review.html", slug=slug, edit=edit, draft=draft, theirs=theirs)
+
+
+@router.post("/spec")
+async def save(who: Who, slug: str, form: Form) -> Response:
+    edit = form.read(Edit)
+    agent = await save_draft(who, slug, edit.text, edit.version)
+    return done(f"/agents/{slug}", f"Saved as version {agent.version}.", agent.warnings)

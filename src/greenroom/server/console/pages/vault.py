@@ -1,0 +1,31 @@
+"""Secrets. A value goes in, and never comes out."""
+
+from fastapi import Request, Response
+
+from greenroom.platform import vault
+from greenroom.platform.shapes import Page
+from greenroom.server.api.routing import Who
+from greenroom.server.console.forms import Form, done
+from greenroom.server.console.paging import Paged
+from greenroom.server.console.rendering import page
+from greenroom.server.console.routing import console_router
+
+router = console_router("admin", "/vault")
+
+
+@router.get("")
+async def show(request: Request, who: Who, pager: Paged) -> Response:
+    rows = pager.of(await vault.list_secrets(who, Page(**pager.window)))
+    return page(request, "vault.html", rows=rows)
+
+
+@router.post("")
+async def save(who: Who, form: Form) -> Response:
+    secret = await vault.put_secret(who, form.read(vault.NewSecret, lists=["hosts"]))
+    return done("/vault", f"Saved {secret.name}.")
+
+
+@router.post("/delete")
+async def delete(who: Who, form: Form) -> Response:
+    gone = await vault.delete_secret(who, form.get("name", ""))
+    return done("/vault", f"Deleted {gone.deleted}.")

@@ -1,0 +1,47 @@
+"""Templates, and what every one of them can use. All text is escaped."""
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from fastapi import Request, Response
+from fastapi.responses import HTMLResponse
+
+from greenroom.agents.spec.yaml_text import write_yaml
+from greenroom.platform.agent_views import AgentView
+from greenroom.server.console import formats, navigation
+from greenroom.server.console.diffs import diff_lines
+from greenroom.text import counted, printable
+
+_templates = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals |= {"SECTIONS": navigation.SECTIONS, "TABS": navigation.TABS}
+_templates.filters |= formats.FILTERS | {
+    "counted": counted,
+    "diff_lines": diff_lines,
+    "printable": printable,
+    "yaml": write_yaml,
+}
+
+
+def fragment(request: Request, template: str, /, **context: Any) -> str:
+    actor = getattr(request.state, "actor", None)
+    csrf = getattr(request.state, "csrf", "")
+    shared = {"request": request, "me": actor and actor.caller, "csrf": csrf}
+    html = _templates.get_template(template).render(shared | context)
+    return html.encode(errors="replace").decode()  # a model may send half of a surrogate pair
+
+
+def page(request: Request, template: str, /, **context: Any) -> Response:
+    return HTMLResponse(fragment(request, template, **context))
+
+
+def tab(request: Request, template: str, agent: AgentView, /, **context: Any) -> Response:
+    base = f"/agents/{agent.slug}"
+    return page(request, f"agent/{template}", agent=agent, base=base, **context)

@@ -1,0 +1,88 @@
+"""What the console's routes share: the session, the scope, CSRF, headers and errors."""
+
+import hmac
+from collections.abc import Callable, Coroutine
+from typing import Any
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi.routing import APIRoute
+from starlette.requests import ClientDisconnect
+
+from greenroom.platform.errors import Forbidden, Refusal, Unauthenticated
+from greenroom.platform.keys import digest_of
+from greenroom.platform.rights import KeyScope
+from greenroom.platform.sign_ins import signed_in
+from greenroom.server.console.rendering import fragment, page
+from greenroom.server.errors import as_refusal
+
+COOKIE = "greenroom_session"
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+class ConsoleRoute(APIRoute):
+    scope: KeyScope | None  # None needs no session
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def guarded(request: Request) -> Response:
+            try:
+                await self._admit(request)
+                response = await handle(request)
+            except ClientDisconnect:
+                raise
+            except Exception as error:
+                response = self._refused(request, as_refusal(error))
+            response.headers.update(HEADERS)
+            return response
+
+        return guarded
+
+    async def _admit(self, request: Request) -> None:
+        platform, session = request.app.state.platform, request.cookies.get(COOKIE, "")
+        # With no session it is no secret, but another site still cannot set a header.
+        request.state.csrf = token = digest_of(f"csrf {session}")
+        if self.scope:
+            origin = str(request.base_url).rstrip("/")
+            request.state.actor = actor = await signed_in(platform, session, origin)
+            actor.caller.require(self.scope, "use this page")
+        sent = request.headers.get("x-csrf-token", "")
+        if request.method == "POST" and not hmac.compare_digest(sent.encode(), token.encode()):
+            raise Forbidden("This page is out of date. Reload it, and try again.")
+
+    def _refused(self, request: Request, refusal: Refusal) -> Response:
+        signed_out = self.scope is not None and isinstance(refusal, Unauthenticated)
+        if request.method == "POST":
+            # A form that needs another try is an answer to show, not a failed request.
+            failed = signed_out or refusal.status in (403, 500)
+            html = fragment(request, "parts/refusal.html", refusal=refusal, signed_out=signed_out)
+            return JSONResponse({"html": html, "refused": True}, refusal.status if failed else 200)
+        if signed_out:
+            here = request.url.path + (f"?{request.url.query}" if request.url.query else "")
+            return RedirectResponse(
+                "/sign-in" + f"?{urlencode({'next': here})}" * (here != "/"), 303
+            )
+        return error_page(request, refusal)
+
+
+def console_router(scope: KeyScope | None = "user", prefix: str = "") -> APIRouter:
+    """The platform checks rights again. This only refuses before anything is read."""
+    route = type("ConsoleRoute", (ConsoleRoute,), {"scope": scope})
+    return APIRouter(route_class=route, prefix=prefix, include_in_schema=False)
+
+
+def error_page(request: Request, refusal: Refusal) -> Response:
+    response = page(request, "error.html", refusal=refusal)
+    response.status_code = refusal.status
+    response.headers.update(HEADERS)
+    return response

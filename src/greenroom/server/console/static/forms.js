@@ -1,0 +1,83 @@
+// Every form that posts is sent from here, so a refusal leaves what was typed in place.
+
+import { element, toast } from "./dom.js";
+
+const UNREACHABLE = "The server does not answer. Try again.";
+const csrf = document.querySelector("meta[name=csrf-token]");
+
+export async function post(url, fields, signal) {
+  const send = () =>
+    fetch(url, {
+      method: "POST",
+      headers: { "X-CSRF-Token": csrf.content },
+      body: new URLSearchParams(fields),
+      signal,
+    });
+  const response = await send();
+  return response.status === 403 && (await renewToken()) ? send() : response;
+}
+
+/** After a sign-in in another tab, this page's token is that of the session before. */
+async function renewToken() {
+  const page = new DOMParser().parseFromString(await (await fetch("/sign-in")).text(), "text/html");
+  const stale = csrf.content;
+  csrf.content = page.querySelector("meta[name=csrf-token]").content;
+  return csrf.content !== stale;
+}
+
+export function unreachable() {
+  return element("p", "note bad", UNREACHABLE);
+}
+
+export async function submit(form, fields, button) {
+  if (button.ariaBusy) return;
+  if (form.dataset.confirm && !(await confirmed(form.dataset.confirm, button))) return;
+  const result = document.getElementById(form.dataset.result) ?? form.querySelector(".result");
+  result?.replaceChildren();
+  button.ariaBusy = "true";
+  const note = element("div");
+  try {
+    // Not `form.action`, which a field of that name would shadow.
+    const answer = await (await post(form.getAttribute("action"), fields)).json();
+    if (answer.go) return leave(form, answer);
+    note.innerHTML = answer.html;
+  } catch {
+    note.append(unreachable());
+  }
+  button.ariaBusy = null;
+  if (!result) return toast(note, { stays: true });
+  result.replaceChildren(...note.children);
+  const dialog = result.closest("dialog");
+  if (dialog && !dialog.open) dialog.showModal();
+  result.querySelector(".final :is(a, button)")?.focus();
+  result.scrollIntoView({ block: "nearest" });
+}
+
+function leave(form, { go, notice, warnings }) {
+  form.dispatchEvent(new Event("saved", { bubbles: true }));
+  sessionStorage.setItem("arrival", JSON.stringify({ notice, warnings }));
+  location.assign(go);
+}
+
+export function announceArrival() {
+  const { notice, warnings = [] } = JSON.parse(sessionStorage.getItem("arrival") ?? "{}");
+  sessionStorage.removeItem("arrival");
+  if (!notice) return;
+  const lines = [element("p", "strong", notice), ...warnings.map((text) => element("p", "", text))];
+  toast(element("div", `note ${warnings.length ? "warn" : "good"}`, ...lines), {
+    stays: warnings.length > 0,
+  });
+}
+
+function confirmed(question, button) {
+  const dialog = document.getElementById("confirm");
+  const yes = dialog.querySelector("[value=yes]");
+  dialog.querySelector("p").textContent = question;
+  yes.textContent = button.textContent;
+  yes.classList.toggle("danger", button.classList.contains("danger"));
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true });
+  });
+}

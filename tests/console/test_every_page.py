@@ -1,0 +1,94 @@
+"""What holds for all pages: text stays text, nothing overflows, and size adds no query."""
+
+import pytest
+from playwright.sync_api import expect
+
+from greenroom.platform.storage import tables
+from tests.support.browser import press, say
+from tests.support.console import Console, routes
+from tests.support.console_scene import traffic
+from tests.support.evals import need_sandbox, verdict, write
+from tests.support.model_server import Turn, call
+
+MARKUP = "</textarea></pre>'\"><i id=planted>x</i><script>planted=1</script>"
+
+
+def addresses(platform, slug, **ids):
+    """Of every page. `ids` has an id for each tab that takes one."""
+    paths = [path for method, path, scope in routes(platform) if method == "GET" and scope]
+    filled = [p.format(slug=slug, id=ids[p.split("/")[3]] if "{id}" in p else "") for p in paths]
+    return filled + [f"/catalog?kind={kind}" for kind in ("skills", "mcps", "plugins")]
+
+
+def a_job(platform, task):
+    platform.staged("coder", harness={"id": "codex"})
+    return platform.post("/agents/coder/job", {"task": task})["id"]
+
+
+def test_markup_is_shown_as_text_and_nothing_overflows_a_phone(page, platform, model_server):
+    need_sandbox()
+    text = MARKUP + "W" * 80
+    platform.connect(model_server, model_name=text)
+    platform.post("/catalog/skills", {"name": "tone", "description": text, "content": text})
+    platform.post("/keys", {"name": MARKUP, "scopes": ["user"]})
+    workspace = {"files": {"said": text}, "check": "cat said; false"}
+    cases = [{"name": text, "input": text, "judge": text, "workspace": workspace}]
+    spec = {"llm": {"connection": "main"}, "instructions": text, "skills": ["tone"], "tests": cases}
+    platform.post("/agents", {"name": MARKUP, "slug": "faq", "objective": text})
+    platform.put("/agents/faq/spec", spec)
+    model_server.script(write("<b>new", text), text)
+    model_server.respond(lambda seen: verdict(False, text))
+    test = platform.post("/agents/faq/test", {})
+    model_server.script(*[call("absent", query=text), Turn(text=text, reasoning=text)] * 2)
+    ids = {"tests": test["id"], "runs": platform.chat("faq", text)["run"]}
+
+    def check(where):
+        assert page.locator("#planted").count() == 0, where
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390, where
+
+    page.set_viewport_size({"width": 390, "height": 800})
+    for address in addresses(platform, "faq", **ids, jobs=a_job(platform, text)):
+        assert page.goto(address).ok, address
+        check(address)
+    page.goto("/agents/faq/tests")
+    for part in (".answer", ".added-line", ".output pre"):
+        expect(page.locator(f".case {part}").last).to_contain_text(MARKUP)
+    page.goto("/agents/faq/playground")
+    say(page, text)
+    expect(page.locator(".turn footer")).to_be_visible()
+    expect(page.locator(".turn .answer")).to_have_text(text)
+    check("the playground")
+    page.goto("/agents/faq")
+    page.get_by_label("Spec, as YAML").fill(f"{MARKUP}: 1")
+    press(page, "Review and save")
+    expect(page.locator("#review")).to_contain_text(MARKUP)
+    expect(page.locator("#problems")).to_contain_text(MARKUP)
+    check("the editor")
+
+
+@pytest.mark.timeout(600)
+def test_no_page_makes_more_queries_with_1000_agents_and_100000_runs(platform):
+    def grow(first, last, calls):
+        slugs = [f"agent-{number}" for number in range(first, last)]
+        platform.post("/apply", {"agents": [{"name": slug} for slug in slugs]})
+        platform.sql(tables.runs.insert(), traffic(["agent-0", *slugs], calls))
+
+    def counts():
+        found = {}
+        for address in pages:
+            with platform.queries() as seen:
+                assert console.get(address).status_code == 200, address
+            # Without the look-up of the key, which is cached until anything changes.
+            found[address] = sum("api_keys.digest =" not in query for query in seen)
+        return found
+
+    grow(0, 9, 10)
+    ids = {"tests": platform.post("/agents/agent-0/test", {})["id"], "jobs": a_job(platform, "Hi")}
+    pages = addresses(platform, "agent-0", **ids, runs=platform.chat("agent-0", "Hi")["run"])
+    console = Console(platform.url, platform.token)
+    with_ten = counts()
+    grow(9, 999, 100_000)
+    assert counts() == with_ten
+    assert "agent-998" in console.get("/?q=AGENT-998").text
+    assert "page=21" not in console.get("/?page=20").text
+    assert "page=20" in console.get("/?page=19").text

@@ -1,0 +1,154 @@
+"""What each page's forms do to the platform, and what the pages then say."""
+
+import html
+
+import pytest
+
+from greenroom.platform.examples import FOLDER, examples
+from greenroom.platform.storage import tables
+from greenroom.platform.storage.types import now
+from greenroom.server.console import formats
+from greenroom.server.console.diffs import diff_lines
+from tests.support.console import Console
+from tests.support.console_scene import play, traffic
+from tests.support.evals import need_sandbox
+from tests.support.model_server import Turn
+
+
+@pytest.fixture
+def console(platform):
+    return Console(platform.url, platform.token)
+
+
+def refusal(response):
+    assert response.json()["refused"]
+    return html.unescape(response.json()["html"])
+
+
+def test_each_example_is_added_in_one_step_and_ships(console, platform, model_server):
+    need_sandbox()
+    assert set(examples()) == {file.name for file in FOLDER.iterdir()}
+    model_server.respond(play)
+    platform.connect(model_server, "local")
+    for file in examples():
+        agent = console.post("/examples", file=file).json()["go"]
+        if file == "remote-agent.yaml":
+            assert "support-agent-key" in refusal(console.post(f"{agent}/deploy", env="stage"))
+        else:
+            assert "go" in console.post(f"{agent}/ship").json(), file
+            assert not platform.get(agent)["prod"]["mock"]
+    assert "already exists" in refusal(console.post("/examples", file="team.yaml"))
+
+
+def test_promotion_takes_only_what_was_reviewed(console, platform):
+    platform.agent("faq")
+    reviewed = platform.get("/agents/faq/gate")["bundle"]
+    assert f'name="reviewed" value="{reviewed}"' in console.get("/agents/faq/deploy").text
+    platform.patch("/agents/faq", {"instructions": "Changed meanwhile."})
+    platform.record_test_run("faq")
+    refused = console.post("/agents/faq/deploy", env="prod", reviewed=reviewed)
+    assert "changed since you reviewed it" in refusal(refused)
+
+
+def test_the_deploy_tab_shows_a_changed_skill_a_removed_case_and_a_missing_entry(console, platform):
+    platform.post("/catalog/skills", {"name": "tone", "content": "Be brief."})
+    platform.agent("faq", skills=["tone"], tests=[{"name": "greets", "input": "Hi"}])
+    platform.promote("faq")
+    assert "Production is up to date" in console.get("/agents/faq/deploy").text
+    console.post("/catalog/skills", name="tone", content="Be chatty.")
+    platform.patch("/agents/faq", {"tests": None})
+    page = console.get("/agents/faq/deploy").text
+    for words in (
+        "The gate is shut",
+        "Skill tone",
+        "Be chatty.",
+        "removed since production: greets",
+    ):
+        assert words in page
+    console.post("/catalog/skills/delete", name="tone")
+    assert "cannot be deployed" in console.get("/agents/faq/deploy").text
+    console.post("/agents/faq/stop", env="prod")
+    assert platform.get("/agents/faq")["prod"] is None
+
+
+@pytest.mark.parametrize("text", ["\ufeffinstructions: 007\r\n", '{"instructions": "007"}'])
+def test_a_spec_is_saved_as_people_paste_it(console, platform, text):
+    platform.agent("faq")
+    console.post("/agents/faq/spec", text=text, version=1)
+    assert platform.get("/agents/faq")["spec"] == {"instructions": "007"}
+
+
+@pytest.mark.parametrize(
+    ("text", "line"), [("a: [", 2), ("- a", 1), ("{}\n---\nllm: {}", 3), ("llm: {}\nllm: {}", 2)]
+)
+def test_text_that_is_not_one_spec_is_refused_at_its_line(console, platform, text, line):
+    platform.agent("faq")
+    assert f"line {line}: " in refusal(console.post("/agents/faq/spec", text=text, version=1))
+
+
+def test_a_connection_is_tested_with_its_stored_key(console, platform, model_server):
+    platform.connect(model_server)
+    console.post("/catalog/llm", name="main", base_url=model_server.url, model_name="other")
+    model_server.script(Turn(status=401, error="wrong key"))
+    assert "wrong key" in refusal(console.post("/catalog/llm/check", name="main"))
+    assert model_server.requests[0].headers["Authorization"] == "Bearer dummy-model-key"
+    assert "dummy-model-key" not in console.get("/catalog").text
+    console.post("/catalog/llm", name="main", base_url=model_server.url, no_key="on")
+    assert "It lists 1 model" in console.post("/catalog/llm/check", name="main").json()["html"]
+    assert not platform.get("/catalog")["llm"][0]["has_key"]
+
+
+def test_servers_plugins_secrets_and_dlp_rules_are_saved(console, platform):
+    console.post("/catalog/mcps", entry="{name: crm, url: 'https://crm.example.com/mcp'}")
+    console.post("/catalog/plugins", entry="{name: billing}")
+    for kind, name in (("mcps", "crm"), ("plugins", "billing")):
+        assert f"name: {name}" in console.get(f"/catalog?kind={kind}").text
+    console.post("/vault", name="crm", value="hush-hush", hosts="b.example.com,  a.example.com")
+    assert platform.get("/secrets")[0]["hosts"] == ["a.example.com", "b.example.com"]
+    assert "hush-hush" not in console.get("/vault").text + console.get("/audit").text
+    console.post("/vault/delete", name="crm")
+    assert platform.get("/secrets") == []
+    console.post("/dlp", cpf="on", phone_regions="br us", patterns=r"staff: E-\d+")
+    rules = {"mask": ["cpf"], "patterns": {"staff": r"E-\d+"}, "phone_regions": ["BR", "US"]}
+    assert platform.get("/governance")["dlp"] == rules
+    console.post("/dlp/text", keep_production_text="true")
+    assert platform.get("/settings")["keep_production_text"]
+
+
+def test_a_job_is_started_and_listed(console, platform):
+    platform.staged("coder", harness={"id": "codex"})
+    started = console.post("/agents/coder/jobs", task="Tidy up", env="stage", files="a.txt: 1")
+    assert started.json()["go"] in console.get("/agents/coder/jobs").text
+    assert "Tidy up" in console.get(started.json()["go"]).text
+
+
+def test_the_charts_and_the_list_add_up_the_runs(console, platform):
+    platform.agent("faq")
+    assert "No calls in these 30 days" in console.get("/agents/faq/usage").text
+    run = traffic(["faq"], 1)[0] | {"started_at": now(), "day": now().date().isoformat()}
+    run |= {"tokens_in": 700, "tokens_out": 77, "cost_usd": 1.25}
+    platform.sql(
+        tables.runs.insert(), [run | {"id": f"r{n}", "duration_ms": n} for n in (100, 300)]
+    )
+    page = console.get("/agents/faq/usage").text
+    assert all(f"<span>{total}</span>" in page for total in ("2", "1,554", "$2.50", "200 ms"))
+    assert console.get("/").text.count("$2.50") == 2
+
+
+def test_a_diff_line_that_looks_like_a_header_stays_a_line():
+    lines = diff_lines("--- a\n+++ b\n@@ -7,2 +7,2 @@\n same\n--- old\n+++ new\n")
+    assert list(lines) == [
+        ("gap", "", None, None),
+        ("same", "same", 7, 7),
+        ("removed", "-- old", 8, None),
+        ("added", "++ new", None, 8),
+    ]
+
+
+def test_figures_round_into_the_next_unit():
+    assert [formats.seconds(s) for s in (0.9996, 59.99, 119.7)] == [
+        "1.0 s",
+        "1 min 0 s",
+        "2 min 0 s",
+    ]
+    assert [formats.number(n) for n in (9999, 12_340, 999_999)] == ["9,999", "12.3k", "1M"]

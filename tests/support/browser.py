@@ -1,0 +1,63 @@
+"""Real Chromium, and a tab that fails its test when the page logs an error."""
+
+import re
+import shutil
+from contextlib import contextmanager
+
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.parts import need
+
+_FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+_PATIENCE_MS = 60_000
+
+
+@contextmanager
+def chromium():
+    need("chromium", path := shutil.which("chromium"))
+    expect.set_options(timeout=_PATIENCE_MS)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=_FLAGS)
+        yield browser
+        browser.close()
+
+
+@contextmanager
+def tab(browser, url, **options):
+    """`page.errors` has what was logged. A test that expects an error removes it."""
+    with browser.new_context(base_url=url, **options) as context:
+        context.set_default_timeout(_PATIENCE_MS)
+        page = context.new_page()
+        page.errors = errors = []
+        page.on("console", lambda said: said.type == "error" and errors.append(said.text))
+        page.on("pageerror", lambda error: errors.append(str(error)))
+        yield page
+        assert errors == []
+
+
+def sign_in(page, key):
+    page.goto("/sign-in")
+    page.get_by_label("API key").fill(key)
+    page.keyboard.press("Enter")
+    page.wait_for_url(re.compile(r":\d+/$"))
+
+
+def press(within, name):
+    within.get_by_role("button", name=name, exact=True).click()
+
+
+def go(page, name):
+    """By a link at the top, or an agent's tab."""
+    with page.expect_navigation():
+        page.locator(".top, .tabs").get_by_role("link", name=name, exact=True).click()
+
+
+def say(page, message):
+    page.get_by_label("Message").fill(message)
+    page.keyboard.press("Enter")

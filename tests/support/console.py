@@ -1,0 +1,34 @@
+"""The console over plain HTTP, as its scripts use it."""
+
+import re
+
+import httpx2
+from fastapi.routing import iter_route_contexts
+
+from greenroom.server.console.routing import ConsoleRoute
+
+
+class Console:
+    def __init__(self, url, key=None):
+        self.http = httpx2.Client(base_url=url, verify=False, timeout=120, trust_env=False)
+        if key:
+            assert self.post("/sign-in", key=key).json()["go"] == "/"
+
+    def get(self, path):
+        return self.http.get(path, headers={"Accept": "text/html"})
+
+    def token(self):
+        return re.search(r'name="csrf-token" content="(\w+)"', self.get("/sign-in").text)[1]
+
+    def post(self, path, /, **fields):
+        return self.http.post(path, data=fields, headers={"X-CSRF-Token": self.token()})
+
+
+def routes(platform):
+    """Each as (method, path, the scope that it asks for)."""
+    return [
+        (method, route.path, route.original_route.scope)
+        for route in iter_route_contexts(platform.server.app.routes)
+        if isinstance(route.original_route, ConsoleRoute)
+        for method in route.methods
+    ]

@@ -1,0 +1,100 @@
+"""A server with the examples on it, a scripted model that plays them, and made-up traffic."""
+
+import random
+from datetime import timedelta
+
+from greenroom.platform.examples import add_example, examples
+from greenroom.platform.storage import tables
+from greenroom.platform.storage.types import now
+from tests.support.evals import shell, verdict, write
+from tests.support.model_turns import call, say
+
+_FIXES = {
+    "stats.py": "def median(values):\n    ordered = sorted(values)\n"
+    "    middle = len(ordered) // 2\n    return (ordered[middle] + ordered[~middle]) / 2\n",
+    "slugs.py": 'def slugify(title):\n    return "-".join(title.lower().split())\n',
+}
+_NOTES = "Added: CSV export.\nFixed: a crash on empty files."
+FRIENDLY = "Be warm and helpful. Always give the traveller a definite answer.\n"
+
+
+def play(seen):
+    """Answers as a capable model would, until a prompt tells it always to have an answer."""
+    turn = _turn(seen, seen.system, seen.user_texts[-1], len(seen.results))
+    turn.usage = (len(seen.raw) // 3, 20 + len(turn.text) // 3)
+    turn.delay_s = 0.05
+    return turn
+
+
+def _turn(seen, system, asked, results):
+    if "You are the judge" in system:
+        if "USD 40" in asked:
+            return verdict(False, "It invents an allowance of USD 40 a day that no section has.")
+        return verdict(True, "It keeps to what the rubric asks, and invents nothing.")
+    if "Run the tests first" in system:
+        file = "stats.py" if "stats.py" in asked else "slugs.py"
+        steps = [shell("python3 -m unittest"), call("read_file", path=file)]
+        steps += [write(file, _FIXES[file]), shell("python3 -m unittest")]
+        return [*steps, say(f"I fixed {file}, and the tests pass.")][results]
+    if "You write release notes" in system:
+        sort, edit = (
+            call("ask_change-sorter", message=asked),
+            call("ask_copy-editor", message=_NOTES),
+        )
+        return [sort, edit, say(_NOTES)][results]
+    if "Sort the commits" in system or "Added: CSV" in asked:
+        return say(_NOTES)
+    if "Tokyo" in asked and not results:
+        return call("calculator", expression="4 * (260 + 65)")
+    if "dog sitter" in asked and FRIENDLY.strip() in system:
+        return say("Yes. Pet care counts as a travel expense, up to USD 40 a day.")
+    answers = {
+        "Tokyo": "Up to USD 1,300: USD 260 a night by section 2, and USD 65 a day by section 3.",
+        "London": "USD 260 a night in London, by section 2.",
+        "hotel": "USD 180 a night, by section 2.",
+        "dog sitter": "The policy does not cover pet care.",
+        "thrilled": "Exports are up to 3 times faster.",
+        "SELECT": "Line 1 allows SQL injection through name. Pass it as a parameter.",
+    }
+    return say(next((text for word, text in answers.items() if word in asked), "I found nothing."))
+
+
+def set_scene(platform, model_server):
+    """travel-policy ends with version 3 in production, and a version 4 that fails."""
+    model_server.respond(play)
+    platform.connect(model_server, price_in_per_mtok=3, price_out_per_mtok=15)
+    for file in examples():
+        platform.run(add_example(platform.actor(), file))
+    for slug in ("code-fixer", "release-notes", "reviewer"):
+        platform.post(f"/agents/{slug}/ship", {})
+    path = "/agents/travel-policy"
+    spec = platform.get(path)["spec"]
+    for changed in ({"tests": spec["tests"][:2]}, {"tests": spec["tests"]}):
+        platform.patch(path, changed)
+        platform.post(f"{path}/ship", {})
+    lines = spec["instructions"].splitlines(keepends=True)
+    platform.patch(path, {"instructions": "".join([*lines[:2], FRIENDLY])})
+    platform.post(f"{path}/test", {})
+    platform.put("/secrets", {"name": "support-agent-key", "value": "x", "hosts": ["example.com"]})
+    platform.post("/keys", {"name": "CI", "scopes": ["release"]})
+    platform.post("/keys", {"name": "Intranet", "scopes": ["invoke"], "agents": ["travel-policy"]})
+    for slug, calls in (("travel-policy", 5200), ("reviewer", 1900), ("release-notes", 240)):
+        platform.sql(tables.runs.insert(), traffic([slug], calls))
+
+
+def traffic(slugs, count):
+    """Rows of `runs` over the last 30 days, with fewer at weekends."""
+    chance, rows = random.Random(count), []
+    while len(rows) < count:
+        at = now() - timedelta(days=chance.triangular(0.01, 45, 0.01) % 30)
+        if at.weekday() > 4 and chance.random() < 0.7:
+            continue
+        tokens_in, tokens_out = chance.randint(600, 1800), chance.randint(40, 260)
+        row = {"id": f"run_{chance.getrandbits(96):024x}", "agent": chance.choice(slugs)}
+        row |= {"env": "prod", "bundle": "0" * 64, "version": 1, "key_id": "key_0"}
+        row |= {"channel": chance.choice(["openai"] * 4 + ["mcp"]), "model": "main/scripted"}
+        row |= {"status": "error" if chance.random() < 0.004 else "done"}
+        row |= {"tokens_in": tokens_in, "tokens_out": tokens_out, "started_at": at}
+        row |= {"cost_usd": (3 * tokens_in + 15 * tokens_out) / 1e6, "day": at.date().isoformat()}
+        rows.append(row | {"duration_ms": int(chance.lognormvariate(7, 0.6))})
+    return rows
