@@ -3,8 +3,8 @@
 import threading
 
 import pytest
-from a2a import types
 from a2a.compat.v0_3.types import AgentCard as OlderCard
+from a2a.types import a2a_pb2 as types
 from a2a.utils import errors
 from google.protobuf.json_format import ParseDict
 

@@ -34,11 +34,12 @@ async def test_each_failure_says_its_cause(platform, faq, model_server, mode):
     async with mcp_client(platform, "faq", mode=mode) as client:
         for arguments, cause in [
             ({"message": "Hi"}, "The agent failed"),
-            ({"message": "Hi"}, "Try again in 7 s"),
             ({"mesage": "Hi"}, "Did you mean 'message'?"),
         ]:
             result = await client.call_tool("faq", arguments)
             assert result.is_error and cause in result.content[0].text
+        with pytest.raises(MCPError, match="HTTP 429"):  # the provider's words, in our own 429
+            await client.call_tool("faq", {"message": "Hi"})
         with pytest.raises(MCPError, match="The tools are faq"):
             await client.call_tool("another", {"message": "Hi"})
 

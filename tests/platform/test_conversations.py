@@ -3,7 +3,7 @@
 import threading
 
 import pytest
-from a2a import types
+from a2a.types import a2a_pb2 as types
 from a2a.utils.errors import TaskNotFoundError
 
 from greenroom.platform.conversations import LEASE

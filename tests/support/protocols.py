@@ -71,7 +71,7 @@ async def a2a_client(api, slug, env="stage", *, version="1.0", **config):
 
 
 def a2a_request(text, *parts, configuration=None, **fields):
-    from a2a import types
+    from a2a.types import a2a_pb2 as types
 
     parts = [types.Part(text=text), *parts]
     message = types.Message(message_id=str(uuid4()), role=types.ROLE_USER, parts=parts, **fields)

@@ -3,18 +3,15 @@
 from a2a.server.request_handlers.response_helpers import agent_card_to_dict
 from a2a.types import a2a_pb2 as a2a
 
-from greenroom.agents.spec.resolve import describe
 from greenroom.server.gateway.exchange import Exchange
+from greenroom.server.gateway.introduction import introduce
 
 VERSIONS = ("1.0", "0.3")
 
 
 async def handle(exchange: Exchange) -> None:
     live = await exchange.live()
-    bundle, name = live.bundle, live.bundle.name or live.bundle.slug
-    description = describe(bundle) or f"The agent {name}."
-    if bundle.is_mock(live.env):
-        description += "\nIt is the mock: it has no model, and echoes its input."
+    bundle, (name, description) = live.bundle, introduce(live)
     address = str(exchange.request.url.replace(query="")).rpartition("/.well-known/")[0]
     bearer = a2a.HTTPAuthSecurityScheme(scheme="bearer", description="A Greenroom key")
     card = a2a.AgentCard(

@@ -34,7 +34,12 @@ class ServedTool:
 
 
 async def serve_tools(
-    exchange: Exchange, name: str, tools: Sequence[ServedTool], instructions: str | None = None
+    exchange: Exchange,
+    name: str,
+    tools: Sequence[ServedTool],
+    instructions: str | None = None,
+    *,
+    withdrawn: Callable[[], object] = bool,
 ) -> None:
     named = {tool.listing.name: tool for tool in tools}
 
@@ -69,7 +74,7 @@ async def serve_tools(
     )
     await exchange.request.body()  # so that its refusal is not wrapped by the manager's task group
     async with manager.run():
-        await forward(exchange, manager.handle_request)
+        await forward(exchange, manager.handle_request, withdrawn=withdrawn)
 
 
 async def _attended(
