@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.platform import PlatformServer
 from tests.support.postgres import Postgres
+from tests.support.work import Echo
 
 
 @pytest.fixture(scope="session")
@@ -23,3 +24,8 @@ def start(request, tmp_path):
 def platform(start):
     with start() as server:
         yield server
+
+
+@pytest.fixture
+def echo(model_server):
+    return Echo(model_server)

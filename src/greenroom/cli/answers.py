@@ -19,6 +19,7 @@ class Answer:
     data: Any  # printed by --json; its `warnings` go to stderr otherwise
     text: str
     verbatim: bool = False  # a file's content, which has its own escapes
+    failed: bool = False  # it is printed all the same, and the exit status is 1
 
 
 Body = Callable[..., Awaitable[Answer]]
@@ -42,10 +43,12 @@ def answering(body: Body) -> Callable[..., None]:
             raise
         if as_json:
             click.echo(json.dumps(answer.data, indent=2))
-            return
-        for warning in answer.data.get("warnings", ()) if isinstance(answer.data, dict) else ():
-            click.echo(printable(f"Warning: {warning}"), err=True)
-        click.echo(answer.text if answer.verbatim else printable(answer.text))
+        else:
+            for warning in answer.data.get("warnings", ()) if isinstance(answer.data, dict) else ():
+                click.echo(printable(f"Warning: {warning}"), err=True)
+            click.echo(answer.text if answer.verbatim else printable(answer.text))
+        if answer.failed:
+            raise SystemExit(1)
 
     return command
 
@@ -109,7 +112,26 @@ def when(time: str | None) -> str:
 
 def deployed(deployment: dict[str, Any]) -> str:
     place = "in production" if deployment["env"] == "prod" else "on stage"
+    place += ", as the mock" if deployment["mock"] else ""
     return (
         f"{deployment['agent']} v{deployment['version']} is {place} "
         f"(bundle {deployment['bundle'][:12]}): {deployment['url']}/v1"
     )
+
+
+def promoted(deployment: dict[str, Any]) -> str:
+    """Also what the gate saw, if it was asked."""
+    lines = [deployed(deployment)]
+    if gate := deployment["gate"]:
+        facts = {
+            "Test runs of this bundle": [_run_label(run) for run in gate["runs"]],
+            "Cases removed since production's bundle": gate["cases_removed"],
+            "Cases changed since production's bundle": gate["cases_changed"],
+        }
+        lines += [f"{label}: {', '.join(items)}" for label, items in facts.items() if items]
+    return "\n".join(lines)
+
+
+def _run_label(run: dict[str, Any]) -> str:
+    notes = {" on production's model": run["models"] == "prod", " (partial)": not run["full"]}
+    return str(run["status"]) + "".join(note for note, holds in notes.items() if holds)

@@ -1,8 +1,8 @@
 """The client of the admin API that all commands share."""
 
 import json
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -10,6 +10,7 @@ import aiohttp
 
 from greenroom.cli.credentials import Login, find_login
 from greenroom.errors import ConfigError, GreenroomError
+from greenroom.models.encoding import EventParser
 
 _PAGE = 1000
 
@@ -42,6 +43,30 @@ class Client:
                 return found
 
     async def request(self, method: str, *path: str, body: Any = None, **query: Any) -> Any:
+        async with self._open(method, path, body, query) as response:
+            return _answer(self.url, response.status, await response.read())
+
+    async def events(
+        self, method: str, *path: str, body: Any = None, **query: Any
+    ) -> AsyncGenerator[dict[str, Any]]:
+        """Never ends by itself: its reader knows which event is the last."""
+        parser = EventParser()
+        async with self._open(method, path, body, query) as response:
+            if response.content_type != "text/event-stream":
+                _answer(self.url, response.status, await response.read())
+            with suppress(aiohttp.ClientError, ValueError):
+                async for chunk in response.content.iter_any():
+                    for event in parser.feed(chunk):
+                        if event["type"] == "refused":
+                            del event["type"]
+                            raise ServerRefused(event.pop("status"), event)
+                        yield event
+        raise GreenroomError(f"Lost the connection to {self.url}. What was queued there goes on.")
+
+    @asynccontextmanager
+    async def _open(
+        self, method: str, path: tuple[str, ...], body: Any, query: dict[str, Any]
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         if any(part in ("", ".", "..") for part in path):
             raise ConfigError("A name cannot be empty, `.` or `..`.")
         url = "/".join([self.url, "api", *(quote(p, safe="", errors="replace") for p in path)])
@@ -51,7 +76,7 @@ class Client:
             async with self.http.request(
                 method, url, json=body, params=params, allow_redirects=False
             ) as response:
-                return _answer(self.url, response.status, await response.read())
+                yield response
         except (aiohttp.ClientError, TimeoutError, UnicodeError) as error:
             raise GreenroomError(
                 f"Cannot reach {self.url}. Is `greenroom serve` running there? ({error})"

@@ -56,6 +56,13 @@ def _writing(path: Path) -> Iterator[None]:
         raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
 
 
+def show(report: Report, console: Console, *, verbose: bool) -> None:
+    if not console.is_terminal:
+        console.width = _LOG_WIDTH
+    for part in rendered(report, verbose=verbose):
+        console.print(part)
+
+
 def finish(report: Report, output: Output) -> None:
     if output.as_json:
         click.echo(json.dumps(report.document(), indent=2))
@@ -64,11 +71,7 @@ def finish(report: Report, output: Output) -> None:
             click.echo(printable(f"Warning: {warning}"), err=True)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
-        console = Console(highlight=False)
-        if not console.is_terminal:
-            console.width = _LOG_WIDTH
-        for part in rendered(report, verbose=output.verbose):
-            console.print(part)
+        show(report, Console(highlight=False), verbose=output.verbose)
     if output.junit:
         with _writing(output.junit):
             output.junit.write_bytes(junit_xml(report))

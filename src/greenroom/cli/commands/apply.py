@@ -18,6 +18,7 @@ _PATH = click.Path(path_type=Path, allow_dash=True)
 )
 @click.option("-m", "--model", help="CONNECTION[/MODEL], for definitions that name no model.")
 @click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
+@click.option("--ship", is_flag=True, help="Then ship each agent that production does not run yet.")
 @with_server
 async def command(
     client: "Client",
@@ -25,12 +26,15 @@ async def command(
     files: tuple[Path, ...],
     model: str | None,
     dry_run: bool,
+    ship: bool,
 ) -> Answer:
     """Save specs, apply files and definitions to the server: all of them, or none."""
     from greenroom.cli.spec_files import read_spec_files
 
     if not paths + files:
         raise click.UsageError("Name a file or a folder to apply, or - for standard input.")
+    if ship and dry_run:
+        raise click.UsageError("--dry-run saves nothing, so there is nothing to --ship.")
     loaded = await read_spec_files(paths + files, model=model)
     document = {"agents": [], **loaded.content.document()}
     result = await client.request("POST", "apply", body=document, dry_run=int(dry_run))
@@ -43,4 +47,14 @@ async def command(
         *(("agent", a["slug"], f"{a['action']}, v{a['version']}") for a in result["agents"]),
     ]
     text = table((), rows, "The files hold nothing to apply.")
-    return Answer(result, f"{text}\nDry run: nothing was saved." if dry_run else text)
+    if not ship:
+        return Answer(result, f"{text}\nDry run: nothing was saved." if dry_run else text)
+    from greenroom.cli.server_tests import ship_each
+
+    # A sub-agent goes with the agent that lists it.
+    listed = {slug for agent in loaded.content.agents for slug in agent.spec.sub_agents}
+    tops = {a["slug"]: a["version"] for a in result["agents"] if a["slug"] not in listed}
+    shipped, refused, lines = await ship_each(client, tops)
+    result["warnings"] += [f"{s['agent']}: {text}" for s in shipped for text in s["warnings"]]
+    result |= {"shipped": shipped, "refused": refused}
+    return Answer(result, "\n".join([text, *lines]), failed=bool(refused))

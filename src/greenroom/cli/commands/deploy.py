@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from greenroom.cli.answers import Answer, deployed, with_environment, with_server
+from greenroom.cli.answers import Answer, promoted, with_environment, with_server
 
 if TYPE_CHECKING:
     from greenroom.cli.client import Client
@@ -23,12 +23,4 @@ async def command(client: "Client", slug: str, env: str, bundle: str | None, sto
         return Answer(stopped, f"{slug} v{stopped['version']} no longer runs in {env}.")
     target = {"env": env, "bundle": bundle}
     result = await client.request("POST", "agents", slug, "deploy", body=target)
-    lines = [deployed(result)]
-    if gate := result["gate"]:
-        facts = {
-            "Test runs of this bundle": [run["status"] for run in gate["runs"]],
-            "Cases removed since production's bundle": gate["cases_removed"],
-            "Cases changed since production's bundle": gate["cases_changed"],
-        }
-        lines += [f"{label}: {', '.join(items)}" for label, items in facts.items() if items]
-    return Answer(result, "\n".join(lines))
+    return Answer(result, promoted(result))

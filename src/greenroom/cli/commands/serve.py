@@ -62,13 +62,14 @@ def command(
 ) -> None:
     """Run the platform: versions, deploys and an endpoint for each agent."""
     import json
+    import logging
     import resource
 
     import uvloop
 
     from greenroom.platform.config import Config
-    from greenroom.platform.telemetry.logs import set_up_logs
     from greenroom.platform.sign_ins import new_link
+    from greenroom.platform.telemetry.logs import set_up_logs
     from greenroom.runtime.served.call import Limits
     from greenroom.server.serving import Stopping, open_server
 
@@ -83,10 +84,11 @@ def command(
     set_up_logs(config, log_level, as_json=log_format == "json")
     for name, value in (("ADMIN_TOKEN", config.admin_token), ("SECRET_KEY", config.secret_key)):
         if 0 < len(value) < _SHORT:
-            click.echo(f"Warning: GREENROOM_{name} is short enough to guess.", err=True)
+            logging.getLogger(__name__).warning("GREENROOM_%s is short enough to guess.", name)
 
     async def serve() -> None:
-        async with open_server(config, host, port, Stopping(drain, grace)) as server:
+        stopping = Stopping(drain, grace, finish_work=True)
+        async with open_server(config, host, port, stopping) as server:
             url, key = server.url, server.platform.new_admin_key
             link = key and f"{url}/sign-in#link={await new_link(server.platform, key)}"
             started = {"url": url, "data_dir": str(folder), "admin_key": key, "sign_in_link": link}

@@ -1,13 +1,17 @@
 import asyncio
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from greenroom.cli.credentials import find_login
 from greenroom.cli.project_flags import workspace_option
 
 if TYPE_CHECKING:
     from greenroom.evals.results import Report
+
+_SLUG = re.compile(r"[a-z0-9][a-z0-9-]*")
 
 
 @click.command()
@@ -16,7 +20,9 @@ if TYPE_CHECKING:
     "-k", "keywords", multiple=True, metavar="TEXT", help="Only cases with this in their name."
 )
 @click.option("--repeat", type=click.IntRange(1, 100), metavar="N", help="Run each case N times.")
-@click.option("--against", metavar="FILE", help="Run this agent on the same cases, and compare.")
+@click.option(
+    "--against", metavar="FILE|prod", help="Run this agent on the same cases, and compare."
+)
 @click.option("-m", "--model", metavar="ID", help="CONNECTION[/MODEL], in place of the agent's.")
 @click.option("--judge", metavar="ID", help="CONNECTION[/MODEL], in place of the spec's judge.")
 @click.option("--prod", is_flag=True, help="Use production's model. The tools stay stage's.")
@@ -44,6 +50,9 @@ if TYPE_CHECKING:
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
     help="Also write JUnit XML to this file.",
 )
+@click.option(
+    "--local", is_flag=True, help="Run here, also if the server has an agent of the name."
+)
 @click.option("--trust", is_flag=True, help="Trust the workspace's files for this run.")
 @workspace_option
 def command(
@@ -53,13 +62,37 @@ def command(
 
     Give it specs, definitions, apply files or folders of them, or the name of an agent. With
     none, it tests every definition in the workspace that has tests.
+
+    When you are logged in, the slug of one of the server's agents runs there, and counts for its
+    gate. -m, --judge, --allow-host and --against FILE keep a run here.
     """
     from greenroom.cli.test_output import Output, finish
 
     output = Output(as_json, junit, verbose, allow_skipped)
     with output.running():
-        report = asyncio.run(_run_here(env="prod" if prod else "stage", **given))
+        report = asyncio.run(_run(env="prod" if prod else "stage", **given))
     finish(report, output)
+
+
+async def _run(local: bool, **given: Any) -> "Report":
+    targets, against = given["targets"], given["against"]
+    own_settings = given["model"] or given["judge"] or given["allow_hosts"]
+    slugs = targets and all(_SLUG.fullmatch(name) and not Path(name).exists() for name in targets)
+    if (
+        slugs
+        and not (local or own_settings)
+        and against in (None, "prod")
+        and (login := find_login())
+    ):
+        from greenroom.cli.client import connect
+        from greenroom.cli.server_tests import has_agents, run_tests
+
+        order = {name: given[name] for name in ("keywords", "repeat", "against")}
+        async with connect(login) as client:
+            if against or await has_agents(client, targets):
+                return await run_tests(client, targets, order | {"models": given["env"]})
+        click.echo(f"{login.url} does not have {' and '.join(targets)}. Looking here.", err=True)
+    return await _run_here(**given)
 
 
 async def _run_here(**given: Any) -> "Report":

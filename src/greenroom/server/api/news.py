@@ -35,5 +35,5 @@ async def _frames(event: News | None, news: AsyncGenerator[News]) -> AsyncIterat
             coming.cancel()
 
 
-def _named(name: str, data: object) -> bytes:
-    return b"event: %b\n%b" % (name.encode(), frame(data))
+def _named(name: str, data: dict[str, Any]) -> bytes:
+    return b"event: %b\n%b" % (name.encode(), frame({"type": name, **data}))

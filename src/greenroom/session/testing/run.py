@@ -36,7 +36,10 @@ class Choices:
         if self.repeat is not None and not 1 <= self.repeat <= MOST_REPEATS:
             raise ConfigError(f"`repeat` must be from 1 to {MOST_REPEATS}.")
         if self.against == "prod":
-            raise ConfigError("Comparing with production needs a server. Here, name a file.")
+            raise ConfigError(
+                "Comparing with production needs a server: log in, and give the agent's slug. "
+                "Here, name a file."
+            )
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,64 @@
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from greenroom.cli.process_flags import with_data_dir, with_grace, with_logs
+from greenroom.cli.work_flags import with_work
+
+
+@click.command()
+@with_data_dir
+@with_work
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address for --port.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    help="For /api/health, /api/ready and /metrics. Without it, a worker does not listen.",
+)
+@with_grace
+@with_logs
+def command(
+    folder: Path,
+    allow_host: tuple[str, ...],
+    run_timeout: int,
+    work_at_once: int,
+    lease: int,
+    host: str,
+    port: int | None,
+    grace: int,
+    log_level: str,
+    log_format: str,
+) -> None:
+    """Run the tests and jobs that servers queue. It needs their database and vault key."""
+    import secrets
+
+    import uvloop
+
+    from greenroom.platform.config import Config
+    from greenroom.platform.startup import place_of
+    from greenroom.platform.telemetry.logs import set_up_logs
+    from greenroom.runtime.served.call import Limits
+    from greenroom.server.serving import Stopping, open_worker
+
+    config = Config.from_environment(os.environ, folder, allow_host)
+    config = replace(
+        config,
+        limits=Limits(run_s=run_timeout),
+        work_at_once=work_at_once,
+        lease_s=lease,
+        # It serves nobody, and must not use up the generated admin key's one showing.
+        admin_token=config.admin_token or secrets.token_urlsafe(),
+    )
+    set_up_logs(config, log_level, as_json=log_format == "json")
+
+    async def work() -> None:
+        stopping = Stopping(grace_s=grace, finish_work=True)
+        async with open_worker(config, host, port, stopping) as worker:
+            database = place_of(worker.platform.database.engine)
+            probes = f", and answers probes at {worker.url}" if worker.url else ""
+            click.echo(f"Greenroom is working the queues of {database}{probes}")
+            await worker.serve()
+
+    uvloop.run(work())

@@ -1,0 +1,105 @@
+"""Jobs over the API, on a real CLI."""
+
+import threading
+
+import pytest
+
+from tests.support.command import wait_until
+from tests.support.harnesses import shell, use_harnesses
+from tests.support.model_server import Turn
+from tests.support.work import ended, events_of
+
+CODEX = {"id": "codex", "connection": "main"}
+
+
+@pytest.fixture
+def codex(monkeypatch):
+    use_harnesses(monkeypatch, "codex")
+
+
+def stage_coder(platform, model_server):
+    platform.connect(model_server, wire="responses", price_in_per_mtok=1000, price_out_per_mtok=0)
+    platform.staged("coder", harness=CODEX, instructions="Be careful.")
+
+
+def test_a_job_gives_its_result_diff_log_and_cost(codex, platform, model_server):
+    stage_coder(platform, model_server)
+    model_server.script(shell("codex", "echo two >a.txt"), "Done.")
+    job = platform.post("/agents/coder/job", {"task": "Edit it.", "files": {"a.txt": "one\n"}})
+    assert (job["status"], job["result"], job["files_changed"]) == ("succeeded", "Done.", ["a.txt"])
+    assert "-one\n+two\n" in job["diff"] and "echo two" in job["logs"]
+    [run] = platform.get("/runs")
+    assert (run["channel"], run["tokens_in"]) == ("job", 20)
+    assert (job["tokens_in"], job["cost_usd"]) == (20, pytest.approx(0.02))
+    log, done = events_of(platform.request("GET", f"/jobs/{job['id']}/events"))
+    assert (log["text"], done) == (job["logs"], job | {"type": "done"})
+
+    outsider = platform.key("release", agents=["other"])
+    assert (outsider.get("/jobs"), platform.get("/jobs?status=failed")) == ([], [])
+    assert [each["id"] for each in platform.get("/jobs?agent=coder")] == [job["id"]]
+    for method, path in (("GET", ""), ("GET", "/events"), ("POST", "/cancel")):
+        outsider.call(method, f"/jobs/{job['id']}{path}", status=403)
+
+
+def test_the_log_streams_and_a_cancelled_job_keeps_it(codex, platform, model_server):
+    stage_coder(platform, model_server)
+    model_server.script(shell("codex", "echo first"), Turn(hold=threading.Event()))
+    job = platform.post("/agents/coder/job", {"task": "Go.", "wait": False}, status=202)
+    url = f"{platform.url}/api/jobs/{job['id']}/events"
+    with platform.http.stream("GET", url, headers=platform.headers) as response:
+        lines = response.iter_lines()
+        next(line for line in lines if "echo first" in line)
+        wait_until(lambda: len(model_server.requests) == 2)
+        wait_until(lambda: platform.get(f"/jobs/{job['id']}")["tokens_in"])
+        cancelled = platform.post(f"/jobs/{job['id']}/cancel")
+        assert "event: done" in list(lines)
+    assert (cancelled["status"], cancelled["tokens_in"]) == ("cancelled", 10)
+    assert "echo first" in cancelled["logs"]
+    wait_until(lambda: model_server.requests[1].abandoned)
+    assert wait_until(lambda: platform.get("/runs"))[0]["status"] == "cancelled"
+
+
+def test_a_job_starts_again_after_its_server_has_stopped(codex, start, model_server):
+    model_server.script(shell("codex", "true"), Turn(hold=threading.Event()), "Done.")
+    with start(admin_token="a-long-admin-token") as first:
+        stage_coder(first, model_server)
+        job = first.post("/agents/coder/job", {"task": "Go.", "wait": False}, status=202)
+        wait_until(lambda: len(model_server.requests) == 2)
+        wait_until(lambda: first.get(f"/jobs/{job['id']}")["tokens_in"])
+    with start(admin_token="a-long-admin-token") as second:
+        job = ended(second, job)
+    assert (job["status"], job["result"], job["tokens_in"]) == ("succeeded", "Done.", 20)
+    assert "starts again" in job["logs"]
+
+
+def test_editing_a_harness_agent_changes_nothing_in_production(codex, platform, model_server):
+    def instructions_in_production():
+        platform.post("/agents/coder/job", {"task": "Go.", "env": "prod"})
+        return model_server.requests[-1].system
+
+    model_server.respond(lambda seen: Turn("Done."))
+    stage_coder(platform, model_server)
+    platform.post("/agents/coder/ship")
+    platform.patch("/agents/coder", {"instructions": "Be reckless."})
+    platform.deploy("coder")
+    platform.deploy("coder", "prod", status=409)
+    assert "Be careful." in instructions_in_production()
+    platform.post("/agents/coder/ship")
+    assert "Be reckless." in instructions_in_production()
+
+
+def test_a_job_that_cannot_start_is_refused_and_the_mock_is_labelled(platform):
+    platform.staged("faq")
+    platform.staged("coder", harness={"id": "codex"})
+    for slug, order, status, words in [
+        ("faq", {}, 422, "only a harness agent"),
+        ("coder", {"env": "prod"}, 503, "not in production"),
+        ("coder", {"task": " "}, 422, "empty"),
+        ("coder", {"files": {"../a": ""}}, 422, "../a"),
+        ("coder", {"timeout_s": 1}, 422, "from 5 to 3600"),
+    ]:
+        refused = platform.post(f"/agents/{slug}/job", {"task": "Go."} | order, status=status)
+        assert words in refused["detail"]
+    assert platform.get("/jobs") == []
+    job = platform.post("/agents/coder/job", {"task": "Go."})
+    assert (job["mock"], job["result"]) == (True, "[mock:coder] Go.")

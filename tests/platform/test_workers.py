@@ -1,0 +1,162 @@
+"""Workers as real processes, which are killed, frozen and stopped."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+import sqlalchemy as sa
+
+from greenroom.platform.storage.tables import leases
+from tests.support.command import wait_until
+from tests.support.platform import Api
+from tests.support.work import MAIN, echo_cases, ended, halfway
+
+FOREVER = 3600
+
+
+@pytest.fixture
+def platform(start, model_server):
+    with start(works=False) as server:
+        server.connect(model_server)
+        yield server
+
+
+@pytest.fixture
+def spawn(platform, greenroom):
+    """Starts a command on the platform's database, and waits for its first line."""
+    processes = []
+
+    def spawn(*args, lease):
+        config = platform.config
+        flags = ("--data-dir", config.data_dir, "--lease", lease)
+        env = {"GREENROOM_DATABASE_URL": config.database_url}
+        processes.append(process := greenroom.start(*args, *flags, env=env))
+        process.greeting = process.stdout.readline()
+        assert process.greeting, process.stderr.read()
+        return process
+
+    yield spawn
+    for process in processes:
+        process.kill()
+        assert "Traceback" not in process.communicate()[1]
+
+
+def beats(platform):
+    return dict(platform.sql(sa.select(leases.c.worker, leases.c.beat)))
+
+
+def assert_resumed(platform, echo, run):
+    """Only the case that was cut short has run again."""
+    wait_until(lambda: len(echo.asked("slow")) == 2)
+    echo.release()
+    assert ended(platform, run)["summary"] == "2 passed"
+    assert (len(echo.asked("quick")), len(echo.asked("slow"))) == (1, 2)
+    assert len(platform.get("/tests")) == 1
+    assert len(platform.get("/runs?status=done")) == 2
+
+
+def test_a_dead_workers_run_is_finished_by_another(platform, spawn, echo):
+    first = spawn("worker", lease=3)
+    run = halfway(platform, echo)
+    first.kill()
+    spawn("worker", lease=3)
+    assert_resumed(platform, echo, run)
+
+
+def test_a_live_workers_run_is_taken_only_once_it_falls_silent(platform, spawn, echo):
+    first = spawn("worker", lease=4)
+    run = halfway(platform, echo)
+    [holder] = beats(platform)
+    spawn("worker", lease=1)
+    wait_until(lambda: len(beats(platform)) == 2)
+    renewals = set()
+    wait_until(lambda: renewals.add(beats(platform)[holder]) or len(renewals) > 8)  # over a lease
+    assert len(echo.asked("slow")) == 1
+
+    # Inside a transaction of its own, so that the worker is not frozen with a lock in its hands.
+    platform.run(platform.core.database.change(lambda db: freeze(db, first)))
+    wait_until(lambda: len(echo.asked("slow")) == 2)
+    first.send_signal(signal.SIGCONT)
+    wait_until(lambda: echo.asked("slow")[0].abandoned)
+    assert_resumed(platform, echo, run)
+
+
+def freeze(db, process):
+    db.execute(leases.select().with_for_update())
+    process.send_signal(signal.SIGSTOP)
+    wait_until(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED)
+
+
+def test_a_worker_that_is_stopped_hands_its_run_over_with_no_wait(platform, spawn, echo):
+    first = spawn("worker", "--grace", 0, lease=FOREVER)
+    run = halfway(platform, echo)
+    assert not [c for c in psutil.Process(first.pid).net_connections() if c.status == "LISTEN"]
+    spawn("worker", lease=FOREVER)
+    wait_until(lambda: len(beats(platform)) == 2)
+    first.terminate()
+    assert first.wait() == 0
+    assert_resumed(platform, echo, run)
+
+
+@pytest.mark.parametrize("start", ["sqlite"], indirect=True)
+def test_a_server_on_sqlite_resumes_its_own_runs_after_kill_9(platform, spawn, echo):
+    def serve():
+        process = spawn("serve", "--port", 0, "--json", lease=FOREVER)
+        return process, Api(json.loads(process.greeting)["url"], platform.token, platform.http)
+
+    first, api = serve()
+    run = halfway(api, echo)
+    first.kill()
+    first.wait()
+    assert_resumed(serve()[1], echo, run)
+
+
+def test_workers_share_a_queue_and_run_each_case_once(platform, spawn, echo):
+    runs = []
+    for number in range(12):
+        platform.agent(f"a{number}", llm=MAIN, tests=echo_cases(f"slow {number}"))
+        runs.append(platform.post(f"/agents/a{number}/test?wait=false", status=202))
+    for _ in range(2):
+        spawn("worker", lease=FOREVER)
+    wait_until(lambda: sum(len(echo.asked(f"slow {n}")) for n in range(12)) == 8)
+    echo.release()
+    assert {ended(platform, run)["status"] for run in runs} == {"passed"}
+    assert [len(echo.asked(f"slow {n}")) for n in range(12)] == [1] * 12
+
+
+WATCHED = """
+import asyncio, pathlib, sys, threading
+from greenroom.platform import agents, testing
+from greenroom.platform.config import Config
+from greenroom.platform.core import open_platform
+from greenroom.platform.keys import authenticate
+from greenroom.platform.work import worker
+
+def no_network(event, arguments):
+    if event in ("socket.connect", "socket.bind", "socket.getaddrinfo", "socket.sendto"):
+        print(event, arguments)
+        raise OSError("This test allows no network.")
+
+async def main():
+    async with open_platform(Config(data_dir=pathlib.Path("data"))) as platform:
+        actor = await authenticate(platform, platform.new_admin_key)
+        await agents.create_agent(actor, {"name": "a"})
+        print("dbos" in sys.modules)
+        for _ in range(2):
+            print((await testing.run_test(actor, "a", testing.TestOrder())).status)
+            while any(thread.name.startswith("queue-") for thread in threading.enumerate()):
+                await asyncio.sleep(0.05)
+
+worker.LINGER_S = 0.1
+sys.addaudithook(no_network)
+asyncio.run(main())
+"""
+
+
+def test_dbos_runs_only_while_there_is_work_and_uses_no_network(tmp_path, monkeypatch):
+    monkeypatch.setenv("DBOS__CLOUD", "true")
+    ran = subprocess.run([sys.executable, "-c", WATCHED], cwd=tmp_path, capture_output=True)
+    assert (ran.stdout.split(), ran.stderr) == ([b"False", b"passed", b"passed"], b"")
