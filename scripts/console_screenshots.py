@@ -42,7 +42,10 @@ def chat(page):
 def views(platform):
     """Each picture's address, and what is done there first."""
     run = platform.chat("travel-policy", "Four days in Tokyo?")["run"]
-    platform.staged("coder", harness={"id": "codex"})
+    objective = "Works on a task in a sandbox, and hands back a diff."
+    coder = {"name": "Coder", "objective": objective, "spec": {"harness": {"id": "codex"}}}
+    platform.post("/agents", coder)
+    platform.deploy("coder")
     job = platform.post("/agents/coder/job", {"task": "Add a --version flag."})["id"]
     return {
         "agents": ("/", None),

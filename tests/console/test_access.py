@@ -13,7 +13,7 @@ from greenroom.platform.storage.types import now
 from tests.support.console import Console, routes
 from tests.support.platform import PlatformServer
 
-ADMINS_ONLY = ("/vault", "/keys", "/dlp", "/audit")
+ADMINS_ONLY = ("/vault", "/keys", "/budgets", "/dlp", "/audit")
 
 
 def at(path):

@@ -9,7 +9,10 @@ from tests.support.console import Console, routes
 from tests.support.console_scene import traffic
 from tests.support.evals import need_sandbox, verdict, write
 from tests.support.model_server import Turn, call
+from tests.support.platform import PlatformServer
 
+CUT_OFF = """[...document.querySelectorAll(".panel:not(.scrolls)")]
+    .filter(panel => panel.scrollWidth > panel.clientWidth).map(panel => panel.innerText)"""
 MARKUP = "</textarea></pre>'\"><i id=planted>x</i><script>planted=1</script>"
 
 
@@ -45,6 +48,7 @@ def test_markup_is_shown_as_text_and_nothing_overflows_a_phone(page, platform, m
     def check(where):
         assert page.locator("#planted").count() == 0, where
         assert page.evaluate("document.documentElement.scrollWidth") <= 390, where
+        assert page.evaluate(CUT_OFF) == [], where
 
     page.set_viewport_size({"width": 390, "height": 800})
     for address in addresses(platform, "faq", **ids, jobs=a_job(platform, text)):
@@ -66,29 +70,33 @@ def test_markup_is_shown_as_text_and_nothing_overflows_a_phone(page, platform, m
     check("the editor")
 
 
+def grow(platform, first, last, calls):
+    slugs = [f"agent-{number}" for number in range(first, last)]
+    platform.post("/apply", {"agents": [{"name": slug} for slug in slugs]})
+    platform.sql(tables.runs.insert(), traffic(["agent-0", *slugs], calls))
+
+
+def queries_of(platform, console, address):
+    def count():
+        with platform.queries() as seen:
+            assert console.get(address).status_code == 200, address
+        return len(seen)
+
+    return min(count(), count())  # the first may also fill a cache
+
+
 @pytest.mark.timeout(600)
-def test_no_page_makes_more_queries_with_1000_agents_and_100000_runs(platform):
-    def grow(first, last, calls):
-        slugs = [f"agent-{number}" for number in range(first, last)]
-        platform.post("/apply", {"agents": [{"name": slug} for slug in slugs]})
-        platform.sql(tables.runs.insert(), traffic(["agent-0", *slugs], calls))
-
-    def counts():
-        found = {}
-        for address in pages:
-            with platform.queries() as seen:
-                assert console.get(address).status_code == 200, address
-            # Without the look-up of the key, which is cached until anything changes.
-            found[address] = sum("api_keys.digest =" not in query for query in seen)
-        return found
-
-    grow(0, 9, 10)
-    ids = {"tests": platform.post("/agents/agent-0/test", {})["id"], "jobs": a_job(platform, "Hi")}
-    pages = addresses(platform, "agent-0", **ids, runs=platform.chat("agent-0", "Hi")["run"])
-    console = Console(platform.url, platform.token)
-    with_ten = counts()
-    grow(9, 999, 100_000)
-    assert counts() == with_ten
-    assert "agent-998" in console.get("/?q=AGENT-998").text
-    assert "page=21" not in console.get("/?page=20").text
-    assert "page=20" in console.get("/?page=19").text
+def test_no_page_makes_more_queries_with_1000_agents_and_100000_runs(tmp_path):
+    with PlatformServer(tmp_path) as first:
+        grow(first, 0, 9, 10)
+        ids = {"tests": first.post("/agents/agent-0/test", {})["id"], "jobs": a_job(first, "Hi")}
+        pages = addresses(first, "agent-0", **ids, runs=first.chat("agent-0", "Hi")["run"])
+    # With no worker, whose polls would be counted.
+    with PlatformServer(tmp_path, token=first.token, works=False) as platform:
+        console = Console(platform.url, platform.token)
+        with_ten = {address: queries_of(platform, console, address) for address in pages}
+        grow(platform, 9, 999, 100_000)
+        assert {address: queries_of(platform, console, address) for address in pages} == with_ten
+        assert "agent-998" in console.get("/?q=AGENT-998").text
+        assert "page=20" in console.get("/?page=19").text
+        assert "page=21" not in console.get("/?page=20").text

@@ -152,3 +152,21 @@ def test_figures_round_into_the_next_unit():
         "2 min 0 s",
     ]
     assert [formats.number(n) for n in (9999, 12_340, 999_999)] == ["9,999", "12.3k", "1M"]
+
+
+def test_details_change_and_make_no_version(console, platform):
+    platform.post("/agents", {"name": "faq", "owner": "Support"})
+    console.post("/agents/faq/details", name="Questions", objective="Answers.", owner="")
+    agent = platform.get("/agents/faq")
+    assert [agent[key] for key in ("name", "owner", "version")] == ["Questions", "", 1]
+
+
+def test_a_large_test_run_shows_one_cases_transcripts_at_a_time(console, platform, model_server):
+    platform.connect(model_server)
+    model_server.respond(lambda seen: Turn(text=f"The answer to {seen.last}"))
+    cases = [{"name": name, "input": name, "repeat": 26} for name in ("one", "two")]
+    platform.agent("faq", llm={"connection": "main"}, tests=cases)
+    platform.post("/agents/faq/test", {})
+    page = console.get("/agents/faq/tests?case=two").text
+    assert "The answer to two" in page and "The answer to one" not in page
+    assert 'href="?case=one#case-1"' in page

@@ -78,7 +78,12 @@ def set_scene(platform, model_server):
     platform.put("/secrets", {"name": "support-agent-key", "value": "x", "hosts": ["example.com"]})
     platform.post("/keys", {"name": "CI", "scopes": ["release"]})
     platform.post("/keys", {"name": "Intranet", "scopes": ["invoke"], "agents": ["travel-policy"]})
-    for slug, calls in (("travel-policy", 5200), ("reviewer", 1900), ("release-notes", 240)):
+    for slug, calls in (
+        ("travel-policy", 5200),
+        ("reviewer", 1900),
+        ("release-notes", 240),
+        ("code-fixer", 700),
+    ):
         platform.sql(tables.runs.insert(), traffic([slug], calls))
 
 

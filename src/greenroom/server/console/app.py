@@ -12,6 +12,7 @@ from greenroom.platform.errors import NotFound
 from greenroom.server.console.pages import (
     agents,
     audit,
+    budgets,
     catalog,
     connect,
     deploy,
@@ -30,7 +31,7 @@ from greenroom.server.console.pages import (
 from greenroom.server.console.routing import HEADERS, error_page
 
 _TABS = (spec, tests, versions, deploy, playground, runs, jobs, usage, connect)
-PAGES = (sign_in, agents, *_TABS, catalog, vault, keys, dlp, audit)
+PAGES = (sign_in, agents, *_TABS, catalog, vault, keys, budgets, dlp, audit)
 
 
 class _Static(StaticFiles):

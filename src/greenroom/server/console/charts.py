@@ -30,7 +30,8 @@ def chart(
 
 
 def heights(values: Sequence[float]) -> list[float]:
-    return [100 * value / (max(values) or 1) for value in values]
+    """Of a sparkline of requests. A handful of them stays low."""
+    return [100 * value / max(*values, 10) for value in values]
 
 
 def _round_up(value: float) -> float:

@@ -16,6 +16,7 @@ SECTIONS = (
     Link("Catalog", "/catalog"),
     Link("Vault", "/vault", "admin"),
     Link("Keys", "/keys", "admin"),
+    Link("Budgets", "/budgets", "admin"),
     Link("DLP", "/dlp", "admin"),
     Link("Audit", "/audit", "admin"),
 )

@@ -8,6 +8,7 @@ from greenroom.platform.errors import Invalid
 from greenroom.platform.promotion import preview_promotion
 from greenroom.platform.shapes import Page
 from greenroom.platform.shipping import Ship, release, ship
+from greenroom.platform.test_runs import get_test_run
 from greenroom.server.api.routing import Who
 from greenroom.server.console.formats import place
 from greenroom.server.console.forms import Form, done
@@ -26,7 +27,10 @@ async def show(request: Request, who: Who, slug: str, pager: Paged) -> Response:
         promotion, faults = await preview_promotion(who, slug), []
     except Invalid as refusal:
         promotion, faults = None, refusal.errors
-    return tab(request, "deploy.html", agent, promotion=promotion, faults=faults, releases=releases)
+    obstacles = promotion.gate.obstacles if promotion else []
+    failed = {each.run: await get_test_run(who, each.run) for each in obstacles if each.run}
+    shown = {"promotion": promotion, "faults": faults, "failed": failed, "releases": releases}
+    return tab(request, "deploy.html", agent, **shown)
 
 
 @router.post("/deploy")

@@ -7,7 +7,7 @@ from fastapi.responses import JSONResponse
 
 from greenroom.agents.spec.yaml_text import write_yaml
 from greenroom.platform.agent_views import get_agent
-from greenroom.platform.agents import diff_versions
+from greenroom.platform.agents import diff_versions, patch_agent
 from greenroom.platform.drafts import check_draft, save_draft
 from greenroom.platform.errors import Invalid
 from greenroom.platform.shapes import Input, VersionNumber
@@ -28,6 +28,13 @@ class Edit(Input):
 async def show(request: Request, who: Who, slug: str) -> Response:
     agent = await get_agent(who, slug)
     return tab(request, "spec.html", agent, text=write_yaml(agent.spec) if agent.spec else "")
+
+
+@router.post("/details")
+async def save_details(who: Who, slug: str, form: Form) -> Response:
+    details = {name: form.get(name) for name in ("name", "objective", "final_output", "owner")}
+    await patch_agent(who, slug, details)
+    return done(f"/agents/{slug}", "Saved the details.")
 
 
 @router.post("/spec/check")

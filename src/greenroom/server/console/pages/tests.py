@@ -17,6 +17,8 @@ from greenroom.server.console.routing import console_router
 
 router = console_router(prefix="/agents/{slug}/tests")
 
+MOST_TRANSCRIPTS = 50  # with more, a page holds only those of the case that is open
+
 
 @router.get("")
 @router.get("/{id}")
@@ -40,6 +42,7 @@ async def show(
         agent,
         run=run,
         results=results,
+        whole=sum(len(result.trials) for result in results.values()) <= MOST_TRANSCRIPTS,
         opened=case or next(failing, ""),
         rows=pager.of(await list_test_runs(who, TestRunFilter(agent=slug, **pager.window))),
         history=await case_history(who, slug),

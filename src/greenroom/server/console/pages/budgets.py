@@ -1,0 +1,45 @@
+"""Budgets and rate limits."""
+
+from fastapi import Request, Response
+
+from greenroom.platform.shapes import Page
+from greenroom.platform.spending import budgets, rate_limits
+from greenroom.server.api.routing import Who
+from greenroom.server.console.forms import Form, done
+from greenroom.server.console.paging import Paged
+from greenroom.server.console.rendering import page
+from greenroom.server.console.routing import console_router
+
+router = console_router("admin", "/budgets")
+
+
+@router.get("")
+async def show(request: Request, who: Who, pager: Paged) -> Response:
+    window = Page(**pager.window)
+    money = pager.of(await budgets.list_budgets(who, window))
+    rates = pager.of(await rate_limits.list_rate_limits(who, window))
+    return page(request, "budgets.html", budgets=money, rates=rates)
+
+
+@router.post("")
+async def set_budget(who: Who, form: Form) -> Response:
+    saved = await budgets.set_budget(who, form.read(budgets.NewBudget))
+    return done("/budgets", "The budget is set.", saved.warnings)
+
+
+@router.post("/delete")
+async def delete_budget(who: Who, form: Form) -> Response:
+    await budgets.delete_budget(who, form.get("id", ""))
+    return done("/budgets", "The budget is removed.")
+
+
+@router.post("/rates")
+async def set_rate_limit(who: Who, form: Form) -> Response:
+    await rate_limits.set_rate_limit(who, form.read(rate_limits.NewRateLimit))
+    return done("/budgets", "The rate limit is set.")
+
+
+@router.post("/rates/delete")
+async def delete_rate_limit(who: Who, form: Form) -> Response:
+    await rate_limits.delete_rate_limit(who, form.get("id", ""))
+    return done("/budgets", "The rate limit is removed.")

@@ -1,0 +1,46 @@
+"""The queries behind the console's pages, on both databases."""
+
+import pytest
+
+from greenroom.platform.case_history import case_history
+from greenroom.platform.errors import Unauthenticated
+from greenroom.platform.fleet import FleetFilter, fleet
+from greenroom.platform.sign_ins import new_link, sign_in_by_link, signed_in
+
+
+def test_the_search_takes_its_words_as_they_are(platform):
+    platform.post("/agents", {"name": "100% Helpful", "slug": "faq"})
+    platform.staged("desk")
+    platform.chat("desk", "Hello")
+
+    def found(words):
+        members = platform.run(fleet(platform.actor(), FleetFilter(q=words)))
+        return {m.agent.slug: sum(day.requests for day in m.days if day) for m in members}
+
+    assert found("") == {"desk": 1, "faq": 0}
+    assert found("%") == found(" HELP ") == found("fa\0") == {"faq": 0}
+    assert found("_") == {}
+
+
+def test_the_grid_has_each_versions_latest_full_run(platform):
+    def record(status, **columns):
+        results = [{"name": "greets", "status": status}]
+        platform.record_test_run("faq", status, results=results, **columns)
+
+    platform.agent("faq")
+    record("passed")
+    record("failed")
+    platform.patch("/agents/faq", {"instructions": "Greet."})
+    record("passed")
+    record("failed", full=False)
+    history = platform.run(case_history(platform.actor(), "faq"))
+    assert [run.version for run in history.runs] == [2, 1]
+    assert [result["status"] for result in history.cases["greets"]] == ["passed", "failed"]
+
+
+def test_a_link_starts_one_session(platform):
+    link = platform.run(new_link(platform.core, platform.token))
+    session = platform.run(sign_in_by_link(platform.core, link))
+    assert platform.run(signed_in(platform.core, session, "")).caller.scope == "admin"
+    with pytest.raises(Unauthenticated):
+        platform.run(sign_in_by_link(platform.core, link))
