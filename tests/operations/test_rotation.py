@@ -1,7 +1,6 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import count
 
 import pytest
 import sqlalchemy as sa
@@ -84,11 +83,12 @@ def test_what_is_sealed_during_rotations_is_never_under_a_retired_key(platform, 
         db.execute(tables.rounds.insert(), row)
 
     def write():
-        for number in count(1):
+        number = 0
+        while number < 8 or not enough.is_set():
+            number += 1
             platform.put("/secrets", {"name": f"secret-{number}", "value": "value"})
             platform.run(core.database.record(lambda db, number=number: keep(number, db)))
-            if enough.is_set() and number > 7:
-                return number
+        return number
 
     with ThreadPoolExecutor() as pool:
         writing = pool.submit(write)

@@ -4,12 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
+from dbos import DBOS
 
 from tests.support.command import wait_until
 from tests.support.gateway import ask, text_of
 from tests.support.model_server import Turn
 from tests.support.platform import PlatformServer
 from tests.support.replicas import ADMIN_TOKEN, replica
+from tests.support.work import MAIN, Echo, echo_cases, ended, halfway
 
 
 def staged(server, model_server, *turns):
@@ -68,3 +70,21 @@ def test_a_draining_server_is_not_ready_but_answers_until_a_second_ctrl_c(greenr
         with pytest.raises(openai.APIError, match="The server stopped"):
             text_of(stream)
         assert server.process.wait() == 0
+
+
+def test_a_stopping_worker_leaves_new_work_to_the_next(tmp_path, model_server):
+    echo = Echo(model_server)
+    with PlatformServer(tmp_path) as server:
+        server.connect(model_server)
+        begun = halfway(server, echo)
+        server.core.duty.takes_more = False
+        server.agent("b", llm=MAIN, tests=echo_cases("later"))
+        later = server.post("/agents/b/test?wait=false", status=202)
+        wait_until(lambda: DBOS.get_workflow_status(later["id"]))
+        wait_until(lambda: DBOS.get_workflow_status(later["id"]).status == "PENDING")
+        echo.release()
+        assert ended(server, begun)["status"] == "passed"
+        wait_until(lambda: not server.core.duty.assignments)
+        assert server.get(f"/tests/{later['id']}")["status"] == "queued"
+    with PlatformServer(tmp_path, token=server.token) as again:
+        assert ended(again, later)["status"] == "passed"

@@ -32,6 +32,16 @@ def create_app(platform: Platform) -> FastAPI:
     return app
 
 
+def create_worker_app(platform: Platform) -> FastAPI:
+    """All that a worker answers."""
+    app = FastAPI(version=version("greenroom"), openapi_url=None)
+    app.state.platform = platform
+    handle_errors(app)
+    app.include_router(public.router, prefix="/api")
+    app.include_router(probes.router)
+    return app
+
+
 def with_gateway(app: FastAPI) -> ASGIApp:
     """All that the server answers."""
     return BodyLimit(Gateway(app.state.platform, app))

@@ -6,16 +6,19 @@ import logging
 import signal
 import socket
 import threading
+import time
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 
 import uvicorn
 from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 from greenroom.errors import ConfigError
 from greenroom.platform.config import Config
 from greenroom.platform.core import Platform, open_platform
-from greenroom.server.app import create_app, with_gateway
+from greenroom.platform.work.worker import Duty
+from greenroom.server.app import create_app, create_worker_app, with_gateway
 from greenroom.server.watching import Watching
 
 LAST_WORDS_S = 3  # for a call that is cut off, to tell its client and record its run
@@ -28,20 +31,44 @@ log = logging.getLogger(__name__)
 class Stopping:
     drain_s: int = 0  # still serving but not ready, so that a load balancer can look away
     grace_s: int = 30  # then, for calls in flight, after which they are cancelled
+    finish_work: bool = False  # within the same grace, the test runs and jobs that it has begun
 
 
 class _Uvicorn(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        # Uvicorn's own raises the signal again, which ends the process before usage is written.
+    def __init__(self, app: ASGIApp, stopping: Stopping, duty: Duty) -> None:
+        options = uvicorn.Config(
+            app,
+            interface="asgi3",
+            server_header=False,
+            timeout_keep_alive=IDLE_S,
+            log_config=None,
+            access_log=False,
+            timeout_lame_duck=stopping.drain_s,
+            timeout_graceful_shutdown=stopping.grace_s,
+        )
+        super().__init__(options)
+        self._stopping, self._duty = stopping, duty
+        # Here, so that they are caught from before the process says that it has started.
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, self.handle_exit)
-        yield
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # Uvicorn's own raises the signal again, ending the process before usage is written.
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         log.info("Stopping.", extra={"in_flight": len(self.server_state.tasks)})
+        deadline = time.monotonic() + self._stopping.drain_s + self._stopping.grace_s
         await super().shutdown(sockets)
+        await self._cut_off_calls()
+        # Only now: a call in flight, such as a ship, may have waited for new work.
+        self._duty.takes_more = False
+        if self._stopping.finish_work:
+            while self._duty.assignments and time.monotonic() < deadline and not self.force_exit:
+                await asyncio.sleep(0.1)
+
+    async def _cut_off_calls(self) -> None:
         if cut_off := list(self.server_state.tasks):
             for task in cut_off:
                 if not task.cancelling():  # a second time would cut its clean-up short
@@ -57,13 +84,13 @@ class Server:
     platform: Platform
     app: FastAPI
     url: str
-    _socket: socket.socket
+    _sockets: list[socket.socket]
     _uvicorn: _Uvicorn
 
     async def serve(self) -> None:
         """Returns after `stop`, SIGINT or SIGTERM. A second SIGINT ends the grace at once."""
         log.info("Serving.", extra={"url": self.url})
-        await self._uvicorn.serve([self._socket])
+        await self._uvicorn.serve(self._sockets)
 
     def stop(self) -> None:
         """May be called from any thread."""
@@ -74,26 +101,35 @@ class Server:
 async def open_server(
     config: Config, host: str, port: int, stopping: Stopping | None = None
 ) -> AsyncIterator[Server]:
-    stopping = stopping or Stopping()
     # The port comes first: a start that fails must not use up the admin key's one showing.
     with _listen(host, port) as listener:
         async with open_platform(config) as platform:
             app = create_app(platform)
-            options = uvicorn.Config(
-                Watching(platform.observer, with_gateway(app)),
-                interface="asgi3",
-                server_header=False,
-                timeout_keep_alive=IDLE_S,
-                log_config=None,
-                access_log=False,
-                timeout_lame_duck=stopping.drain_s,
-                timeout_graceful_shutdown=stopping.grace_s,
-            )
-            http = _Uvicorn(options)
-            app.state.is_stopping = lambda: http.should_exit
-            address = f"[{host}]" if ":" in host else host
-            url = f"http://{address}:{listener.getsockname()[1]}"
-            yield Server(platform, app, url, listener, http)
+            answering = Watching(platform.observer, with_gateway(app))
+            yield _server(app, answering, host, listener, stopping or Stopping())
+
+
+@contextlib.asynccontextmanager
+async def open_worker(
+    config: Config, host: str, port: int | None, stopping: Stopping
+) -> AsyncIterator[Server]:
+    """It stops as a server does. With a port, it answers probes there, and nothing else."""
+    with contextlib.nullcontext() if port is None else _listen(host, port) as listener:
+        async with open_platform(config) as platform:
+            app = create_worker_app(platform)
+            yield _server(app, app, host, listener, stopping)
+
+
+def _server(
+    app: FastAPI, answering: ASGIApp, host: str, listener: socket.socket | None, stopping: Stopping
+) -> Server:
+    platform: Platform = app.state.platform
+    http = _Uvicorn(answering, stopping, platform.duty)
+    app.state.is_stopping = lambda: http.should_exit
+    if listener is None:
+        return Server(platform, app, "", [], http)
+    address = f"[{host}]" if ":" in host else host
+    return Server(platform, app, f"http://{address}:{listener.getsockname()[1]}", [listener], http)
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -7,6 +7,7 @@ import logging
 import threading
 import time
 from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
@@ -31,6 +32,14 @@ _DBOS = threading.Lock()  # a process has one, however many platforms it opens
 log = logging.getLogger(__name__)
 
 
+@dataclass
+class Duty:
+    """What a process is working on, so that it can finish that before it stops."""
+
+    assignments: dict[str, Assignment] = field(default_factory=dict)
+    takes_more: bool = True
+
+
 async def work(platform: "Platform") -> None:
     """Runs until it is cancelled, and then hands what it has back to the queue."""
     while True:
@@ -40,6 +49,7 @@ async def work(platform: "Platform") -> None:
                 try:
                     await _Shift(platform).run()
                 finally:
+                    platform.duty.assignments.clear()
                     _DBOS.release()
         except AWAY:
             await asyncio.sleep(RETRY_S)
@@ -60,7 +70,7 @@ class _Shift:
     def __init__(self, platform: "Platform") -> None:
         self._platform = platform
         self._loop = asyncio.get_running_loop()
-        self._assignments: dict[str, Assignment] = {}
+        self._assignments = platform.duty.assignments
         self._steps: dict[asyncio.Task[Any], str] = {}
 
     async def run(self) -> None:
@@ -148,7 +158,11 @@ class _Shift:
 
     async def _step(self, work_id: str, method: str, *arguments: int) -> Any:
         """A step of work that has ended meanwhile is cut short, and gives None."""
-        task = asyncio.create_task(getattr(self._assignment(work_id), method)(*arguments))
+        if self._platform.duty.takes_more or work_id in self._assignments:
+            step = getattr(self._assignment(work_id), method)(*arguments)
+        else:
+            step = asyncio.Event().wait()  # unbegun, until the shift's end hands it back
+        task = asyncio.create_task(step)
         self._steps[task] = work_id
         task.add_done_callback(self._steps.pop)
         await asyncio.wait([task])
