@@ -18,6 +18,7 @@ from greenroom.platform.storage.database import Database
 from greenroom.platform.storage.migrate import migrating, upgrade
 from tests.support.model_server import KEY, Turn, call
 from tests.support.platform import PlatformServer
+from tests.support.work import Echo, ended, halfway
 
 TEXT = "Naïve “quotes”, 日本語, \u2028, \\ and\nlines"
 
@@ -105,6 +106,19 @@ def test_a_backup_under_writes_is_one_moment(platform, tmp_path):
         writing.result()
     assert counts[-1]["agents"]
     assert all(rows["agents"] == rows["agent_versions"] == rows["audit"] for rows in counts)
+
+
+def test_a_test_run_that_was_under_way_goes_on_after_a_restore(tmp_path, model_server):
+    echo = Echo(model_server)
+    with PlatformServer(tmp_path / "old") as server:
+        server.connect(model_server)
+        run = halfway(server, echo)
+        saved(server, tmp_path / "backup")
+    echo.release()
+    restored(tmp_path / "backup", tmp_path / "new")
+    with PlatformServer(tmp_path / "new", token=server.token) as copy:
+        assert ended(copy, run)["summary"] == "2 passed"
+    assert len(echo.asked("quick")) == 1
 
 
 def test_the_commands_say_whether_the_key_is_in_it(greenroom, tmp_path):
