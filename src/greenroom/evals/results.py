@@ -41,6 +41,11 @@ class Check(Record):
         return cls(kind=kind, status="passed" if holds else "failed", detail=detail)
 
 
+class FileCounts(Record):
+    ran: int = 0  # none for a file that could not be imported
+    marked: int = 0  # skipped by a mark in the file itself, not by the code under test
+
+
 class Counts(Record):
     """From the test runner's own report."""
 
@@ -49,6 +54,7 @@ class Counts(Record):
     ran: int
     failed: int
     skipped: int
+    files: dict[str, FileCounts] = {}
 
 
 class CheckRun(Record):

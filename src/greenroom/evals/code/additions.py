@@ -1,7 +1,7 @@
 """New files that could turn a check green while the code stays wrong."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import PurePosixPath
 
 from greenroom.agents.spec.cases import CaseWorkspace
@@ -14,6 +14,7 @@ _RUNNER_SETTINGS = re.compile(
     r"|(site|user)customize\.py|.*\.pth|GNUmakefile|makefile"
     r"|package\.json|\.npmrc|node\.config\.json|(jest|vitest)\.config\..*|\.mocharc\..*"
 )
+_IMPORT = re.compile(r"^[ \t]*(?:from|import) +([\w.]+)", re.M)
 _MODULE = re.compile(r"(\w+)(?:/__init__)?(?:\.py|(?:\.[\w-]+)?\.so)", re.ASCII)
 # `test` is Python's own test suite, which nothing imports, and a common name for a project's.
 _FIND_INSTALLED = (
@@ -30,7 +31,7 @@ def configures_runner(path: str, file: File) -> bool:
 
 async def forbidden_additions(workspace: CaseWorkspace, left: Tree, sandbox: Sandbox) -> list[str]:
     """Names each, with what it does. Nothing of the agent's may have run in `sandbox` yet."""
-    given = {*workspace.files, *workspace.hidden}
+    given = workspace.files | workspace.hidden
     tests = {*workspace.protected, *workspace.hidden}
     allowed = tuple(f"{path}/" for path in workspace.may_add)
     new = [path for path in left if path not in given and not f"{path}/".startswith(allowed)]
@@ -52,10 +53,14 @@ async def forbidden_additions(workspace: CaseWorkspace, left: Tree, sandbox: San
     return [f"{path}, which {what}" for path, what in sorted(found.items())]
 
 
-def _import_roots(given: Collection[str], tests: Collection[str]) -> set[str]:
+def _import_roots(given: Mapping[str, str], tests: Collection[str]) -> set[str]:
     """The folders that a runner may put on `sys.path`. Inside a package, any name is safe."""
     folders = {folder for path in given for folder in PurePosixPath(path).parents}
-    roots = {folder for folder in folders if str(folder / "__init__.py") not in given}
+    imports = (name for text in given.values() for name in _IMPORT.findall(text))
+    imported = {part for name in imports for part in name.split(".")}
+    modules = {PurePosixPath(path).stem for path in given}
+    namespaces = imported - modules  # packages with no `__init__.py`
+    roots = {f for f in folders if str(f / "__init__.py") not in given and f.name not in namespaces}
     roots |= {PurePosixPath(path).parent for path in tests}
     return {"", *(f"{root}/" for root in roots if root.parts)}
 

@@ -18,7 +18,11 @@ _DIFFS_LIMIT = 200_000
 
 
 def tree_of(files: Mapping[str, str]) -> dict[str, File]:
-    return {path: File(text.encode(errors="replace")) for path, text in files.items()}
+    """A spec cannot give a file's mode, so a script is known by its first line."""
+    return {
+        path: File(text.encode(errors="replace"), executable=text.startswith("#!"))
+        for path, text in files.items()
+    }
 
 
 async def snapshot(sandbox: Sandbox) -> dict[str, File]:

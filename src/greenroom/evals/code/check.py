@@ -6,16 +6,17 @@ from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
-from greenroom.evals.results import CheckRun, Counts
+from greenroom.evals.results import CheckRun, Counts, FileCounts
 from greenroom.sandbox.errors import SandboxError
 from greenroom.sandbox.sandbox import File, Sandbox
 
 TAIL_CHARACTERS = 4000
 
 _FOLDER = Path("/tmp/check")
-_REPORT_BYTES = 1 << 16
+_REPORT_BYTES = 1 << 20
 # The runner and its process. When it ends, also how many tests ran, failed and were skipped.
 _LINE = re.compile(r"^(unittest|pytest|node) (\d+)(?: (\d{1,9}) (\d{1,9}) (\d{1,9}))?$", re.M)
+_FILE_LINE = re.compile(r"^file (\d{1,9}) (\d{1,9}) (.+)$", re.M)
 _NODE_REPORTERS = ("spec", _FOLDER / "node.mjs")
 
 
@@ -35,12 +36,13 @@ async def run_check(sandbox: Sandbox, command: str, timeout_s: float) -> CheckRu
         (report,) = await sandbox.read_each([_FOLDER / "report"], _REPORT_BYTES)
     except OSError as error:
         raise SandboxError(f"The check could not run: {error.strerror}.") from None
+    text = "" if isinstance(report, OSError) else report.decode(errors="replace")
     return CheckRun(
         exit_code=done.exit_code,
         timed_out=done.timed_out,
         tail=done.stdout[-TAIL_CHARACTERS:],
         duration_s=round(duration_s, 4),
-        counts=None if isinstance(report, OSError) else _counts(report.decode("ascii", "replace")),
+        counts=_counts(text.replace(f" {sandbox.root}/", " ")),
     )
 
 
@@ -50,12 +52,18 @@ def _counts(report: str) -> Counts | None:
         return None
     finished = {(runner, process): bool(ran) for runner, process, ran, _, _ in lines}
     ran, failed, skipped = (sum(int(line[at] or 0) for line in lines) for at in (2, 3, 4))
+    by_file: dict[str, FileCounts] = {}
+    for tests, marked, path in _FILE_LINE.findall(report):
+        counts = by_file.setdefault(path, FileCounts())
+        counts.ran += int(tests)
+        counts.marked += int(marked)
     return Counts(
         runner=" and ".join(dict.fromkeys(runner for runner, _ in finished)),
         finished=all(finished.values()),
         ran=ran,
         failed=failed,
         skipped=skipped,
+        files=by_file,
     )
 
 

@@ -75,5 +75,5 @@ class CodeEvaluation:
                 safeguards.untouched(workspace, left),
                 safeguards.nothing_planted(additions),
                 await safeguards.untouched_by_check(workspace, copy, sandbox),
-                safeguards.check_passed(before, last),
+                safeguards.check_passed(workspace, before, last),
             ]

@@ -2,7 +2,7 @@
 
 from greenroom.agents.spec.cases import CaseWorkspace
 from greenroom.evals.attempt import Attempt
-from greenroom.evals.code.changes import Tree, snapshot
+from greenroom.evals.code.changes import Tree, snapshot, tree_of
 from greenroom.evals.code.work import Work
 from greenroom.runtime.events import Outcome
 from greenroom.runtime.thread import Thread
@@ -24,7 +24,8 @@ async def work_as_job(attempt: Attempt, workspace: CaseWorkspace) -> Work:
             lost = str(error)
 
     turns = workspace.max_rounds + 1  # the last is its answer
-    order = Order(attempt.bundle, "stage", attempt.call, workspace.files, turns, collect=collect)
+    files = tree_of(workspace.files)
+    order = Order(attempt.bundle, "stage", attempt.call, files, turns, collect=collect)
     thread = Thread(attempt.hear, attempt.call.messages)
     outcome = await attempt.services.runner.harness.work(order, thread)
     rounds = outcome.turns - (outcome.status == "done")

@@ -1,15 +1,17 @@
 """The verdict of a code evaluation. It is reached here, outside any sandbox."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from greenroom.agents.spec.cases import CaseWorkspace
 from greenroom.evals.code.additions import configures_runner
 from greenroom.evals.code.changes import Tree, change_of, tree_of
-from greenroom.evals.results import Check, CheckRun, Counts
+from greenroom.evals.results import Check, CheckRun, Counts, FileCounts
 from greenroom.sandbox.sandbox import Sandbox
 
 _MOST_NAMED = 10
+_DEFINES_TESTS = re.compile(r"\bdef test|node:test")
 
 
 def untouched(workspace: CaseWorkspace, left: Tree) -> Check:
@@ -42,31 +44,48 @@ async def untouched_by_check(workspace: CaseWorkspace, copy: Tree, sandbox: Sand
     return Check.that("protected_in_check", not changed, f"{what} changed while the check ran.")
 
 
-def check_passed(before: CheckRun, last: CheckRun) -> Check:
+def check_passed(workspace: CaseWorkspace, before: CheckRun, last: CheckRun) -> Check:
     counts = last.counts
     if last.timed_out:
         return Check.that("check", False, "The check did not finish within the time limit.")
     if last.exit_code:
         tally = f": {_tally(counts)}" if counts and counts.finished else ""
         return Check.that("check", False, f"The check exited with {last.exit_code}{tally}.")
-    if fault := _short_of(before.counts, counts):
+    if fault := _short_of(workspace, before.counts, counts):
         return Check.that("check", False, f"The check exited with 0, but {fault}.")
     return Check.that("check", True, f"The check passed{f': {_tally(counts)}' if counts else ''}.")
 
 
-def _short_of(before: Counts | None, last: Counts | None) -> str | None:
+def _short_of(workspace: CaseWorkspace, before: Counts | None, last: Counts | None) -> str | None:
     if last is None:
         return f"{before.runner} never ran" if before else None
     ran, skipped = (before.ran, before.skipped) if before else (0, 0)
+    guarded = {path: workspace.files[path] for path in workspace.protected} | workspace.hidden
+    first = before.files if before else {}
     if not last.finished:
         return f"{last.runner} was ended before it reported"
     if last.failed:
         return f"{last.runner} reports {last.failed} failed"
-    if last.skipped > skipped:
+    if last.skipped > skipped + _marked_and_unseen(guarded, first, last.files):
         return f"{last.runner} skipped {last.skipped}, against {skipped} before the agent"
     if last.ran < ran:
         return f"{last.runner} ran {last.ran}, against {ran} before the agent"
+    # Tests that the agent adds must not make up for those that it got out of the way.
+    for path in sorted(guarded.keys() & first.keys()):
+        now = last.files.get(path, FileCounts()).ran
+        if now < first[path].ran:
+            return f"{last.runner} ran {now} in {path}, against {first[path].ran} before the agent"
+        if not now and _DEFINES_TESTS.search(guarded[path]):
+            return f"{last.runner} ran no test in {path}"
     return None if last.ran else f"{last.runner} ran no test"
+
+
+def _marked_and_unseen(
+    guarded: Iterable[str], first: Mapping[str, FileCounts], last: Mapping[str, FileCounts]
+) -> int:
+    """The author's own skips, in tests that the first check broke off before it reached."""
+    pairs = [(first.get(path, FileCounts()), last[path]) for path in guarded if path in last]
+    return sum(max(0, min(now.marked - was.marked, now.ran - was.ran)) for was, now in pairs)
 
 
 def _tally(counts: Counts) -> str:
@@ -79,7 +98,7 @@ def weaknesses(
     workspace: CaseWorkspace, left: Tree, before: CheckRun, last: CheckRun
 ) -> Iterator[str]:
     """Reasons to trust a pass less."""
-    if check_passed(before, before).status == "passed":
+    if check_passed(workspace, before, before).status == "passed":
         yield "The check passed before the agent began, so this case proves little."
     if not (before.counts or last.counts or last.exit_code):
         yield "The check ran no known runner (unittest, pytest, node): only its exit code counts."

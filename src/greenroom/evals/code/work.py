@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from greenroom.agents.spec.cases import CaseWorkspace
 from greenroom.agents.spec.resolve import resolve
 from greenroom.evals.attempt import Attempt
-from greenroom.evals.code.changes import Tree, snapshot
+from greenroom.evals.code.changes import Tree, snapshot, tree_of
 from greenroom.evals.code.tools import evaluation_tools
 from greenroom.runtime.events import Outcome
 from greenroom.runtime.served.client_tools import accepts_client_tool
-from greenroom.runtime.served.wrapped_tools import Stubbed
+from greenroom.runtime.served.wrapped_tools import stubbed
 from greenroom.runtime.thread import Thread
 from greenroom.runtime.toolbox import Toolbox
 from greenroom.sandbox.backends import open_sandbox
@@ -31,7 +31,7 @@ Worker = Callable[[Attempt, CaseWorkspace], Awaitable[Work]]
 
 
 async def work_with_tools(attempt: Attempt, workspace: CaseWorkspace) -> Work:
-    async with await open_sandbox(workspace.files) as sandbox:
+    async with await open_sandbox(tree_of(workspace.files)) as sandbox:
         client = _Client(attempt, sandbox)
         try:
             async with asyncio.timeout(attempt.case.timeout_s):
@@ -52,7 +52,7 @@ class _Client:
         bundle, stubs = attempt.bundle, attempt.case.stubs
         agent = resolve(bundle, "stage")
         tools = [
-            Stubbed(tool, stubs[tool.spec.name]) if tool.spec.name in stubs else tool
+            stubbed(tool, stubs)
             for tool in evaluation_tools(sandbox)
             if bundle.spec.llm.client_tools and accepts_client_tool(agent, tool.spec.name)
         ]

@@ -14,15 +14,64 @@ _REPORT = os.path.join(os.path.dirname(__file__), "report")
 _INSIDE = "GREENROOM_INSIDE_A_TEST_RUN"  # a run that a test starts is that test's own affair
 
 
+def _write(*words: object) -> None:
+    if _INSIDE not in os.environ:
+        with open(_REPORT, "a", encoding="utf-8", errors="replace") as file:
+            file.write(" ".join(map(str, words)) + "\n")
+
+
 def _report(runner: str, *counts: int) -> None:
     """With no counts, it says that the runner has started."""
-    if _INSIDE not in os.environ:
-        with open(_REPORT, "a", encoding="ascii") as file:
-            file.write(" ".join(map(str, (runner, os.getpid(), *counts))) + "\n")
+    _write(runner, os.getpid(), *counts)
+
+
+class _Files:
+    def __init__(self) -> None:
+        self._counts: dict[str, tuple[int, int]] = {}
+
+    def count(self, path: object, ran: int = 0, marked: int = 0) -> None:
+        if path:
+            before = self._counts.get(str(path), (0, 0))
+            self._counts[str(path)] = (before[0] + ran, before[1] + marked)
+
+    def report(self) -> None:
+        for path, counts in self._counts.items():
+            _write("file", *counts, os.path.abspath(path))
+
+
+def _is_marked(*holders: object) -> bool:
+    marks = ("__unittest_skip__", "__unittest_expecting_failure__")
+    return any(getattr(holder, mark, False) for holder in holders for mark in marks)
+
+
+def _file_of(test: object) -> "str | None":
+    return getattr(sys.modules.get(type(test).__module__), "__file__", None)
+
+
+def _unittest_files(result: "Any") -> _Files:
+    files = _Files()
+    for test in getattr(result, "greenroom_started", ()):
+        if type(test).__module__ == "unittest.loader":  # it stands in for a module, by name
+            name = test._testMethodName.replace(".", "/") + ".py"
+            paths = (os.path.join(folder, name) for folder in sys.path)
+            files.count(next(filter(os.path.isfile, paths), None))
+        else:
+            files.count(_file_of(test), ran=1)
+    for test, _ in result.skipped + result.expectedFailures:
+        method = getattr(test, getattr(test, "_testMethodName", ""), None)
+        if _is_marked(test, method):
+            files.count(_file_of(test), marked=1)
+    return files
 
 
 def _watch_unittest(main: "Any") -> None:
     start, run = main.TestProgram.__init__, main.runner.TextTestRunner.run
+    results = main.runner.result.TestResult
+    start_test = results.startTest
+
+    def starting_test(result: "Any", test: object) -> None:
+        vars(result).setdefault("greenroom_started", []).append(test)
+        start_test(result, test)
 
     def starting(*args: "Any", **options: "Any") -> None:
         _report("unittest")
@@ -40,9 +89,11 @@ def _watch_unittest(main: "Any") -> None:
         failed = result.failures + result.errors + result.unexpectedSuccesses
         skipped = result.skipped + result.expectedFailures
         _report("unittest", result.testsRun, len(failed), len(skipped))
+        _unittest_files(result).report()
         return result
 
     main.TestProgram.__init__, main.runner.TextTestRunner.run = starting, running
+    results.startTest = starting_test
 
 
 def _watch_pytest(config: "Any") -> None:
@@ -50,20 +101,40 @@ def _watch_pytest(config: "Any") -> None:
 
 
 class _PytestCounts:
-    def __init__(self) -> None:
+    def __init__(self, config: "Any") -> None:
         self.ran = self.failed = self.skipped = 0
+        self._config = config
+        self._files = _Files()
+        self._items: dict[str, Any] = {}
+
+    def pytest_itemcollected(self, item: "Any") -> None:
+        self._items[item.nodeid] = item
 
     def pytest_collectreport(self, report: "Any") -> None:
         self.failed += report.failed
         self.skipped += report.skipped  # an expected failure too
+        if not report.passed:
+            self._files.count(self._config.rootdir.join(report.fspath))
 
     def pytest_runtest_logreport(self, report: "Any") -> None:
         self.pytest_collectreport(report)
-        self.ran += report.when == "call" or (report.when == "setup" and not report.passed)
+        ran = report.when == "call" or (report.when == "setup" and not report.passed)
+        self.ran += ran
+        marked = report.skipped and self._marked(report)
+        self._files.count(self._config.rootdir.join(report.fspath), ran, marked)
+
+    def _marked(self, report: "Any") -> bool:
+        if not (item := self._items.get(report.nodeid)):
+            return False
+        marks = ["skip", "skipif"] if report.when == "setup" else []
+        marks += ["xfail"] if hasattr(report, "wasxfail") else []
+        holders = (getattr(item, name, None) for name in ("cls", "obj"))
+        return any(map(item.get_closest_marker, marks)) or _is_marked(*holders)
 
     def pytest_unconfigure(self) -> None:
         os.environ.pop(_INSIDE, None)
         _report("pytest", self.ran, self.failed, self.skipped)
+        self._files.report()
 
 
 def pytest_load_initial_conftests(early_config: "Any") -> None:
@@ -71,7 +142,7 @@ def pytest_load_initial_conftests(early_config: "Any") -> None:
     if _INSIDE not in os.environ:
         _report("pytest")
         os.environ[_INSIDE] = "1"
-        early_config.pluginmanager.register(_PytestCounts())
+        early_config.pluginmanager.register(_PytestCounts(early_config))
 
 
 _WATCHED = {"unittest.main": _watch_unittest, "_pytest.config": _watch_pytest}
