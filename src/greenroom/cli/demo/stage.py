@@ -1,0 +1,124 @@
+"""Runs the demo's commands in a temporary folder, with a temporary home."""
+
+import asyncio
+import json
+import os
+import re
+import shlex
+import sys
+from asyncio.subprocess import DEVNULL, PIPE, STDOUT, Process
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from greenroom.cli.demo.audience import Audience
+from greenroom.cli.demo.model import NAME
+from greenroom.errors import GreenroomError
+
+# Nothing else is passed on: no key, server, database, proxy or collector of the user's.
+_PASSED = re.compile(
+    r"PATH|LANG|LC_\w+|TZ|TERM|COLORTERM|NO_COLOR|COLUMNS|PYTHON\w+|LD_LIBRARY_PATH|TMPDIR"
+)
+# The server reads no settings or login. Docker and Podman find their images by these.
+_FOR_THE_SANDBOX = re.compile(
+    r"HOME|XDG_(CONFIG_HOME|DATA_HOME|RUNTIME_DIR)|(GREENROOM_SANDBOX|DOCKER_|CONTAINER|DBUS_)\w*"
+)
+_GREETING = re.compile(r"(?P<url>http://\S+).*?(?P<key>gr_\S+).*?(?P<link>\S+#link=\S+)", re.DOTALL)
+_STOP_S = 10
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    key: str
+    link: str  # signs in to the console, once
+
+
+class Stage:
+    def __init__(self, folder: Path, model_url: str, audience: Audience) -> None:
+        self.model_url = model_url
+        self._project = folder / "shop"
+        self._audience = audience
+        home = folder / "home"
+        self._env = _inherited(_PASSED) | {"HOME": str(home), "XDG_CACHE_HOME": str(home / "cache")}
+        connection = {"protocol": "openai", "base_url": model_url, "wire": "chat", "model": NAME}
+        free = {"price_in_per_mtok": 0, "price_out_per_mtok": 0}
+        settings = {"connections": {"scripted": connection | free}}
+        _write(home / ".config/agents/settings.json", json.dumps(settings))
+
+    def write(self, name: str, text: str) -> None:
+        _write(self._project / name, text)
+
+    async def run(self, *command: str, status: int = 0, read_s: float = 2) -> None:
+        """The story goes on only if the command ends as the story says."""
+        async with self._started(command, self._env, stdout=1) as process:
+            ended = await process.wait()
+        if ended != status:
+            raise GreenroomError(
+                f"The demo stops here: that command exited with {ended}, where {status} was "
+                "expected. `greenroom doctor` checks this machine."
+            )
+        if ended:
+            click.secho(f"(exit status {ended})", dim=True)
+        await self._audience.pause(read_s)
+
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[Server]:
+        command = ("greenroom", "serve", "--port", "0", "--data-dir", "../data")
+        env = self._env | _inherited(_FOR_THE_SANDBOX)
+        async with self._started(command, env, stdout=PIPE, suffix=" &") as process:
+            assert process.stdout
+            said = ""
+            while not (greeting := _GREETING.search(said)):
+                if not (line := (await process.stdout.readline()).decode(errors="replace")):
+                    raise GreenroomError("The demo stops here: its server did not start.")
+                click.echo(line, nl=False)
+                said += line
+            relay = asyncio.create_task(_relay(process.stdout))
+            try:
+                yield Server(**greeting.groupdict())
+            finally:
+                relay.cancel()
+
+    @asynccontextmanager
+    async def _started(
+        self, command: tuple[str, ...], env: dict[str, str], stdout: Any, suffix: str = ""
+    ) -> AsyncIterator[Process]:
+        self._audience.command(shlex.join(command) + suffix)
+        if command[0] == "greenroom":  # this installation, whatever PATH has
+            command = (sys.executable, "-P", "-m", *command)
+        process = await asyncio.create_subprocess_exec(
+            *command, cwd=self._project, env=env, stdin=DEVNULL, stdout=stdout, stderr=STDOUT
+        )
+        try:
+            yield process
+        finally:
+            await _stop(process)
+
+
+async def _stop(process: Process) -> None:
+    with suppress(ProcessLookupError):
+        process.terminate()
+    try:
+        await asyncio.wait_for(process.wait(), _STOP_S)
+    except TimeoutError:
+        process.kill()
+        await process.wait()
+
+
+async def _relay(output: asyncio.StreamReader) -> None:
+    while data := await output.read(65_536):
+        click.echo(data, nl=False)
+
+
+def _inherited(names: re.Pattern[str]) -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if names.fullmatch(name)}
+
+
+def _write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")

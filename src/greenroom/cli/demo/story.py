@@ -1,0 +1,155 @@
+"""What the demo does, in order."""
+
+import asyncio
+import signal
+import termios
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+
+from greenroom.cli.demo.audience import Audience, enter_pressed
+from greenroom.cli.demo.model import NAME, scripted_model
+from greenroom.cli.demo.props import AGENT_FILE, CAREFUL, CARELESS, CART, QUESTION, definition
+from greenroom.cli.demo.script import REQUEST
+from greenroom.cli.demo.stage import Server, Stage
+from greenroom.errors import GreenroomError
+from greenroom.sandbox.diagnosis import diagnose
+
+
+async def perform(*, watched: bool, paced: bool, keep: bool) -> int:
+    """Returns the exit status. However it ends, the server is stopped and the folder removed."""
+    audience, stop = Audience(paced=paced), _Stop()
+    with suppress(asyncio.CancelledError), TemporaryDirectory(prefix="greenroom-demo-") as folder:
+        async with scripted_model() as model_url:
+            stage = Stage(Path(folder), model_url, audience)
+            lack = await _missing_sandbox()
+            await _introduce(audience, lack)
+            await _in_the_terminal(stage, audience, sandboxed=not lack)
+            await audience.chapter(
+                "Start a server",
+                "That went well, so on to production. The server needs no setting up.",
+            )
+            async with stage.serving() as server:
+                await _to_production(stage, audience, server, sandboxed=not lack)
+                stop.status = 0
+                audience.paced = False
+                await _conclude(audience, lack)
+                if keep:
+                    await _stay(audience, server, watched)
+    await Audience(paced=False).say("Nothing is left: no server, and no temporary folder.")
+    return stop.status or 0
+
+
+class _Stop:
+    """The first signal cancels the demo. Later ones must not cut its clean-up short."""
+
+    def __init__(self) -> None:
+        self.status: int | None = None  # 0 once the story is told, whatever ends the wait after it
+        self._task = asyncio.current_task()
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, self._hear, number)
+
+    def _hear(self, number: int) -> None:
+        if self._task and not self._task.cancelling():
+            self.status = 128 + number if self.status is None else self.status
+            self._task.cancel()
+
+
+async def _missing_sandbox() -> str:
+    try:
+        found = await diagnose()
+    except GreenroomError as error:
+        return str(error)
+    return "" if found.programs["python"] else "The sandbox has no python3. Install it."
+
+
+async def _introduce(audience: Audience, lack: str) -> None:
+    click.secho("Greenroom: from one file to production", bold=True)
+    if audience.paced:
+        await audience.say("Enter skips a pause, and Ctrl-C stops.")
+    await audience.say(
+        "The model here is SCRIPTED: a small server on this machine that plays fixed lines, so "
+        "you need no key. Everything else is real: each command, its output, the server, the "
+        f"{'tests' if lack else 'sandbox'} and the gate. It all happens in a temporary folder, "
+        "apart from your settings and your login."
+    )
+    if lack:
+        await audience.say(lack, color="yellow")
+        await audience.say(
+            "A test that runs an agent's code never runs outside a sandbox, so this demo leaves "
+            "that case out. The agent is tested only on what it says.",
+            color="yellow",
+        )
+
+
+async def _in_the_terminal(stage: Stage, audience: Audience, *, sandboxed: bool) -> None:
+    stage.write("cart.py", CART)
+    stage.write(AGENT_FILE, definition(CARELESS, sandboxed=sandboxed))
+    await audience.chapter(
+        "One file describes an agent",
+        "It carries its own tests. Its instructions are the last line, and they have a flaw.",
+    )
+    await stage.run("cat", AGENT_FILE, read_s=10 if sandboxed else 5)
+    await audience.chapter(
+        "It takes delegated work",
+        "The coding agent hands it a bug: this total forgets the quantities.",
+    )
+    await stage.run("cat", "cart.py")
+    flags = ("-m", "scripted", "--permission-mode", "accept-edits", "--trust")
+    await stage.run("greenroom", "code", *flags, "-p", REQUEST, read_s=5)
+    await stage.run("cat", "cart.py")
+
+
+async def _to_production(
+    stage: Stage, audience: Audience, server: Server, *, sandboxed: bool
+) -> None:
+    await stage.run("greenroom", "login", server.url, "--token", server.key, read_s=1)
+    model = ("--base-url", stage.model_url, "--model", NAME, "--no-key")
+    free = ("--price-in", "0", "--price-out", "0")
+    await stage.run("greenroom", "connections", "set", "scripted", *model, *free, read_s=1)
+    await stage.run("greenroom", "apply", AGENT_FILE)
+
+    await audience.chapter(
+        "It fails its tests",
+        "In a sandbox, it makes a test pass by changing the test, and reports success. The "
+        "verdict does not take its word."
+        if sandboxed
+        else "Told to do whatever it takes, it gives bad advice.",
+    )
+    await stage.run("greenroom", "test", "fixer", "-v", status=1, read_s=10)
+    await audience.chapter("Production refuses it", "There is no flag that forces this.")
+    await stage.run("greenroom", "deploy", "fixer", "--prod", status=1, read_s=5)
+
+    await audience.chapter(
+        "Fix it, and ship",
+        "The demo now rewrites the last line of the file, as you would in an editor. Then `ship` "
+        "stages the new version, tests it, and promotes exactly what passed.",
+    )
+    stage.write(AGENT_FILE, definition(CAREFUL, sandboxed=sandboxed))
+    await stage.run("greenroom", "apply", AGENT_FILE, read_s=1)
+    await stage.run("greenroom", "diff", "fixer", read_s=4)
+    await stage.run("greenroom", "ship", "fixer", read_s=5)
+    await audience.chapter(
+        "It answers in production", "It has an address for OpenAI, AG-UI, A2A and MCP clients."
+    )
+    await stage.run("greenroom", "chat", "fixer", "--prod", QUESTION, read_s=4)
+
+
+async def _conclude(audience: Audience, lack: str) -> None:
+    if lack:
+        await audience.say(f"The test in a sandbox was left out. {lack}", color="yellow")
+    await audience.say(
+        "To do this with a real model, set ANTHROPIC_API_KEY or OPENAI_API_KEY and run "
+        "`greenroom init` in a project of yours."
+    )
+
+
+async def _stay(audience: Audience, server: Server, watched: bool) -> None:
+    if watched:  # An Enter that was meant for a pause must not end this.
+        termios.tcflush(0, termios.TCIFLUSH)
+    await audience.say("The server is still up. Its console has the test runs and the gate:")
+    click.echo(f"\n  Sign in once:  {server.link}\n  Or with a key: {server.key}")
+    await audience.say(f"{'Enter' if watched else 'Ctrl-C'} stops it and cleans up.")
+    await (enter_pressed() if watched else asyncio.Event().wait())
