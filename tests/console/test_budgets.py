@@ -38,10 +38,6 @@ def test_a_budget_and_a_rate_limit_are_set_met_changed_and_removed(page, platfor
     press(form, "Save")
     expect(row.last).to_contain_text("0 of 60 per minute")
     expect(row.last.locator("th")).to_contain_text("<i>site</i>")
-    page.screenshot(path="/tmp/bd/page.png")  # SHOT
-    press(row.first, "Edit")  # SHOT
-    page.screenshot(path="/tmp/bd/dialog.png")  # SHOT
-    press(form, "Cancel")  # SHOT
 
     for left in (1, 0):
         press(row.first, "Remove")
