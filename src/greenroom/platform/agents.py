@@ -8,11 +8,13 @@ import sqlalchemy as sa
 from greenroom.agents.spec.apply_file import validate_entry
 from greenroom.agents.spec.entries import AgentEntry
 from greenroom.agents.spec.faults import Fault, SpecError
+from greenroom.agents.spec.kinds import ENVS
 from greenroom.agents.spec.merge_patch import merge_patch
 from greenroom.agents.spec.validate import validate, validate_spec
 from greenroom.agents.spec.yaml_text import write_yaml
 from greenroom.platform.agent_views import AgentView, get_agent
 from greenroom.platform.errors import Conflict, NotFound, Stale
+from greenroom.platform.live import deployment_changed
 from greenroom.platform.operations import Tx, changes, reads
 from greenroom.platform.shapes import Deleted, View, some_of
 from greenroom.platform.storage.tables import agents, links, run_traces, runs, versions
@@ -92,6 +94,8 @@ def delete_agent(tx: Tx, slug: str, expected: Expected = None) -> Deleted:
     its_runs = sa.select(runs.c.id).where(runs.c.agent == slug)
     tx.db.execute(run_traces.delete().where(run_traces.c.id.in_(its_runs)))
     tx.db.execute(agents.delete().where(agents.c.slug == slug))
+    for env in ENVS:
+        deployment_changed(tx.db, slug, env)
     tx.audit("agent.delete", slug, version=row.version)
     return Deleted(deleted=slug)
 

@@ -17,6 +17,7 @@ from greenroom.platform.bundles import (
 )
 from greenroom.platform.errors import Conflict, Stale
 from greenroom.platform.gate import Review, review
+from greenroom.platform.live import deployment_changed
 from greenroom.platform.memory import memory_warnings
 from greenroom.platform.operations import Actor, Tx, changes, reads
 from greenroom.platform.shapes import Input, Page, View
@@ -115,6 +116,7 @@ def stop(tx: Tx, slug: str, place: Place) -> Deployment:
     row = tx.db.execute(running.returning(deployments)).mappings().first()
     if row is None:
         raise Conflict(f"'{slug}' is not deployed to {place.env}.")
+    deployment_changed(tx.db, slug, place.env)
     tx.audit("agent.stop", slug, env=place.env, bundle=row["bundle"])
     return _view(tx, row)
 
@@ -172,6 +174,7 @@ def _place(
     ).model_dump()
     row = release | {"env": env, "mock": bundle.is_mock(env)}
     upsert(tx.db, deployments, [row | {"credentials": _credentials(bundle, env)}])
+    deployment_changed(tx.db, bundle.slug, env)
     if env == "prod":
         tx.db.execute(releases.insert(), release)
     return Deployed(

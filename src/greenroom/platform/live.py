@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
 from greenroom.platform.bundles import load_bundle
+from greenroom.platform.cache import outdate
 from greenroom.platform.errors import NotFound, Unavailable
 from greenroom.platform.operations import Actor
 from greenroom.platform.settings import load_settings
@@ -45,7 +46,7 @@ async def live_agents(actor: Actor, env: Env) -> dict[str, datetime]:
 async def deployed(platform: "Platform", slug: str, env: Env) -> Live:
     """Checks nobody's rights."""
 
-    def load(db: sa.Connection) -> Live:
+    def load(db: sa.Connection) -> tuple[Bundle, int, datetime]:
         row = db.execute(deployments.select().filter_by(agent=slug, env=env)).first()
         if row is None and db.scalar(sa.select(agents.c.slug).filter_by(slug=slug)) is None:
             raise NotFound(f"There is no agent '{slug[:100]}'.")
@@ -53,7 +54,18 @@ async def deployed(platform: "Platform", slug: str, env: Env) -> Live:
             place, fix = ("in production", "ship") if env == "prod" else ("on stage", "deploy")
             raise Unavailable(f"'{slug}' is not {place}. Run `greenroom {fix} {slug}`.")
         bundle, _ = load_bundle(db, slug, row.bundle)
-        keeps_text = env == "stage" or load_settings(db).keep_production_text
-        return Live(bundle, env, row.version, row.deployed_at, keeps_text)
+        return bundle, row.version, row.deployed_at
 
-    return await platform.cache.get(("live", slug, env), load)
+    cache = platform.cache
+    bundle, version, deployed_at = await cache.keep(_name(slug, env), load)
+    keeps_text = env == "stage" or (await cache.get("settings", load_settings)).keep_production_text
+    return Live(bundle, env, version, deployed_at, keeps_text)
+
+
+def deployment_changed(db: sa.Connection, slug: str, env: Env) -> None:
+    """Every write to `deployments` must say so, or processes go on running what they have."""
+    outdate(db, _name(slug, env))
+
+
+def _name(slug: str, env: Env) -> str:
+    return f"deployment {env} {slug}"

@@ -46,6 +46,14 @@ state = sa.Table(
     column("vault_fingerprint", Text),
 )
 
+# What processes keep in memory across other changes, each with a number that rises when it changes.
+outdated = sa.Table(
+    "outdated",
+    metadata,
+    column("name", Text, primary_key=True),
+    column("number", sa.BigInteger, index=True),
+)
+
 settings = sa.Table(
     "settings",
     metadata,
