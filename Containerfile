@@ -3,6 +3,7 @@ FROM docker.io/library/python:3.11-slim-bookworm AS build
 
 WORKDIR /source
 COPY pyproject.toml requirements.lock README.md LICENSE ./
+COPY examples examples
 COPY src src
 # As constraints, the lock pins what is installed and adds no development tool.
 RUN python -m venv /opt/greenroom \

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import tomllib
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -14,7 +15,8 @@ from tests.support.otlp import receiver
 from tests.support.platform import Api
 from tests.support.work import Echo, echo_cases, ended, halfway
 
-SERVICES = yaml.safe_load((Path(__file__).parents[2] / "compose.yaml").read_text())["services"]
+ROOT = Path(__file__).parents[2]
+SERVICES = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]
 TOKEN = "the-admin-token-of-the-tests"
 
 
@@ -42,6 +44,15 @@ def up(greenroom, postgres):
 
     with ExitStack() as stack, httpx2.Client(verify=False, timeout=120) as http:
         yield up
+
+
+def test_the_containerfile_copies_all_that_the_wheel_is_built_from():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    extra = project["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
+    needed = {"pyproject.toml", "src", project["project"]["readme"], *extra}
+    copied = re.findall(r"^COPY (.+) \S+$", (ROOT / "Containerfile").read_text(), re.MULTILINE)
+    let_in = re.findall(r"^!(.+)$", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
+    assert needed <= set(" ".join(copied).split()) & set(let_in)
 
 
 def test_two_replicas_and_a_worker_ship_an_agent_and_the_worker_stops_gracefully(up, model_server):

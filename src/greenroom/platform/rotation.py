@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 from cryptography.exceptions import InvalidTag
@@ -108,6 +108,4 @@ def _replace_file(config: Config, done: Rotated) -> Rotated:
         if not kept.exists():
             write_key(kept, old)
     os.replace(config.new_vault_key_file, file)
-    return Rotated(
-        done.old_fingerprint, done.fingerprint, done.resealed, str(file), kept and str(kept)
-    )
+    return replace(done, key_file=str(file), old_key_file=str(kept) if kept else None)
