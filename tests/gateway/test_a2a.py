@@ -1,5 +1,6 @@
 """A2A in both versions. Replicas and keys are in tests/platform/test_conversations.py."""
 
+import base64
 import threading
 
 import pytest
@@ -119,3 +120,20 @@ async def test_what_cannot_be_done_has_the_protocol_s_own_error(platform, faq, m
             with pytest.raises(error):
                 await attempt
     assert len(model_server.requests) == 1
+
+
+def test_json_that_cannot_be_kept_is_the_caller_s_fault(platform, faq):
+    sent = '"method": "SendMessage", "params": {"message": {"messageId": "m", "role": 1, %s}}'
+    token = base64.urlsafe_b64encode(rb'{"ts": 1, "id": "\ud800"}').decode()
+    for fields, code in [
+        (r'"method": "\ud800"', -32700),
+        (sent % '"parts": [{"data": NaN}]', -32700),
+        (sent % '"parts": [{"data": 1e999}]', -32602),
+        (f'"method": "ListTasks", "params": {{"pageToken": "{token}"}}', -32602),
+    ]:
+        response = platform.http.post(
+            f"{platform.gateway('faq')}/a2a",
+            content=f'{{"jsonrpc": "2.0", "id": 1, {fields}}}',
+            headers=platform.headers | {"A2A-Version": "1.0"},
+        )
+        assert response.json()["error"]["code"] == code, fields

@@ -95,6 +95,16 @@ async def test_tasks_are_listed_in_pages_and_expire(platform):
     assert len(platform.sql(turns.select())) == 1
 
 
+async def test_one_request_reads_only_so_much(platform, model_server, monkeypatch):
+    monkeypatch.setattr("greenroom.platform.conversations.MAX_READ_BYTES", 1)
+    async with a2a_client(platform, "faq", streaming=False) as client:
+        for text in "abc":
+            await a2a_send(client, text, context_id="x")
+        page = await client.list_tasks(types.ListTasksRequest())
+    assert model_server.requests[-1].user_texts == ["b", "c"]
+    assert len(page.tasks) == 1 and page.next_page_token
+
+
 async def test_a_task_whose_server_is_gone_has_failed(platform, model_server):
     model_server.script(Turn(hold=threading.Event()))
     async with a2a_client(platform, "faq", streaming=False) as client:

@@ -6,6 +6,7 @@ A turn belongs to one key, agent and environment. Any replica can read it or can
 import json
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime, timedelta
+from itertools import accumulate
 from typing import Any, Literal
 
 import sqlalchemy as sa
@@ -18,6 +19,7 @@ from greenroom.platform.storage.types import now
 
 LEASE = timedelta(seconds=60)  # A turn that nobody renews for this long has lost its server.
 MAX_RECALLED = 100  # the latest turns of one conversation
+MAX_READ_BYTES = 64 * 2**20  # as stored, of the turns that one request reads: they may hold files
 SERVER_STOPPED = "The server that ran it stopped."
 
 State = Literal["working", "completed", "failed", "canceled"]
@@ -77,8 +79,8 @@ class Conversations:
     async def answered(self, conversation: str) -> list[Turn]:
         """Oldest first."""
         query = self._select().filter_by(conversation=conversation, state="completed")
-        latest = query.order_by(turns.c.created_at.desc()).limit(MAX_RECALLED)
-        return (await self._read(latest))[::-1]
+        latest, _ = await self._first(query.order_by(turns.c.created_at.desc()), MAX_RECALLED)
+        return latest[::-1]
 
     async def page(
         self,
@@ -88,8 +90,8 @@ class Conversations:
         state: str = "",
         since: datetime | None = None,
         after: tuple[datetime, str] | None = None,
-    ) -> tuple[list[Turn], int]:
-        """Those changed last come first. With them comes the number on all pages."""
+    ) -> tuple[list[Turn], bool, int]:
+        """Those changed last, whether more follow, and the number on all pages."""
         query, order = self._select(), (turns.c.updated_at, turns.c.id)
         if conversation:
             query = query.where(turns.c.conversation == conversation)
@@ -100,13 +102,23 @@ class Conversations:
         counted = sa.select(sa.func.count()).select_from(query.subquery())
         if after:
             query = query.where(sa.tuple_(*order) < after)
-        found = await self._read(query.order_by(*map(sa.desc, order)).limit(size))
-        return found, await self._database.read(lambda db: db.scalars(counted).one())
+        found, more = await self._first(query.order_by(*map(sa.desc, order)), size)
+        return found, more, await self._database.read(lambda db: db.scalars(counted).one())
 
     def _select(self) -> sa.Select[*tuple[Any, ...]]:
         return sa.select(turns, _state().label("stands")).where(
             turns.c.owner == self._owner, turns.c.created_at >= now() - KEPT_FOR
         )
+
+    async def _first(
+        self, query: sa.Select[*tuple[Any, ...]], most: int
+    ) -> tuple[list[Turn], bool]:
+        """As many as fit, at least one, and whether any were left."""
+        sized = query.with_only_columns(sa.func.length(turns.c.sealed)).limit(most + 1)
+        sizes = await self._database.read(lambda db: db.scalars(sized).all())
+        fitting = max(1, sum(total <= MAX_READ_BYTES for total in accumulate(sizes[:most])))
+        found = await self._read(query.limit(fitting))
+        return found, bool(found) and len(sizes) > fitting
 
     async def _read(self, query: sa.Select[*tuple[Any, ...]]) -> list[Turn]:
         def turn(row: Any, text: str) -> Turn:

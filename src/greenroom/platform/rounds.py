@@ -83,25 +83,28 @@ async def restored(actor: Actor, live: Live, messages: Sequence[Message]) -> Seq
 
 def _without_own_calls(messages: Sequence[Message], found: dict[str, _Round]) -> list[Message]:
     """An AG-UI client is shown the agent's own calls, and sends back what the round holds too."""
-    kept: list[Message] = []
-    own: set[str] = set()
-    for message in reversed(messages):
-        if isinstance(message, AssistantMessage):
+    kept: dict[int, Message] = {}
+    results: dict[str, int] = {}  # where each call's result is
+    own: set[str] = set()  # of the round that the walk, which goes backwards, is in
+    for index, message in reversed(list(enumerate(messages))):
+        kept[index] = message
+        if isinstance(message, ToolResult):
+            results[message.call_id] = index
+        elif not isinstance(message, AssistantMessage):
+            own = set()
+        else:
             if stored := found.get(_round_id(message)):
                 own = {m.call_id for m in stored.messages if isinstance(m, ToolResult)}
-            if shown := own & {call.id for call in message.calls}:
-                kept = [m for m in kept if not (isinstance(m, ToolResult) and m.call_id in shown)]
-                own -= shown
-                if len(shown) == len(message.calls):
-                    continue
-                parts = (
-                    p for p in message.parts if not isinstance(p, ToolCall) or p.id not in shown
-                )
-                message = replace(message, parts=tuple(parts))
-        elif not isinstance(message, ToolResult):
-            own = set()
-        kept.append(message)
-    return kept[::-1]
+            shown = own & {call.id for call in message.calls}
+            own -= shown
+            for id in shown & results.keys():
+                del kept[results.pop(id)]
+            if shown and stored:
+                rest = (p for p in message.parts if not (isinstance(p, ToolCall) and p.id in shown))
+                kept[index] = replace(message, parts=tuple(rest))
+            elif shown:
+                del kept[index]
+    return [*reversed(kept.values())]
 
 
 def _spliced(messages: Sequence[Message], found: dict[str, _Round]) -> list[Message]:

@@ -19,7 +19,7 @@ _RECENT_VERSIONS = 20
 
 def _outline(schema: Document, *, without: str = "") -> Document:
     """Top-level fields with their types, as some clients send an undeclared object as text."""
-    outline = {}
+    outline: Document = {}
     for name, field in schema["properties"].items():
         first = field.get("anyOf", [field])[0]
         entry = {"type": first.get("type", "object"), "description": field.get("description", "")}

@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Message
 from greenroom.server.gateway.exchange import Exchange
 
 # Or the SDKs' streams end at SIGTERM, without the time that other calls get to finish.
-AppStatus.disable_automatic_graceful_drain()
+AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
 
 
 async def forward(

@@ -1,11 +1,14 @@
 """What the protocols' requests have in common."""
 
+import json
 import mimetypes
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from greenroom.agents.spec.faults import Fault
+from greenroom.models.encoding import encode
 from greenroom.models.messages import Content, Image, Text
 from greenroom.models.model import ToolSpec
 from greenroom.platform.errors import Malformed
@@ -20,10 +23,18 @@ M = TypeVar("M", bound=BaseModel)
 
 def read_body(shape: type[M], body: bytes) -> M:
     try:
-        return shape.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
+        return shape.model_validate_json(_mended(body.removeprefix(b"\xef\xbb\xbf")))
     except ValidationError as error:
         found = error.errors(include_input=False)[:_MOST_FAULTS]
         raise Malformed.of(*(Fault.at(e["loc"], f"{e['msg']}.") for e in found)) from None
+
+
+def _mended(body: bytes) -> bytes:
+    """JavaScript that cuts a text inside an emoji sends half of it, which pydantic refuses."""
+    if b"\\ud" in body:
+        with suppress(ValueError, RecursionError):
+            return encode(json.loads(body))
+    return body
 
 
 def client_tool(name: str, description: str | None, parameters: dict[str, Any] | None) -> ToolSpec:

@@ -18,7 +18,7 @@ from a2a.utils import errors
 from a2a.utils import task as tasks
 from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE as DEFAULT_PAGE_SIZE
 from a2a.utils.proto_utils import validate_proto_required_fields
-from google.protobuf.json_format import MessageToDict
+from google.protobuf.json_format import MessageToDict, SerializeToJsonError
 
 from greenroom.platform.calls import MeteredRun
 from greenroom.platform.conversations import Conversations, Turn
@@ -99,16 +99,16 @@ class Handler(RequestHandler):
             tasks.validate_page_size(size)
             tasks.validate_history_length(params)
             states = (name for name, state in STATES.items() if state == params.status)
-            found, total = await self._store.page(
-                size + 1,
+            found, more, total = await self._store.page(
+                size,
                 conversation=params.context_id,
                 state=next(states, "one that no task has" if params.status else ""),
                 since=params.status_timestamp_after.ToDatetime(UTC),
                 after=_position(params.page_token) if params.page_token else None,
             )
             return a2a.ListTasksResponse(
-                tasks=[tasks.apply_history_length(task_of(turn), params) for turn in found[:size]],
-                next_page_token=_page_token(found[size - 1]) if found[size:] else "",
+                tasks=[tasks.apply_history_length(task_of(turn), params) for turn in found],
+                next_page_token=_page_token(found[-1]) if more else "",
                 page_size=size,
                 total_size=total,
             )
@@ -167,6 +167,10 @@ def _check(params: a2a.SendMessageRequest) -> None:
         raise errors.PushNotificationNotSupportedError
     if len(params.message.context_id) > MAX_CONTEXT_ID:
         raise errors.InvalidParamsError(f"A contextId has at most {MAX_CONTEXT_ID} characters.")
+    try:
+        MessageToDict(params.message)
+    except (ValueError, SerializeToJsonError):
+        raise errors.InvalidParamsError("The message holds a number that is too large.") from None
     if not read_message(params.message, []).parts:
         raise errors.InvalidParamsError("The message is empty.")
 
@@ -184,6 +188,7 @@ def _page_token(last: Turn) -> str:
 
 def _position(page_token: str) -> tuple[datetime, str]:
     cursor = tasks.decode_list_tasks_cursor(page_token)
-    if not (cursor and cursor.timestamp_ns and 0 < cursor.timestamp_ns < 2**63):
+    nanoseconds = (cursor.timestamp_ns or 0) if cursor else 0
+    if not (cursor and cursor.task_id.isascii() and 0 < nanoseconds < 2**63):
         raise errors.InvalidParamsError("The pageToken is not one that this server gave.")
-    return _EPOCH + cursor.timestamp_ns // 1000 * _MICROSECOND, cursor.task_id
+    return _EPOCH + nanoseconds // 1000 * _MICROSECOND, cursor.task_id

@@ -2,7 +2,10 @@
 
 import asyncio
 
+from a2a.server.jsonrpc_models import JSONParseError
+from a2a.server.request_handlers.response_helpers import build_error_response
 from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
+from pydantic_core import from_json
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
@@ -13,7 +16,13 @@ from greenroom.server.gateway.forward import forward
 
 async def handle(exchange: Exchange) -> None:
     live = await exchange.live()
-    await exchange.request.body()  # so that its refusal is not wrapped by the task group
+    body = await exchange.request.body()
+    try:  # The SDK's parser lets in text that no answer can hold, such as half a surrogate pair.
+        from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+    except ValueError as error:
+        fault = JSONParseError(message=f"The body is not JSON: {error}.")
+        await exchange.response.json(build_error_response(None, fault))
+        return
 
     async def answer(scope: Scope, receive: Receive, send: Send) -> None:
         dispatcher = JsonRpcDispatcher(handler, enable_v0_3_compat=True)
