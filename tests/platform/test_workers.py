@@ -1,5 +1,6 @@
 """Workers as real processes, which are killed, frozen and stopped."""
 
+import asyncio
 import json
 import signal
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 import sqlalchemy as sa
 
 from greenroom.platform.storage.tables import leases
+from greenroom.platform.work.cases import Cases
 from tests.support.command import wait_until
 from tests.support.platform import Api
 from tests.support.work import MAIN, echo_cases, ended, halfway
@@ -67,10 +69,10 @@ def test_a_dead_workers_run_is_finished_by_another(platform, spawn, echo):
 
 
 def test_a_live_workers_run_is_taken_only_once_it_falls_silent(platform, spawn, echo):
-    first = spawn("worker", lease=4)
+    first = spawn("worker", lease=5)
     run = halfway(platform, echo)
     [holder] = beats(platform)
-    spawn("worker", lease=1)
+    spawn("worker", lease=5)
     wait_until(lambda: len(beats(platform)) == 2)
     renewals = set()
     wait_until(lambda: renewals.add(beats(platform)[holder]) or len(renewals) > 8)  # over a lease
@@ -82,6 +84,18 @@ def test_a_live_workers_run_is_taken_only_once_it_falls_silent(platform, spawn, 
     first.send_signal(signal.SIGCONT)
     wait_until(lambda: echo.asked("slow")[0].abandoned)
     assert_resumed(platform, echo, run)
+
+
+def test_a_worker_that_has_lost_its_lease_stores_no_result(platform, echo):
+    async def begin():
+        return asyncio.create_task(Cases(platform.core, run["id"], "lapsed").do(0))
+
+    platform.agent("a", llm=MAIN, tests=echo_cases("quick"))
+    run = platform.post("/agents/a/test?wait=false", status=202)
+    step = platform.run(begin())
+    wait_until(lambda: platform.get("/runs"))
+    platform.run(platform.core.database.record(lambda db: None))  # after the step's own write
+    assert platform.get(f"/tests/{run['id']}")["results"] == [] and not step.done()
 
 
 def freeze(db, process):
@@ -116,15 +130,16 @@ def test_a_server_on_sqlite_resumes_its_own_runs_after_kill_9(platform, spawn, e
 
 def test_workers_share_a_queue_and_run_each_case_once(platform, spawn, echo):
     runs = []
-    for number in range(12):
+    for number in range(3):
         platform.agent(f"a{number}", llm=MAIN, tests=echo_cases(f"slow {number}"))
         runs.append(platform.post(f"/agents/a{number}/test?wait=false", status=202))
     for _ in range(2):
-        spawn("worker", lease=FOREVER)
-    wait_until(lambda: sum(len(echo.asked(f"slow {n}")) for n in range(12)) == 8)
+        spawn("worker", "--work-at-once", 1, lease=FOREVER)
+    wait_until(lambda: sum(len(echo.asked(f"slow {n}")) for n in range(3)) == 2)
+    assert len(beats(platform)) == 2
     echo.release()
     assert {ended(platform, run)["status"] for run in runs} == {"passed"}
-    assert [len(echo.asked(f"slow {n}")) for n in range(12)] == [1] * 12
+    assert [len(echo.asked(f"slow {n}")) for n in range(3)] == [1] * 3
 
 
 WATCHED = """

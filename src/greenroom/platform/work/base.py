@@ -10,11 +10,13 @@ import sqlalchemy as sa
 
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
+from greenroom.evals.results import Record
 from greenroom.platform.calls import MeteredRun
 from greenroom.platform.live import Live
 from greenroom.platform.operations import Actor
 from greenroom.platform.rights import Caller
 from greenroom.platform.storage.database import AWAY, Work
+from greenroom.platform.work.leases import holds_lease
 from greenroom.platform.work.ledger import Ledger, Row
 
 if TYPE_CHECKING:
@@ -30,9 +32,10 @@ class Assignment(ABC):
     ledger: ClassVar[Ledger]
     channel: ClassVar[str]  # in the record of runs. It also names its queue.
 
-    def __init__(self, platform: "Platform", work_id: str) -> None:
+    def __init__(self, platform: "Platform", work_id: str, worker: str) -> None:
         self.platform = platform
         self.id = work_id
+        self._worker = worker
 
     async def begin(self) -> int:
         """Returns how many parts it has."""
@@ -54,6 +57,17 @@ class Assignment(ABC):
     @abstractmethod
     def conclude(self, db: sa.Connection, row: Row, fault: str) -> None:
         """Ends it with what its parts left. It fails if there is a `fault`."""
+
+    async def note(self, part: int, record: Record) -> None:
+        """A worker that hung past its lease stores nothing: its deadlines passed meanwhile too."""
+
+        def note(db: sa.Connection) -> bool:
+            if held := holds_lease(db, self._worker):
+                self.ledger.note(db, self.id, part, record.document())
+            return held
+
+        if not await patiently(self.platform.database.record, note):
+            await asyncio.Future()  # until the worker notices, and cancels this
 
     async def end(self, fault: str = "") -> None:
         def end(db: sa.Connection) -> None:

@@ -40,8 +40,8 @@ class Cases(Assignment):
     ledger = TESTS
     channel = "test"
 
-    def __init__(self, platform: "Platform", work_id: str) -> None:
-        super().__init__(platform, work_id)
+    def __init__(self, platform: "Platform", work_id: str, worker: str) -> None:
+        super().__init__(platform, work_id, worker)
         self._places = asyncio.Semaphore(CONCURRENCY)
         self._loading = asyncio.Lock()
         self._suite: _Suite | None = None
@@ -61,9 +61,9 @@ class Cases(Assignment):
         async with asyncio.TaskGroup() as group:
             own = group.create_task(run(suite.bundle, suite.row.models))
             rival = group.create_task(run(suite.rival, "prod")) if suite.rival else None
-        finding = Finding(result=own.result(), rival=rival.result() if rival else None).document()
+        finding = Finding(result=own.result(), rival=rival.result() if rival else None)
         await self.platform.meter.flush()
-        await patiently(database.record, lambda db: TESTS.note(db, self.id, part, finding))
+        await self.note(part, finding)
 
     def conclude(self, db: sa.Connection, row: Row, fault: str) -> None:
         conclude_test(db, row, fault=fault)

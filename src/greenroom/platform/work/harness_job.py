@@ -88,7 +88,4 @@ class HarnessJob(Assignment):
         piece, part = journal.piece, journal.next_part
         if piece != Piece():
             journal.piece, journal.next_part = Piece(), part + 1
-            await patiently(
-                self.platform.database.record,
-                lambda db: JOBS.note(db, self.id, part, piece.document()),
-            )
+            await self.note(part, piece)

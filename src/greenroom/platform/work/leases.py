@@ -40,6 +40,10 @@ def worker_id(engine: sa.Engine) -> Iterator[str]:
         return
 
 
+def holds_lease(db: sa.Connection, worker: str) -> bool:
+    return db.scalar(sa.select(leases.c.worker).filter_by(worker=worker)) is not None
+
+
 class Lease:
     def __init__(self, database: Database, worker: str, lasts_s: float) -> None:
         self.worker = worker

@@ -47,7 +47,9 @@ async def work(platform: "Platform") -> None:
             # From the cache, so that an idle worker makes no query of its own.
             if await platform.cache.get("unfinished", _unfinished) and _DBOS.acquire(False):
                 try:
-                    await _Shift(platform).run()
+                    await asyncio.to_thread(importlib.import_module, f"{__package__}.queues")
+                    with worker_id(platform.database.engine) as worker:
+                        await _Shift(platform, worker).run()
                 finally:
                     platform.duty.assignments.clear()
                     _DBOS.release()
@@ -67,24 +69,22 @@ def _unfinished(db: sa.Connection) -> dict[str, str]:
 class _Shift:
     """One stretch of work, under one lease."""
 
-    def __init__(self, platform: "Platform") -> None:
+    def __init__(self, platform: "Platform", worker: str) -> None:
         self._platform = platform
+        self._lease = Lease(platform.database, worker, platform.config.lease_s)
         self._loop = asyncio.get_running_loop()
         self._assignments = platform.duty.assignments
         self._steps: dict[asyncio.Task[Any], str] = {}
 
     async def run(self) -> None:
-        database = self._platform.database
-        await asyncio.to_thread(importlib.import_module, "greenroom.platform.work.queues")
-        with worker_id(database.engine) as worker:
-            lease = Lease(database, worker, self._platform.config.lease_s)
-            async with self._on_duty(lease) as holding:
-                await self._watch(lease, holding)
+        async with self._on_duty() as holding:
+            await self._watch(holding)
 
     @contextlib.asynccontextmanager
-    async def _on_duty(self, lease: Lease) -> AsyncIterator[asyncio.Task[None]]:
+    async def _on_duty(self) -> AsyncIterator[asyncio.Task[None]]:
         from greenroom.platform.work import queues
 
+        lease = self._lease
         await lease.take()
         holding = asyncio.create_task(lease.keep())
         url = self._platform.database.engine.url
@@ -113,18 +113,18 @@ class _Shift:
             finally:
                 await leaving
 
-    async def _watch(self, lease: Lease, holding: asyncio.Task[None]) -> None:
+    async def _watch(self, holding: asyncio.Task[None]) -> None:
         surveyed: dict[str, str] = {}
         surveyed_at = busy_at = time.monotonic()
         while time.monotonic() - busy_at < LINGER_S:
             if holding.done():
                 holding.result()
-                log.warning("Worker %s lost its lease. Others have its work.", lease.worker)
+                log.warning("Worker %s lost its lease. Others have its work.", self._lease.worker)
                 return
             with contextlib.suppress(*AWAY):
                 unfinished = await self._drop_what_has_ended()
                 if unfinished != surveyed or time.monotonic() - surveyed_at >= SURVEY_S:
-                    await self._survey(lease, unfinished)
+                    await self._survey(unfinished)
                     surveyed, surveyed_at = unfinished, time.monotonic()
             if surveyed or self._steps:
                 busy_at = time.monotonic()
@@ -142,12 +142,12 @@ class _Shift:
             del self._assignments[work_id]
         return unfinished
 
-    async def _survey(self, lease: Lease, unfinished: dict[str, str]) -> None:
+    async def _survey(self, unfinished: dict[str, str]) -> None:
         from greenroom.platform.work import queues
 
         survey = await asyncio.to_thread(queues.reconcile, unfinished)
         # A worker takes its lease before any work. So, read in this order, no live one is missed.
-        if dead := survey.workers - await lease.holders():
+        if dead := survey.workers - await self._lease.holders() - {self._lease.worker}:
             await asyncio.to_thread(queues.recover, dead)
         for work_id, why in survey.abandoned.items():
             await self._assignment(work_id).end(why)
@@ -171,7 +171,7 @@ class _Shift:
     def _assignment(self, work_id: str) -> Assignment:
         if work_id not in self._assignments:
             kind = _KINDS[work_id.partition("_")[0]]
-            self._assignments[work_id] = kind(self._platform, work_id)
+            self._assignments[work_id] = kind(self._platform, work_id, self._lease.worker)
         return self._assignments[work_id]
 
 
