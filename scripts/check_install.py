@@ -13,9 +13,9 @@ browser = urllib.request.build_opener(
 )
 
 
-def fetch(url, form=None):
-    body = form and urlencode(form).encode()
-    with browser.open(urllib.request.Request(url, body, {"Origin": origin}), timeout=60) as answer:
+def fetch(url, form=None, headers=None):
+    request = urllib.request.Request(url, form and urlencode(form).encode(), headers or {})
+    with browser.open(request, timeout=60) as answer:
         return answer.read().decode()
 
 
@@ -23,7 +23,8 @@ with subprocess.Popen(["greenroom", "serve", "--port", "0", "--json"], stdout=su
     try:
         started = json.loads(p.stdout.readline())
         origin, key = started["url"], started["admin_key"]
-        fetch(f"{origin}/sign-in", {"key": key})
+        (token,) = re.findall(r'"csrf-token" content="(.+?)"', fetch(f"{origin}/sign-in"))
+        fetch(f"{origin}/sign-in", {"key": key}, {"X-CSRF-Token": token})
         home = fetch(f"{origin}/")
         assert "policy-qa" in home, "the console offers no example"
         assets = re.findall(r'"(/static/[^"]+)"', home)
