@@ -62,9 +62,11 @@ class Answer:
         if events or self._began or not self._parser.stray:
             return events
         try:
-            return [json.loads(self._parser.stray.decode(errors="replace"))]
+            whole = json.loads(self._parser.stray.decode(errors="replace"))
         except ValueError:
             raise AttemptFailed("the answer is not a model's stream", 200) from None
+        self._parser.done = "choices" in whole  # It is complete, with a finish reason or not.
+        return [whole]
 
     def _whole_characters(self, deltas: list[Delta]) -> list[Delta]:
         """Holds back the first half of a surrogate pair until the second comes."""

@@ -75,7 +75,7 @@ def body(draft: Draft) -> dict[str, object]:
     ]
     if prompt:
         core["system"] = prompt
-    if tools and (request.may_call_tools or draft.offer("tool_choice", {"type": "none"})):
+    if draft.offer_tools(none={"type": "none"}, required={"type": "any"}):
         core["tools"] = tools
     if options.prompt_cache and draft.use(_CACHING):
         # Four markers: the tools, the system prompt, where the last request ended (a round of
@@ -189,6 +189,12 @@ class MessagesReader(Reader):
         elif kind == "message_stop":
             self.ended = True
             self.finish = self.finish or "stop"
+        elif kind == "message":  # from a server that does not stream
+            for index, block in enumerate(event["content"]):
+                start = {"type": "content_block_start", "index": index, "content_block": block}
+                self.read(start, deltas)
+            self._count(event.get("usage"))
+            self.finish = _FINISHES.get(event.get("stop_reason") or "", "stop")
         elif kind == "error" or event.get("error"):
             raise event_failure(event)
 

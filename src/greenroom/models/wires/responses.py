@@ -55,7 +55,7 @@ def body(draft: Draft) -> dict[str, object]:
     }
     if system:
         core["instructions"] = system
-    if request.tools and (request.may_call_tools or draft.offer("tool_choice", "none")):
+    if draft.offer_tools(none="none", required="required"):
         core["tools"] = [
             {
                 "type": "function",
@@ -165,6 +165,9 @@ class ResponsesReader(Reader):
             raise event_failure(event["response"].get("error") or "the response failed")
         elif kind == "error" or event.get("error"):
             raise event_failure(event)
+        elif kind is None and "output" in event:  # from a server that does not stream
+            self._end(event)
+            deltas += (Delta("text", p.text) for p in self.parts() if isinstance(p, Text))
 
     def _end(self, response: dict[str, Any]) -> None:
         self.ended = True
