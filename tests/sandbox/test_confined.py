@@ -9,7 +9,8 @@ import pytest
 from greenroom.errors import ConfigError
 from greenroom.sandbox.confined import confined_workspace
 from tests.support.command import wait_until
-from tests.support.model_server import call
+from tests.support.model_server import Call, call
+from tests.support.sessions import calls, play
 
 
 @pytest.fixture
@@ -88,6 +89,18 @@ async def test_a_linked_worktree_can_commit_and_cannot_see_the_main_checkout(ins
     assert repo.git("log", "-1", "--format=%s", "side") == "Side"
 
 
+async def test_a_link_that_one_worktree_made_is_not_taken_for_the_users(inside, repo):
+    tree, own, made = repo.path.parent / "tree", repo.path / ".git/own", repo.path / ".git/made"
+    repo.git("worktree", "add", "-q", "-b", "side", str(tree))
+    own.symlink_to("description")
+    running = await inside.start("ln -s description .git/made; sleep 600")
+    await asyncio.to_thread(wait_until, made.is_symlink)
+    async with await confined_workspace(tree) as side:
+        await running.kill()
+        await side.run("true")
+    assert own.is_symlink() and not made.is_symlink()
+
+
 async def test_extra_folders_and_host_files(bubblewrap, tmp_path, monkeypatch):
     root, tools, skill = (tmp_path / name for name in ("no-git", "tools", "skill"))
     for folder in (root, tools, skill):
@@ -120,6 +133,44 @@ def test_code_runs_its_tools_in_the_sandbox(bubblewrap, repo, greenroom, model, 
     greenroom("code", "--sandbox", "--permission-mode", "bypass-permissions", "-p", "Go")
     assert repo.read("name") == "sandbox\n"
     assert "No such file" in model.requests[-1].last
+
+
+def test_background_commands_and_timeouts_in_the_sandbox(bubblewrap, repo, greenroom, model):
+    model.script(
+        call("Bash", command="hostname; touch ready; sleep 600", background=True),
+        call("Bash", command="until [ -e ready ]; do sleep 0.02; done"),
+        call("Bash", command="sleep 600", timeout=200),
+        call("BashOutput", bash_id="bash_1"),
+        call("KillShell", shell_id="bash_1"),
+        "Done.",
+    )
+    greenroom("code", "--sandbox", "--permission-mode", "bypass-permissions", "-p", "Go")
+    _, _, timed_out, output, killed = model.requests[-1].results
+    assert "killed after 200 ms" in timed_out and "sandbox" in output
+    assert not killed.startswith("Error:")
+
+
+def test_plan_mode_and_personal_skills_in_the_sandbox(bubblewrap, repo, greenroom, model, home):
+    skill = home / ".config/agents/skills/style"
+    skill.mkdir(parents=True)
+    (skill / "SKILL.md").write_text("---\ndescription: Style\n---\nAfter !`git log --format=%s`")
+    (skill / "rules.txt").write_text("Short lines")
+
+    def work(seen):
+        plan = seen.system.partition("your plan: ")[2].splitlines()[0]
+        return calls(
+            Call("Skill", {"name": "style"}),
+            Call("ReadFile", {"path": str(skill / "rules.txt")}),
+            Call("WriteFile", {"path": plan, "content": "1. think"}),
+            Call("ReadFile", {"path": plan}),
+            Call("WriteFile", {"path": "out", "content": ""}),
+        )
+
+    play(model, Go=[work, "Done."])
+    greenroom("code", "--sandbox", "--permission-mode", "plan", "-p", "Go")
+    loaded, rules, _, plan, denied = model.requests[-1].results
+    assert "After Start the project" in loaded and "Short lines" in rules and "1. think" in plan
+    assert "plan mode" in denied and not (repo.path / "out").exists()
 
 
 def test_code_refuses_to_start_with_no_sandbox(broken_bubblewrap, greenroom, model):

@@ -11,6 +11,7 @@ from greenroom.errors import ConfigError
 from greenroom.sandbox.backends import git_settings, open_planned
 from greenroom.sandbox.errors import SandboxError
 from greenroom.sandbox.git_guard import GitGuard
+from greenroom.sandbox.git_sweep import Sweep
 from greenroom.sandbox.limits import Limits
 from greenroom.sandbox.local import LocalWorkspace
 from greenroom.sandbox.plan import Mount, Plan
@@ -22,6 +23,7 @@ from greenroom.text import printable
 MOUNTS_VARIABLE = "GREENROOM_SANDBOX_MOUNTS"
 _WATCH_S = 0.2
 _GIT_NAMES = {".git", "head", "refs", "commondir"}  # what can make a folder a repository
+_unswept: set[Sweep] = set()  # of this process's sandboxes that have acted since their last sweep
 
 
 async def confined_workspace(
@@ -54,8 +56,6 @@ class _Confined(Workspace):
         self._shown, self._host_files = shown, host_files
         self._host = LocalWorkspace(root)
         self._open: tuple[Sandbox, GitGuard] | None = None
-        # Nothing has acted inside since the last sweep, so whatever is new is the user's own.
-        self._swept = True
         self._changing = asyncio.Lock()
         self._watcher: asyncio.Task[None] | None = None
         self._followers: set[asyncio.Task[None]] = set()
@@ -68,11 +68,14 @@ class _Confined(Workspace):
             if not self._open:
                 self._open = await self._launch()
                 self._watcher = asyncio.create_task(_watch(*self._open))
-            self._swept &= not acting
+            if acting:
+                _unswept.add(self._open[1].sweep)
             return self._open[0]
 
     async def _is_stale(self, sandbox: Sandbox, guard: GitGuard, acting: bool) -> bool:
-        added = await asyncio.to_thread(guard.sweep.findings) if acting and self._swept else []
+        # When nothing has acted inside since the last sweep, whatever is new came from outside.
+        swept = guard.sweep not in _unswept
+        added = await asyncio.to_thread(guard.sweep.findings) if acting and swept else []
         return bool(added) or sandbox.closed or not guard.intact()
 
     async def _launch(self) -> tuple[Sandbox, GitGuard]:
@@ -81,6 +84,7 @@ class _Confined(Workspace):
         except OSError as error:
             raise SandboxError(f"Cannot protect the repository at {self.root}: {error}.") from None
         try:
+            guard.sweep.doubt_links(_unswept)
             mounts = (*map(Mount, self._shown), *guard.mounts)
             settings = guard.repository.settings if guard.repository else []
             plan = Plan(confined_limits(), mounts, checkout=self.root)
@@ -97,9 +101,9 @@ class _Confined(Workspace):
             try:
                 await sandbox.aclose()
             finally:
-                for notice in () if self._swept else guard.sweep.run():
+                for notice in guard.sweep.run() if guard.sweep in _unswept else ():
                     logging.getLogger(__name__).warning(printable(notice))
-                self._swept = True
+                _unswept.discard(guard.sweep)
                 guard.close()
 
     async def _inside(self, *, acting: bool = False) -> Sandbox:
@@ -114,7 +118,8 @@ class _Confined(Workspace):
                 return []
             idle = await self._open[0].is_idle()
             notices = await asyncio.to_thread(self._open[1].sweep.run)
-            self._swept = idle
+            if idle:
+                _unswept.discard(self._open[1].sweep)
             return notices
 
     async def read_each(

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,6 +24,19 @@ class Sweep:
         self._known = {path: path.lstat().st_ino for path in self._repositories()}
         self._links = {path: os.readlink(path) for path in self._git_links()}
         self.nested = [path for path in self._known if not path.is_symlink()]
+
+    def doubt_links(self, acting: Iterable["Sweep"]) -> None:
+        """Worktrees share a git folder, so a link found there may be another sandbox's work.
+
+        `acting` are the sweeps of sandboxes that have run something since they were last swept.
+        """
+        for other in acting:
+            for path, target in list(self._links.items()):
+                shared = any(map(path.is_relative_to, other._git_dirs))
+                if shared and other._links.get(path) != target:
+                    del self._links[path]
+        # Or that sandbox has swept it away since this one looked.
+        self._links = {path: to for path, to in self._links.items() if self._is_old_link(path)}
 
     def findings(self) -> list[Path]:
         # The host's git would write through a link, and runs what a nested repository names.
