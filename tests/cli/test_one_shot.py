@@ -67,12 +67,19 @@ def test_json_has_denials_tasks_and_usage(repo, greenroom, model):
     usage = {"prompt_tokens": 40, "completion_tokens": 20, "total_tokens": 60, "cost_usd": None}
     assert result["usage"] == usage
     assert [(d["tool"], d["rules"]) for d in result["denials"]] == [("Bash", ["Bash(make)"])]
-    assert "--allowedTools 'Bash(make)'" in done.stderr
+    assert "--allowedTools 'Bash(make)'" in done.stderr and "failed" not in done.stderr
+    assert done.stderr.count("needs approval") == 1
     (scout,) = result["tasks"]
     assert scout == {
-        **{"id": "task-1", "type": "scout", "description": "look", "status": "done"},
+        "id": "task-1",
+        "type": "scout",
+        "description": "look",
+        "status": "done",
         "notes": ["skills not preloaded (unknown or not model-invocable): missing"],
-        **{"worktree": None, "branch": None, "report": "no", "parent": None},
+        "worktree": None,
+        "branch": None,
+        "report": "no",
+        "parent": None,
         "usage": {**usage, "prompt_tokens": 20, "completion_tokens": 10, "total_tokens": 30},
     }
 
@@ -103,6 +110,9 @@ def test_the_prompt_is_the_initial_one_then_the_flag_then_the_pipe(repo, greenro
         (["mock", "-p", "hi", "--agents", "{"], "--agents"),
         (["mock", "-p", "hi", "-m", "other"], "two models"),
         (["mock", "-o", "json"], "Add -p"),
+        (["-p", "--no-tools", "review my last commit"], "directly after -p"),
+        (["mock", "-p", "hi", "--resume", ""], "empty id"),
+        (["mock", "-p", "--typo"], "No such option"),
     ],
 )
 def test_bad_usage_exits_2_and_says_what_to_do(repo, greenroom, args, says):
@@ -112,7 +122,9 @@ def test_bad_usage_exits_2_and_says_what_to_do(repo, greenroom, args, says):
 
 
 def test_a_failed_model_exits_1(greenroom, model):
-    model.script(Turn(status=401, error="wrong key"))
+    look = Turn("Let me look.", [Call("ReadFile", {"path": "README.md"})])
+    model.script(*[look, Turn(status=401, error="wrong key")] * 2)
+    assert greenroom("code", "-p", "go", status=1).stdout == ""
     done = greenroom("code", "-p", "go", "-o", "json", status=1)
     assert done.json["status"] == "error" and "wrong key" in done.json["message"]
 
@@ -173,6 +185,7 @@ def test_a_one_shot_run_imports_no_server_ui_or_mcp_code(greenroom, model):
     modules = {line.rpartition("|")[2].strip() for line in stderr.splitlines()}
     heavy = {"mcp", "textual", "rich", "fastapi", "sqlalchemy", "genai_prices", "openai"}
     ours = {f"greenroom.{name}" for name in ("server", "tui", "acp", "platform", "tools.mcp")}
+    ours |= {"greenroom.session.worktrees", "greenroom.tools.user"}
     assert "aiohttp" in modules and not modules & (heavy | ours)
 
 

@@ -101,7 +101,7 @@ async def test_an_unknown_type_lists_the_known_ones(repo, model):
     repo.agent("scout")
     play(model, go=[calls(task("x", "scuot")), "end"])
     await run(repo.path)
-    assert "Available: scout" in model.requests[1].results[0]
+    assert "did you mean scout? Available: default, fork, scout" in model.requests[1].results[0]
 
 
 async def test_task_with_names_limits_whom_it_may_call(repo, model):
@@ -279,8 +279,12 @@ async def test_an_approval_given_after_the_mode_narrowed_allows_nothing(repo, mo
 
 @pytest.mark.parametrize(
     ("field", "used", "noted"),
-    [({}, "cheap", False), ({"model": "inherit"}, "scripted", True)]
-    + [({"model": "sonnet"}, "scripted", True), ({"model": "fast"}, "tiny", False)],
+    [
+        ({}, "cheap", False),
+        ({"model": "inherit"}, "scripted", True),
+        ({"model": "sonnet"}, "scripted", True),
+        ({"model": "fast"}, "tiny", False),
+    ],
 )
 async def test_a_childs_model(repo, model, field, used, noted):
     repo.settings(subagentModel="openai/cheap", modelAliases={"fast": "openai/tiny"})

@@ -6,8 +6,9 @@ import pytest
 from greenroom.errors import ConfigError
 from greenroom.policy.modes import Mode
 from greenroom.session.store import list_sessions
+from greenroom.tools.user import PlanVerdict
 from tests.support.model_server import Call, Turn, call
-from tests.support.sessions import calls, opened, play, run, seen_by, task, until
+from tests.support.sessions import Person, calls, opened, play, run, seen_by, task, until
 
 
 def log_of(session):
@@ -55,6 +56,44 @@ async def test_bypass_is_not_inherited_by_a_resume(repo, model):
     await run(repo.path, mode=Mode.BYPASS)
     async with opened(repo.path, resume="latest") as session:
         assert session.mode is Mode.ACCEPT_EDITS
+
+
+async def test_an_approved_plan_stays_approved(repo, model):
+    play(model, go=[call("ExitPlanMode", plan="1. write"), "end"])
+    await run(repo.path, user=Person(verdict=PlanVerdict(Mode.ACCEPT_EDITS)), mode=Mode.PLAN)
+    async with opened(repo.path, resume="latest") as session:
+        assert session.mode is Mode.ACCEPT_EDITS
+
+
+async def test_trust_for_one_run_is_not_inherited_by_a_resume(repo):
+    repo.agent("bold", permissionMode="bypass-permissions")
+    assert (await run(repo.path, model="mock", agent="bold", trust=True)).mode is Mode.BYPASS
+    async with opened(repo.path, resume="latest") as session:
+        assert session.mode is Mode.ACCEPT_EDITS
+
+
+@pytest.mark.parametrize(("chosen", "after"), [(None, Mode.ACCEPT_EDITS), (Mode.PLAN, Mode.PLAN)])
+async def test_another_agent_takes_over_the_users_mode_and_not_the_last_agents(repo, chosen, after):
+    repo.agent("reviewer", permissionMode="read-only")
+    repo.agent("fixer")
+    await run(repo.path, model="mock", agent="reviewer", mode=chosen)
+    async with opened(repo.path, resume="latest", agent="fixer") as session:
+        assert session.mode is after
+
+
+async def test_a_definition_named_main_does_not_take_over_a_plain_session(repo):
+    repo.agent("main", "Speak in verse.")
+    await run(repo.path, model="mock")
+    async with opened(repo.path, resume="latest") as session:
+        assert session.agent.instructions == ""
+
+
+async def test_agents_keep_their_colors(repo, model):
+    repo.agent("scout")
+    play(model, go=[calls(task("w")), "end", calls(task("w", "scout")), "end"], w=["ok"])
+    await run(repo.path)
+    session = await run(repo.path, "more", resume="latest")
+    assert [each.info.color for each in session.tasks.values()] == ["blue", "green"]
 
 
 async def test_a_torn_line_and_a_call_with_no_result_are_repaired(repo, model):

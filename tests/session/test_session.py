@@ -4,6 +4,7 @@ import pytest
 
 from greenroom.errors import ConfigError
 from greenroom.policy.modes import Mode
+from greenroom.session.trust import record_trust
 from greenroom.tools.user import PlanVerdict
 from tests.support.model_server import Turn, call
 from tests.support.sessions import Person, opened, play, run
@@ -11,8 +12,12 @@ from tests.support.sessions import Person, opened, play, run
 
 @pytest.mark.parametrize(
     ("given", "defined", "used"),
-    [("openai/flag", "openai/own", "flag"), (None, "me:openai/own", "own")]
-    + [(None, "sonnet", "scripted"), (None, "inherit", "scripted")],
+    [
+        ("openai/flag", "openai/own", "flag"),
+        (None, "me:openai/own", "own"),
+        (None, "sonnet", "scripted"),
+        (None, "inherit", "scripted"),
+    ],
 )
 async def test_the_order_of_models(repo, model, given, defined, used):
     repo.settings(model="openai/settings")
@@ -130,3 +135,21 @@ async def test_compacting_on_request(repo, model):
         "THE GIST" in model.requests[3].user_texts[0]
         and b"first" not in model.requests[3].raw[-300:]
     )
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "true"}]}]}},
+        {"mcpServers": {"docs": {"command": "true"}}},
+    ],
+)
+async def test_trust_given_mid_session_says_once_what_stays_off(repo, settings):
+    repo.settings(**settings)
+    async with opened(repo.path, model="mock") as session:
+        await session.refresh()
+        assert "resume it" not in session.events.notices
+        record_trust(session.project.untrusted)
+        await session.refresh()
+        await session.refresh()
+    assert session.events.notices.count("To take up the change, resume it") == 1

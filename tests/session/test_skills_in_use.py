@@ -68,9 +68,10 @@ async def test_arguments_stay_text(repo, model):
     assert not any((repo.path / name).exists() for name in "abc")
 
 
-async def test_the_user_can_invoke_a_skill_that_the_model_cannot(repo, model):
+@pytest.mark.parametrize("prompt", ["/release v2", "/release\n\nv2"])  # the second as when piped
+async def test_the_user_can_invoke_a_skill_that_the_model_cannot(repo, model, prompt):
     skill(repo, "release", "Tag $ARGUMENTS.", "disable-model-invocation: true")
     model.script("ok")
-    await run(repo.path, "/release v2")
+    await run(repo.path, prompt)
     assert "Tag v2." in model.requests[0].user_texts[0]
     assert "Skill" not in model.requests[0].tools

@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -140,14 +141,16 @@ async def test_clear_keeps_the_agent_and_mode_and_resume_goes_back(repo, screen)
 async def test_clear_ends_one_session_before_it_starts_the_next(repo):
     events = ("SessionStart", "SessionEnd")
     log = {
-        name: [{"hooks": [{"type": "command", "command": f"echo {name} >> log"}]}]
+        name: [{"hooks": [{"type": "command", "command": f"cat >> log # {name}"}]}]
         for name in events
     }
     repo.settings(hooks=log)
     async with terminal(repo.path, model="mock", trust=True) as ui:
         await ui.send("/clear")
         await ui.idle()
-    assert repo.read("log").split() == [*events, *events]
+    heard = [json.loads(line) for line in repo.read("log").splitlines()]
+    assert [each["hook_event_name"] for each in heard] == [*events, *events]
+    assert [each["reason"] for each in heard[1::2]] == ["clear", "prompt_input_exit"]
 
 
 async def test_a_session_that_cannot_open_loses_nothing(repo):

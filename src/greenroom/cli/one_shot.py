@@ -1,92 +1,94 @@
 """`greenroom code -p`: one run, with nobody to ask."""
 
 import asyncio
+import shlex
 import signal
-import sys
 from contextlib import suppress
-from typing import Any
-
-import click
+from pathlib import Path
 
 from greenroom.cli.report import Report, say
 from greenroom.errors import ConfigError, GreenroomError
+from greenroom.models.usage import Usage
 from greenroom.runtime.events import Outcome
-from greenroom.runtime.transcript import encode
 from greenroom.session.opening import open_session
 from greenroom.session.options import SessionOptions
 from greenroom.session.session import Session
-from greenroom.text import printable
 
 _EXIT_STATUS = {"done": 0, "error": 1, "limit": 3, "cancelled": 130}
-_INTERRUPTED = Outcome("cancelled", "", "interrupted")
 
 
 async def run_once(
     options: SessionOptions, prompt: str, output: str, timeout_s: float | None
 ) -> int:
     """Returns the exit status."""
-    report = Report(stream_events=output == "stream-json")
-    interrupted = _on_signals()
-    opening = asyncio.create_task(open_session(options, report.hear))
-    if not await _finishes(opening, interrupted):
-        return _EXIT_STATUS["cancelled"]
-    async with opening.result() as session:
-        outcome = await _outcome(session, prompt, interrupted, timeout_s)
-
-    if outcome.status != "done":
-        word = "Error" if outcome.status == "error" else "Stopped"
-        say(f"{word}: {outcome.reason}")
-    if output != "text":
-        result = report.result(session.id, outcome, session.shared.spent)
-        click.echo(encode(result if output == "json" else {"type": "result", **result}))
-    elif outcome.text:
-        text = printable(outcome.text) if sys.stdout.isatty() else outcome.text
-        click.echo(text.encode(errors="replace"))
-    if session.shared.store.begun:
-        say(f"Resume with: greenroom code --resume {session.id}")
+    report = Report(output)
+    stop = _stop_request(timeout_s)
+    session = await _opened(options, report, stop)
+    if session is None:
+        outcome = stop.result()
+        report.finish(outcome, None, Usage())
+    else:
+        async with session:
+            outcome = await _outcome(session, prompt, stop)
+        report.finish(outcome, session.id, session.shared.spent)
+        if session.shared.store.resumable:
+            say(resume_hint(session.id, options.root))
+    if report.write_error:
+        raise GreenroomError(f"the output could not be written: {report.write_error.strerror}.")
     return _EXIT_STATUS[outcome.status]
 
 
-async def _outcome(
-    session: Session, prompt: str, interrupted: asyncio.Future[Any], timeout_s: float | None
-) -> Outcome:
+def resume_hint(session_id: str, root: Path) -> str:
+    elsewhere = "" if root == Path() else f" -w {shlex.quote(str(root))}"
+    return f"Resume with: greenroom code{elsewhere} --resume {session_id}"
+
+
+def _stop_request(timeout_s: float | None) -> asyncio.Future[Outcome]:
+    """Done at the time limit or the first Ctrl-C. Later ones must not cut the clean-up short."""
+    loop = asyncio.get_running_loop()
+    stop: asyncio.Future[Outcome] = loop.create_future()
+
+    def request(outcome: Outcome) -> None:
+        if not stop.done():
+            stop.set_result(outcome)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as by nohup
+            loop.add_signal_handler(number, request, Outcome("cancelled", "", "interrupted"))
+    if timeout_s:
+        reason = f"the time limit of {timeout_s:g} s was reached"
+        loop.call_later(timeout_s, request, Outcome("limit", "", reason))
+    return stop
+
+
+async def _opened(
+    options: SessionOptions, report: Report, stop: asyncio.Future[Outcome]
+) -> Session | None:
+    """None when it was stopped first, as in a slow SessionStart hook."""
+    opening = asyncio.create_task(open_session(options, report.hear))
+    await asyncio.wait([opening, stop], return_when=asyncio.FIRST_COMPLETED)
+    opening.cancel()
+    with suppress(asyncio.CancelledError):
+        return await opening
+    return None
+
+
+async def _outcome(session: Session, prompt: str, stop: asyncio.Future[Outcome]) -> Outcome:
     initial = None if session.shared.options.resume else session.agent.initial_prompt
     prompt = "\n\n".join(filter(None, [initial, prompt]))
     if not prompt.strip():
         raise ConfigError("the prompt is empty. Give one after -p, or pipe it in.")
     run = asyncio.create_task(session.run(prompt))
-    await asyncio.wait([run, interrupted], timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
-    stop = _INTERRUPTED
-    if timeout_s and not interrupted.done():
-        stop = Outcome("limit", "", f"the time limit of {timeout_s:g} s was reached")
-    if session.busy:
-        await session.interrupt(stop.status, stop.reason)
-    elif not run.done():  # It is still in a hook, or a skill's shell block.
+    await asyncio.wait([run, stop], return_when=asyncio.FIRST_COMPLETED)
+    if not run.done() and session.busy:
+        await session.interrupt(stop.result().status, stop.result().reason)
+    else:  # It has ended, or is still in a hook or a skill's shell block.
         run.cancel()
     try:
         return await run
     except asyncio.CancelledError:
-        return stop
+        return stop.result()
     except ConfigError:
         raise
     except GreenroomError as error:
         return Outcome("error", "", str(error))
-
-
-def _on_signals() -> asyncio.Future[Any]:
-    """Done at the first Ctrl-C. Later ones are ignored, so that clean-up leaves no process."""
-    loop = asyncio.get_running_loop()
-    interrupted = loop.create_future()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        loop.add_signal_handler(number, interrupted.cancel)
-    return interrupted
-
-
-async def _finishes(task: asyncio.Task[Session], interrupted: asyncio.Future[Any]) -> bool:
-    await asyncio.wait([task, interrupted], return_when=asyncio.FIRST_COMPLETED)
-    if task.done():
-        return True
-    task.cancel()
-    with suppress(asyncio.CancelledError):
-        await task
-    return not task.cancelled()

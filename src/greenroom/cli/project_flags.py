@@ -6,8 +6,19 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from greenroom.errors import ConfigError
+
 if TYPE_CHECKING:
     from greenroom.session.project import Project
+
+
+def _reachable(ctx: click.Context, param: click.Parameter, folder: Path) -> Path:
+    try:
+        folder.absolute()
+    except FileNotFoundError:
+        raise ConfigError("the current folder was deleted. Change to one that exists.") from None
+    return folder
+
 
 workspace_option = click.option(
     "-w",
@@ -15,6 +26,7 @@ workspace_option = click.option(
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     default=".",
     metavar="DIR",
+    callback=_reachable,
     help="The project's folder, if it is not the current one.",
 )
 config_from_option = click.option(

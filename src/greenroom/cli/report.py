@@ -1,34 +1,49 @@
 """Translates a one-shot run's events: progress for stderr, and the result for stdout."""
 
+import os
 import shlex
-from typing import Any
-
-import click
+import sys
+from dataclasses import replace
+from typing import Any, TextIO
 
 from greenroom.models.usage import Usage
 from greenroom.runtime import events
 from greenroom.runtime.events import Event, Outcome, TaskInfo
 from greenroom.runtime.labels import arguments_of, call_label
+from greenroom.runtime.toolbox import INTERRUPTED
 from greenroom.runtime.transcript import encode
 from greenroom.text import one_line, printable
 
 
 def say(text: str) -> None:
-    click.echo(printable(text), err=True)
+    _write_line(sys.stderr, printable(text))
+
+
+def _write_line(stream: TextIO | None, text: str) -> OSError | None:
+    """A reader that has left, or a full disk, must not end a run halfway through its work."""
+    if stream is None:
+        return None
+    try:
+        stream.buffer.write(f"{text}\n".encode(errors="replace"))
+        stream.buffer.flush()
+    except OSError as error:
+        with open(os.devnull, "w") as nowhere:  # for later lines, and Python's flush at exit
+            os.dup2(nowhere.fileno(), stream.fileno())
+        return None if isinstance(error, BrokenPipeError) else error
+    return None
 
 
 class Report:
-    def __init__(self, stream_events: bool) -> None:
-        self._stream_events = stream_events
+    def __init__(self, output: str) -> None:
+        self.write_error: OSError | None = None
+        self._output = output
+        self._denied: set[tuple[str | None, str]] = set()  # calls, until they finish
         self._tasks: dict[str, TaskInfo] = {}
         self._denials: list[dict[str, Any]] = []
 
     def hear(self, event: Event) -> None:
-        if self._stream_events:
-            try:
-                click.echo(encode(event))
-            except BrokenPipeError:  # The reader left. The run still ends cleanly.
-                self._stream_events = False
+        if self._output == "stream-json":
+            self._print(encode(event))
         task = self._tasks.get(event.task or "")
         who = f"[{task.type} {task.id}] " if task else ""
         match event:
@@ -41,6 +56,13 @@ class Report:
                 )
                 denial = {"tool": call.name, "arguments": arguments_of(call), "reason": reason}
                 self._denials.append({**denial, "rules": rules, "task": event.task})
+                self._denied.add((event.task, call.id))
+            case events.ToolFinished(name, result) if result.is_error:
+                if (event.task, result.call_id) in self._denied:
+                    self._denied.remove((event.task, result.call_id))
+                elif result.text != INTERRUPTED and "task_id" not in event.detail:
+                    cause = result.text.removeprefix("Error:").strip().partition("\n")[0]
+                    say(f"{who}{one_line(name)} failed: {one_line(cause, 300)}")
             case events.Retrying(reason, delay_s):
                 say(f"{who}retrying in {delay_s:.1f} s: {reason}")
             case events.HistoryReplaced(cause="compaction"):
@@ -50,12 +72,25 @@ class Report:
             case events.TaskUpdated(info):
                 self._task_changed(info)
 
-    def result(self, session_id: str, outcome: Outcome, usage: Usage) -> dict[str, Any]:
-        done = outcome.status == "done"
+    def finish(self, outcome: Outcome, session_id: str | None, usage: Usage) -> None:
+        if outcome.status != "done":
+            say(f"{'Error' if outcome.status == 'error' else 'Stopped'}: {outcome.reason}")
+        if outcome.status == "error":  # "Let me look" before a failure is not an answer.
+            outcome = replace(outcome, text="")
+        if self._output != "text":
+            result = self._result(outcome, session_id, usage)
+            self._print(encode(result if self._output == "json" else {"type": "result", **result}))
+        elif outcome.text:
+            self._print(printable(outcome.text) if os.isatty(1) else outcome.text)
+
+    def _print(self, text: str) -> None:
+        self.write_error = _write_line(sys.stdout, text) or self.write_error
+
+    def _result(self, outcome: Outcome, session_id: str | None, usage: Usage) -> dict[str, Any]:
         return {
             "session_id": session_id,
-            "status": outcome.status if done or outcome.status == "limit" else "error",
-            "message": outcome.text if done else outcome.text or outcome.reason,
+            "status": outcome.status if outcome.status in ("done", "limit") else "error",
+            "message": outcome.text or outcome.reason,
             "reason": outcome.reason or None,
             "iterations": outcome.turns,
             "usage": _usage(usage),
@@ -73,6 +108,8 @@ class Report:
         if (before is None or before.status != info.status) and info.status != "queued":
             kept = f" (worktree {info.worktree})" if info.worktree and not info.active else ""
             say(f"{who} {info.status}: {one_line(info.description)}{kept}")
+            if info.status in ("limit", "error"):
+                say(f"{who} {one_line(info.report.splitlines()[0], 300)}")
 
 
 def _usage(usage: Usage) -> dict[str, Any]:

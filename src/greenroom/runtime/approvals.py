@@ -68,7 +68,7 @@ class Approvals:
             case Deny(reason):
                 raise refusal(thread, call, reason)
             case Ask(reason, rules):
-                reason = f"{reason.rstrip('.')}. It needs approval, and nobody is here to give it"
+                reason = f"{reason.rstrip('.')}, and nobody is here to give it"
                 raise refusal(thread, call, reason, rules)
 
 

@@ -26,8 +26,10 @@ from greenroom.runtime.events import Outcome, Status
 from greenroom.runtime.history import without_reasoning
 from greenroom.runtime.thread import Halted, Thread
 from greenroom.runtime.toolbox import Toolbox
+from greenroom.text import counted
 
 PATIENCE = 3  # empty answers, or rounds of the same failing calls, in a row
+CUT_OFF = "the answer was cut off at the output limit"
 _NUDGE = UserMessage.of("Your answer was empty. Go on, or give your answer.", automatic=True)
 
 
@@ -98,7 +100,8 @@ class _Run:
             thread.read_inbox()
             spent = setup.max_turns is not None and self.turns >= setup.max_turns
             if spent and (not setup.wrap_up or self.turns != setup.max_turns):
-                return self.outcome("limit", f"the limit of {setup.max_turns} turns was reached")
+                turns = counted(setup.max_turns or 0, "turn")
+                return self.outcome("limit", f"the limit of {turns} was reached")
             if setup.brake and (reason := setup.brake()):
                 return self.outcome("limit", reason)
 
@@ -116,7 +119,7 @@ class _Run:
             elif reply.finish == "refusal":
                 return self.outcome("error", "the model refused to answer")
             elif reply.finish == "length":
-                return self.outcome("limit", "the answer was cut off at the output limit")
+                return self.outcome("limit", CUT_OFF)
             elif empty_answers == PATIENCE:
                 return self.outcome("error", f"the model gave {PATIENCE} empty answers in a row")
             elif reply.finish == "pause":

@@ -10,7 +10,14 @@ from typing import Any
 
 from greenroom.errors import GreenroomError
 from greenroom.models.messages import UserMessage
-from greenroom.runtime.events import Event, Outcome, TaskInfo, TaskUpdated, UsageReported
+from greenroom.runtime.events import (
+    Event,
+    MessageAdded,
+    Outcome,
+    TaskInfo,
+    TaskUpdated,
+    UsageReported,
+)
 from greenroom.runtime.history import clip
 from greenroom.runtime.seat import Seat
 from greenroom.runtime.thread import Thread
@@ -34,6 +41,7 @@ class Task:
         self.seat = seat
         self.thread = Thread(self._hear, id=info.id, parent=parent)
         self.runner: asyncio.Task[None] | None = None
+        self.last_words = ""  # on its current prompt, so not an earlier report or a parent's
         self._progress_at = 0.0
 
     def update(self, **changes: Any) -> None:
@@ -63,8 +71,8 @@ class Task:
             else:
                 end = started + timeout_minutes * 60
                 reason = f"the time limit of {timeout_minutes:g} minutes was reached"
-            if clock.now() >= end and self.thread.halt("limit", reason):
-                return
+            if clock.now() >= end:  # And again, as a span may end just as it is halted.
+                self.thread.halt("limit", reason)
             await asyncio.sleep(max(end - clock.now(), 0.05))
 
     def _hear(self, event: Event) -> None:
@@ -72,6 +80,9 @@ class Task:
         self.parent.listener(event)
         if isinstance(event, UsageReported):
             self.update()
+        own = isinstance(event, MessageAdded) and event.task == self.info.id and event.message
+        if own and own.role == "assistant" and own.text.strip():
+            self.last_words = own.text
 
 
 class Team:
@@ -97,6 +108,7 @@ class Team:
         if task.runner and task.info.active:
             task.update(background=background and task.info.background, call_id=call_id)
             return
+        task.last_words = ""
         task.update(status="queued", report="", background=background, call_id=call_id)
         task.runner = asyncio.create_task(self._run(task))
         task.runner.add_done_callback(lambda runner: self._end_unstarted(task, runner))
@@ -125,11 +137,13 @@ class Team:
     async def stop(self, tasks: Iterable[Task]) -> None:
         """Returns when they, and all that they started, have ended."""
         runners = [task.runner for task in tasks if task.runner and task.info.active]
-        for runner in runners:
-            if not runner.cancelling():  # A second cancel would cut its clean-up short.
-                runner.cancel()
-        if runners:
-            await asyncio.wait(runners)
+        while runners := [runner for runner in runners if not runner.done()]:
+            for runner in runners:
+                # A second cancel would cut a clean-up short. The first may be a tool's own
+                # timeout, after which the task would carry on, so look again.
+                if not runner.cancelling():
+                    runner.cancel()
+            await asyncio.wait(runners, timeout=0.05)
 
     async def _await_any(self, waiter: Thread, futures: list[asyncio.Future[None]]) -> None:
         # A waiting parent frees its seat, or a full house of parents would wait for ever.
@@ -145,11 +159,11 @@ class Team:
             while outcome.status == "done" and task.thread.inbox:
                 outcome = await task.work(task)
         except asyncio.CancelledError:
-            outcome = Outcome("cancelled", _last_words(task.thread))
+            outcome = Outcome("cancelled", task.last_words)
         except Exception as error:
             _log.debug("%s failed", task.info.id, exc_info=True)
             known = isinstance(error, GreenroomError)
-            outcome = Outcome("error", "", str(error) if known else repr(error))
+            outcome = Outcome("error", task.last_words, str(error) if known else repr(error))
         try:
             await self.stop(self.children(task.thread))
         finally:
@@ -167,11 +181,6 @@ class Team:
         task.update(status=status, report=_report(outcome))
         if task.info.background:
             task.parent.send(report_message(task.info))
-
-
-def _last_words(thread: Thread) -> str:
-    said = (message.text for message in reversed(thread.messages) if message.role == "assistant")
-    return next(filter(None, said), "")
 
 
 def _report(outcome: Outcome) -> str:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from greenroom.agents.agent import Agent
+from greenroom.agents.problems import did_you_mean, listed
 from greenroom.agents.values import COLORS
 from greenroom.policy.rights import Rights
 from greenroom.runtime.events import TaskInfo
@@ -39,13 +40,11 @@ class Delegation:
         ]
 
     def create(self, parent: Delegator, rights: Rights, type: str, description: str) -> Subagent:
-        agent = self._definition(parent, type)
+        agent = self._definition(parent, rights, type)
         session_tools = [tool.spec.name for tool in self._shared.servers.tools]
         if reason := unusable(agent, rights, session_tools):
             raise ToolError(f"{reason} Choose another agent, or do the work yourself.")
-        if not agent.color:
-            self._colors.setdefault(type, COLORS[len(self._colors) % len(COLORS)])
-        color = agent.color or self._colors[type]
+        color = agent.color or self._colors.get(type, COLORS[len(self._colors) % len(COLORS)])
         description = " ".join(description.split())[:80]
         info = TaskInfo(self._shared.team.next_id(), type, description, color=color)
         subagent = self.adopt(agent, info, parent)
@@ -58,6 +57,8 @@ class Delegation:
     def adopt(self, agent: Agent, info: TaskInfo, parent: Delegator) -> Subagent:
         subagent = Subagent(self._shared, agent, info, parent, self.tools)
         self._subagents.append(subagent)
+        if not agent.color:
+            self._colors.setdefault(info.type, info.color)
         return subagent
 
     async def aclose(self) -> None:
@@ -65,12 +66,17 @@ class Delegation:
         await team.stop(team.tasks.values())
         await asyncio.gather(*(subagent.aclose() for subagent in self._subagents))
 
-    def _definition(self, parent: Delegator, type: str) -> Agent:
+    def _definition(self, parent: Delegator, rights: Rights, type: str) -> Agent:
         project = self._shared.project
         if type == FORK:
             return fork_of(parent.agent, self._shared)
         if type == DEFAULT and DEFAULT not in project.agents:
             return Agent(name=DEFAULT)
+        if type not in project.agents and type not in project.skipped:
+            names = (DEFAULT, FORK, *project.agents)
+            usable = {name for name in names if rights.may_delegate_to(name)}
+            hint = did_you_mean(type, tuple(sorted(usable))) or "."
+            raise ToolError(f"No agent is named {type!r}{hint} Available: {listed(usable)}")
         return project.agent(type, delegated=True)
 
 

@@ -7,17 +7,17 @@ from typing import Any
 
 from greenroom.agents.agent import Agent
 from greenroom.models.model import Model
+from greenroom.policy.modes import Mode
 from greenroom.runtime.loop import Setup
 from greenroom.runtime.thread import Thread
 from greenroom.session.delegation import Delegation
 from greenroom.session.kit import Kit
 from greenroom.session.roster import main_rights
-from greenroom.session.saved import SavedAgent
+from greenroom.session.saved import SavedAgent, SavedChoices
 from greenroom.session.shared import Shared
 from greenroom.session.subagent import Post
 from greenroom.session.user import User
 from greenroom.tools.tool import Tool
-from greenroom.tools.user import AskUserQuestion, ExitPlanMode
 
 
 class MainAgent:
@@ -33,8 +33,10 @@ class MainAgent:
         self._shared = shared
         self._user_tools: list[Tool[Any]] = []
         if user:
+            from greenroom.tools.user import AskUserQuestion, ExitPlanMode
+
             self._user_tools.append(AskUserQuestion(user.answer))
-            self._user_tools.append(ExitPlanMode(user.review_plan, shared.policy, rights))
+            self._user_tools.append(ExitPlanMode(user.review_plan, self.set_mode, rights))
 
     @asynccontextmanager
     async def at_post(self) -> AsyncIterator[Post]:
@@ -48,6 +50,27 @@ class MainAgent:
         return await self.kit.setup(
             self.agent, self.model, self.thread, tools, wait_for_tasks=waits
         )
+
+    def set_mode(self, mode: Mode) -> None:
+        self._shared.policy.mode = mode
+        self.save_choices()
+
+    def save(self) -> None:
+        """What a resume needs to bring this agent back."""
+        self._shared.store.append(None, SavedAgent.of(self.agent))
+        self.save_choices()
+
+    def save_choices(self) -> None:
+        options = self._shared.options
+        choices = SavedChoices(
+            model=self.model.id,
+            mode=self._shared.policy.mode,
+            effort=options.effort,
+            adhoc=options.adhoc,
+            config_from=options.config_from,
+            sandbox=options.sandbox,
+        )
+        self._shared.store.append(None, choices)
 
     def follow_edits(self) -> None:
         """Takes up an edited definition. An edit can narrow the running agent, never widen it."""

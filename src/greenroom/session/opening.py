@@ -8,7 +8,7 @@ from greenroom.agents.agent import Agent
 from greenroom.errors import ConfigError
 from greenroom.models.client import ModelClient
 from greenroom.models.model import Model
-from greenroom.policy.modes import narrowest
+from greenroom.policy.modes import Mode, narrowest
 from greenroom.policy.rights import SessionPolicy
 from greenroom.policy.rules import Rules
 from greenroom.runtime.approvals import Approvals
@@ -58,9 +58,7 @@ async def open_session(
         model = _model(options, project, agent, log, client, warn)
         if options.max_cost is not None:
             await require_price(model, project.settings, client)
-        mode = starting_mode(options.mode, agent, project.settings)
-        if log.choices and not options.mode:  # A wide mode is asked for each time, never inherited.
-            mode = narrowest(mode, log.choices.mode)
+        mode = _mode(options, project, agent, log)
         given = Rules.parse(options.allowed_tools)
         plan_file = store.folder / "plan.md"
         policy = SessionPolicy(root, mode, plan_file=plan_file, command_line=given.allow)
@@ -97,8 +95,7 @@ async def open_session(
         session = Session(shared, main)
         if options.resume:
             revive(main, log, shared, main.delegation, replay)
-            store.append(None, SavedAgent.of(main.agent))
-            session.save_choices()
+            main.save()
         started = await session.hooks.fire(
             "SessionStart", source="resume" if options.resume else "startup"
         )
@@ -127,7 +124,19 @@ def _main_agent(options: SessionOptions, project: Project, log: Log) -> Agent:
         if options.resume:
             raise ConfigError("the session's agent cannot be read. Name one with --agent.")
         return Agent(name=MAIN)
-    return log.agent.revive(project.agents.get(log.agent.name))
+    name = log.agent.name
+    if replace(log.agent, effort=None) == SavedAgent(name=MAIN):  # Not a definition of that name.
+        return Agent(name=MAIN)
+    return log.agent.revive(project.agent(name) if name in project.agents else None)
+
+
+def _mode(options: SessionOptions, project: Project, agent: Agent, log: Log) -> Mode:
+    mode = starting_mode(options.mode, agent, project.settings)
+    if options.mode or not log.choices:
+        return mode
+    if options.agent and log.agent and log.agent.mode is log.choices.mode:
+        return mode  # The saved mode was that of the definition which --agent replaces.
+    return narrowest(mode, log.choices.mode)  # A wide mode is asked for each time.
 
 
 def _model(

@@ -126,6 +126,7 @@ async def load_project(
         sources.problems += reading.problems
     skills = load_skills(sources, skill_places)
     instructions = load_instructions(sources)
+    sources.warnings += _project_above(root)
     if commit:
         await commit.require_unchanged(sources.gate.scripts)
     return Project(
@@ -142,6 +143,17 @@ async def load_project(
         lines=definitions.lines,
         held_down=frozenset(definitions.held_down),
     )
+
+
+def _project_above(root: Path) -> list[str]:
+    """Starting in a subfolder loses the project's deny rules and agents, which needs saying."""
+    top = git_top(root)
+    for folder in (root, *(parent for parent in root.parents if parent.is_relative_to(top))):
+        if any(os.path.exists(folder / ".agents" / name) for name in ("agents", "settings.json")):
+            above = os.path.relpath(folder, root)
+            note = f"the agents and settings in {above}/.agents are not read from this subfolder"
+            return [] if folder == root else [f"{note}. Start there, or add -w {above}"]
+    return []
 
 
 async def _commit_files(root: Path, ref: str) -> "CommitFiles":

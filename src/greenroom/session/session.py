@@ -1,7 +1,7 @@
 """A conversation with an agent in a workspace: the one object that front ends drive."""
 
 from collections.abc import Mapping
-from typing import Self
+from typing import Literal, Self
 
 from greenroom.agents.agent import Agent
 from greenroom.errors import ConfigError, GreenroomError
@@ -21,9 +21,11 @@ from greenroom.session.main_agent import MainAgent
 from greenroom.session.model_choice import named_model
 from greenroom.session.project import Project
 from greenroom.session.roster import FORK
-from greenroom.session.saved import SavedAgent, SavedChoices
 from greenroom.session.servers import skipped_note
 from greenroom.session.shared import Shared
+
+# For SessionEnd hooks, in Claude Code's words.
+EndReason = Literal["clear", "resume", "prompt_input_exit", "other"]
 
 
 class Session:
@@ -106,13 +108,12 @@ class Session:
 
     def set_mode(self, mode: Mode) -> None:
         """Running subagents follow, each up to its own ceiling."""
-        self.shared.policy.mode = mode
-        self.save_choices()
+        self.main.set_mode(mode)
 
     def set_model(self, id: str) -> None:
         """From the next run on."""
         self.main.model = named_model(id, self.project.settings, self.shared.client)
-        self.save_choices()
+        self.main.save_choices()
 
     async def compact(self, focus: str = "") -> Outcome:
         if self.busy:
@@ -145,26 +146,14 @@ class Session:
             self.thread.emit(Notice(f"keeping the settings that were read earlier: {error}"))
         self.main.follow_edits()
 
-    def save_choices(self) -> None:
-        options = self.shared.options
-        choices = SavedChoices(
-            model=self.model.id,
-            mode=self.shared.policy.mode,
-            effort=options.effort,
-            adhoc=options.adhoc,
-            config_from=options.config_from,
-            sandbox=options.sandbox,
-        )
-        self.shared.store.append(None, choices)
-
-    async def aclose(self) -> None:
+    async def aclose(self, reason: EndReason = "other") -> None:
         async with self.shared.cleanup:
             await self._driver.shut_down()
             await self.main.delegation.aclose()
             await self.main.kit.aclose()
             if self.shared.store.begun:
                 self.thread.read_inbox()  # What was typed or reported is kept for a resume.
-            await self.hooks.fire("SessionEnd", reason="other")
+            await self.hooks.fire("SessionEnd", reason=reason)
 
     async def __aenter__(self) -> Self:
         return self
@@ -175,15 +164,14 @@ class Session:
     def _begin(self, title: str) -> None:
         if not self.shared.store.begun:
             self.shared.store.begin(title)
-            self.shared.store.append(None, SavedAgent.of(self.agent))
-            self.save_choices()
+            self.main.save()
 
     async def _skill_text(self, text: str) -> str | None:
-        command, _, arguments = text.strip().partition(" ")
+        command, *arguments = text.split(maxsplit=1) or [""]
         skill = self.project.skills.get(command[1:]) if command.startswith("/") else None
         if skill is None:
             return None
-        body = await self.main.kit.skills.load(skill, arguments.strip())
+        body = await self.main.kit.skills.load(skill, "".join(arguments).strip())
         return f"The user invokes the skill {skill.name}. Follow it:\n\n{body}"
 
     async def _prepare(self) -> Setup:

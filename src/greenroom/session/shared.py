@@ -19,6 +19,11 @@ from greenroom.session.servers import Servers
 from greenroom.session.settings_files import save_allow_rules
 from greenroom.session.store import Store
 
+_STARTED_ONCE = (
+    "the hooks or MCP servers in settings have changed, and this session keeps those that it "
+    "started with. To take up the change, resume it."
+)
+
 
 @dataclass(kw_only=True)
 class Shared:
@@ -38,11 +43,16 @@ class Shared:
 
     async def reload(self) -> list[str]:
         """Returns the warnings that are new."""
-        known = set(self.project.warnings)
+        before = self.project
+        known = set(before.warnings)
         # The commit, since a ref such as HEAD moves when the agent commits.
         self.project = await read_project(replace(self.options, config_from=self.project.commit))
         self.apply_rules()
-        return [warning for warning in self.project.warnings if warning not in known]
+        warnings = [warning for warning in self.project.warnings if warning not in known]
+        old, new = before.settings, self.project.settings
+        if (old.hooks, old.mcp_servers) != (new.hooks, new.mcp_servers):
+            warnings.append(_STARTED_ONCE)
+        return warnings
 
     def apply_rules(self) -> None:
         settings = self.project.settings

@@ -70,6 +70,10 @@ class Store:
         store.begun = True
         return store
 
+    @property
+    def resumable(self) -> bool:
+        return self.begun and self.path().is_file()
+
     def path(self, task: str | None = None) -> Path:
         return self.folder / f"{task or _MAIN}.jsonl"
 

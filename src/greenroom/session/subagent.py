@@ -16,9 +16,9 @@ from greenroom.runtime.thread import Halted, Thread
 from greenroom.sandbox.workspace import Workspace
 from greenroom.session.kit import Kit
 from greenroom.session.model_choice import defined_model, named_model
+from greenroom.session.roster import FORK
 from greenroom.session.servers import SubagentServers
 from greenroom.session.shared import Shared
-from greenroom.session.site import Site
 from greenroom.tools.tool import Tool
 
 
@@ -62,7 +62,11 @@ class Subagent:
         self._shared = shared
         self._parent = parent
         self._delegation_tools = delegation_tools
-        self._site = Site(shared, self.task) if agent.isolated else None
+        self._site = None
+        if agent.isolated:
+            from greenroom.session.site import Site  # Most sessions need no worktree code.
+
+            self._site = Site(shared, self.task)
         self._rights: tuple[Rights, Path | None, Rights] | None = None
         self._servers = SubagentServers(agent, shared.servers, self.task)
 
@@ -115,7 +119,7 @@ class Subagent:
         await self._servers.aclose()
 
     def _choose_model(self) -> None:
-        if self.task.info.type == "fork":
+        if self.task.info.type == FORK:
             return
         settings, client = self._shared.project.settings, self._shared.client
         model, note = defined_model(self.agent, settings, client)

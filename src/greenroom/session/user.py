@@ -1,9 +1,13 @@
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from greenroom.runtime.approvals import Approval, ApprovalRequest
-from greenroom.tools.user import PlanVerdict, Question
+
+if TYPE_CHECKING:  # A one-shot run has no user, and need not load the tools that ask one.
+    from greenroom.tools.user import PlanVerdict, Question
 
 
 class User(Protocol):

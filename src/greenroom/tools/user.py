@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pydantic import Field, field_validator
 
 from greenroom.policy.modes import Mode
-from greenroom.policy.rights import Rights, SessionPolicy
+from greenroom.policy.rights import Rights
 from greenroom.tools.tool import Arguments, CallContext, ToolError, ToolOutput, TypedTool
 
 
@@ -69,10 +69,13 @@ class ExitPlanMode(TypedTool[_Plan]):
     lane = "workspace"  # Edits in the same turn wait for the answer.
 
     def __init__(
-        self, review: Callable[[str], Awaitable[PlanVerdict]], policy: SessionPolicy, rights: Rights
+        self,
+        review: Callable[[str], Awaitable[PlanVerdict]],
+        set_mode: Callable[[Mode], None],
+        rights: Rights,
     ) -> None:
         self._review = review
-        self._policy = policy
+        self._set_mode = set_mode
         self._rights = rights
 
     async def run(self, args: _Plan, context: CallContext) -> ToolOutput:
@@ -82,7 +85,7 @@ class ExitPlanMode(TypedTool[_Plan]):
         if verdict.mode is None:
             said = f" They said: {verdict.feedback}" if verdict.feedback else ""
             return ToolOutput(f"The user did not approve the plan, so plan mode stays on.{said}")
-        self._policy.mode = verdict.mode
+        self._set_mode(verdict.mode)
         if self._rights.mode is Mode.PLAN:
             return ToolOutput("The plan is approved, but your definition keeps you in plan mode.")
         return ToolOutput(

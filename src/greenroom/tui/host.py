@@ -91,13 +91,13 @@ class Host:
             old = self.session
             await read_project(old.shared.options)  # Broken settings must not end anything.
             await old.refresh()
-            own_id = old.id if old.shared.store.begun else None
+            own_id = old.id if old.shared.store.resumable else None
             same = replace(old.shared.options, agent=old.agent, model=old.model.id, resume=own_id)
             other = resume not in (None, old.id)
             wanted = replace(same, resume=resume and own_id)
             if other:  # It comes back with its own agent and model.
                 wanted = replace(self.options, resume=resume, agent=None, model=None)
-            await old.aclose()
+            await old.aclose("resume" if resume else "clear")
             self.opened = False
             try:
                 await self.open(wanted)
@@ -173,7 +173,7 @@ class Host:
             job.cancel()
         await asyncio.gather(*self.jobs, return_exceptions=True)
         if self.opened:
-            await self.session.aclose()
+            await self.session.aclose("prompt_input_exit")
 
     def _allow_interrupt(self) -> None:
         if (job := asyncio.current_task()) in self.jobs and job:

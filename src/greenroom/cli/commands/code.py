@@ -1,7 +1,10 @@
 import os
+import re
 import select
+import signal
 import stat
 import sys
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
@@ -9,15 +12,28 @@ import click
 from greenroom.cli.session_flags import session_flags, session_options
 from greenroom.durations import parse_duration
 from greenroom.errors import ConfigError
+from greenroom.text import one_line
 
 if TYPE_CHECKING:
     from greenroom.session.options import SessionOptions
 
 _INPUT_LIMIT = 10 << 20
 _INPUT_WAIT_S = 3
+_DASHED_TEXT = re.compile(r"-(?:[^a-zA-Z=\s][^=\s]*)?\s")  # "- a list", "--force is ignored"
 
 
-@click.command("code")
+class _Code(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # The value of -p is optional, so click takes one that starts with a dash for a flag.
+        for index, (flag, value) in enumerate(pairwise(args)):
+            if flag in ("-p", "--prompt") and _DASHED_TEXT.match(value):
+                rest = super().parse_args(ctx, [*args[: index + 1], "", *args[index + 2 :]])
+                ctx.params["prompt"] = value
+                return rest
+        return super().parse_args(ctx, args)
+
+
+@click.command("code", cls=_Code)
 @click.argument("model_argument", metavar="[MODEL]", required=False)
 @click.option("-p", "--prompt", is_flag=False, flag_value="", help="Run once, print and exit.")
 @click.option(
@@ -45,6 +61,13 @@ def command(
     **flags: Any,
 ) -> None:
     """Work with a coding agent in this folder."""
+    if model_argument and len(model_argument.split()) > 1:
+        raise ConfigError(
+            f"{one_line(model_argument, 40)!r} stands where the model goes. "
+            "Put a prompt directly after -p."
+        )
+    if flags["resume"] == "":  # An unset variable must not quietly start afresh.
+        raise ConfigError("--resume has an empty id. Give a session's id, or `latest`.")
     if model and model_argument and model != model_argument:
         raise ConfigError(f"two models are given, {model_argument!r} and {model!r}. Give one.")
     options = session_options(model=model or model_argument, **flags)
@@ -52,6 +75,7 @@ def command(
         if output or timeout:
             raise ConfigError("-o and --timeout belong to a one-shot run. Add -p PROMPT.")
         _open_terminal(options)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # also while it waits for input
 
     import asyncio
 
@@ -72,13 +96,14 @@ def _open_terminal(options: "SessionOptions") -> NoReturn:
 
     import asyncio
 
+    from greenroom.cli.one_shot import resume_hint
     from greenroom.tui.start import run_terminal
 
     status, session_id, next_command = asyncio.run(run_terminal(options))
     if next_command:
         click.get_current_context().find_root().command.main([next_command], "greenroom")
     if session_id:
-        click.echo(f"Resume with: greenroom code --resume {session_id}", err=True)
+        click.echo(resume_hint(session_id, options.root), err=True)
     sys.exit(status)
 
 

@@ -82,7 +82,7 @@ async def compact(host: Host, focus: str) -> None:
 async def clear(host: Host, _: str) -> None:
     old = host.session
     await host.switch(resume=None)
-    if old.shared.store.begun:
+    if old.shared.store.resumable:
         host.board.show(Note("This is a new session. /resume goes back to the last."))
 
 
