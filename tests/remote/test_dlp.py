@@ -138,3 +138,9 @@ async def test_a_mask_of_another_callers_value_stays_a_mask(ask, remote):
 async def test_an_error_keeps_its_masks(ask, remote):
     remote.script(lambda got: [event("RUN_ERROR", message=f"no such {got.said}")])
     assert "no such [CPF_" in (await ask(CPF)).reason
+
+
+async def test_too_much_text_is_refused_before_it_is_scanned(ask, remote):
+    answer = await ask([UserMessage.of("DE89 " * 1_000_000)])
+    assert answer.status == "error" and "up to 4,000,000 characters" in answer.reason
+    assert not remote.requests

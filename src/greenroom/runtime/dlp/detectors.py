@@ -1,13 +1,14 @@
 """Finds each kind of personal data in plain text. Every repeat is bounded, so scans are linear."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
+from string import ascii_uppercase
 from typing import NamedTuple
 
 import phonenumbers
 import regex
-from stdnum import iban, luhn
+from stdnum import iban, luhn, numdb
 from stdnum.br import cnpj, cpf
-from stdnum.iso7064 import mod_97_10
 
 from greenroom.errors import GreenroomError
 
@@ -69,16 +70,26 @@ def _beginnings(match: regex.Match[str]) -> list[str]:
 
 
 _IBAN = regex.compile(_WORD_START + r"[A-Za-z]{2}[0-9]{2}(?:[ -]?[A-Za-z0-9]){11,31}")
+_AS_DIGITS = {ord(letter): str(int(letter, 36)) for letter in ascii_uppercase}
 
 
 def _ibans(text: str) -> Iterator[Found]:
     for match in _IBAN.finditer(text, overlapped=True):
-        for written in _beginnings(match):
-            value = _compact(written)
-            checks_out = mod_97_10.is_valid(value[4:] + value[:4])  # quick, unlike the full check
-            if checks_out and iban.is_valid(value, check_country=False):
-                yield Found(match.start(), match.start() + len(written), value)
-                break
+        shape = _iban_shape(match[0][:2].upper())
+        if not (shape and (whole := shape.match(match[0]))):
+            continue
+        value = whole[0].replace(" ", "").replace("-", "").upper()
+        checks_out = int((value[4:] + value[:4]).translate(_AS_DIGITS)) % 97 == 1  # quick
+        if checks_out and iban.is_valid(value, check_country=False):
+            yield Found(match.start(), match.start() + whole.end(), value)
+
+
+@cache
+def _iban_shape(country: str) -> regex.Pattern[str] | None:
+    """A country's IBANs have one length, so each place in a text needs one check at most."""
+    fields = numdb.get("iban").info(country)[0][1].get("bban", "")
+    length = sum(map(int, regex.findall(r"\d+", fields)))
+    return regex.compile(rf".{{4}}(?:[ -]?\w){{{length}}}\b") if length else None
 
 
 # Latin comes first, since some scripts leave no space between an address and the next word.

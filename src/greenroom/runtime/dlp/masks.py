@@ -6,9 +6,12 @@ import re
 from collections.abc import Callable
 from itertools import count
 
+from greenroom.errors import GreenroomError
 from greenroom.runtime.dlp.detectors import BUILT_IN, Found, national_phones, own_pattern
 from greenroom.runtime.dlp.rules import Dlp
 from greenroom.runtime.dlp.spelling import Plain
+
+MOST_CHARACTERS = 4_000_000  # of one run, since a scan in a thread cannot be cancelled
 
 _MASK = re.compile(r"\[[A-Z0-9_]{1,32}_[0-9a-f]{8}\]")
 _MASK_BEGUN = re.compile(r"\[(?:[A-Z0-9_]{0,32}|[A-Z0-9_]{1,32}_[0-9a-f]{0,8})\Z")
@@ -27,8 +30,15 @@ class Masks:
         self._key = dlp.key
         self._normalised: dict[str, str] = {}
         self._written: dict[str, str] = {}  # as the caller last spelled it
+        self._scanned = 0
 
     def hide(self, text: str) -> str:
+        self._scanned += len(text)
+        if self._scanned > MOST_CHARACTERS:
+            raise GreenroomError(
+                f"DLP checks up to {MOST_CHARACTERS:,} characters in a call, so nothing was sent. "
+                "Shorten the conversation or its files."
+            )
         pieces, done = [], 0
         for label, (start, end, value) in self._find(text):
             mask = self._mask(label, value)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +27,9 @@ from greenroom.text import one_line
 
 MOST_BYTES = 64 * 2**20
 _MOST_ERROR_BYTES = 2**16
+# Few, as each competes with the event loop for the interpreter. And apart from the loop's own
+# threads, on which name look-ups and the API wait.
+_MASKING = ThreadPoolExecutor(2, "dlp")
 
 
 class Exchange:
@@ -67,7 +71,9 @@ class Exchange:
         run, remote, services = self._run, self._remote, self._services
         masks = Masks(await services.dlp()) if remote.dlp == "company" else None
         writer = RequestWriter(masks, self._model)
-        body = await asyncio.to_thread(writer.write, run.call, run.thread.messages)
+        body = await asyncio.get_running_loop().run_in_executor(
+            _MASKING if masks else None, writer.write, run.call, run.thread.messages
+        )
         if writer.withheld:
             why = "DLP reads only text. `remote.dlp: off` sends everything"
             run.thread.emit(Notice(f"Attachments withheld: {writer.withheld}. {why}."))
