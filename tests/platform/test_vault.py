@@ -91,3 +91,10 @@ def test_a_connections_key_is_replaced_at_once_and_stays_with_its_address(platfo
         assert platform.connect(moved, api_key="third")["warnings"]
         assert key_sent() == "Bearer second" and not moved.requests
     platform.delete("/catalog/llm/main", status=409)
+
+
+def test_a_key_in_a_connections_address_is_refused_and_not_repeated(platform):
+    for url in (f"https://llm.example/v1?key={KEY}", f"https://me:{KEY}@llm.example/v1"):
+        refusal = platform.post("/catalog/llm", {"name": "a", "base_url": url}, status=422)
+        assert "api_key" in refusal["detail"] and KEY not in str(refusal)
+    platform.post("/catalog/llm", {"name": "a", "base_url": "https://llm.example/?api-version=1"})

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from typing import Annotated, Any
+from urllib.parse import parse_qs, urlsplit
 
 import sqlalchemy as sa
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from greenroom.agents.spec.faults import Fault
-from greenroom.agents.spec.fields import NUMERIC, Url
+from greenroom.agents.spec.fields import CREDENTIAL_NAME, NUMERIC, Url
 from greenroom.models.connection import DEFAULT_URLS, Connection, ProtocolName, WireName
 from greenroom.platform.catalog import load_entries, save_entries
 from greenroom.platform.cipher import Cipher
@@ -21,10 +22,17 @@ from greenroom.platform.vault import Credential, running_on
 _Price = Annotated[float, Field(ge=0, le=1_000_000), NUMERIC]
 
 
+def _without_key(url: str) -> str:
+    """An address is stored in the clear, and shown in the catalog and the audit log."""
+    if any(map(CREDENTIAL_NAME.search, parse_qs(urlsplit(url).query))):
+        raise ValueError("must not hold a key in its query. Give it as api_key.")
+    return url
+
+
 class NewConnection(Input):
     name: EntryName
     protocol: ProtocolName = "openai"
-    base_url: Url | None = None
+    base_url: Annotated[Url, AfterValidator(_without_key)] | None = None
     """Without it, the vendor's own."""
     api_key: Credential | None = Field(None, repr=False)
     """Without it, the stored key stays, as long as the address does. Empty is no key."""

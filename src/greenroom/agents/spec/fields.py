@@ -18,7 +18,7 @@ from pydantic import (
 SECRET_PREFIX = "secret://"
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 
-_CREDENTIAL = re.compile("auth|token|key|secret|cookie|password", re.IGNORECASE)
+CREDENTIAL_NAME = re.compile("auth|token|key|secret|cookie|password", re.IGNORECASE)
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _FRAMING_HEADERS = {"host", "content-length", "transfer-encoding", "connection"}
 
@@ -97,7 +97,10 @@ def check_url(value: str) -> str:
     if not fits or not value.isprintable() or " " in value or "\\" in value:
         raise ValueError("must be an http:// or https:// address, with no spaces.")
     if "@" in parts.netloc:
-        raise ValueError("must not hold a user or password. Send a secret://name header instead.")
+        raise ValueError(
+            "must not hold a user or password. A credential goes in a secret://name header, "
+            "or in a connection's api_key."
+        )
     if not re.fullmatch(r"[\w.:-]+", host):
         raise ValueError("must name one host. An {argument} may stand only after the host.")
     return value
@@ -127,7 +130,7 @@ def _header_problem(name: str, value: str) -> str | None:
             "secret://name stands for the whole value, and a name has letters, digits, '.', '_' "
             "and '-'. Keep a prefix such as 'Bearer ' inside the secret."
         )
-    if _CREDENTIAL.search(name):
+    if CREDENTIAL_NAME.search(name):
         return "is a credential, so it takes only secret://name. Keep the value in the vault."
     if not (value.isascii() and value.isprintable()):
         return "must be one line of ASCII text."
