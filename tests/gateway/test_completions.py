@@ -92,12 +92,12 @@ def test_a_file_is_named_to_the_model_and_its_data_is_not_sent(faq, model_server
     assert b"JVBERi0x" not in seen.raw
 
 
-def test_the_caller_cannot_change_the_model_or_its_settings(faq, model_server):
+def test_the_caller_cannot_change_the_model_or_its_temperature(faq, model_server):
     model_server.script("Hi.")
-    ask(faq, model="other", temperature=2, max_tokens=1)
+    ask(faq, model="other", temperature=2)
     body = model_server.requests[0].body
     assert body["model"] == "scripted"
-    assert not {"temperature", "max_tokens"} & body.keys()
+    assert "temperature" not in body
 
 
 def test_a_streaming_client_that_goes_away_cancels_the_run(platform, faq, model_server):

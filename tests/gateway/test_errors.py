@@ -91,7 +91,7 @@ def test_a_bad_request_names_its_field_and_reaches_no_model(platform, faq, model
     local_file = {"type": "image_url", "image_url": {"url": "file:///picture.png"}}
     for messages, options, param in [
         ([], {}, "messages"),
-        ([{"role": "system", "content": "Hi"}], {}, "messages"),
+        ([{"role": "system", "content": ""}], {}, "messages"),
         ([{"role": "robot"}], {}, "messages[0].role"),
         ([user(7)], {}, "messages[0].content"),
         ([user([local_file])], {}, "messages[0].content[0]"),

@@ -149,6 +149,7 @@ async def test_a_call_has_a_deadline(served, model_server, server, tmp_path):
     model_server.script(call("mcp__crm__wait", marker=str(tmp_path / "marker")), "ok")
     await served(inline(server))
     assert "did not answer in 0.1 s" in model_server.requests[1].results[0]
+    assert "`timeout` setting" not in model_server.requests[1].results[0]
 
 
 async def test_a_server_that_restarts_is_reached_again(served, model_server):

@@ -27,6 +27,7 @@ class Options:
     max_output_tokens: int | None = None
     prompt_cache: bool = True
     output_schema: dict[str, Any] | None = None  # the answer must be JSON of this schema
+    must_call_tool: bool = False  # unless the request may call none
     restartable: bool = True  # False when the reader cannot take back text it has already got
 
 

@@ -18,6 +18,7 @@ from greenroom.platform.shapes import Input, View
 from greenroom.platform.storage.types import now
 from greenroom.platform.trace import Trace
 from greenroom.runtime.events import Event, Listener, Outcome, Status
+from greenroom.runtime.loop import CUT_OFF
 from greenroom.runtime.served.call import Answer, Call
 
 
@@ -39,7 +40,8 @@ class MeteredRun:
         asked = next((m.text for m in reversed(call.messages) if isinstance(m, UserMessage)), "")
         with self.recording(asked, call.model_env or live.env, listener) as hear:
             answer = await self.actor.platform.runner.run(live.bundle, live.env, call, hear)
-        if refusal := refusal_of(answer):
+        as_asked = call.wishes.max_output_tokens and answer.reason == CUT_OFF  # even with no text
+        if not as_asked and (refusal := refusal_of(answer)):
             raise refusal
         return answer
 

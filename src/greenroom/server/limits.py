@@ -1,11 +1,15 @@
 """The limit on a request's body. Starlette's own answers in plain text, not in our shape."""
 
+import asyncio
+from contextlib import suppress
+
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from greenroom.platform.errors import TooLarge
 
 MAX_API_BYTES = 8 * 2**20
 MAX_CALL_BYTES = 32 * 2**20  # a conversation may hold images
+LINGER_S = 2.0
 
 
 class BodyLimit:
@@ -29,4 +33,15 @@ class BodyLimit:
                     return message
             raise TooLarge(f"The request's body is over the limit of {limit >> 20} MB.")
 
-        await self._app(scope, receive_within_limit, send)
+        async def send_and_linger(message: Message) -> None:
+            """Closing on a client that is still sending resets it before it has read why."""
+            if message["type"] == "http.response.body" and not message.get("more_body"):
+                await send({**message, "more_body": True})
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(LINGER_S):
+                        while (await receive()).get("more_body"):
+                            pass
+                message = {"type": "http.response.body"}
+            await send(message)
+
+        await self._app(scope, receive_within_limit, send_and_linger if declared > limit else send)

@@ -5,12 +5,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from greenroom.agents.spec.cases import CaseWorkspace
-from greenroom.agents.spec.resolve import resolve
 from greenroom.evals.attempt import Attempt
 from greenroom.evals.code.changes import Tree, snapshot, tree_of
 from greenroom.evals.code.tools import evaluation_tools
 from greenroom.runtime.events import Outcome
-from greenroom.runtime.served.client_tools import accepts_client_tool
+from greenroom.runtime.served.client_tools import offered_client_tools
 from greenroom.runtime.served.wrapped_tools import stubbed
 from greenroom.runtime.thread import Thread
 from greenroom.runtime.toolbox import Toolbox
@@ -49,13 +48,9 @@ class _Client:
     def __init__(self, attempt: Attempt, sandbox: Sandbox) -> None:
         self.rounds = 0
         self._attempt = attempt
-        bundle, stubs = attempt.bundle, attempt.case.stubs
-        agent = resolve(bundle, "stage")
-        tools = [
-            stubbed(tool, stubs)
-            for tool in evaluation_tools(sandbox)
-            if bundle.spec.llm.client_tools and accepts_client_tool(agent, tool.spec.name)
-        ]
+        tools = [stubbed(tool, attempt.case.stubs) for tool in evaluation_tools(sandbox)]
+        offered = offered_client_tools(attempt.bundle, "stage", [tool.spec for tool in tools])
+        tools = [tool for tool in tools if tool.spec in offered]
         self._toolbox = Toolbox(tools, parallel=False)
         if not any(spec.name in ("write_file", "run_command") for spec in self._toolbox.specs):
             attempt.warnings.append(

@@ -62,7 +62,7 @@ def body(draft: Draft) -> dict[str, object]:
         "messages": messages,
         "stream": True,
     }
-    if request.tools and (request.may_call_tools or draft.offer("tool_choice", "none")):
+    if draft.offer_tools(none="none", required="required"):
         core["tools"] = [
             {
                 "type": "function",

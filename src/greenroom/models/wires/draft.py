@@ -75,6 +75,15 @@ class Draft:
         self.offer(path, value, "json_schema", *signs, variant=f"schema-{_digest(text)[:8]}")
         return f"{system}\n\nAnswer with nothing but JSON of this schema:\n{text}".lstrip()
 
+    def offer_tools(self, *, none: object, required: object) -> bool:
+        """Sets `tool_choice`, in the wire's words. False when the tools must be left out."""
+        request = self.request
+        if not (request.tools and request.may_call_tools):
+            return bool(request.tools) and self.offer("tool_choice", none)
+        if request.options.must_call_tool:
+            self.offer("tool_choice", required, variant="required")
+        return True
+
     def offer_openai_caching(self) -> None:
         """Other servers of OpenAI's wires cache unasked, and some refuse unknown fields."""
         if not self.is_openai:
@@ -113,9 +122,12 @@ def is_closed(schema: object) -> bool:
         return all(map(is_closed, schema))
     if not isinstance(schema, dict):
         return True
-    if schema.get("type") == "object" and (
-        schema.get("additionalProperties") is not False
-        or set(schema.get("required", ())) != set(schema.get("properties", ()))
+    required, properties = schema.get("required", []), schema.get("properties", {})
+    if schema.get("type") == "object" and not (
+        schema.get("additionalProperties") is False
+        and isinstance(required, list)  # a caller's schema may be anything
+        and isinstance(properties, dict)
+        and set(map(str, required)) == properties.keys()
     ):
         return False
     return all(map(is_closed, schema.values()))

@@ -8,6 +8,7 @@ from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.resolve import describe
 from greenroom.models.model import ToolSpec
 from greenroom.runtime.events import Outcome, TaskInfo
+from greenroom.runtime.served.call import Wishes
 from greenroom.runtime.served.run import Run
 from greenroom.runtime.tasks import Task
 from greenroom.tools.tool import Arguments, CallContext, ToolOutput, TypedTool
@@ -49,7 +50,13 @@ class Ask(TypedTool[AskArguments]):
             task.thread.tab = await parent.thread.tab.delegate(self._sub_agent.slug)
         # Only its report reaches the caller's text, so it may start an answer again.
         call = replace(
-            parent.call, messages=(), system="", client_tools=(), files=(), restartable=True
+            parent.call,
+            messages=(),
+            system="",
+            client_tools=(),
+            files=(),
+            restartable=True,
+            wishes=Wishes(),
         )
         run = replace(parent, bundle=self._sub_agent, call=call, thread=task.thread)
         return await parent.dispatch(run)

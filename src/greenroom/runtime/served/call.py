@@ -22,12 +22,22 @@ class Attachment:
 
 
 @dataclass(frozen=True, slots=True)
+class Wishes:
+    """What a caller asks of the answer. Only a chat agent honours them, and not its sub-agents."""
+
+    max_output_tokens: int | None = None  # never above the spec's own
+    output_schema: dict[str, Any] | None = None
+    must_call_tool: bool = False  # one of the caller's, after any of the agent's own
+
+
+@dataclass(frozen=True, slots=True)
 class Call:
     messages: Sequence[Message]  # the conversation; images are parts of its messages
     system: str = ""  # the caller's, which comes after the agent's own
     client_tools: Sequence[ToolSpec] = ()
     files: Sequence[Attachment] = ()  # attached to the latest message, other than images
     restartable: bool = True  # False when text goes to a reader who cannot take it back
+    wishes: Wishes = Wishes()
 
     # These pass on to sub-agents.
     caller: str = ""  # who is asking, such as a key's id

@@ -8,13 +8,14 @@ from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
 from greenroom.agents.spec.resolve import resolve
 from greenroom.models.mock import MockModel
-from greenroom.models.model import Model, ToolSpec
+from greenroom.models.model import Model, Options, ToolSpec
 from greenroom.policy.names import BUILTIN_TOOLS
 from greenroom.runtime.events import Outcome
 from greenroom.runtime.loop import Setup, run_loop
 from greenroom.runtime.served.ask import Ask
 from greenroom.runtime.served.attachments import ingest, new_attachments
-from greenroom.runtime.served.client_tools import accepts_client_tool, limited_by_pattern
+from greenroom.runtime.served.call import Call
+from greenroom.runtime.served.client_tools import limited_by_pattern, offered_client_tools
 from greenroom.runtime.served.equipment import Equipment
 from greenroom.runtime.served.escalation import Escalating, is_simple
 from greenroom.runtime.served.filters import Remarking
@@ -31,6 +32,7 @@ class ChatRunner:
         self._services = services
         self._equipped: dict[tuple[str, Env, Env], Equipment] = {}
         self._equipping = asyncio.Lock()
+        self._swept_at = time.monotonic()
         self._closing: set[asyncio.Task[None]] = set()
 
     async def run(self, run: Run) -> Outcome:
@@ -79,6 +81,9 @@ class ChatRunner:
             return self._equipped[key]
 
     def _drop_idle(self) -> None:
+        if time.monotonic() - self._swept_at < IDLE_S / 10:
+            return  # or a bundle's first run would cost more with each one that is equipped
+        self._swept_at = time.monotonic()
         for key, equipment in list(self._equipped.items()):
             if not equipment.runs and time.monotonic() - equipment.used_at >= IDLE_S:
                 closing = asyncio.create_task(self._equipped.pop(key).servers.aclose())
@@ -106,7 +111,7 @@ async def _setup(run: Run, equipment: Equipment) -> Setup:
         setup,
         model=_model(run, equipment, bool(client_tools), remarks + equipment.remarks),
         system="\n\n".join(filter(None, (setup.system, call.system))),
-        options=setup.options if call.restartable else replace(setup.options, restartable=False),
+        options=_options(setup.options, call, bool(client_tools)),
         client_tools=client_tools,
         timeout_s=timeout_s,
     )
@@ -126,9 +131,19 @@ async def _get_ready(run: Run, equipment: Equipment) -> list[str]:
 
 def _client_tools(run: Run, equipment: Equipment) -> list[ToolSpec]:
     """A caller cannot take the place of one of the agent's own tools."""
-    sent = run.call.client_tools if equipment.spec.llm.client_tools else ()
-    named = {tool.name: tool for tool in sent if tool.name not in equipment.names}
-    return [tool for name, tool in named.items() if accepts_client_tool(equipment.agent, name)]
+    offered = offered_client_tools(run.bundle, run.model_env, run.call.client_tools)
+    return [tool for tool in offered if tool.name not in equipment.names]
+
+
+def _options(own: Options, call: Call, has_client_tools: bool) -> Options:
+    limits = (own.max_output_tokens, call.wishes.max_output_tokens)
+    return replace(
+        own,
+        max_output_tokens=min(filter(None, limits), default=None),
+        output_schema=call.wishes.output_schema,
+        must_call_tool=call.wishes.must_call_tool and has_client_tools,
+        restartable=call.restartable,
+    )
 
 
 def _model(run: Run, equipment: Equipment, has_client_tools: bool, remarks: list[str]) -> Model:

@@ -1,6 +1,12 @@
 """Which of a caller's tools, and of an MCP server's, a published definition may use."""
 
+from collections.abc import Sequence
+
 from greenroom.agents.agent import Agent
+from greenroom.agents.spec.bundle import Bundle
+from greenroom.agents.spec.kinds import Env
+from greenroom.agents.spec.resolve import resolve
+from greenroom.models.model import ToolSpec
 from greenroom.policy.modes import Mode
 from greenroom.policy.names import BUILTIN_TOOLS, EDITORS, READERS, SHELL_COMPANIONS, canonical
 from greenroom.policy.scope import Scope
@@ -14,7 +20,14 @@ EVALUATION_TOOLS = {
 _CHANGE_NOTHING = (*READERS, "WebFetch", "TodoWrite", "AskUserQuestion", "ExitPlanMode")
 
 
-def accepts_client_tool(agent: Agent, name: str) -> bool:
+def offered_client_tools(bundle: Bundle, env: Env, sent: Sequence[ToolSpec]) -> list[ToolSpec]:
+    if not (sent and bundle.spec.llm.client_tools):
+        return []
+    agent, named = resolve(bundle, env), {tool.name: tool for tool in sent}
+    return [tool for name, tool in named.items() if _accepts_client_tool(agent, name)]
+
+
+def _accepts_client_tool(agent: Agent, name: str) -> bool:
     """The caller runs these, out of our sight. So a tool is offered whole, or not at all."""
     scope = agent.scope
     if (scope.allow is None or "*" in scope.allow) and not scope.deny and not only_reads(agent):

@@ -44,6 +44,10 @@ Paged = Annotated[Page, Query()]
 
 
 class _ParsedRequest(Request):
+    async def body(self) -> bytes:
+        """A bare `curl -X POST` takes the defaults. A bare PUT must not empty a spec."""
+        return await super().body() or (b"{}" if self.method == "POST" else b"")
+
     async def json(self) -> Any:
         return self.state.document
 

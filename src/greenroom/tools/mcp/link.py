@@ -46,6 +46,9 @@ class Link:
             if server.transport == "stdio"
             else HttpTransport(server, http_client)
         )
+        # Whoever brings an HTTP client, as a served agent does, has made the entry too.
+        advice = " The server's `timeout` setting gives it longer."
+        self._how_to_wait_longer = "" if http_client else advice
         self._on_connected = on_connected
         self._on_failed = on_failed
         self._client: Client | None = None
@@ -81,7 +84,7 @@ class Link:
         except TimeoutError:
             raise ToolError(
                 f"{server} did not answer in {timeout_s:g} s, so the call was cancelled. It may "
-                "have had its effect. The server's `timeout` setting gives it longer."
+                f"have had its effect.{self._how_to_wait_longer}"
             ) from None
         except ConnectionClosedError as error:
             raise ToolError(

@@ -1,6 +1,8 @@
 """A Chat Completions request, read into a `Call`."""
 
+import json
 import re
+from collections import Counter
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field
@@ -12,8 +14,10 @@ from greenroom.models.model import ToolSpec
 from greenroom.platform.errors import Malformed
 from greenroom.runtime.served.call import Attachment, Call
 from greenroom.server.gateway import reading
+from greenroom.server.gateway.openai.settings import Settings
 
 _DATA_URL = re.compile(r"data:([\w.+/-]*)[^,]{0,200};base64,")
+_THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
 
 
 class _TextPart(BaseModel):
@@ -50,12 +54,19 @@ _Part = Annotated[_TextPart | _Refusal | _ImagePart | _FilePart, Field(discrimin
 
 
 def _as_parts(content: Any) -> Any:
+    """Some clients send reasoning back, which no provider takes unsigned."""
+    if isinstance(content, list):
+        return [p for p in content if not (isinstance(p, dict) and p.get("type") in _THOUGHTS)]
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _as_json(arguments: Any) -> str:
+    return arguments if isinstance(arguments, str) else json.dumps(arguments or {})
 
 
 class _Invocation(BaseModel):
     name: str
-    arguments: str = "{}"
+    arguments: Annotated[str, BeforeValidator(_as_json)] = "{}"
 
 
 class _ToolCall(BaseModel):
@@ -85,13 +96,10 @@ class _StreamOptions(BaseModel):
     include_usage: bool | None = None
 
 
-class ChatRequest(BaseModel):
-    """Other fields are ignored: the model and its settings are those that were tested."""
-
+class ChatRequest(Settings):
     model: str | None = None
     messages: list[_Message]
     tools: list[_Tool] | None = None
-    tool_choice: Any = None
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
     n: Literal[1] | None = None
@@ -113,14 +121,17 @@ class ChatRequest(BaseModel):
             elif said := _said(message, parts):
                 history.append(said)
                 files.clear()
+        if not history and any(system):  # as chat UIs ask for a conversation's title
+            history, system = [messages.UserMessage.of("\n\n".join(filter(None, system)))], []
         if not history:
             raise Malformed.of(Fault("messages", "must hold a message from the user."))
         return Call(
             history,
             system="\n\n".join(filter(None, system)),
-            client_tools=[] if self.tool_choice == "none" else [*map(_tool, self.tools or ())],
+            client_tools=self.chosen([*map(_tool, self.tools or ())]),
             files=files,
             restartable=not self.stream,
+            wishes=self.wishes(),
         )
 
 
@@ -158,17 +169,17 @@ def _tool(tool: _Tool) -> ToolSpec:
 
 def _check_tool_results(sent: list[_Message]) -> None:
     """A provider would refuse these too, and the fault would then seem to be the agent's."""
-    unanswered: set[str | None] = set()
+    unanswered: Counter[str | None] = Counter()  # some models give all their calls one id
     for index, message in enumerate(sent):
         if message.role == "tool":
-            if message.tool_call_id not in unanswered:
+            if not unanswered[message.tool_call_id]:
                 at = ("messages", index, "tool_call_id")
                 raise Malformed.of(Fault.at(at, "answers no call of the assistant's last message."))
-            unanswered.remove(message.tool_call_id)
-        elif unanswered:
+            unanswered[message.tool_call_id] -= 1
+        elif unanswered.total():
             break
         elif message.role == "assistant":
-            unanswered = {call.id for call in message.tool_calls or ()}
-    if unanswered:
-        missing = min(map(str, unanswered))[:100]
+            unanswered = Counter(call.id for call in message.tool_calls or ())
+    if unanswered.total():
+        missing = min(map(str, +unanswered))[:100]
         raise Malformed.of(Fault("messages", f"has no `tool` message for the call '{missing}'."))

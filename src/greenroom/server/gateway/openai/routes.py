@@ -7,6 +7,7 @@ from greenroom.platform.calls import MeteredRun
 from greenroom.platform.errors import Malformed, OverBudget, Refusal, TooLong
 from greenroom.platform.live import live_agent, live_agents
 from greenroom.platform.rounds import hand_over, restored
+from greenroom.runtime.events import Notice
 from greenroom.server.gateway.exchange import Exchange, Route
 from greenroom.server.gateway.openai.completion import Chunks, completion
 from greenroom.server.gateway.openai.request import ChatRequest
@@ -36,6 +37,9 @@ async def complete(exchange: Exchange) -> None:
     call = replace(call, messages=await restored(actor, live, call.messages))
     run = MeteredRun(actor, live, "openai")
     response.add_headers({"x-request-id": run.id})
+    if ignored := ", ".join(asked.ignored(live, call)):
+        response.add_headers({"x-greenroom-ignored": ignored})
+        run.trace.see(Notice(f"The agent runs as it was tested, so it ignores: {ignored}."))
     if asked.stream:
         chunks = Chunks(run)
         answer = await relay(exchange, run, call, chunks.of)

@@ -1,0 +1,97 @@
+"""The settings of a Chat Completions request: those that an agent honours, and the rest."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from greenroom.agents.spec.faults import Fault
+from greenroom.models.model import ToolSpec
+from greenroom.platform.errors import Malformed
+from greenroom.platform.live import Live
+from greenroom.runtime.served.call import Call, Wishes
+from greenroom.runtime.served.client_tools import offered_client_tools
+
+# They say who asks, or what the provider may keep. None would change the answer.
+_LABELS = ("user", "metadata", "store", "safety_identifier", "prompt_cache_key")
+_DEFAULTS = {"top_p": 1, "parallel_tool_calls": True, "modalities": ["text"]}
+_FIT_FOR_A_HEADER = re.compile(r"\w{1,40}", re.ASCII)
+_MOST_NAMED = 20
+
+_Tokens = Annotated[int, Field(le=2**31)]
+
+
+class _Named(BaseModel):
+    name: str
+
+
+class _ForcedTool(BaseModel):
+    function: _Named
+
+
+class _JsonSchema(BaseModel):
+    shape: dict[str, Any] = Field(alias="schema")
+
+
+class _ResponseFormat(BaseModel):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: _JsonSchema | None = None
+
+    def shape(self) -> dict[str, Any] | None:
+        if self.type == "text":
+            return None
+        return self.json_schema.shape if self.json_schema else {"type": "object"}
+
+
+class Settings(BaseModel):
+    """A caller may shape and shorten the answer. How the model thinks is what was tested."""
+
+    model_config = ConfigDict(extra="allow")
+
+    temperature: float | None = None
+    max_tokens: _Tokens | None = None
+    max_completion_tokens: _Tokens | None = None
+    response_format: _ResponseFormat | None = None
+    tool_choice: Literal["none", "auto", "required"] | _ForcedTool | None = None
+
+    def wishes(self) -> Wishes:
+        limits = (self.max_tokens, self.max_completion_tokens)
+        return Wishes(
+            # Clients of local model servers send 0 or -1 for no limit.
+            max_output_tokens=min((n for n in limits if n and n > 0), default=None),
+            output_schema=self.response_format.shape() if self.response_format else None,
+            must_call_tool=self.tool_choice not in (None, "none", "auto"),
+        )
+
+    def chosen(self, tools: list[ToolSpec]) -> list[ToolSpec]:
+        if self.tool_choice in (None, "auto"):
+            return tools
+        if self.tool_choice == "none":
+            return []
+        if isinstance(self.tool_choice, _ForcedTool):
+            tools = [tool for tool in tools if tool.name == self.tool_choice.function.name]
+        if not tools:
+            raise Malformed.of(Fault("tool_choice", "asks for a tool that is not in `tools`."))
+        return tools
+
+    def ignored(self, live: Live, call: Call) -> list[str]:
+        """Chat UIs send some of these with every request, so they are named, not refused."""
+        spec, wishes = live.bundle.spec, call.wishes
+        names = [
+            name
+            for name, value in (self.model_extra or {}).items()
+            if name not in _LABELS and _FIT_FOR_A_HEADER.fullmatch(name)
+            if value not in (None, _DEFAULTS.get(name, 0), [], {}, "")
+        ]
+        if self.temperature not in (None, spec.llm.at(live.env).temperature):
+            names.append("temperature")
+        on_our_loop = spec.kind == "chat" and not live.bundle.is_mock(live.env)
+        if wishes.max_output_tokens and not on_our_loop:
+            names.append("max_completion_tokens" if self.max_completion_tokens else "max_tokens")
+        if wishes.output_schema is not None and not on_our_loop:
+            names.append("response_format")
+        if wishes.must_call_tool and not (
+            on_our_loop and offered_client_tools(live.bundle, live.env, call.client_tools)
+        ):
+            names.append("tool_choice")
+        return sorted(names)[:_MOST_NAMED]
