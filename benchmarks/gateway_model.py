@@ -1,11 +1,12 @@
-"""A model that costs next to nothing: one `calculator` call, then 50 tokens. Prints its port.
+"""A model that costs next to nothing: one `calculator` call, then 50 tokens.
 
-The first part of a request's path sets the pace. `/quick` writes each token as soon as it can,
-`/paced` waits between them, and `/held` stops after the first until `/release` is asked.
+It prints a port for each pace. `quick` writes each token as soon as it can, `paced` waits between
+them, and `held` stops after the first until `/release` is asked.
 """
 
 import asyncio
 import json
+from functools import partial
 
 import uvloop
 from aiohttp import web
@@ -35,10 +36,9 @@ TALKING = answer([{"content": token} for token in TOKENS], "stop")
 released = asyncio.Event()
 
 
-async def complete(request):
+async def complete(pace, request):
     talks = (await request.json())["messages"][-1]["role"] == "tool"
     pieces, ending = TALKING if talks else CALLING
-    pace = request.match_info["pace"]
     response = web.StreamResponse(headers={"content-type": "text/event-stream"})
     await response.prepare(request)
     for piece in pieces:
@@ -56,14 +56,18 @@ async def release(request):
     return web.Response()
 
 
-async def main():
+async def listen(pace):
     app = web.Application()
-    app.add_routes([web.post("/{pace}/v1/chat/completions", complete)])
-    app.add_routes([web.post("/release", release)])
+    app.router.add_post("/v1/chat/completions", partial(complete, pace))
+    app.router.add_post("/release", release)
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()
-    print(runner.addresses[0][1], flush=True)
+    return runner.addresses[0][1]
+
+
+async def main():
+    print(json.dumps({pace: await listen(pace) for pace in ("quick", "paced", "held")}), flush=True)
     await asyncio.Future()
 
 

@@ -33,9 +33,9 @@ def running(*argv, **options):
 
 @contextmanager
 def own_model():
-    """Yields its address."""
+    """Yields the port of each pace."""
     with running(sys.executable, gateway_model.__file__, stdout=subprocess.PIPE) as process:
-        yield f"http://127.0.0.1:{int(process.stdout.readline())}"
+        yield json.loads(process.stdout.readline())
 
 
 class Served(Api):
@@ -45,10 +45,10 @@ class Served(Api):
         super().__init__(json.loads(process.stdout.readline())["url"], ADMIN_TOKEN, http)
         self.pid = process.pid
 
-    def connect_to(self, model_url):
+    def connect_to(self, model_port):
         entry = {"name": "main", "protocol": "openai", "wire": "chat", "model_name": "bench"}
         prices = {"price_in_per_mtok": 1, "price_out_per_mtok": 4}
-        address = {"base_url": f"{model_url}/v1", "api_key": "the-key-of-the-model"}
+        address = {"base_url": f"http://127.0.0.1:{model_port}/v1", "api_key": "the-model-key"}
         self.post("/catalog/llm", entry | prices | address)
 
     def target(self, *slugs):
@@ -59,7 +59,7 @@ class Served(Api):
 
 @contextmanager
 def serve(data_dir, **env):
-    """As it comes: keys, metering, metrics and logs are on."""
+    """As it comes: keys, metering and metrics are on."""
     command = [Path(sys.executable).with_name("greenroom"), "serve", "--json", "--port", 0]
     env = {"HOME": str(Path.home()), "GREENROOM_ADMIN_TOKEN": ADMIN_TOKEN, **env}
     with (
@@ -70,9 +70,9 @@ def serve(data_dir, **env):
         yield Served(p, http)
 
 
-def spec(instructions="Use the calculator."):
+def spec():
     tools = [{"type": "builtin", "name": "calculator"}]
-    return {"instructions": instructions, "llm": {"connection": "main"}, "tools": tools}
+    return {"instructions": "Use the calculator.", "llm": {"connection": "main"}, "tools": tools}
 
 
 @dataclass
@@ -90,8 +90,11 @@ class Target:
 
     def cpu_ms_per_turn(self, turns, clients):
         before = cpu_s(self.pid)
-        uvloop.run(self._send(islice(self._next_urls, turns), clients))
+        self.send(turns, clients)
         return (cpu_s(self.pid) - before) * 1000 / turns
+
+    def send(self, turns, clients):
+        uvloop.run(self._send(islice(self._next_urls, turns), clients))
 
     async def _send(self, urls, clients):
         async def client():
@@ -108,5 +111,7 @@ def cpu_s(pid):
     return sum(psutil.Process(pid).cpu_times()[:4])
 
 
-def memory_mb(pid):
-    return psutil.Process(pid).memory_info().rss / 1e6
+def memory_mb(pid, field="VmRSS"):
+    """`VmHWM` is the peak."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
