@@ -11,6 +11,7 @@ from simpleeval import InvalidExpression, SimpleEval  # type: ignore[import-unty
 from greenroom.tools.tool import Arguments, CallContext, ToolError, ToolOutput, TypedTool
 
 _MAX_DIGITS = 1000
+_BOUND = 10**_MAX_DIGITS
 _TOO_LARGE = f"the result would have more than {_MAX_DIGITS} digits"
 _SYNTAX = (ast.Constant, ast.Name, ast.UnaryOp, ast.BinOp, ast.Call)
 
@@ -18,7 +19,7 @@ _SYNTAX = (ast.Constant, ast.Name, ast.UnaryOp, ast.BinOp, ast.Call)
 def _bounded(value: Any) -> int | float:
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise ValueError("only real numbers are supported")
-    if not abs(value) < 10**_MAX_DIGITS:  # also NaN
+    if not abs(value) < _BOUND:  # also NaN
         raise OverflowError(_TOO_LARGE)
     return value
 

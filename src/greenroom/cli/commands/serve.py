@@ -1,3 +1,4 @@
+import gc
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,8 @@ from greenroom.cli.work_flags import with_work
 
 _SHORT = 16
 _FILES = 65_536
+# Between collections. At Python's 700, the objects of calls in flight are scanned again and again.
+_YOUNG_OBJECTS = 20_000
 
 
 @click.command()
@@ -61,6 +64,8 @@ def command(
     as_json: bool,
 ) -> None:
     """Run the platform: versions, deploys and an endpoint for each agent."""
+    gc.set_threshold(_YOUNG_OBJECTS)  # before the imports, which it speeds up too
+
     import json
     import logging
     import resource
@@ -93,6 +98,7 @@ def command(
             link = key and f"{url}/sign-in#link={await new_link(server.platform, key)}"
             started = {"url": url, "data_dir": str(folder), "admin_key": key, "sign_in_link": link}
             click.echo(json.dumps(started) if as_json else _greeting(url, folder, key, link))
+            gc.freeze()  # what exists now stays, so no collection need pause streams to scan it
             await server.serve()
 
     # Each open stream takes two sockets, and the usual soft limit is 1,024.
