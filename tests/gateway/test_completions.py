@@ -33,9 +33,15 @@ def test_a_whole_answer_has_the_final_text_and_the_usage_of_every_step(faq, mode
     assert seen.system.index("Be brief.") < seen.system.index("In French.")
 
 
-def test_each_token_arrives_before_the_model_writes_the_next(faq, model_server):
+@pytest.mark.parametrize("wire", WIRES)
+def test_each_token_arrives_before_the_model_writes_the_next(
+    platform, faq, model_server, wire, monkeypatch
+):
+    monkeypatch.setattr(relay, "TICK_S", 3600)  # or the timer would send a token that was held
+    platform.connect(model_server, wire=wire)
+    platform.deploy("faq")
     tokens, gate = ["Un", " café", "\n", "☕"], threading.Semaphore(1)
-    model_server.script(Turn(tokens, gate=gate))
+    model_server.script(call("calculator", expression="6*7"), Turn(tokens, gate=gate))
     stream = ask(faq, stream=True)
     for token in tokens:
         assert next(stream).choices[0].delta.content == token
