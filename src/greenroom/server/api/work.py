@@ -15,7 +15,7 @@ _FULL_RUN = testing.TestOrder()
 _ANY_VERSION = shipping.Ship()
 
 
-@router.post("/agents/{slug}/test", **calls(testing.start_test))
+@router.post("/agents/{slug}/test", **needs("user", testing.start_test.__doc__))
 async def test_agent(
     who: Who,
     slug: str,
