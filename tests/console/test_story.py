@@ -64,6 +64,7 @@ def test_from_an_empty_server_to_production_and_back(visitor, platform, model_se
 
     go(page, "Deploy")
     expect(page.locator("#gate")).to_contain_text("The gate is shut")
+    expect(page.locator("#gate").get_by_role("link", name="knows the limit")).to_be_visible()
     press(page, "Promote to production")
     expect(page.locator("#refusal")).to_contain_text("failed its latest run: knows the limit")
     assert platform.get("/agents/travel-desk")["prod"] is None
