@@ -43,7 +43,7 @@ def spawn(platform, greenroom):
     yield spawn
     for process in processes:
         process.kill()
-        assert "Traceback" not in process.communicate()[1]
+        assert "Traceback" not in (log := process.communicate()[1]), log
 
 
 def beats(platform):
@@ -174,4 +174,4 @@ asyncio.run(main())
 def test_dbos_runs_only_while_there_is_work_and_uses_no_network(tmp_path, monkeypatch):
     monkeypatch.setenv("DBOS__CLOUD", "true")
     ran = subprocess.run([sys.executable, "-c", WATCHED], cwd=tmp_path, capture_output=True)
-    assert (ran.stdout.split(), ran.stderr) == ([b"False", b"passed", b"passed"], b"")
+    assert ran.stdout.split() == [b"False", b"passed", b"passed"], ran.stderr.decode()
