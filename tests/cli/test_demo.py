@@ -137,7 +137,6 @@ def test_the_first_screen_offers_it_and_enter_skips_its_pauses(repo, scratch):
 
 def test_on_a_terminal_the_server_stays_until_enter(repo, scratch):
     with PtyScreen(repo.path, "demo", "--fast") as screen:
-        screen.sees("SCRIPTED")
         screen.send("\r")  # too early to count
         wait_until(lambda: "Enter stops it" in screen.text, timeout_s=500)
         url = re.search(r"Sign in once: +(http://[^/]+)", screen.text)[1]

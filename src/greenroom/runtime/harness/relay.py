@@ -104,6 +104,9 @@ class Relay:
             usage = reader.usage
             if usage is None and (size or reader.finish):
                 usage = Usage(len(encode(body)) // _BYTES_PER_TOKEN, size // _BYTES_PER_TOKEN)
+            elif usage and not reader.finish:  # Messages counts its output only at the end
+                said = max(usage.output_tokens, size // _BYTES_PER_TOKEN)
+                usage = replace(usage, output_tokens=said)
             if usage:
                 self.narrator.spent(self.facts.priced(usage), time.monotonic() - started)
 
