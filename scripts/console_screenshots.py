@@ -59,7 +59,8 @@ def views(platform):
         "job": (f"/agents/coder/jobs/{job}", None),
         "connect": (f"{AGENT}/connect", None),
         "connection": ("/catalog#add", None),
-        **{n: (f"/{n}", None) for n in ("new", "catalog", "vault", "keys", "dlp", "audit")},
+        **{n: (f"/{n}", None) for n in ("new", "catalog", "vault", "keys")},
+        **{n: (f"/{n}", None) for n in ("budgets", "dlp", "audit")},
         "sign-in": ("/sign-in", None),
     }
 
