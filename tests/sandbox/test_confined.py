@@ -96,8 +96,9 @@ async def test_a_link_that_one_worktree_made_is_not_taken_for_the_users(inside, 
     running = await inside.start("ln -s description .git/made; sleep 600")
     await asyncio.to_thread(wait_until, made.is_symlink)
     async with await confined_workspace(tree) as side:
+        beside = await side.start("sleep 600")
         await running.kill()
-        await side.run("true")
+        await beside.kill()
     assert own.is_symlink() and not made.is_symlink()
 
 

@@ -5,6 +5,7 @@ import shlex
 import signal
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from greenroom.cli.report import Report, say
 from greenroom.errors import ConfigError, GreenroomError
@@ -61,12 +62,16 @@ def _stop_request(timeout_s: float | None) -> asyncio.Future[Outcome]:
     return stop
 
 
+async def _until_either(*futures: asyncio.Future[Any]) -> None:
+    await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
+
+
 async def _opened(
     options: SessionOptions, report: Report, stop: asyncio.Future[Outcome]
 ) -> Session | None:
     """None when it was stopped first, as in a slow SessionStart hook."""
     opening = asyncio.create_task(open_session(options, report.hear))
-    await asyncio.wait([opening, stop], return_when=asyncio.FIRST_COMPLETED)
+    await _until_either(opening, stop)
     opening.cancel()
     with suppress(asyncio.CancelledError):
         return await opening
@@ -79,7 +84,7 @@ async def _outcome(session: Session, prompt: str, stop: asyncio.Future[Outcome])
     if not prompt.strip():
         raise ConfigError("the prompt is empty. Give one after -p, or pipe it in.")
     run = asyncio.create_task(session.run(prompt))
-    await asyncio.wait([run, stop], return_when=asyncio.FIRST_COMPLETED)
+    await _until_either(run, stop)
     if not run.done() and session.busy:
         await session.interrupt(stop.result().status, stop.result().reason)
     else:  # It has ended, or is still in a hook or a skill's shell block.
