@@ -54,6 +54,7 @@ def test_any_object_and_a_malformed_schema_are_left_to_the_provider(platform, fa
         model_server.script("{}")
         assert post(platform, response_format=shape).status_code == 200
         assert "nothing but JSON" in model_server.requests[-1].system
+        assert model_server.requests[-1].body["response_format"]["type"] == shape["type"]
 
 
 @pytest.mark.parametrize("wire", WIRES)
@@ -72,6 +73,8 @@ def test_forcing_a_tool_that_was_not_sent_is_refused(faq):
     for options in ({"tool_choice": "required"}, {"tools": TOOLS[1:], "tool_choice": TOOLS[0]}):
         with pytest.raises(openai.BadRequestError, match="not in `tools`"):
             ask(faq, **options)
+    with pytest.raises(openai.BadRequestError, match="tool_choice: must be none, auto, required"):
+        ask(faq, tool_choice="any")
 
 
 def test_what_is_ignored_is_named_and_defaults_are_not(platform, model_server):

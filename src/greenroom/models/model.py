@@ -9,6 +9,7 @@ from greenroom.models.messages import AssistantMessage, Message
 from greenroom.models.usage import Usage
 
 Effort = Literal["minimal", "low", "medium", "high", "max"]
+ANY_OBJECT: dict[str, Any] = {"type": "object"}  # the loosest `output_schema`
 
 
 @dataclass(frozen=True, slots=True)

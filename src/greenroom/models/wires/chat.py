@@ -15,6 +15,7 @@ from greenroom.models.messages import (
     ToolResult,
     text_of,
 )
+from greenroom.models.model import ANY_OBJECT
 from greenroom.models.wires.chat_reader import ChatReader
 from greenroom.models.wires.draft import Draft, Feature, is_closed
 from greenroom.models.wires.wire import NOTHING, Wire
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     )
     from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 
+_JSON_MODE = {"type": "json_object"}  # which more servers know than schemas
 _PAST_REASONING = Feature(
     "earlier reasoning", ("reasoning_content", "reasoning_details", "'reasoning'", ".reasoning")
 )
@@ -40,7 +42,8 @@ def body(draft: Draft) -> dict[str, object]:
     request, options = draft.request, draft.request.options
     schema = options.output_schema
     shape = {"name": "answer", "schema": schema, "strict": is_closed(schema)}
-    system = draft.offer_schema("response_format", {"type": "json_schema", "json_schema": shape})
+    exact = {"type": "json_schema", "json_schema": shape}
+    system = draft.offer_schema("response_format", _JSON_MODE if schema == ANY_OBJECT else exact)
     effort = options.effort
     reasoning = draft.offer(
         "reasoning_effort", effort, "reasoning", "effort", "think", variant=effort

@@ -3,10 +3,18 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
+from pydantic_core import PydanticCustomError
 
 from greenroom.agents.spec.faults import Fault
-from greenroom.models.model import ToolSpec
+from greenroom.models.model import ANY_OBJECT, ToolSpec
 from greenroom.platform.errors import Malformed
 from greenroom.platform.live import Live
 from greenroom.runtime.served.call import Call, Wishes
@@ -29,6 +37,19 @@ class _ForcedTool(BaseModel):
     function: _Named
 
 
+_ToolChoice = Literal["none", "auto", "required"] | _ForcedTool | None
+
+
+def _one_fault(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:
+        named = '{"type": "function", "function": {"name": …}}'
+        raise PydanticCustomError(
+            "tool_choice", f"must be none, auto, required or {named}"
+        ) from None
+
+
 class _JsonSchema(BaseModel):
     shape: dict[str, Any] = Field(alias="schema")
 
@@ -40,7 +61,7 @@ class _ResponseFormat(BaseModel):
     def shape(self) -> dict[str, Any] | None:
         if self.type == "text":
             return None
-        return self.json_schema.shape if self.json_schema else {"type": "object"}
+        return self.json_schema.shape if self.json_schema else ANY_OBJECT
 
 
 class Settings(BaseModel):
@@ -52,7 +73,7 @@ class Settings(BaseModel):
     max_tokens: _Tokens | None = None
     max_completion_tokens: _Tokens | None = None
     response_format: _ResponseFormat | None = None
-    tool_choice: Literal["none", "auto", "required"] | _ForcedTool | None = None
+    tool_choice: Annotated[_ToolChoice, WrapValidator(_one_fault)] = None
 
     def wishes(self) -> Wishes:
         limits = (self.max_tokens, self.max_completion_tokens)
