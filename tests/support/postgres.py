@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -34,7 +35,7 @@ class Postgres:
 
     def __exit__(self, *error):
         self._admin.close()
-        self._process.terminate()
+        self._process.send_signal(signal.SIGINT)  # SIGTERM would wait for every open connection
         self._process.wait()
         shutil.rmtree(self.folder)
 
