@@ -105,7 +105,7 @@ async def test_with_no_sandbox_the_case_is_an_error_and_nothing_runs(
 async def test_an_agent_that_never_answers_fails_at_max_rounds(model_server):
     model_server.respond(lambda seen: FIX)
     result = await result_of(model_server, statistics_case(max_rounds=8))
-    assert result.detail == "It gave no answer: the limit of 8 rounds was reached."
+    assert result.detail == "It stopped short: the limit of 8 rounds was reached."
     assert (result.status, result.trials[0].workspace.rounds) == ("failed", 8)
 
 

@@ -92,4 +92,4 @@ def answered(outcome: Outcome) -> Check:
     reason = outcome.reason.rstrip(".")
     if outcome.status == "error" and (outcome.failure or not outcome.turns):
         return Check(kind="answer", status="error", detail=f"The agent could not run: {reason}.")
-    return Check.that("answer", False, f"It gave no answer: {reason}.")
+    return Check.that("answer", False, f"It stopped short: {reason}.")
