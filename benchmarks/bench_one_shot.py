@@ -2,8 +2,9 @@
 
 import os
 import sys
+from statistics import median
 
-from benchmarks.measure import clean_folder, cost_of, least, report
+from benchmarks.measure import clean_folder, cost_of, report
 from tests.support.model_server import ModelServer, call, say
 from tests.support.repository import Repository
 
@@ -39,15 +40,19 @@ def main():
         os.environ.update(server.env())
         server.respond(lambda seen: say("ok") if seen.turn else call("ReadFile", path="notes.txt"))
         one, many = project(folder / "one", 1), project(folder / "many", 1000)
-        floor, run, crowded = least(
-            lambda: cost_of(sys.executable, "-c", FLOOR).cpu_s,
-            lambda: cost_of("greenroom", "code", "-p", "read it", cwd=one).cpu_s,
-            lambda: cost_of("greenroom", "code", "-p", "read it", cwd=many).cpu_s,
-            rounds=15,
+        jobs = (
+            lambda: cost_of(sys.executable, "-c", FLOOR),
+            lambda: cost_of("greenroom", "code", "-p", "read it", cwd=one),
+            lambda: cost_of("greenroom", "code", "-p", "read it", cwd=many),
         )
+        rounds = [[job().cpu_s for job in jobs] for _ in range(21)]
+    # Ratios within a round, since a shared machine's speed drifts by more than the margin.
+    ratio = median(run / floor for floor, run, _ in rounds)
+    added = median((crowded - run) / floor for floor, run, crowded in rounds)
+    floor, run, _ = map(median, zip(*rounds, strict=True))
     detail = f"{run * 1e3:.0f} ms against {floor * 1e3:.0f} ms"
-    report("One-shot run with one tool call, against the imports", run / floor, 1.3, detail=detail)
-    report("Added by 1,000 definitions, against the imports", (crowded - run) / floor, 1)
+    report("One-shot run with one tool call, against the imports", ratio, 1.3, detail=detail)
+    report("Added by 1,000 definitions, against the imports", added, 1)
 
 
 if __name__ == "__main__":
