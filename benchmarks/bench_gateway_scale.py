@@ -32,7 +32,7 @@ IDLE_S = 10
 STREAMS = 2_000
 FEW, MANY = 10, 10_000
 CLIENTS, TURNS = 16, 600
-CHANGE_EVERY_TURNS = 200
+EDIT_EVERY_TURNS = 200
 PROPAGATIONS = 10
 
 
@@ -95,19 +95,21 @@ def many_agents(folder, model):
         memory = memory_mb(servers[1].pid)
         print(f"gateway, the first turn of each of {MANY} agents: {first:.2f} ms; {memory:.0f} MB")
 
-        def cost(change, server, target):
+        def cost(server, target, editing):
             before = cpu_s(server.pid)
-            for _ in range(TURNS // CHANGE_EVERY_TURNS):
-                change(server)
-                target.send(CHANGE_EVERY_TURNS, CLIENTS)
+            for _ in range(TURNS // EDIT_EVERY_TURNS):
+                if editing:
+                    server.patch("/agents/agent-0", {"instructions": f"It is {time.time()}."})
+                    server.deploy("agent-0")
+                target.send(EDIT_EVERY_TURNS, CLIENTS)
             return (cpu_s(server.pid) - before) * 1000 / TURNS
 
-        for what, change in {"": lambda server: None, ", under edits and deploys": edit}.items():
-            jobs = map(partial(partial, cost, change), servers, targets)
-            few, many = least(*jobs, rounds=3)
-            detail = f"{many:.2f} and {few:.2f} ms"
-            title = f"gateway, a turn with {MANY} agents against {FEW}{what}"
-            report(title, many / few, 1.25, detail=detail)
+        pairs = list(zip(servers, targets, strict=True))
+        jobs = [partial(cost, *pair, editing) for editing in (False, True) for pair in pairs]
+        figures = least(*jobs, rounds=4)
+    for what, (few, many) in {"": figures[:2], ", under edits and deploys": figures[2:]}.items():
+        title = f"gateway, a turn with {MANY} agents against {FEW}{what}"
+        report(title, many / few, 1.25, detail=f"{many:.2f} and {few:.2f} ms")
 
 
 @changes("admin")
@@ -125,11 +127,6 @@ def deploy_all(tx, slugs):
     tx.db.execute(bundles.insert(), rows)
     rows = [placed | {"agent": b.slug, "bundle": b.hash} for b in others]
     tx.db.execute(deployments.insert(), rows)
-
-
-def edit(server):
-    server.patch("/agents/agent-0", {"instructions": f"It is {time.time()}."})
-    server.deploy("agent-0")
 
 
 def replicas(folder):
