@@ -3,20 +3,25 @@
 Each write first locks the row and finds it unfinished. So work ends once, whoever tries.
 """
 
-from typing import Any
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
 from greenroom.platform.errors import Busy, Conflict, NotFound
 from greenroom.platform.operations import Tx
-from greenroom.platform.storage.database import upsert
+from greenroom.platform.storage.database import AWAY, upsert
 from greenroom.platform.storage.tables import jobs, progress, test_runs
 from greenroom.platform.storage.types import now
 
 UNFINISHED = ("queued", "running")
 MAX_UNFINISHED = 1000  # of each kind
 POLL_S = 0.2  # how often someone who waits for work looks at it
+OUTAGE_S = 120  # for how long they go on looking while the database is away
 
+T = TypeVar("T")
 Row = sa.Row[*tuple[Any, ...]]
 News = tuple[str, dict[str, Any]]  # an event's name and its JSON
 
@@ -83,6 +88,18 @@ def parts(
 ) -> dict[int, dict[str, Any]]:
     query = progress.select().filter_by(work=work_id).where(*wanted).order_by(progress.c.part)
     return {row.part: row.document for row in db.execute(query)}
+
+
+async def look_again(look: Callable[[], Awaitable[T]]) -> T:
+    """After a pause. Work outlasts a restart of the database, and so does the wait for it."""
+    deadline = time.monotonic() + OUTAGE_S
+    while True:
+        await asyncio.sleep(POLL_S)
+        try:
+            return await look()
+        except AWAY:
+            if time.monotonic() > deadline:
+                raise
 
 
 def seconds_running(row: Row) -> float:
