@@ -12,7 +12,8 @@ from tests.support.model_server import Turn, call
 from tests.support.platform import PlatformServer
 
 CUT_OFF = """[...document.querySelectorAll(".panel:not(.scrolls)")]
-    .filter(panel => panel.scrollWidth > panel.clientWidth).map(panel => panel.innerText.slice(0, 80))"""
+    .filter(panel => panel.scrollWidth > panel.clientWidth)
+    .map(panel => panel.innerText.slice(0, 80))"""
 MARKUP = "</textarea></pre>'\"><i id=planted>x</i><script>planted=1</script>"
 
 
