@@ -79,6 +79,7 @@ class Channel:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 env=env,
+                cwd="/",  # Podman leaves a file named oom where it was started
                 pass_fds=pass_fds,
                 start_new_session=True,  # Ctrl-C is for us to handle
                 limit=1 << 20,
