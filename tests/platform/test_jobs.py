@@ -56,7 +56,7 @@ def test_the_log_streams_and_a_cancelled_job_keeps_it(codex, platform, model_ser
     assert (cancelled["status"], cancelled["tokens_in"]) == ("cancelled", 10)
     assert "echo first" in cancelled["logs"]
     wait_until(lambda: model_server.requests[1].abandoned)
-    assert wait_until(lambda: platform.get("/runs"))[0]["status"] == "cancelled"
+    wait_until(lambda: [run["status"] for run in platform.get("/runs")] == ["cancelled"])
 
 
 def test_a_job_starts_again_after_its_server_has_stopped(codex, start, model_server):

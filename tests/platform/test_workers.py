@@ -93,7 +93,7 @@ def test_a_worker_that_has_lost_its_lease_stores_no_result(platform, echo):
     platform.agent("a", llm=MAIN, tests=echo_cases("quick"))
     run = platform.post("/agents/a/test?wait=false", status=202)
     step = platform.run(begin())
-    wait_until(lambda: platform.get("/runs"))
+    wait_until(lambda: platform.get("/runs?status=done"))
     platform.run(platform.core.database.record(lambda db: None))  # after the step's own write
     assert platform.get(f"/tests/{run['id']}")["results"] == [] and not step.done()
 

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import psycopg
@@ -29,15 +30,23 @@ class Postgres:
         # A zone far from UTC shows any time that depends on it.
         settings = ["-c", "listen_addresses=", "-c", "fsync=off", "-c", "timezone=Asia/Tokyo"]
         serve = [Path(initdb).with_name("postgres"), "-D", "data", "-k", self.folder, *settings]
-        self._process = subprocess.Popen(serve, stderr=subprocess.DEVNULL, **options)
-        self._admin = wait_until(self._connect)
+        self._spawn = partial(subprocess.Popen, serve, stderr=subprocess.DEVNULL, **options)
+        self.start()
         return self
 
     def __exit__(self, *error):
-        self._admin.close()
-        self._process.send_signal(signal.SIGINT)  # SIGTERM would wait for every open connection
-        self._process.wait()
+        self.stop()
         shutil.rmtree(self.folder)
+
+    def start(self):
+        self._process = self._spawn()
+        self._admin = wait_until(self._connect)
+
+    def stop(self, *, immediate=False):
+        """As `pg_ctl stop` in the mode `fast` or `immediate`. The second is a crash."""
+        self._admin.close()
+        self._process.send_signal(signal.SIGQUIT if immediate else signal.SIGINT)
+        self._process.wait()
 
     def new_database(self):
         """The URL of an empty one."""

@@ -20,8 +20,9 @@ from greenroom.platform.gate import Review, review
 from greenroom.platform.live import deployment_changed
 from greenroom.platform.memory import memory_warnings
 from greenroom.platform.operations import Actor, Tx, changes, reads
+from greenroom.platform.release_warnings import copies_left, undone_rollbacks
 from greenroom.platform.shapes import Input, Page, View
-from greenroom.platform.storage.database import upsert
+from greenroom.platform.storage.database import AWAY, upsert
 from greenroom.platform.storage.tables import deployments, releases
 from greenroom.platform.vault import bind_secrets
 from greenroom.platform.versions import current
@@ -31,7 +32,12 @@ class Place(Input):
     env: Env = "stage"
 
 
-class Target(Place):
+class Noted(Input):
+    note: Annotated[str, Field(max_length=2000)] = ""
+    """Why, for the audit log."""
+
+
+class Target(Place, Noted):
     bundle: Annotated[str, Field(max_length=64)] = ""
     """A hash, its start, or `previous` for production's last. Without it, the current version."""
     reviewed: Annotated[str, Field(max_length=64)] = ""
@@ -52,8 +58,11 @@ class Deployment(Release):
     mock: bool = Field(description="It has no model there, and echoes its input.")
 
 
-class Deployed(Deployment):
+class Changed(Deployment):
     warnings: list[str]
+
+
+class Deployed(Changed):
     gate: Review | None = Field(description="For a promotion. Null on stage, and for a restore.")
 
 
@@ -66,49 +75,61 @@ class DeploymentFilter(Page):
 def deploy(tx: Tx, slug: str, target: Target) -> Deployed:
     """Production takes a bundle that passed its tests or, by name, one that it ran before."""
     _require_env(tx, target.env)
+    deployed = _deploy(tx, slug, target)
+    if target.env == "prod":
+        deployed.warnings += copies_left(tx, slug, deployed.bundle)
+    return deployed
+
+
+def _deploy(tx: Tx, slug: str, target: Target) -> Deployed:
     if not target.bundle:
         bundle, version = freeze_current(tx, slug)
         if target.reviewed not in ("", bundle.hash):
             raise Stale(f"'{slug}' has changed since you reviewed it. Review it again.")
-        return deploy_bundle(tx, bundle, version, target.env)
+        return deploy_bundle(tx, bundle, version, target.env, target.note)
     current(tx, slug)
     wanted = _previous(tx, slug) if target.bundle == "previous" else target.bundle
     bundle, version = load_bundle(tx.db, slug, wanted)
     released = sa.select(releases.c.version).filter_by(agent=slug, bundle=bundle.hash)
     if target.env == "prod" and (then := tx.db.scalar(released.order_by(releases.c.id.desc()))):
         require_rights_over(tx.caller, bundle)
-        tx.audit("agent.restore", slug, env="prod", version=then, bundle=bundle.hash)
+        why = {"note": target.note} if target.note else {}
+        tx.audit("agent.restore", slug, env="prod", version=then, bundle=bundle.hash, **why)
         return _place(tx, bundle, then, "prod", [], None)
-    return deploy_bundle(tx, bundle, version, target.env)
+    return deploy_bundle(tx, bundle, version, target.env, target.note)
 
 
 async def with_advice(actor: Actor, deployed: Deployed) -> Deployed:
     """Adds the warnings that only the runtime can give, which also readies the bundle to run."""
-    bundle, _ = await actor.platform.database.read(
-        lambda db: load_bundle(db, deployed.agent, deployed.bundle)
-    )
-    advice = await actor.platform.runner.warnings(bundle, deployed.env)
+    try:
+        bundle, _ = await actor.platform.database.read(
+            lambda db: load_bundle(db, deployed.agent, deployed.bundle)
+        )
+        advice = await actor.platform.runner.warnings(bundle, deployed.env)
+    except AWAY:
+        return deployed  # It is committed, and its caller must not be told otherwise.
     return deployed.model_copy(update={"warnings": [*dict.fromkeys(deployed.warnings + advice)]})
 
 
-def deploy_bundle(tx: Tx, bundle: Bundle, version: int, env: Env) -> Deployed:
+def deploy_bundle(tx: Tx, bundle: Bundle, version: int, env: Env, note: str = "") -> Deployed:
     """With every check: rights, the hosts of its secrets and, for production, the gate."""
     _require_env(tx, env)
     require_rights_over(tx.caller, bundle)
     notes = bind_secrets(tx, (use for member in bundle.walk() for use in member.secrets()))
     notes += memory_warnings(tx.db, bundle)
-    gate, evidence = None, {}
+    gate, evidence = None, {"note": note} if note else {}
     if env == "prod":
         gate = review(tx.db, bundle)
         gate.require_open()
-        evidence = gate.model_dump(mode="json", include={"runs", "cases_removed", "cases_changed"})
+        evidence |= gate.model_dump(mode="json", include={"runs", "cases_removed", "cases_changed"})
+        notes += undone_rollbacks(tx.db, bundle)
     store_bundle(tx, bundle, version)
     tx.audit("agent.deploy", bundle.slug, env=env, version=version, bundle=bundle.hash, **evidence)
     return _place(tx, bundle, version, env, notes, gate)
 
 
 @changes("user")
-def stop(tx: Tx, slug: str, place: Place) -> Deployment:
+def stop(tx: Tx, slug: str, place: Place) -> Changed:
     """Answers with what was running. Calls in flight finish."""
     _require_env(tx, place.env)
     current(tx, slug)
@@ -118,7 +139,8 @@ def stop(tx: Tx, slug: str, place: Place) -> Deployment:
         raise Conflict(f"'{slug}' is not deployed to {place.env}.")
     deployment_changed(tx.db, slug, place.env)
     tx.audit("agent.stop", slug, env=place.env, bundle=row["bundle"])
-    return _view(tx, row)
+    left = copies_left(tx, slug, None) if place.env == "prod" else ()
+    return Changed(**dict(_view(tx, row)), warnings=list(left))
 
 
 @reads("user")

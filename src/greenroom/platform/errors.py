@@ -85,3 +85,7 @@ class RunFailed(Refusal):
 
 class Unavailable(Refusal):
     status = 503
+
+
+class DatabaseAway(Unavailable):
+    retry_after_s = 1

@@ -1,9 +1,9 @@
 """Jobs: a task and files for a harness agent, which a worker runs."""
 
-import asyncio
 import secrets
 from collections.abc import AsyncGenerator
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import sqlalchemy as sa
@@ -23,16 +23,16 @@ from greenroom.platform.storage.tables import jobs, progress
 from greenroom.platform.versions import current
 from greenroom.platform.work.ledger import (
     JOBS,
-    POLL_S,
     UNFINISHED,
     News,
     Row,
+    look_again,
     parts,
     seconds_running,
 )
 from greenroom.runtime.harness.jobs import check_job
 
-JobStatus = Literal["queued", "running", "succeeded", "failed", "limit", "cancelled"]
+JobStatus = Literal["queued", "running", "passed", "failed", "timeout", "cancelled"]
 _TASK_SHOWN = 200
 
 
@@ -164,15 +164,15 @@ def cancel_job(tx: Tx, job_id: str) -> Job:
 async def follow_job(actor: Actor, job_id: str) -> AsyncGenerator[News]:
     """From its start: `job` for each status before its end, `log` as that grows, and `done`."""
     status, next_part, told = "", 0, 0
-    while not (news := await _news(actor, job_id, next_part))[0].ended:
-        job, pieces = news
+    job, pieces = await _news(actor, job_id, next_part)
+    while not job.ended:
         if job.status != status:
             yield "job", job.model_dump(mode="json")
         if text := "".join(piece["text"] for piece in pieces.values()):
             yield "log", {"text": text}
         status, next_part = job.status, max(pieces, default=next_part - 1) + 1
         told += len(text)
-        await asyncio.sleep(POLL_S)
+        job, pieces = await look_again(partial(_news, actor, job_id, next_part))
     ended = await get_job(actor, job_id)
     if rest := ended.logs[told:]:
         yield "log", {"text": rest}

@@ -1,8 +1,8 @@
 """The stored runs of an agent's tests, which are the gate's evidence."""
 
-import asyncio
 from collections.abc import AsyncGenerator
 from datetime import datetime
+from functools import partial
 from typing import Any, Literal
 
 import sqlalchemy as sa
@@ -14,7 +14,7 @@ from greenroom.models.usage import Usage
 from greenroom.platform.operations import Actor, Tx, reads
 from greenroom.platform.shapes import Page, View
 from greenroom.platform.storage.tables import progress, test_runs
-from greenroom.platform.work.ledger import POLL_S, TESTS, UNFINISHED, News, parts
+from greenroom.platform.work.ledger import TESTS, UNFINISHED, News, look_again, parts
 
 # Only `passed` and `failed` are verdicts. A run with a case in `error` has `failed`.
 TestStatus = Literal["queued", "running", "passed", "failed", "cancelled"]
@@ -72,8 +72,9 @@ def get_test_run(tx: Tx, run_id: str) -> TestRun:
 async def follow_test_run(actor: Actor, run_id: str) -> AsyncGenerator[News]:
     """From its start: `run` at first and when it leaves the queue, `case` for each, and `done`."""
     status, told = "", set[int]()
+    look = partial(reads("user")(_news), actor, run_id)
+    run, results = await look(told)
     while True:
-        run, results = await reads("user")(_news)(actor, run_id, told)
         if not status or (run.status != status and not run.ended):
             yield "run", run.model_dump(mode="json", exclude={"results"}) | {"results": []}
         for result in results.values():
@@ -82,7 +83,7 @@ async def follow_test_run(actor: Actor, run_id: str) -> AsyncGenerator[News]:
             yield "done", run.model_dump(mode="json")
             return
         status, told = run.status, told | results.keys()
-        await asyncio.sleep(POLL_S)
+        run, results = await look_again(partial(look, told))
 
 
 def _news(tx: Tx, run_id: str, told: set[int]) -> tuple[TestRun, dict[int, dict[str, Any]]]:

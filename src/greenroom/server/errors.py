@@ -3,7 +3,6 @@
 import logging
 import math
 
-import sqlalchemy as sa
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
@@ -11,7 +10,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from greenroom.agents.spec.faults import Fault, SpecError
-from greenroom.platform.errors import Crashed, Invalid, Refusal, Unavailable
+from greenroom.platform.errors import Crashed, DatabaseAway, Invalid, Refusal, Unavailable
+from greenroom.platform.storage.database import AWAY
 
 _CRASHED = "Greenroom failed. The server's log has the cause."
 
@@ -44,9 +44,9 @@ def as_refusal(error: Exception) -> Refusal:
         return Invalid.of(
             *(Fault.at(e["loc"][1:] or e["loc"], f"{e['msg']}.") for e in error.errors())
         )
-    if isinstance(error, sa.exc.OperationalError):
+    if isinstance(error, AWAY):
         log.error("The database failed: %s", error)
-        return Unavailable("The database does not answer. Try again.")
+        return DatabaseAway("The database does not answer. Try again.")
     log.error("A request failed.", exc_info=error)
     return Crashed(_CRASHED)
 
@@ -60,11 +60,11 @@ def handle_errors(app: FastAPI) -> None:
     async def http_error(request: Request, error: HTTPException) -> Response:
         return JSONResponse({"detail": error.detail}, error.status_code, error.headers)
 
-    @app.exception_handler(SpecError)
-    @app.exception_handler(RequestValidationError)
-    @app.exception_handler(sa.exc.OperationalError)
     async def translated(request: Request, error: Exception) -> Response:
         return await refused(request, as_refusal(error))
+
+    for kind in (SpecError, RequestValidationError, *AWAY):
+        app.add_exception_handler(kind, translated)
 
     @app.exception_handler(ClientDisconnect)
     async def client_left(request: Request, error: Exception) -> Response:

@@ -3,9 +3,13 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
+
+# DBOS, which loads late, imports this. Early in its import the ORM hooks `sa.inspect` for every
+# object, and until its end that hook breaks queries. So it must be whole before any thread has one.
+import sqlalchemy.orm
 from sqlalchemy.dialects import postgresql, sqlite
 
 from greenroom.errors import ConfigError
@@ -17,18 +21,33 @@ Work = Callable[[sa.Connection], T]
 # What a transaction raises when the same one may succeed later.
 AWAY = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
 
-_READERS = 4
-_WAIT_S = 30
+# PostgreSQL ends a transaction whose process is silent for this long, which frees its locks.
+FROZEN_S = 20
+_WAIT_S = 30  # for a turn in a lane, and for a lock
+_THREADS = {"read": 4, "change": 1, "record": 1, "lease": 1}
+
+# Without these, a connection to a machine that has vanished takes many minutes to fail.
+_NETWORK = {
+    "connect_timeout": 10,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "tcp_user_timeout": 10_000,
+}
+_LIMITS = sa.text(
+    "SELECT set_config('lock_timeout', :wait, true),"
+    " set_config('idle_in_transaction_session_timeout', :frozen, true)"
+)
 
 
 class Database:
     def __init__(self, url: str) -> None:
         self.engine = _engine(url)
         self.on_change: Callable[[], None] = lambda: None
+        self.failures = 0  # transactions that have raised one of `AWAY`
         # Writers take turns anyway. In lanes of their own, they never keep a reader waiting.
         self._lanes = {
             lane: ThreadPoolExecutor(threads, f"database-{lane}")
-            for lane, threads in (("read", _READERS), ("change", 1), ("record", 1))
+            for lane, threads in _THREADS.items()
         }
 
     async def read(self, work: Work[T]) -> T:
@@ -46,12 +65,16 @@ class Database:
         """For frequent writes that nothing caches and no check depends on, such as usage."""
         return await self._run("record", work)
 
+    async def lease(self, work: Work[T]) -> T:
+        """For a worker's signs of life, which must not wait behind a write that is held up."""
+        return await self._run("lease", work)
+
     async def aclose(self) -> None:
         for lane in self._lanes.values():
             await asyncio.to_thread(lane.shutdown)
         await asyncio.to_thread(self.engine.dispose)
 
-    async def _run(self, lane: Literal["read", "change", "record"], work: Work[T]) -> T:
+    async def _run(self, lane: str, work: Work[T]) -> T:
         def transaction() -> T:
             with self.engine.connect() as connection:
                 begin(connection, writing=lane != "read")
@@ -63,7 +86,24 @@ class Database:
                 self.on_change()  # here, because whoever awaits this may have been cancelled
             return result
 
-        return await asyncio.get_running_loop().run_in_executor(self._lanes[lane], transaction)
+        try:
+            return await _in_turn(self._lanes[lane], transaction)
+        except AWAY:
+            self.failures += 1
+            raise
+
+
+async def _in_turn(lane: ThreadPoolExecutor, transaction: Callable[[], T]) -> T:
+    """Gives up on one that has not begun in time, so that callers do not pile up in an outage."""
+    queued = lane.submit(transaction)
+    result = asyncio.wrap_future(queued)
+    try:
+        await asyncio.wait([result], timeout=_WAIT_S)
+        if queued.cancel():
+            raise sa.exc.TimeoutError(f"Earlier transactions have not ended in {_WAIT_S} s.")
+        return await result
+    finally:
+        result.cancel()
 
 
 _NEXT_REVISION = tables.state.update().values(revision=tables.state.c.revision + 1)
@@ -74,13 +114,18 @@ def lock_for_change(connection: sa.Connection) -> None:
     connection.execute(_NEXT_REVISION)
 
 
-def begin(connection: sa.Connection, *, writing: bool) -> None:
+def begin(
+    connection: sa.Connection, *, writing: bool, wait_s: int = _WAIT_S, frozen_s: int = FROZEN_S
+) -> None:
+    """The two limits are for a writer on PostgreSQL, and 0 is none."""
     if connection.dialect.name == "sqlite":
         # A reader that turns writer fails at once on a busy file; IMMEDIATE waits its turn.
         connection.exec_driver_sql("BEGIN IMMEDIATE" if writing else "BEGIN")
     else:
         level = "READ COMMITTED" if writing else "REPEATABLE READ"
         connection.execution_options(isolation_level=level)
+        if writing:  # For this transaction alone, so that it also holds behind a pooler.
+            connection.execute(_LIMITS, {"wait": f"{wait_s}s", "frozen": f"{frozen_s}s"})
 
 
 def upsert(connection: sa.Connection, table: sa.Table, rows: Sequence[dict[str, Any]]) -> None:
@@ -99,20 +144,37 @@ def insert_new(connection: sa.Connection, table: sa.Table, row: dict[str, Any]) 
     connection.execute(insert.on_conflict_do_nothing(), row)
 
 
+def network_options(url: sa.URL) -> dict[str, Any]:
+    """For the driver. What the URL itself sets is left alone."""
+    if url.get_backend_name() == "sqlite":
+        return {}
+    return {name: value for name, value in _NETWORK.items() if name not in url.query}
+
+
+def _lost_as_away(context: sa.engine.ExceptionContext) -> Exception | None:
+    """The driver has other classes for some lost connections, such as one ended at `FROZEN_S`."""
+    if context.is_disconnect and not context.is_pre_ping and context.sqlalchemy_exception:
+        cause = context.original_exception
+        return sa.exc.OperationalError(context.statement, None, cause, connection_invalidated=True)
+    return None
+
+
 def _engine(text: str) -> sa.Engine:
     try:
         url = sa.make_url(text)
     except (sa.exc.ArgumentError, ValueError):
         url = sa.URL.create("unknown")
     # Hidden parameters keep prompts and sealed values out of errors and logs.
-    options: dict[str, Any] = {"hide_parameters": True, "pool_size": _READERS + 2}
+    options: dict[str, Any] = {"hide_parameters": True, "pool_size": sum(_THREADS.values())}
     if url.get_backend_name() in ("postgres", "postgresql"):
-        return sa.create_engine(
+        engine = sa.create_engine(
             url.set(drivername="postgresql+psycopg"),
             pool_pre_ping=True,
-            connect_args={"connect_timeout": 10},
+            connect_args=network_options(url),
             **options,
         )
+        sa.event.listen(engine, "handle_error", _lost_as_away)
+        return engine
     if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
         raise ConfigError(
             "GREENROOM_DATABASE_URL must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE."

@@ -12,10 +12,11 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from filelock import FileLock
 
-from greenroom.errors import ConfigError
+from greenroom.errors import ConfigError, GreenroomError
 from greenroom.platform.storage.database import begin
 
 _ADVISORY_LOCK = int.from_bytes(b"greenrm")
+_FROZEN_S = 120
 
 
 def alembic_config(connection: sa.Connection) -> Config:
@@ -38,7 +39,13 @@ def migrating(engine: sa.Engine) -> Iterator[sa.Connection]:
     if engine.dialect.name == "sqlite":
         _prepare_file(engine)
     with engine.connect() as connection:
-        begin(connection, writing=True)
+        if engine.dialect.name == "sqlite":
+            # SQLite alters a table by copying it, and dropping the original would cascade to its
+            # children. Detached, the connection never goes back to the pool in this state.
+            connection.detach()
+            connection.exec_driver_sql("PRAGMA foreign_keys = OFF")
+        # Another's migration may take any time, and a restore reads its file between statements.
+        begin(connection, writing=True, wait_s=0, frozen_s=_FROZEN_S)
         if engine.dialect.name == "postgresql":
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
         yield connection
@@ -56,8 +63,20 @@ def _prepare_file(engine: sa.Engine) -> None:
 
 
 def upgrade(connection: sa.Connection, to: str = "head") -> None:
-    revision_of(connection)
+    before = revision_of(connection)
     command.upgrade(alembic_config(connection), to)
+    if revision_of(connection) != before and (table := table_with_orphans(connection)):
+        raise GreenroomError(
+            f"After the upgrade, {table} would refer to rows that do not exist, so the database "
+            "was left as it was. Go on with the earlier release, and report this."
+        )
+
+
+def table_with_orphans(connection: sa.Connection) -> str | None:
+    """Stands in for SQLite's foreign keys, which `migrating` turns off."""
+    if connection.dialect.name != "sqlite":
+        return None
+    return connection.exec_driver_sql("PRAGMA foreign_key_check").scalar()
 
 
 def known_revisions(connection: sa.Connection) -> list[str]:

@@ -1,6 +1,7 @@
 """What a worker needs of a test run or a job. Each method may be run again after a crash."""
 
 import asyncio
+import contextlib
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
@@ -11,13 +12,13 @@ import sqlalchemy as sa
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
 from greenroom.evals.results import Record
-from greenroom.platform.calls import MeteredRun
 from greenroom.platform.live import Live
 from greenroom.platform.operations import Actor
 from greenroom.platform.rights import Caller
 from greenroom.platform.storage.database import AWAY, Work
 from greenroom.platform.work.leases import holds_lease
 from greenroom.platform.work.ledger import Ledger, Row
+from greenroom.platform.work.metering import WorkRun
 
 if TYPE_CHECKING:
     from greenroom.platform.core import Platform
@@ -77,11 +78,25 @@ class Assignment(ABC):
         await self.platform.meter.flush()  # whoever sees the end sees the cost
         await patiently(self.platform.database.change, end)
 
-    def metered(self, row: Row, bundle: Bundle, env: Env, *, keeps_text: bool) -> MeteredRun:
+    async def despite_outages(
+        self, attempt: Callable[[], Awaitable[T]], is_spoilt: Callable[[T], bool]
+    ) -> T:
+        """A run reads its keys from the database. To have found that away is no verdict on it."""
+        database = self.platform.database
+        while True:
+            failures = database.failures
+            with contextlib.suppress(*AWAY):
+                result = await attempt()
+                if database.failures == failures or not is_spoilt(result):
+                    return result
+            log.warning("The database failed under %s. That part of it runs again.", self.id)
+            await patiently(database.read, lambda db: db.execute(sa.select(1)))
+
+    def metered(self, row: Row, bundle: Bundle, env: Env, *, keeps_text: bool) -> WorkRun:
         """What it spends is on the key that asked for it."""
         actor = Actor(self.platform, Caller(row.plan["key_id"], row.created_by, "user"))
         live = Live(bundle, env, row.version, row.created_at, keeps_text)
-        return MeteredRun(actor, live, self.channel)
+        return WorkRun(actor, live, self.channel)
 
 
 async def patiently(lane: Callable[[Work[T]], Awaitable[T]], work: Work[T]) -> T:

@@ -13,6 +13,7 @@ from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.cases import Case
 from greenroom.agents.spec.kinds import Env
 from greenroom.evals.case import run_case
+from greenroom.evals.results import CaseResult
 from greenroom.evals.selection import cases_of
 from greenroom.evals.services import CONCURRENCY, Services
 from greenroom.models.usage import Usage
@@ -57,7 +58,12 @@ class Cases(Assignment):
             return
         meter = partial(self._meter, suite.row)
         services = Services(self.platform.runner, self._places, meter, suite.row.plan["key_id"])
-        run = partial(run_case, case=suite.cases[part], services=services, author=suite.bundle)
+
+        async def run(bundle: Bundle, models: Env) -> CaseResult:
+            case = suite.cases[part]
+            attempt = partial(run_case, bundle, models, case, services, author=suite.bundle)
+            return await self.despite_outages(attempt, lambda result: result.status == "error")
+
         async with asyncio.TaskGroup() as group:
             own = group.create_task(run(suite.bundle, suite.row.models))
             rival = group.create_task(run(suite.rival, "prod")) if suite.rival else None

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from functools import partial
 
 import sqlalchemy as sa
 
@@ -43,7 +44,8 @@ class HarnessJob(Assignment):
         if (found := await patiently(self.platform.database.record, self._load)) is None:
             return
         row, bundle, keeps_text, journal = found
-        running = asyncio.create_task(self._run(row, bundle, keeps_text, journal))
+        attempt = partial(self._run, row, bundle, keeps_text, journal)
+        running = asyncio.create_task(self.despite_outages(attempt, _never_began))
         try:
             while not running.done():
                 await asyncio.wait([running], timeout=POLL_S)
@@ -89,3 +91,8 @@ class HarnessJob(Assignment):
         if piece != Piece():
             journal.piece, journal.next_part = Piece(), part + 1
             await self.note(part, piece)
+
+
+def _never_began(result: JobResult) -> bool:
+    """One that has reached its model may have acted, and failed for reasons of its own."""
+    return result.status == "failed" and not result.tokens_in

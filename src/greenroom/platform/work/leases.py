@@ -53,21 +53,21 @@ class Lease:
 
     async def take(self) -> None:
         row = {"worker": self.worker, "beat": secrets.token_hex(8), "lasts_s": self._lasts_s}
-        await self._database.record(lambda db: upsert(db, leases, [row]))
+        await self._database.lease(lambda db: upsert(db, leases, [row]))
 
     async def keep(self) -> None:
         """Returns when the lease is lost, because this process was silent for too long."""
         while True:
             await asyncio.sleep(self._lasts_s / RENEWALS)
             try:
-                if not await self._database.record(self._renew):
+                if not await self._database.lease(self._renew):
                     return
             except AWAY as error:
                 log.warning("The lease of %s is not renewed: %s", self.worker, error)
                 self._silences.clear()
 
     async def give_up(self) -> None:
-        await self._database.record(
+        await self._database.lease(
             lambda db: db.execute(leases.delete().filter_by(worker=self.worker))
         )
 
@@ -82,7 +82,10 @@ class Lease:
         step = self._lasts_s / RENEWALS
         self._silences = {row.beat: self._silences.get(row.beat, -step) + step for row in others}
         for row in others:
-            if self._silences[row.beat] >= row.lasts_s:
+            # Waiting for a lease that a frozen worker has locked would make this one silent too.
+            unchanged = sa.select(leases).filter_by(worker=row.worker, beat=row.beat)
+            silent = self._silences[row.beat] >= row.lasts_s
+            if silent and db.scalar(unchanged.with_for_update(skip_locked=True)):
                 log.warning("Worker %s is silent. Its work goes back to the queue.", row.worker)
-                db.execute(leases.delete().filter_by(worker=row.worker, beat=row.beat))
+                db.execute(leases.delete().filter_by(worker=row.worker))
         return True

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 import sqlalchemy as sa
 
+from greenroom.platform.storage.database import FROZEN_S, network_options
 from greenroom.platform.work.ledger import POLL_S
 
 # DBOS reads this when it is imported, and would then connect to its maker's service.
@@ -62,6 +63,8 @@ def launch(url: sa.URL, worker: str, steps: Steps, limits: Mapping[str, int]) ->
             "log_level": "WARNING",
             "enable_otlp": False,
             "sys_db_pool_size": 4,
+            "sys_db_idle_transaction_timeout_sec": FROZEN_S,
+            "db_engine_kwargs": {"connect_args": network_options(url)},
             # No workflow waits for a message. The interval only bounds how long a stop takes.
             "use_listen_notify": False,
             "notification_listener_polling_interval_sec": POLL_S,

@@ -12,9 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
-# DBOS imports this. It must be whole before any query: half imported, it breaks other threads'.
-import sqlalchemy.orm
-
 from greenroom.platform.storage.database import AWAY
 from greenroom.platform.work.base import RETRY_S, Assignment
 from greenroom.platform.work.cases import Cases

@@ -5,12 +5,12 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import replace
 
-import sqlalchemy as sa
 from a2a.server.events import Event as Update
 
 from greenroom.platform.calls import MeteredRun
 from greenroom.platform.conversations import SERVER_STOPPED, Conversations, Turn
 from greenroom.platform.errors import Refusal
+from greenroom.platform.storage.database import AWAY
 from greenroom.runtime import events
 from greenroom.runtime.events import Event
 from greenroom.runtime.served.call import Answer, Call
@@ -36,7 +36,7 @@ class Work:
         running = asyncio.create_task(self._run.run(self._call, self._listen))
         try:
             while not (await asyncio.wait([running], timeout=RENEW_S))[0]:
-                with suppress(sa.exc.OperationalError):  # The lease outlasts a short outage.
+                with suppress(*AWAY):  # The lease outlasts a short outage.
                     if not await self._store.renew(self.turn.id):
                         break
         finally:
