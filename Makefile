@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup run test lint parts test-live test-package bench lock
+.PHONY: setup run test lint parts test-faults test-live test-package bench lock
 
 setup: .venv/.ready
 
@@ -28,6 +28,9 @@ test: lint
 
 parts: setup
 	@set -e; for part in scripts/parts/*.sh; do echo "$$part"; sh "$$part"; done
+
+test-faults: setup
+	$(BIN)/pytest tests/faults -m faults -rsP --show-capture=stdout
 
 test-live: setup
 	sh scripts/live-model.sh
