@@ -85,7 +85,8 @@ def many_agents(folder, model):
         for count in (FEW, MANY):
             slugs = [f"agent-{number}" for number in range(count)]
             server = stack.enter_context(serve(folder / str(count)))
-            server.connect_to(model["quick"])
+            # Or the cost would follow how tokens bunch, which varies with the machine's load.
+            server.connect_to(model["whole"])
             with PlatformServer(folder / str(count), admin_token=ADMIN_TOKEN) as replica:
                 replica.run(deploy_all(replica.actor(), slugs))
             servers.append(server)

@@ -1,7 +1,7 @@
 """A model that costs next to nothing: one `calculator` call, then 50 tokens.
 
-It prints a port for each pace. `quick` writes each token as soon as it can, `paced` waits between
-them, and `held` stops after the first until `/release` is asked.
+It prints a port for each pace. `whole` answers in one write, `quick` gives each token its own,
+`paced` waits between them, and `held` stops after the first until `/release` is asked.
 """
 
 import asyncio
@@ -12,6 +12,7 @@ import uvloop
 from aiohttp import web
 
 TOKENS = [f"w{number} " for number in range(50)]
+PACES = ("whole", "quick", "paced", "held")
 PACE_S = 0.01
 
 
@@ -39,6 +40,8 @@ released = asyncio.Event()
 async def complete(pace, request):
     talks = (await request.json())["messages"][-1]["role"] == "tool"
     pieces, ending = TALKING if talks else CALLING
+    if pace == "whole":
+        return web.Response(body=b"".join([*pieces, ending]), content_type="text/event-stream")
     response = web.StreamResponse(headers={"content-type": "text/event-stream"})
     await response.prepare(request)
     for piece in pieces:
@@ -67,7 +70,7 @@ async def listen(pace):
 
 
 async def main():
-    print(json.dumps({pace: await listen(pace) for pace in ("quick", "paced", "held")}), flush=True)
+    print(json.dumps({pace: await listen(pace) for pace in PACES}), flush=True)
     await asyncio.Future()
 
 

@@ -41,9 +41,9 @@ def own_model():
 class Served(Api):
     """The admin's client of a `greenroom serve`."""
 
-    def __init__(self, process, http):
-        super().__init__(json.loads(process.stdout.readline())["url"], ADMIN_TOKEN, http)
-        self.pid = process.pid
+    def __init__(self, url, pid, http):
+        super().__init__(url, ADMIN_TOKEN, http)
+        self.pid = pid
 
     def connect_to(self, model_port):
         entry = {"name": "main", "protocol": "openai", "wire": "chat", "model_name": "bench"}
@@ -67,7 +67,9 @@ def serve(data_dir, **env):
         running(*command, "--data-dir", data_dir, env=env, stdout=subprocess.PIPE, stderr=log) as p,
         httpx2.Client(verify=False, timeout=120, trust_env=False) as http,
     ):
-        yield Served(p, http)
+        started = p.stdout.readline()
+        assert started, Path(log.name).read_text()
+        yield Served(json.loads(started)["url"], p.pid, http)
 
 
 def spec():
