@@ -261,7 +261,7 @@ async def test_a_summary_keeps_the_request_pairs_and_no_reasoning(loop, model_se
     steps = iter(range(8))
     step = Turn("word " * 800, [Call("echo"), Call("echo")], reasoning="hmm", usage=(0, 0))
     model_server.respond(summarising(lambda _: Turn("end") if next(steps, None) is None else step))
-    running, thread, events = loop(wire=wire, context_budget=4_000)
+    running, _, events = loop(wire=wire, context_budget=4_000)
     assert (await running).text == "end"
     for event in events.of("history_replaced"):
         assert_paired(event.messages)
