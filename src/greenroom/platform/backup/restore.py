@@ -13,7 +13,13 @@ from greenroom.platform.backup.rows import BATCH, insert_rows, resume_counting, 
 from greenroom.platform.backup.save import Copied
 from greenroom.platform.config import Config
 from greenroom.platform.startup import explained, place_of
-from greenroom.platform.storage.migrate import known_revisions, migrating, revision_of, upgrade
+from greenroom.platform.storage.migrate import (
+    known_revisions,
+    migrating,
+    revision_of,
+    table_with_orphans,
+    upgrade,
+)
 from greenroom.platform.vault_keys import find_key, write_key
 
 
@@ -34,6 +40,8 @@ def restore(config: Config, engine: sa.Engine, file: Path) -> Copied:
                 counts = _load(db, tables_at(db, manifest.revision), lines)
             except (LookupError, TypeError, ValueError, sa.exc.IntegrityError, sa.exc.DataError):
                 raise damaged(file) from None
+            if table_with_orphans(db):
+                raise damaged(file)
             upgrade(db)
             if key:
                 write_key(config.vault_key_file, key)

@@ -1,0 +1,145 @@
+"""What any release stored, this one opens whole."""
+
+import hashlib
+import json
+import shutil
+from importlib.metadata import version
+
+import pytest
+
+from greenroom.folders import state_dir
+from greenroom.platform.backup.restore import restore
+from greenroom.platform.config import Config
+from greenroom.platform.storage.database import Database
+from greenroom.platform.storage.migrate import migrated
+from greenroom.platform.vault import open_secrets
+from greenroom.session.project import load_project
+from tests.support.model_server import KEY, call, say
+from tests.support.platform import PlatformServer
+from tests.support.postgres import Postgres
+from tests.support.releases import RELEASES, WORKSPACE, row_counts, unpack_database
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def release(request):
+    return request.param
+
+
+@pytest.fixture
+def facts(release):
+    return json.loads((release / "facts.json").read_text())
+
+
+@pytest.fixture(params=["database", "backup, on PostgreSQL"])
+def server(request, release, facts, tmp_path, model_server, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", model_server.root)
+    data, url = tmp_path / "data", ""
+    if request.param == "database":
+        unpack_database(release, data)
+    else:
+        url = request.getfixturevalue("postgres").new_database()
+        engine = Database(url).engine
+        restore(Config(data_dir=data, database_url=url), engine, release / "backup.jsonl.gz")
+        engine.dispose()
+    with PlatformServer(data, token=facts["admin_key"], database_url=url) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def project(release, repo):
+    shutil.copytree(release / "dot-agents", repo.path / ".agents")
+
+    def put(file, target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_text(file.read_text().replace(WORKSPACE, str(repo.path)))
+
+    return put
+
+
+def test_this_release_is_stored():
+    assert RELEASES[-1].name == version("greenroom"), "run python -m scripts.store_release"
+
+
+def test_an_upgrade_loses_no_row(release, tmp_path):
+    file = unpack_database(release, tmp_path / "data")
+    before = row_counts(file)
+    engine = Database(f"sqlite:///{file}").engine
+    with migrated(engine):
+        pass
+    engine.dispose()
+    after = row_counts(file)
+    assert [table for table, rows in before.items() if after.get(table, 0) < rows] == []
+
+
+def test_a_server_goes_on_where_it_stopped(server, facts, model_server):
+    faq = server.get("/agents/faq")
+    assert (faq["version"], len(faq["versions"])) == (3, 3)
+    assert (faq["prod"]["version"], faq["prod"]["bundle"]) == (2, facts["bundle"])
+    (tested,) = server.get("/tests?agent=faq")
+    assert [case["status"] for case in server.get(f"/tests/{tested['id']}")["results"]] == [
+        "passed"
+    ]
+    run = server.get(f"/runs/{facts['run']}")
+    assert (run["tokens_in"], run["cost_usd"]) == (20, pytest.approx(0.00021)) and run["steps"]
+    assert [budget["amount_usd"] for budget in server.get("/budgets")] == [20]
+    core = server.core
+    opened = server.run(core.database.read(lambda db: open_secrets(db, core.cipher, ["crm"])))
+    assert opened["crm"].value == facts["secret"]
+
+    # Production answers its old key, with its own prompt, skill, sub-agent and notes.
+    model_server.script(
+        call("memory__remember", content="Trains need a receipt too."),
+        call("memory__recall", query="receipt"),
+        call("ask_sums", message="90 + 90?"),
+        "180",
+    )
+    model_server.respond(lambda seen: say("It is 180."))
+    client = server.with_token(facts["website_key"]).openai("faq", "prod")
+    answer = client.chat.completions.create(
+        model="faq", messages=[{"role": "user", "content": "?"}]
+    )
+    assert answer.choices[0].message.content == "It is 180."
+    assert facts["bundle"].startswith(answer.system_fingerprint)
+    seen = model_server.requests[-1]
+    assert seen.headers["Authorization"] == f"Bearer {KEY}"
+    assert "Version two." in seen.system and "Be brief." in seen.system
+    _, notes, report = seen.results
+    assert "Taxis" in notes and "Trains" in notes and "180" in report
+
+    # The gate refuses what is untested, still counts the old pass, and takes a new one.
+    server.deploy("faq", "prod", status=409)
+    server.post("/agents/faq/rollback", {"version": 2})
+    gate = server.get("/agents/faq/gate")
+    assert (gate["bundle"], gate["obstacles"]) == (facts["bundle"], [])
+    server.post("/agents/faq/rollback", {"version": 3})
+    assert server.post("/agents/faq/ship")["bundle"] != facts["bundle"]
+    assert server.deploy("faq", "prod", bundle="previous")["bundle"] == facts["bundle"]
+
+
+def test_a_session_resumes_with_its_subagent(release, facts, project, greenroom, model):
+    for log in (release / "session").iterdir():
+        project(log, state_dir() / "sessions" / facts["session"] / log.name)
+    follow_up = {"task_id": facts["task"], "description": "Again", "background": False}
+    model.script(call("Task", prompt="Are you sure?", **follow_up), "Yes.", "It is sure.")
+    resumed = greenroom("code", "--resume", "latest", "--trust", "-p", "Ask again.", "-o", "json")
+    assert resumed.json["message"] == "It is sure." and "Warning" not in resumed.stderr
+    main, scout, _ = model.requests
+    assert ("assistant", "The scout says: Sample.") in main.entries
+    assert "It is Sample." in main.results[0]
+    assert scout.user_texts == ["What is the title?", "Are you sure?"]
+    assert scout.tools == ["ReadFile"] and "# Sample" in scout.results[0]
+
+
+async def test_a_trust_record_still_trusts_its_file_and_no_other_content(release, project, repo):
+    assert (await load_project(repo.path)).untrusted
+    name = hashlib.sha256(bytes(repo.path / ".agents/settings.json")).hexdigest()
+    project(release / "trust.json", state_dir() / "trust" / f"{name}.json")
+    assert not (await load_project(repo.path)).untrusted
+    repo.settings(permissions={"allow": ["Bash(make deploy)"]})
+    assert (await load_project(repo.path)).untrusted
