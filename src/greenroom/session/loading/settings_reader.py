@@ -61,6 +61,11 @@ def read_layer(path: str, content: bytes, warnings: list[str]) -> Layer:
                     node.choice(tuple(Mode))
                 )
             case "permissions":
+                if (ask := node.members().get("ask")) and any(ask.items()):
+                    raise ask.error(
+                        "is a limit that would be ignored: move its rules to deny, "
+                        "or drop it and allow none of them, so that they ask"
+                    )
                 lists = _members(node, ("allow", "deny"))
                 layer.allow = list(_rules(lists["allow"], False)) if "allow" in lists else []
                 layer.deny = list(_rules(lists["deny"], True)) if "deny" in lists else []
