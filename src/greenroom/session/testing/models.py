@@ -72,9 +72,8 @@ class LocalModels:
     def _named(self, id: str) -> Named:
         if found := self._find(id):
             return found
-        raise ConfigError(
-            f"No connection serves the model {id!r}. Write it as CONNECTION/MODEL. {self._known()}"
-        )
+        form = "" if "/" in id else " Write it as CONNECTION/MODEL."
+        raise ConfigError(f"No connection serves the model {id!r}.{form} {self._known()}")
 
     def _require(self, connection: str, slug: str, flag: str) -> None:
         connections = self.settings.connections

@@ -1,0 +1,199 @@
+"""The manual's steps, taken from its own text and typed into a shell, on a scripted model."""
+
+import os
+import re
+import subprocess
+
+import pytest
+
+from greenroom.session.project import load_project
+from greenroom.session.settings import BadSettings
+from tests.support.manual import page
+from tests.support.model_server import KEY, call, say
+from tests.support.platform import PlatformServer
+
+# What a reader has in place of the examples' own model servers.
+MODEL_ADDRESSES = ("http://localhost:8080/v1", "http://localhost:4000/v1")
+
+
+class Reader:
+    def __init__(self, repo, home, model_server):
+        self.repo, self.home = repo, home
+        self.env = {}
+        self.swaps = dict.fromkeys(MODEL_ADDRESSES, model_server.url)
+
+    def steps(self, name, section):
+        """Saves the section's files, and returns its commands."""
+        blocks = [block for block in page(name).blocks if block.section == section]
+        for block in blocks:
+            if block.file:
+                self.repo.write(block.file.replace("~", str(self.home)), self._swapped(block.text))
+        commands = [command for block in blocks for command in block.commands]
+        assert commands, f"{name} has no commands under {section!r}"
+        return commands
+
+    def type(self, command, answer=""):
+        """`answer` goes to a command that asks for something."""
+        done = subprocess.run(
+            ["bash", "-ec", self._swapped(command)],
+            cwd=self.repo.path,
+            env=os.environ | self.env,
+            input=answer,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, f"$ {command}\n{done.stdout}{done.stderr}"
+        print(f"$ {command}\n{done.stderr}{done.stdout}")
+        return done
+
+    def _swapped(self, text):
+        for written, ours in self.swaps.items():
+            text = text.replace(written, ours)
+        return text
+
+
+@pytest.fixture
+def reader(repo, home, model_server):
+    return Reader(repo, home, model_server)
+
+
+@pytest.fixture
+def platform(tmp_path, reader):
+    with PlatformServer(tmp_path / "data") as server:
+        reader.env |= server.env
+        yield server
+
+
+def test_the_readme_goes_from_nothing_to_production(reader, greenroom, model_server):
+    finding = "An injection: the input runs as code."
+    model_server.script(call("Bash", command="git show --stat"))
+    model_server.respond(lambda seen: say(finding))
+    export, run, test, serve, login, connect, ship, chat = reader.steps(
+        "README.md", "Your first agent"
+    )
+    assert export == "export ANTHROPIC_API_KEY=YOUR-KEY"
+    reader.env = {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": model_server.root}
+    ran = reader.type(run)
+    assert ran.stdout.strip() == finding and "Warning" not in ran.stderr
+    assert "Start the project" in model_server.requests[1].last
+    assert "1 passed" in reader.type(test).stdout
+
+    with greenroom.start(*serve.partition("#")[0].split()[1:], "--port", 0) as server:
+        try:
+            greeting = ""
+            while "#link=" not in greeting:
+                greeting += (line := server.stdout.readline())
+                assert line, server.stderr.read()
+            url = reader.swaps["http://127.0.0.1:8090"] = re.search(r"http://\S+", greeting)[0]
+            reader.type(login, answer=re.search(r"gr_\S+", greeting)[0])
+            reader.type(f"{connect} --base-url {model_server.root}")
+            shipped = reader.type(ship)
+            assert f"{url}/gw/reviewer/v1" in shipped.stdout and "Warning" not in shipped.stderr
+            assert finding in reader.type(chat).stdout
+        finally:
+            server.kill()
+    assert {seen.model for seen in model_server.requests} == {"claude-sonnet-4-5"}
+
+
+def test_a_reader_who_skipped_the_key_is_told_to_set_it(reader, greenroom):
+    reader.steps("README.md", "Your first agent")
+    said = greenroom("test", "reviewer", status=2).stderr
+    assert "set ANTHROPIC_API_KEY" in said and "Write it as" not in said
+
+
+def test_a_projects_deny_rule_holds_at_once_and_its_allow_rule_after_trust(
+    reader, repo, greenroom, model
+):
+    def denied():
+        model.script(call("ReadFile", path=".env"), call("Bash", command="make test"), "Done.")
+        return [
+            each["tool"] for each in greenroom("code", "-p", "Go", "-o", "json").json["denials"]
+        ]
+
+    repo.write(".env", "PASSWORD=swordfish\n")
+    look, trust = reader.steps("docs/security.md", "In the terminal")
+    assert "Bash(make test)" in reader.type(look).stdout
+    assert denied() == ["ReadFile", "Bash"]
+    reader.type(trust)
+    assert denied() == ["ReadFile"]
+
+
+def test_a_websites_key_can_only_call_its_agent_within_limits(reader, platform):
+    platform.staged("faq")
+    platform.staged("payroll")
+    steps = reader.steps("docs/security.md", "Before others can reach a server")
+    printed = "".join(reader.type(command, answer="a-secret").stdout for command in steps)
+    website = platform.with_token(re.search(r"gr_\S+", printed)[0])
+    statuses = {
+        slug: website.http.get(f"{website.gateway(slug)}/v1/models", headers=website.headers)
+        for slug in ("faq", "payroll")
+    }
+    assert (statuses["faq"].status_code, statuses["payroll"].status_code) == (200, 403)
+    website.get("/agents/faq", status=403)
+    limits = platform.get("/budgets") + platform.get("/rate-limits")
+    assert [limit["key_name"] for limit in limits] == ["website", "website"]
+    assert [secret["hosts"] for secret in platform.get("/secrets")] == [["crm.example.com"]]
+
+
+def test_moving_from_pw_code(reader, model_server):
+    model_server.script(call("Bash", command="git log --oneline"), "The project began.")
+    *_, ran = map(reader.type, reader.steps("docs/moving.md", "From `pw code`"))
+    assert ran.stdout.strip() == "The project began."
+    last = model_server.requests[-1]
+    assert last.model == "qwen3-coder" and "Start the project" in last.last
+
+
+def test_moving_from_claude_code(reader, repo, model):
+    repo.write("CLAUDE.md", "Use tabs.\n")
+    repo.write(".claude/skills/style/SKILL.md", "---\ndescription: Style\n---\nBe brief.\n")
+    repo.write(
+        ".claude/agents/reviewer.md",
+        """\
+        ---
+        name: reviewer
+        description: Reviews changes
+        tools: Read, Grep, WebSearch
+        model: sonnet
+        skills: style
+        ---
+        Find bugs.
+        """,
+    )
+    repo.write(
+        ".claude/settings.json",
+        """{
+          "includeCoAuthoredBy": false,
+          "model": "opus",
+          "permissions": {
+            "allow": ["Bash(npm run test:*)", "WebSearch"],
+            "ask": [],
+            "deny": ["Read(./.env)"]
+          },
+          "hooks": {"Stop": [{"hooks": [{"type": "command", "command": "touch stopped"}]}]}
+        }""",
+    )
+    task = call("Task", description="Review", prompt="Look", subagent_type="reviewer")
+    task.calls[0].arguments["background"] = False
+    model.script(task, "No bugs.", "It found none.")
+    *_, ran = map(reader.type, reader.steps("docs/moving.md", "From Claude Code"))
+    assert ran.stdout.strip() == "It found none." and (repo.path / "stopped").exists()
+    reviewer = model.requests[1]
+    assert sorted(reviewer.tools) == ["GrepSearch", "ReadFile"]
+    assert all(text in reviewer.system for text in ("Use tabs.", "Be brief.", "Find bugs."))
+
+
+@pytest.mark.parametrize("limit", [{"ask": ["Bash(git push:*)"]}, {"defaultMode": "plan"}])
+async def test_a_limit_of_claude_codes_that_would_not_hold_is_an_error(repo, limit):
+    repo.settings(permissions={"allow": ["Bash(git:*)"], **limit})
+    with pytest.raises(BadSettings, match="would be ignored"):
+        await load_project(repo.path)
+
+
+def test_moving_from_agent_hangar(reader, platform, model_server):
+    model_server.respond(lambda seen: say("It is $180."))
+    steps = reader.steps("docs/moving.md", "From Agent Hangar")
+    *_, created = (reader.type(command, answer=KEY) for command in steps)
+    website = platform.with_token(re.search(r"gr_\S+", created.stdout)[0]).openai("faq", "prod")
+    question = {"role": "user", "content": "What is the hotel limit?"}
+    answer = website.chat.completions.create(model="faq", messages=[question])
+    assert answer.choices[0].message.content == "It is $180."
