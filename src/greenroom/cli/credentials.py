@@ -3,13 +3,13 @@
 import json
 import os
 import sys
-import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import click
 
+from greenroom.atomic import write_whole
 from greenroom.errors import ConfigError
 from greenroom.folders import state_dir
 
@@ -61,11 +61,8 @@ def find_login() -> Login | None:
 def save_login(login: Login) -> None:
     file = login_file()
     try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        handle, draft = tempfile.mkstemp(dir=file.parent)  # made with mode 600
-        with open(handle, "w") as stream:
-            json.dump({"format": _FORMAT, "url": login.url, "token": login.token}, stream)
-        os.replace(draft, file)
+        saved = {"format": _FORMAT, "url": login.url, "token": login.token}
+        write_whole(file, json.dumps(saved), 0o600)
     except OSError as error:
         raise ConfigError(f"Cannot write {file}: {error.strerror}.") from None
 

@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import json
-import os
 import threading
 from contextlib import suppress
 from dataclasses import asdict
@@ -14,6 +13,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from greenroom import folders
+from greenroom.atomic import write_whole
 from greenroom.models.connection import Connection
 from greenroom.models.prices import ModelFacts, Price
 
@@ -89,7 +89,4 @@ def _restore(entry: dict[str, Any]) -> ModelFacts:
 
 def _save(path: Path, content: dict[str, Any]) -> None:
     with suppress(OSError):  # a read-only home only makes the next run slower
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.getpid()}.{threading.get_ident()}")
-        draft.write_text(json.dumps(content), encoding="utf-8")
-        draft.replace(path)
+        write_whole(path, json.dumps(content))

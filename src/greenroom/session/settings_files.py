@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from greenroom.atomic import replace_file
 from greenroom.errors import ConfigError
 from greenroom.folders import config_dir
-from greenroom.session.atomic import replace_file
 from greenroom.session.loading.files import DiskFiles
 from greenroom.session.loading.gate import Gate, trust_request
 from greenroom.session.loading.layer import Layer

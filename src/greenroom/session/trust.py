@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from greenroom.atomic import replace_file
 from greenroom.errors import GreenroomError
 from greenroom.folders import state_dir
-from greenroom.session.atomic import replace_file
 
 FORMAT_VERSION = 1
 _VERSIONS_KEPT = 10  # of one file, so that going back to another branch does not ask again
