@@ -13,6 +13,7 @@ from greenroom.policy.names import ALIASES, canonical
 from greenroom.sandbox.workspace import Workspace
 from greenroom.session.hook_answers import HookResult, read_answer
 from greenroom.session.settings import Hook
+from greenroom.text import one_line
 
 __all__ = ["HookResult", "Hooks"]
 
@@ -71,7 +72,7 @@ class Hooks:
     async def _run(self, event: str, hook: Hook, stdin: bytes) -> HookResult:
         # Never in an agent's worktree, where `./check.sh` is a copy that the agent may rewrite.
         root = str(self._workspace.root)
-        title = f"{event} hook `{_short(hook.command)}`"
+        title = f"{event} hook `{one_line(hook.command, 60)}`"
         timeout_s = hook.timeout_s or TIMEOUT_S
         try:
             done = await self._workspace.run(
@@ -105,8 +106,3 @@ def matches(matcher: str, name: str) -> bool:
         return any(re.search(matcher, spelling) for spelling in spellings)
     except re.error:
         return True  # a guard with a slip in its matcher runs too often, and not too seldom
-
-
-def _short(command: str) -> str:
-    line = " ".join(command.split())
-    return line if len(line) <= 60 else f"{line[:59]}…"

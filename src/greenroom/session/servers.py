@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from greenroom.agents.agent import Agent
 from greenroom.agents.mcp_server import McpServer
 from greenroom.runtime.tasks import Task
+from greenroom.text import counted
 from greenroom.tools.tool import Tool
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Servers:
 
     def counts(self) -> list[str]:
         sizes = {name: len(c.tools) for name, c in self.connections.items() if _usable(c)}
-        return [f"mcp {name}: {n} tool{'' if n == 1 else 's'}" for name, n in sizes.items()]
+        return [f"mcp {name}: {counted(n, 'tool')}" for name, n in sizes.items()]
 
     async def aclose(self) -> None:
         for task in self._connecting:

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from greenroom.cli.project_flags import workspace_option
-from greenroom.text import printable
+from greenroom.text import counted, printable
 
 _SCOPES = click.Choice(["local", "project", "user"])
 _output_flag = click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
@@ -157,4 +157,4 @@ def _state(report: dict[str, Any]) -> str:
     if report["error"]:
         return f"{report['state']}: {report['error']}"
     count = len(report["tools"])
-    return f"connected, {count} tool{'' if count == 1 else 's'}"
+    return f"connected, {counted(count, 'tool')}"

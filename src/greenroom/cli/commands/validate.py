@@ -5,6 +5,8 @@ from pathlib import Path
 
 import click
 
+from greenroom.text import counted
+
 
 @click.command()
 @click.argument("paths", nargs=-1, type=click.Path(path_type=Path, allow_dash=True))
@@ -44,16 +46,12 @@ def command(paths: tuple[Path, ...], files: tuple[Path, ...], as_json: bool, sch
     for warning in loaded.warnings:
         click.echo(f"Warning: {warning}", err=True)
     for agent in content.agents:
-        tests = _count(len(agent.spec.tests), "test")
+        tests = counted(len(agent.spec.tests), "test")
         click.echo(f"{agent.slug}: {agent.spec.kind} agent, {tests} ({loaded.origins[agent.slug]})")
     sizes = (
         (content.agents, "agent"),
         (content.skills, "skill"),
         (content.mcp_servers, "MCP server"),
     )
-    counts = [_count(len(entries), noun) for entries, noun in sizes if entries]
+    counts = [counted(len(entries), noun) for entries, noun in sizes if entries]
     return click.echo(f"Valid: {', '.join(counts) or 'nothing to apply'}.")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

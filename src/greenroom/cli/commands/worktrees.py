@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from greenroom.cli.project_flags import workspace_option
-from greenroom.text import printable
+from greenroom.text import counted, printable
 
 if TYPE_CHECKING:
     from greenroom.session.worktree_review import Review
@@ -63,7 +63,7 @@ def apply(workspace: Path, name: str) -> None:
     review = _review(workspace, name)
     name = review.record.name
     if asyncio.run(review.apply()):
-        click.echo(f"Applied {_count(len(review.changes.files), 'file')} from {name}, unstaged.")
+        click.echo(f"Applied {counted(len(review.changes.files), 'file')} from {name}, unstaged.")
         click.echo(f"To delete the worktree: greenroom worktrees remove {name}")
     else:
         click.echo(f"Nothing to apply: {name} has no changes that your checkout lacks.")
@@ -89,7 +89,7 @@ def _review(workspace: Path, name: str) -> "Review":
 
 def _entry(summary: dict[str, Any]) -> str:
     counts = {"changed file": len(summary["files"]), "commit": summary["commits"]}
-    facts = [summary["state"], *(_count(n, noun) for noun, n in counts.items() if n)]
+    facts = [summary["state"], *(counted(n, noun) for noun, n in counts.items() if n)]
     lines = [
         f"{summary['name']}: {', '.join(facts)}",
         f"  branch  {summary['branch']}, from {summary['base'][:8]}",
@@ -102,7 +102,3 @@ def _entry(summary: dict[str, Any]) -> str:
 def _warn_of_the_rest(review: "Review") -> None:
     for item in review.changes.outside_diff:
         click.echo(printable(f"Warning: not included: {item}"), err=True)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -9,6 +9,7 @@ from greenroom.evals.code.additions import configures_runner
 from greenroom.evals.code.changes import Tree, change_of, tree_of
 from greenroom.evals.results import Check, CheckRun, Counts, FileCounts
 from greenroom.sandbox.sandbox import Sandbox
+from greenroom.text import counted
 
 _MOST_NAMED = 10
 _DEFINES_TESTS = re.compile(r"\bdef test|node:test")
@@ -90,7 +91,7 @@ def _marked_and_unseen(
 
 def _tally(counts: Counts) -> str:
     others = {"failed": counts.failed, "skipped": counts.skipped}
-    ran = f"{counts.ran} test{'' if counts.ran == 1 else 's'} ran"
+    ran = f"{counted(counts.ran, 'test')} ran"
     return ", ".join([ran, *(f"{number} {word}" for word, number in others.items() if number)])
 
 
