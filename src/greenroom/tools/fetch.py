@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from pydantic import Field, field_validator
 
 from greenroom.policy.actions import Fetch
+from greenroom.tools.responses import is_redirect, read_at_most, same_server
 from greenroom.tools.tool import Arguments, CallContext, ToolError, ToolOutput, TypedTool
 from greenroom.tools.workspace_tool import OUTPUT_CHARACTERS, is_binary
 
@@ -69,10 +70,10 @@ async def _fetch(address: str) -> str:
     async with aiohttp.ClientSession(headers=_HEADERS) as session:
         for _ in range(_REDIRECTS + 1):
             async with session.get(url, allow_redirects=False, proxy=_proxy(url)) as response:
-                if response.status // 100 != 3 or "Location" not in response.headers:
+                if not is_redirect(response):
                     return await _text(response)
                 target = url.join(URL(response.headers["Location"]))
-            if not _same_server(url, target):
+            if not same_server(url, target):
                 return f"{url} redirects to another host: {target}\nFetch that URL to go on."
             url = target
     raise ToolError(f"{address} redirects in a loop. Try another source.")
@@ -85,18 +86,8 @@ def _proxy(url: "URL") -> str | None:
     return None if proxy_bypass(url.host or "") else getproxies().get(url.scheme)
 
 
-def _same_server(url: "URL", target: "URL") -> bool:
-    """Permission was given for one server, on which an upgrade to HTTPS stays."""
-    here, there = (url.scheme, url.port), (target.scheme, target.port)
-    upgrade = (here, there) == (("http", 80), ("https", 443))
-    return url.host == target.host and (here == there or upgrade)
-
-
 async def _text(response: "ClientResponse") -> str:
-    try:
-        body = await response.content.readexactly(_BODY_BYTES)
-    except asyncio.IncompleteReadError as shorter:
-        body = shorter.partial
+    body = await read_at_most(response, _BODY_BYTES)
     if response.content_type in ("text/html", "application/xhtml+xml"):
         text = await asyncio.to_thread(_markdown, body, response.charset)
     elif is_binary(body) or response.content_type == "application/pdf":

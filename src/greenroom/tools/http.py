@@ -14,6 +14,7 @@ from greenroom.models.model import ToolSpec
 from greenroom.policy.actions import External
 from greenroom.tools.credentials import Credentials
 from greenroom.tools.outbound import Outbound
+from greenroom.tools.responses import read_at_most
 from greenroom.tools.tool import CallContext, Tool, ToolError, ToolOutput
 
 MAX_BODY_BYTES = 1 << 20
@@ -99,10 +100,7 @@ def _as_text(value: Any) -> str:
 
 
 async def _text(response: ClientResponse) -> str:
-    try:
-        body = await response.content.readexactly(MAX_BODY_BYTES)
-    except asyncio.IncompleteReadError as shorter:
-        body = shorter.partial
+    body = await read_at_most(response, MAX_BODY_BYTES)
     text = body.decode("utf-8-sig", "replace")
     with suppress(LookupError):
         text = body.decode(response.charset or "utf-8-sig", "replace")

@@ -13,6 +13,7 @@ from greenroom.agents.spec.fields import secret_name
 from greenroom.errors import GreenroomError
 from greenroom.policy.addresses import AddressGuard, literal_address
 from greenroom.tools.credentials import Credentials
+from greenroom.tools.responses import is_redirect, same_server
 
 _REDIRECTS = 5
 
@@ -51,13 +52,13 @@ class Outbound:
         try:
             for _ in range(_REDIRECTS + 1):
                 self._check(target)
-                if not _same_server(first, target):
+                if not same_server(first, target):
                     headers = {k: v for k, v in headers.items() if not secret_name(v)}
                 sent = await credentials.headers(headers, str(target))
                 async with self._open().request(
                     method, target, headers=sent, json=json, allow_redirects=False
                 ) as response:
-                    if response.status // 100 != 3 or "Location" not in response.headers:
+                    if not is_redirect(response):
                         yield response
                         return
                 target = target.join(URL(response.headers["Location"])).with_user(None)
@@ -91,12 +92,6 @@ class Outbound:
                 headers={"User-Agent": "Greenroom"},
             )
         return self._session
-
-
-def _same_server(first: URL, target: URL) -> bool:
-    here, there = (first.scheme, first.port), (target.scheme, target.port)
-    upgrade = (here, there) == (("http", 80), ("https", 443))
-    return first.host == target.host and (here == there or upgrade)
 
 
 class _GuardedResolver(AbstractResolver):

@@ -1,0 +1,26 @@
+"""What every tool that speaks HTTP does with a response: read it, or follow it."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from aiohttp import ClientResponse
+    from yarl import URL
+
+
+async def read_at_most(response: "ClientResponse", size: int) -> bytes:
+    try:
+        return await response.content.readexactly(size)
+    except asyncio.IncompleteReadError as shorter:
+        return shorter.partial
+
+
+def is_redirect(response: "ClientResponse") -> bool:
+    return response.status // 100 == 3 and "Location" in response.headers
+
+
+def same_server(url: "URL", target: "URL") -> bool:
+    """A permission or a secret is for one server, on which an upgrade to HTTPS stays."""
+    here, there = (url.scheme, url.port), (target.scheme, target.port)
+    upgrade = (here, there) == (("http", 80), ("https", 443))
+    return url.host == target.host and (here == there or upgrade)
