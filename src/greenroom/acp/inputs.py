@@ -15,14 +15,14 @@ def content_of(block: object) -> Content:
         case schema.TextContentBlock(text=text):
             return Text(text)
         case schema.ImageContentBlock(mime_type=kind, data=data):
-            return Image(f"data:{kind};base64,{data}")
+            return Image.of(kind, data)
         case schema.ResourceContentBlock(uri=uri):
             return Text(f"The user points to {_place(uri)}")
         case schema.EmbeddedResourceContentBlock(resource=schema.TextResourceContents() as file):
             return Text(f"The user attached {_place(file.uri)}:\n\n{file.text}")
         case schema.EmbeddedResourceContentBlock(resource=schema.BlobResourceContents() as file):
             if (file.mime_type or "").startswith("image/"):
-                return Image(f"data:{file.mime_type};base64,{file.blob}")
+                return Image.of(file.mime_type, file.blob)
             return Text(f"The user points to {_place(file.uri)}, which is not text")
     raise ConfigError("a prompt can hold text, images and files, and no audio.")
 

@@ -19,6 +19,17 @@ class Image:
     url: str  # a `data:` URL, or an address that the provider fetches
     type: Literal["image"] = field(default="image", kw_only=True, repr=False)
 
+    @classmethod
+    def of(cls, media_type: str, base64: str) -> "Image":
+        return cls(f"data:{media_type};base64,{base64}")
+
+    def embedded(self) -> tuple[str, str] | None:
+        """The media type and the data. None for an image that is only an address."""
+        if self.url[:5].lower() != "data:":
+            return None
+        header, _, data = self.url.partition(",")
+        return header[5:].partition(";")[0], data
+
 
 @dataclass(frozen=True, slots=True)
 class Reasoning:

@@ -73,8 +73,8 @@ class ReadFile(WorkspaceTool[ReadArguments]):
         data = await self.workspace.read_part(path, _IMAGE_BYTES + 1)
         if len(data) > _IMAGE_BYTES:
             raise ToolError(f"{self.show(path)} is over {_IMAGE_BYTES:,} bytes. Scale a copy down.")
-        url = f"data:{media_type};base64,{base64.b64encode(data).decode()}"
-        return ToolOutput(f"The image {self.show(path)}", images=(Image(url),))
+        image = Image.of(media_type, base64.b64encode(data).decode())
+        return ToolOutput(f"The image {self.show(path)}", images=(image,))
 
 
 F = TypeVar("F", bound=FileArguments)

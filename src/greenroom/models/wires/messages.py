@@ -10,6 +10,7 @@ from greenroom.models.failures import event_failure
 from greenroom.models.messages import (
     AssistantMessage,
     Content,
+    Image,
     Part,
     Reasoning,
     Text,
@@ -122,16 +123,16 @@ def _history(draft: Draft) -> list[MessageParam]:
 
 def _content(parts: tuple[Content, ...], draft: Draft) -> list[TextBlockParam | ImageBlockParam]:
     return [
-        {"type": "text", "text": part.text} if isinstance(part, Text) else _image(part.url)
+        {"type": "text", "text": part.text} if isinstance(part, Text) else _image(part)
         for part in draft.content(parts) or [Text(NOTHING)]
     ]
 
 
-def _image(url: str) -> ImageBlockParam:
-    if not url.startswith("data:"):
-        return {"type": "image", "source": {"type": "url", "url": url}}
-    header, _, data = url.partition(",")
-    media_type: Any = header.removeprefix("data:").partition(";")[0]
+def _image(image: Image) -> ImageBlockParam:
+    if not (embedded := image.embedded()):
+        return {"type": "image", "source": {"type": "url", "url": image.url}}
+    media_type: Any  # the SDK's type lists four, and the provider judges the rest
+    media_type, data = embedded
     return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
 
 

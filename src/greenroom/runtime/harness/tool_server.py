@@ -72,7 +72,7 @@ class ToolServer:
         self._thread.add(AssistantMessage((call,)))
         (result,) = await self._toolbox.run([call], self._thread)
         content: list[types.ContentBlock] = [types.TextContent(text=result.text)]
-        for image in (part for part in result.parts if isinstance(part, Image)):
-            kind, _, data = image.url.removeprefix("data:").partition(";base64,")
+        images = (part.embedded() for part in result.parts if isinstance(part, Image))
+        for kind, data in filter(None, images):
             content.append(types.ImageContent(data=data, mime_type=kind))
         return types.CallToolResult(content=content, is_error=result.is_error)

@@ -26,7 +26,6 @@ from greenroom.runtime.served.call import Attachment, Call
 
 ENCRYPTED = "encryptedValue"  # the key in a part's opaque data
 
-_DATA_URL = re.compile(r"data:([^;,]*)[^,]*,(.*)", re.DOTALL | re.IGNORECASE)
 _TEXT_TYPE = re.compile(r"text/.*|application/(.*\+)?(json|xml|yaml)", re.IGNORECASE)
 _WITHHELD = "[An attachment was withheld: it cannot be checked for personal data.]"
 
@@ -123,9 +122,10 @@ class RequestWriter:
             return agui.TextPart(text=self._hide(part.text))
         if self._masks:
             return self._withhold()
-        if data := _DATA_URL.fullmatch(url := mend(part.url)):
-            return agui.ImagePart(source=agui.DataSource(mime_type=data[1], value=data[2]))
-        return agui.ImagePart(source=agui.UrlSource(value=url))
+        if embedded := part.embedded():
+            kind, data = map(mend, embedded)
+            return agui.ImagePart(source=agui.DataSource(mime_type=kind, value=data))
+        return agui.ImagePart(source=agui.UrlSource(value=mend(part.url)))
 
     def _file(self, file: Attachment) -> _Part:
         data = file.data_base64

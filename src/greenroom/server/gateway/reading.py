@@ -55,7 +55,7 @@ def mention(name: str) -> Text:
 def inline(file: Attachment, files: list[Attachment]) -> Content:
     """An image is a part of its message. Any other file is added to `files`."""
     if file.mime_type.startswith("image/"):
-        return Image(f"data:{file.mime_type};base64,{file.data_base64}")
+        return Image.of(file.mime_type, file.data_base64)
     files.append(file)
     return mention(file.filename)
 

@@ -63,6 +63,6 @@ def _part(block: types.ContentBlock) -> str | Image:
 
 def _binary(what: str, mime_type: str | None, base64: str) -> str | Image:
     if mime_type in _IMAGE_TYPES and 0 < len(base64) <= _MAX_IMAGE_CHARACTERS:
-        return Image(f"data:{mime_type};base64,{base64}")
+        return Image.of(mime_type, base64)
     size = len(base64.rstrip("=")) * 3 // 4
     return f"[{what}, {mime_type or 'unknown type'}, {size:,} bytes: not shown]"
