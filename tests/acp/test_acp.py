@@ -10,10 +10,10 @@ import psutil
 import pytest
 from acp import RequestError, schema
 
-from tests.support.command import EXECUTABLE
+from tests.support.command import EXECUTABLE, until
 from tests.support.mcp_servers import stdio_server
 from tests.support.model_server import Turn, call
-from tests.support.sessions import calls, play, seen_by, task, until
+from tests.support.sessions import calls, play, seen_by, task
 
 
 class Editor:

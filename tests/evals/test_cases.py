@@ -12,9 +12,10 @@ from greenroom.evals.services import Services
 from greenroom.evals.suite import Suite, run_suites
 from greenroom.runtime.served.runner import Runner
 from greenroom.runtime.transcript import decode_event
+from tests.support.command import until
 from tests.support.evals import result_of, statistics_case
 from tests.support.model_server import Turn, call, say
-from tests.support.served import FakeHost, Site, bundle_of, until
+from tests.support.served import FakeHost, Site, bundle_of
 
 ASK = {"input": "What is the hotel limit?"}
 CALCULATOR = {"tools": [{"type": "builtin", "name": "calculator"}]}

@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from greenroom.evals.code import tools
+from tests.support.command import until
 from tests.support.evals import (
     BUGGY,
     FIXED,
@@ -19,7 +20,6 @@ from tests.support.evals import (
 )
 from tests.support.model_server import WIRES, Call, Turn, call
 from tests.support.sandboxes import use_backend
-from tests.support.served import until
 
 FIX = write("calc.py", FIXED)
 

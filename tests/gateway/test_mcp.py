@@ -6,9 +6,9 @@ import threading
 import pytest
 from mcp import MCPError
 
+from tests.support.command import until
 from tests.support.model_server import Turn
 from tests.support.protocols import mcp_client
-from tests.support.served import until
 
 pytestmark = pytest.mark.parametrize("mode", ["auto", "legacy"])
 

@@ -10,9 +10,9 @@ from greenroom.platform.conversations import LEASE
 from greenroom.platform.rounds import KEPT_FOR
 from greenroom.platform.storage.tables import turns
 from greenroom.platform.storage.types import now
+from tests.support.command import until
 from tests.support.model_server import Turn
 from tests.support.protocols import a2a_answer, a2a_client, a2a_request, a2a_send
-from tests.support.served import until
 
 AT_ONCE = {"return_immediately": True}
 

@@ -10,9 +10,10 @@ from greenroom.models.messages import Text, ToolResult, UserMessage
 from greenroom.models.model import ToolSpec
 from greenroom.runtime.served.call import Call
 from greenroom.runtime.served.runner import Runner
+from tests.support.command import until
 from tests.support.model_turns import call
 from tests.support.remote_agents import STALL, PydanticAgent, event, run, text, tool
-from tests.support.served import FakeHost, bundle_of, until
+from tests.support.served import FakeHost, bundle_of
 
 SECRET = "Bearer s3cr3t-of-the-vault-B"
 KEYED = {"headers": {"Authorization": "secret://support"}}

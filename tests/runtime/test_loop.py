@@ -10,8 +10,9 @@ from greenroom.runtime.loop import Setup, run_loop
 from greenroom.runtime.thread import Thread
 from greenroom.runtime.toolbox import Toolbox
 from greenroom.tools.tool import Tool, ToolError, ToolOutput
+from tests.support.command import until
 from tests.support.model_server import WIRES, Call, Turn, call
-from tests.support.sessions import Events, calls, until
+from tests.support.sessions import Events, calls
 
 
 class Function(Tool):

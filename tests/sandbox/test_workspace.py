@@ -8,7 +8,7 @@ import pytest
 from greenroom.sandbox.backends import open_sandbox
 from greenroom.sandbox.local import LocalWorkspace
 from greenroom.sandbox.process import Completed, Output
-from tests.support.command import wait_until
+from tests.support.command import until
 from tests.support.sandboxes import use_backend
 
 
@@ -27,10 +27,6 @@ def escapes(sleep):
         f"{sleep} & ({sleep} &); (setsid {sleep} &); (setsid env -i {sleep} &); "
         f"(trap '' TERM; {sleep}) & wait"
     )
-
-
-async def until(condition):
-    await asyncio.to_thread(wait_until, condition)
 
 
 async def test_commands(workspace):

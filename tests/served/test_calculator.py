@@ -1,3 +1,4 @@
+import math
 from contextlib import suppress
 
 import pytest
@@ -39,4 +40,4 @@ def test_it_refuses_what_is_too_large_or_not_arithmetic(expression):
 @given(st.lists(st.sampled_from([*"19.+-*/%^(),e", "sqrt(", "round(", "log("]), max_size=6))
 def test_any_input_gives_a_number_or_a_tool_error(tokens):
     with suppress(ToolError):
-        float(calculate("".join(tokens)))
+        assert not math.isnan(float(calculate("".join(tokens))))

@@ -10,8 +10,8 @@ import pytest
 from aiohttp import web
 
 from greenroom.runtime.served.call import Limits
+from tests.support.command import until
 from tests.support.model_server import Call, Turn, call
-from tests.support.served import until
 
 SECRET = 'Bearer s3cr/et+"va<l>ue'
 KEYED = {"headers": {"Authorization": "secret://crm"}}

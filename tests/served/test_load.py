@@ -2,8 +2,8 @@ import asyncio
 import threading
 
 from greenroom.runtime.served.call import Limits
+from tests.support.command import until
 from tests.support.model_server import Turn
-from tests.support.served import until
 
 
 async def test_past_the_queue_a_caller_is_turned_away_and_the_rest_finish(served, model_server):

@@ -1,16 +1,13 @@
 import asyncio
 import threading
-from pathlib import Path
-
-import pytest
 
 from greenroom.agents.spec.files import load_files
 from greenroom.models.model import ToolSpec
 from greenroom.runtime.served.call import Limits
+from tests.support.command import until
 from tests.support.model_server import Call, Turn, call
-from tests.support.served import until
+from tests.support.parts import samples
 
-TEAM = Path(__file__).parents[3] / "shared/samples/apply/research-team.yaml"
 BOTH = Turn(calls=[Call("ask_a", {"message": "1"}), Call("ask_b", {"message": "2"})])
 
 
@@ -77,9 +74,9 @@ async def test_cancelling_a_run_hangs_up_on_its_sub_agents_models(served, model_
     assert [event.outcome.status for event in served.of_type("run_finished")] == ["cancelled"] * 3
 
 
-@pytest.mark.skipif(not TEAM.exists(), reason="the sample files are not here")
 async def test_the_sample_research_team_answers_through_its_sub_agents(served, model_server):
-    specs = {agent.slug: agent.spec.document() for agent in load_files([TEAM]).content.agents}
+    team = load_files([samples("apply") / "research-team.yaml"])
+    specs = {agent.slug: agent.spec.document() for agent in team.content.agents}
     for slug in ("rt-researcher", "rt-critic", "rt-writer"):
         model_server.script(call(f"ask_{slug}", message="Heat pumps"), f"By {slug}")
     model_server.script("The brief.")

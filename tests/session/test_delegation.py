@@ -6,8 +6,9 @@ import pytest
 from greenroom.policy.modes import Mode
 from greenroom.runtime import tasks
 from greenroom.runtime.approvals import Approval
+from tests.support.command import until
 from tests.support.model_server import Call, Turn, call
-from tests.support.sessions import Person, calls, opened, play, run, seen_by, task, until
+from tests.support.sessions import Person, calls, opened, play, run, seen_by, task
 
 WRITE = call("WriteFile", path="out.txt", content="x")
 

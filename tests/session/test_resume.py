@@ -7,8 +7,9 @@ from greenroom.errors import ConfigError
 from greenroom.policy.modes import Mode
 from greenroom.session.store import list_sessions
 from greenroom.tools.user import PlanVerdict
+from tests.support.command import until
 from tests.support.model_server import Call, Turn, call
-from tests.support.sessions import Person, calls, opened, play, run, seen_by, task, until
+from tests.support.sessions import Person, calls, opened, play, run, seen_by, task
 
 
 def log_of(session):

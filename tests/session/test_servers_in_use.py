@@ -11,11 +11,11 @@ import pytest
 from greenroom.policy.modes import Mode
 from greenroom.tools.mcp import connection
 from greenroom.tools.mcp.connection import CONNECT_TIMEOUT_VARIABLE
-from tests.support.command import wait_until
+from tests.support.command import until, wait_until
 from tests.support.mcp_servers import HttpServer, running, sqlite_entry, started, stdio_entry
 from tests.support.mcp_servers.server import ODD_NAMES
 from tests.support.model_server import Call, call
-from tests.support.sessions import Person, calls, opened, play, run, seen_by, task, until
+from tests.support.sessions import Person, calls, opened, play, run, seen_by, task
 
 FREE = {"trust": True, "mode": Mode.BYPASS}
 ONE_SHOT = ("code", "-p", "go", "-o", "json", "--trust")

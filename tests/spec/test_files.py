@@ -1,15 +1,13 @@
 """Apply files, definitions as specs, and `greenroom validate`."""
 
-from pathlib import Path
-
 import pytest
 import yaml
 
 from greenroom.agents.spec.faults import SpecError
 from greenroom.agents.spec.files import load_files
 from greenroom.agents.spec.published import Publishing
+from tests.support.parts import samples
 
-SAMPLES = Path(__file__).parents[3] / "shared/samples/apply"
 DEFINITION = """---
 name: reviewer
 description: Reviews code
@@ -81,9 +79,8 @@ def test_faults_in_and_between_files(load, files, message):
         load(files)
 
 
-@pytest.mark.skipif(not SAMPLES.exists(), reason="the sample files are not here")
 def test_the_samples_are_read_unchanged():
-    for path in SAMPLES.iterdir():
+    for path in samples("apply").iterdir():
         written = yaml.safe_load(path.read_text())
         assert load_files([path]).content.document() == written.get("document", written)
 

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import subprocess
@@ -56,4 +57,12 @@ def wait_until(condition, timeout_s=60):
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never became true"
         time.sleep(0.02)
+    return value
+
+
+async def until(condition, timeout_s=60):
+    """`wait_until` for a test whose event loop must keep running."""
+    async with asyncio.timeout(timeout_s):
+        while not (value := condition()):
+            await asyncio.sleep(0.01)
     return value

@@ -36,13 +36,6 @@ def seen_by(server, prompt):
     return [seen for seen in server.requests if seen.user_texts[0] == prompt]
 
 
-async def until(condition, timeout_s=60):
-    async with asyncio.timeout(timeout_s):
-        while not (value := condition()):
-            await asyncio.sleep(0.01)
-    return value
-
-
 class Events(list):
     def of(self, type):
         return [event for event in self if event.type == type]

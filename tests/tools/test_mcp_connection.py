@@ -15,7 +15,7 @@ from greenroom.agents.mcp_server import McpServer
 from greenroom.policy.actions import External
 from greenroom.tools.mcp.connection import CONNECT_TIMEOUT_VARIABLE, McpConnection
 from greenroom.tools.tool import CallContext, ToolError
-from tests.support.command import wait_until
+from tests.support.command import until
 from tests.support.mcp_servers import HttpServer, running, sqlite_entry, started, stdio_server
 from tests.support.mcp_servers.server import ODD_NAMES, PIXEL
 
@@ -33,10 +33,6 @@ async def connect(monkeypatch):
     yield connect
     for connection in connections:
         await connection.aclose()
-
-
-async def until(condition):
-    await asyncio.to_thread(wait_until, condition)
 
 
 async def text(connection, tool, **arguments):

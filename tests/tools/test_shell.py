@@ -4,8 +4,8 @@ import psutil
 import pytest
 
 from greenroom.tools.workspace_tool import OUTPUT_CHARACTERS
+from tests.support.command import until
 from tests.support.permissions import main_agent, working
-from tests.support.sessions import until
 
 # A child that ignores SIGTERM, and a grandchild that leaves the session and is orphaned.
 FAMILY = """echo started
