@@ -15,8 +15,8 @@ from benchmarks.measure import clean_folder, report
 from greenroom.agents.agent import Agent
 from greenroom.models.messages import AssistantMessage, Text, UserMessage
 from greenroom.runtime.events import MessageAdded
-from greenroom.session.saved import SavedAgent
-from greenroom.session.store import Store
+from greenroom.session.saving.records import SavedAgent
+from greenroom.session.saving.store import Store
 from tests.support.command import wait_until
 from tests.support.model_server import ModelServer, Turn
 from tests.support.pty_screen import PtyScreen

@@ -5,7 +5,7 @@ import pytest
 
 from greenroom.policy.mcp_names import exposed_name
 from greenroom.sandbox.local import LocalWorkspace
-from greenroom.session.hooks import HookResult, Hooks, matches
+from greenroom.session.hooks.running import HookResult, Hooks, matches
 from greenroom.session.settings import Hook
 
 

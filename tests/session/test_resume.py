@@ -5,7 +5,7 @@ import pytest
 
 from greenroom.errors import ConfigError
 from greenroom.policy.modes import Mode
-from greenroom.session.store import list_sessions
+from greenroom.session.saving.store import list_sessions
 from greenroom.tools.user import PlanVerdict
 from tests.support.command import until
 from tests.support.model_server import Call, Turn, call

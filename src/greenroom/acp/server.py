@@ -18,7 +18,7 @@ from greenroom.acp.inputs import servers_of
 from greenroom.errors import ConfigError, GreenroomError
 from greenroom.session.opening import open_session
 from greenroom.session.options import SessionOptions
-from greenroom.session.store import list_sessions
+from greenroom.session.saving.store import list_sessions
 
 _INVALID_PARAMS, _INTERNAL_ERROR = -32602, -32603
 _CAPABILITIES = {

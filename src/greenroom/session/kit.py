@@ -13,7 +13,7 @@ from greenroom.runtime.thread import Thread
 from greenroom.runtime.toolbox import RESULT_LIMIT, Toolbox
 from greenroom.runtime.transcript import encode
 from greenroom.sandbox.workspace import Workspace
-from greenroom.session.agent_hooks import AgentHooks
+from greenroom.session.hooks.of_agent import AgentHooks
 from greenroom.session.prompt import system_prompt
 from greenroom.session.shared import Shared
 from greenroom.tools.fetch import WebFetch

@@ -14,8 +14,8 @@ from greenroom.runtime.compaction import compact
 from greenroom.runtime.events import Notice, Outcome, Status
 from greenroom.runtime.loop import Setup
 from greenroom.runtime.tasks import Task
-from greenroom.session.agent_hooks import AgentHooks
 from greenroom.session.driver import Driver
+from greenroom.session.hooks.of_agent import AgentHooks
 from greenroom.session.kit import context_budget
 from greenroom.session.main_agent import MainAgent
 from greenroom.session.model_choice import named_model

@@ -12,12 +12,12 @@ from greenroom.runtime.approvals import Approvals
 from greenroom.runtime.tasks import Team
 from greenroom.sandbox.local import LocalWorkspace
 from greenroom.sandbox.workspace import Workspace
-from greenroom.session.hooks import Hooks
+from greenroom.session.hooks.running import Hooks
 from greenroom.session.options import SessionOptions
 from greenroom.session.project import Project, load_project
+from greenroom.session.saving.store import Store
 from greenroom.session.servers import Servers
 from greenroom.session.settings_files import save_allow_rules
-from greenroom.session.store import Store
 
 _STARTED_ONCE = (
     "the hooks or MCP servers in settings have changed, and this session keeps those that it "

@@ -51,7 +51,7 @@ def list_agents(output: str, workspace: Path, **options: Any) -> None:
 @workspace_option
 def check(workspace: Path, config_from: str | None) -> None:
     """Lint definitions, skills and settings. Exits 1 on an error."""
-    from greenroom.session.lint import lint_project
+    from greenroom.session.inspection.lint import lint_project
     from greenroom.session.settings import BadSettings
 
     try:

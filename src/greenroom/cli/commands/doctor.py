@@ -16,7 +16,7 @@ _COLORS = {"ok": "green", "warning": "yellow", "error": "red"}
 @workspace_option
 def command(output: str, workspace: Path) -> None:
     """Check git, the model, the project and the sandbox."""
-    from greenroom.session.checkup import check_up
+    from greenroom.session.inspection.checkup import check_up
 
     findings = asyncio.run(check_up(workspace))
     if output == "json":

@@ -9,7 +9,7 @@ from greenroom.runtime.history import clip
 from greenroom.runtime.labels import cost_label
 from greenroom.sandbox.git import GitError, git
 from greenroom.session.project import NO_AGENTS
-from greenroom.session.worktree_changes import snapshot
+from greenroom.session.worktrees.changes import snapshot
 from greenroom.text import counted, one_line
 from greenroom.tui.drawing.lines import agent_color, joined
 from greenroom.tui.drawing.status import short_path

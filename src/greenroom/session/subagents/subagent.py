@@ -64,7 +64,9 @@ class Subagent:
         self._delegation_tools = delegation_tools
         self._site = None
         if agent.isolated:
-            from greenroom.session.site import Site  # Most sessions need no worktree code.
+            from greenroom.session.subagents.site import (
+                Site,  # Most sessions need no worktree code.
+            )
 
             self._site = Site(shared, self.task)
         self._rights: tuple[Rights, Path | None, Rights] | None = None

@@ -11,7 +11,7 @@ from typing import Any
 
 from greenroom.policy.names import ALIASES, canonical
 from greenroom.sandbox.workspace import Workspace
-from greenroom.session.hook_answers import HookResult, read_answer
+from greenroom.session.hooks.answers import HookResult, read_answer
 from greenroom.session.settings import Hook
 from greenroom.text import one_line
 

@@ -8,15 +8,15 @@ from typing import Any
 
 from greenroom.errors import ConfigError
 from greenroom.sandbox.git import GitError, git
-from greenroom.session.worktree_changes import (
+from greenroom.session.worktrees.changes import (
     Changes,
     changed_paths,
     patch,
     read_changes,
     scratch_index,
 )
-from greenroom.session.worktree_store import Record, Store, WorktreeError, git_text
-from greenroom.session.worktrees import delete_worktree
+from greenroom.session.worktrees.lifecycle import delete_worktree
+from greenroom.session.worktrees.store import Record, Store, WorktreeError, git_text
 
 _APPLY = ("apply", "--whitespace=nowarn")  # the user's `apply.whitespace` must not edit the work
 

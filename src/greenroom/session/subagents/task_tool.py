@@ -11,7 +11,7 @@ from greenroom.policy.rights import Rights
 from greenroom.runtime.tasks import Task, Team, report_text
 from greenroom.runtime.thread import Thread
 from greenroom.session.roster import DEFAULT, FORK
-from greenroom.session.subagent import Subagent
+from greenroom.session.subagents.subagent import Subagent
 from greenroom.tools.tool import Arguments, CallContext, ToolError, ToolOutput, TypedTool
 
 _PURPOSE = """\

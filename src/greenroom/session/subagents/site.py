@@ -8,15 +8,15 @@ from pathlib import Path
 from greenroom.errors import GreenroomError
 from greenroom.runtime.tasks import Task
 from greenroom.sandbox.workspace import Workspace
-from greenroom.session import worktrees
 from greenroom.session.shared import Shared, open_workspace
+from greenroom.session.worktrees import lifecycle
 
 
 class Site:
     def __init__(self, shared: Shared, task: Task) -> None:
         self._shared = shared
         self._task = task
-        self._worktree: worktrees.Worktree | None = None
+        self._worktree: lifecycle.Worktree | None = None
         self._workspace: Workspace | None = None
         self._occupants = 0
         self._moving = asyncio.Lock()
@@ -40,14 +40,14 @@ class Site:
     async def _move_in(self, root: Path) -> None:
         task, notes = self._task, list[str]()
         if task.info.worktree:
-            self._worktree = await worktrees.find_worktree(root, Path(task.info.worktree))
+            self._worktree = await lifecycle.find_worktree(root, Path(task.info.worktree))
             if not self._worktree:
                 task.note(f"its earlier worktree is gone: {task.info.worktree}")
                 task.update(worktree=None, branch=None)
         if not self._worktree:
             setup = self._shared.project.settings.worktree_setup
             try:
-                self._worktree, notes = await worktrees.create_worktree(root, task.info.type, setup)
+                self._worktree, notes = await lifecycle.create_worktree(root, task.info.type, setup)
             except GreenroomError as error:
                 task.note(f"no worktree could be created, so it shares the workspace: {error}")
                 return
@@ -61,6 +61,6 @@ class Site:
         self._worktree = self._workspace = None
         if workspace:
             await workspace.aclose()
-        if worktree and not await worktrees.release_worktree(root, worktree):
+        if worktree and not await lifecycle.release_worktree(root, worktree):
             self._task.update(worktree=None, branch=None)
             self._task.note(f"worktree had no changes and was removed: {worktree.path}")

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from greenroom.sandbox.git import GitError, git
 from greenroom.sandbox.local import LocalWorkspace
-from greenroom.session.worktree_changes import ignored_paths, read_changes, snapshot
-from greenroom.session.worktree_store import Record, Store, Worktree, WorktreeError, git_text
+from greenroom.session.worktrees.changes import ignored_paths, read_changes, snapshot
+from greenroom.session.worktrees.store import Record, Store, Worktree, WorktreeError, git_text
 
 __all__ = ["Worktree", "WorktreeError", "create_worktree", "find_worktree", "release_worktree"]
 

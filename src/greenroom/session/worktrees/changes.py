@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from greenroom.sandbox.git import GitError, git
-from greenroom.session.worktree_store import Record, Store, WorktreeError, git_text
+from greenroom.session.worktrees.store import Record, Store, WorktreeError, git_text
 
 # Ignored files count as work, as a report written to `out/` is. What tools make again does not.
 _CACHES = frozenset(

@@ -11,10 +11,10 @@ from greenroom.policy.rights import Rights
 from greenroom.runtime.events import TaskInfo
 from greenroom.runtime.history import forked
 from greenroom.session.roster import DEFAULT, FORK, missing_tools, unusable
-from greenroom.session.saved import SavedAgent
+from greenroom.session.saving.records import SavedAgent
 from greenroom.session.shared import Shared
-from greenroom.session.subagent import Delegator, Subagent
-from greenroom.session.task_tool import TaskTool
+from greenroom.session.subagents.subagent import Delegator, Subagent
+from greenroom.session.subagents.task_tool import TaskTool
 from greenroom.tools.tool import Tool, ToolError
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from greenroom.models.messages import UserMessage
 from greenroom.runtime.events import Notice
 from greenroom.runtime.thread import Halted, Thread
-from greenroom.session.hooks import HookResult, Hooks
+from greenroom.session.hooks.running import HookResult, Hooks
 from greenroom.tools.tool import ToolOutput
 
 _MOST_BLOCKED_STOPS = 8  # in one run, so that a hook that always blocks cannot spend for ever

@@ -16,7 +16,7 @@ from greenroom.errors import ConfigError
 from greenroom.folders import state_dir
 from greenroom.runtime.events import Event
 from greenroom.runtime.transcript import FORMAT, decode_event, encode, repaired
-from greenroom.session.saved import SavedAgent, SavedChoices
+from greenroom.session.saving.records import SavedAgent, SavedChoices
 
 _MAIN = "main"
 

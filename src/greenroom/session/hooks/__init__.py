@@ -1,0 +1,1 @@
+"""The user's commands that run at set points of a session."""

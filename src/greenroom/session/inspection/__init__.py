@@ -1,0 +1,1 @@
+"""What `doctor`, `agents check` and `agents explain` find out. None of it runs an agent."""

@@ -1,0 +1,1 @@
+"""Saved sessions: their logs on disk, and resuming from them."""

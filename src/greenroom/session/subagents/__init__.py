@@ -1,0 +1,1 @@
+"""Delegation in the terminal: the `Task` tool, and the subagents that it starts."""
