@@ -12,9 +12,9 @@ from greenroom.policy.scope import Scope
 from greenroom.runtime.thread import Thread
 from greenroom.runtime.toolbox import Toolbox
 from greenroom.sandbox.local import LocalWorkspace
-from greenroom.tools.files import EditFile, ReadFile, WriteFile
-from greenroom.tools.search import GlobSearch, GrepSearch
-from greenroom.tools.shell import shell_tools
+from greenroom.tools.workspace.files import EditFile, ReadFile, WriteFile
+from greenroom.tools.workspace.search import GlobSearch, GrepSearch
+from greenroom.tools.workspace.shell import shell_tools
 
 
 def main_agent(root, mode="accept-edits", *, allow=(), deny=(), tools=None, ceiling=None, **more):

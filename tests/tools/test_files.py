@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from greenroom.policy.actions import Edit, Read
 from greenroom.sandbox.local import LocalWorkspace
-from greenroom.tools.edits import replace_text, unified_diff
-from greenroom.tools.files import EditFile, ReadFile, WriteFile
-from greenroom.tools.paging import Page
 from greenroom.tools.tool import ToolError
+from greenroom.tools.workspace.edits import replace_text, unified_diff
+from greenroom.tools.workspace.files import EditFile, ReadFile, WriteFile
+from greenroom.tools.workspace.paging import Page
 from tests.support.tool_calls import use
 
 SAVED_AS = {

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from greenroom.policy.actions import Read
 from greenroom.sandbox.local import LocalWorkspace
-from greenroom.tools import matching
-from greenroom.tools.search import GlobSearch, GrepSearch
 from greenroom.tools.tool import ToolError
+from greenroom.tools.workspace import matching
+from greenroom.tools.workspace.search import GlobSearch, GrepSearch
 from tests.support.tool_calls import use
 
 

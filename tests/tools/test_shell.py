@@ -3,7 +3,7 @@ import asyncio
 import psutil
 import pytest
 
-from greenroom.tools.workspace_tool import OUTPUT_CHARACTERS
+from greenroom.tools.workspace.base import OUTPUT_CHARACTERS
 from tests.support.command import until
 from tests.support.permissions import main_agent, working
 

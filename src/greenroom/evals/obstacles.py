@@ -7,7 +7,7 @@ from greenroom.agents.spec.kinds import Env
 from greenroom.evals.judge import NO_JUDGE
 from greenroom.evals.results import Status
 from greenroom.runtime.served.client_tools import EVALUATION_TOOLS
-from greenroom.tools.memory import Recall, Remember
+from greenroom.tools.served.memory import Recall, Remember
 
 
 def obstacle(bundle: Bundle, env: Env, case: Case, author: Bundle) -> tuple[Status, str] | None:

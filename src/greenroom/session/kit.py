@@ -17,12 +17,12 @@ from greenroom.session.hooks.of_agent import AgentHooks
 from greenroom.session.prompt import system_prompt
 from greenroom.session.shared import Shared
 from greenroom.tools.fetch import WebFetch
-from greenroom.tools.files import EditFile, ReadFile, WriteFile
-from greenroom.tools.search import GlobSearch, GrepSearch
-from greenroom.tools.shell import shell_tools
 from greenroom.tools.skills import SkillLoader, SkillTool
 from greenroom.tools.todo import TodoWrite
 from greenroom.tools.tool import Tool
+from greenroom.tools.workspace.files import EditFile, ReadFile, WriteFile
+from greenroom.tools.workspace.search import GlobSearch, GrepSearch
+from greenroom.tools.workspace.shell import shell_tools
 
 ASSUMED_WINDOW = 128_000  # tokens, for a model whose window nobody publishes
 

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 from greenroom.policy.actions import Fetch
 from greenroom.tools.responses import is_redirect, read_at_most, same_server
 from greenroom.tools.tool import Arguments, CallContext, ToolError, ToolOutput, TypedTool
-from greenroom.tools.workspace_tool import OUTPUT_CHARACTERS, is_binary
+from greenroom.tools.workspace.base import OUTPUT_CHARACTERS, is_binary
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse

@@ -7,7 +7,7 @@ from typing import Literal
 from greenroom.evals.results import FileChange
 from greenroom.runtime.history import clip
 from greenroom.sandbox.sandbox import File, Sandbox
-from greenroom.tools.edits import unified_diff
+from greenroom.tools.workspace.edits import unified_diff
 
 Tree = Mapping[str, File]
 

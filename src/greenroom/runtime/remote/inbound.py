@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from greenroom.models.encoding import mend
 from greenroom.runtime.dlp.masks import Masks, within_json
-from greenroom.tools.credentials import Credentials
+from greenroom.tools.served.credentials import Credentials
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from greenroom.models.messages import Message
 from greenroom.models.model import ToolSpec
 from greenroom.runtime.events import Outcome
 from greenroom.runtime.thread import Tab
-from greenroom.tools.memory import Notes
+from greenroom.tools.served.memory import Notes
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,12 +17,12 @@ from greenroom.runtime.served.servers import Servers
 from greenroom.runtime.served.services import Services
 from greenroom.runtime.served.wrapped_tools import Scrubbed
 from greenroom.runtime.toolbox import RESULT_LIMIT, Toolbox
-from greenroom.tools.calculator import Calculator
-from greenroom.tools.current_time import CurrentTime
-from greenroom.tools.dashboard import PlatformDashboard
-from greenroom.tools.http import HttpRequestTool
 from greenroom.tools.mcp.tool import McpTool
-from greenroom.tools.memory import Recall, Remember
+from greenroom.tools.served.calculator import Calculator
+from greenroom.tools.served.current_time import CurrentTime
+from greenroom.tools.served.dashboard import PlatformDashboard
+from greenroom.tools.served.http import HttpRequestTool
+from greenroom.tools.served.memory import Recall, Remember
 from greenroom.tools.tool import Tool, TypedTool
 
 ASSUMED_WINDOW = 128_000  # tokens, for a model whose window nobody publishes

@@ -23,8 +23,8 @@ from greenroom.runtime.served.run import KindRunner, Run
 from greenroom.runtime.served.services import Services
 from greenroom.runtime.tasks import Team
 from greenroom.runtime.thread import Thread
-from greenroom.tools.credentials import Credentials
-from greenroom.tools.outbound import Outbound
+from greenroom.tools.served.credentials import Credentials
+from greenroom.tools.served.outbound import Outbound
 
 _OUTCOME = [field.name for field in fields(Outcome)]
 

@@ -20,7 +20,7 @@ class Servers:
         self._connections: list[McpConnection] = []
         self._tried = False
         for entry in entries:
-            from greenroom.tools.outbound_mcp import mcp_client  # slow to import
+            from greenroom.tools.served.outbound_mcp import mcp_client  # slow to import
 
             guard = None if isinstance(entry, CatalogMcp) else services.outbound.guard
             self._clients.append(client := mcp_client(entry.headers, services.credentials, guard))

@@ -3,8 +3,8 @@ from dataclasses import dataclass
 from greenroom.runtime.dlp.rules import DlpSource
 from greenroom.runtime.served.call import Host, Limits, MemoryStore, TabOpener
 from greenroom.runtime.served.models import Models
-from greenroom.tools.credentials import Credentials
-from greenroom.tools.outbound import Outbound
+from greenroom.tools.served.credentials import Credentials
+from greenroom.tools.served.outbound import Outbound
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from greenroom.errors import GreenroomError
 from greenroom.models.model import ToolSpec
-from greenroom.tools.credentials import Credentials
+from greenroom.tools.served.credentials import Credentials
 from greenroom.tools.tool import CallContext, Tool, ToolError, ToolOutput
 
 

@@ -3,7 +3,7 @@
 import codecs
 
 from greenroom.tools.tool import ToolError
-from greenroom.tools.workspace_tool import OUTPUT_CHARACTERS
+from greenroom.tools.workspace.base import OUTPUT_CHARACTERS
 
 _LINE_CHARACTERS = 4000
 

@@ -9,9 +9,9 @@ from pydantic import AliasChoices, Field
 from greenroom.policy.actions import Command
 from greenroom.sandbox.process import Completed, Process
 from greenroom.sandbox.workspace import Workspace
-from greenroom.tools.hardening import harden
 from greenroom.tools.tool import Arguments, CallContext, M, Tool, ToolError, ToolOutput
-from greenroom.tools.workspace_tool import OUTPUT_CHARACTERS, WorkspaceTool
+from greenroom.tools.workspace.base import OUTPUT_CHARACTERS, WorkspaceTool
+from greenroom.tools.workspace.hardening import harden
 
 DEFAULT_TIMEOUT_MS = 120_000
 MAX_TIMEOUT_MS = 600_000

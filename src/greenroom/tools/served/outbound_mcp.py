@@ -7,7 +7,7 @@ import httpx2
 
 from greenroom.errors import GreenroomError
 from greenroom.policy.addresses import AddressGuard
-from greenroom.tools.credentials import Credentials
+from greenroom.tools.served.credentials import Credentials
 
 MAX_ANSWER_BYTES = 16 * 2**20
 

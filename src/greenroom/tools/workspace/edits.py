@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from greenroom.tools.tool import ToolError
-from greenroom.tools.workspace_tool import is_binary
+from greenroom.tools.workspace.base import is_binary
 
 _LINE_END = rb"(?:\r\n|(?<!\r)\n)"
 _CONTEXT = 3

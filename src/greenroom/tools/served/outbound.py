@@ -12,8 +12,8 @@ from yarl import URL
 from greenroom.agents.spec.fields import secret_name
 from greenroom.errors import GreenroomError
 from greenroom.policy.addresses import AddressGuard, literal_address
-from greenroom.tools.credentials import Credentials
 from greenroom.tools.responses import is_redirect, same_server
+from greenroom.tools.served.credentials import Credentials
 
 _REDIRECTS = 5
 

@@ -12,9 +12,9 @@ from yarl import URL
 from greenroom.agents.spec.tools import PLACEHOLDER, HttpTool
 from greenroom.models.model import ToolSpec
 from greenroom.policy.actions import External
-from greenroom.tools.credentials import Credentials
-from greenroom.tools.outbound import Outbound
 from greenroom.tools.responses import read_at_most
+from greenroom.tools.served.credentials import Credentials
+from greenroom.tools.served.outbound import Outbound
 from greenroom.tools.tool import CallContext, Tool, ToolError, ToolOutput
 
 MAX_BODY_BYTES = 1 << 20

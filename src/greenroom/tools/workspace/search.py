@@ -12,7 +12,7 @@ from pydantic import AliasChoices, Field, model_validator
 from greenroom.policy.actions import Read
 from greenroom.sandbox.workspace import MAX_FILE_BYTES
 from greenroom.tools.tool import Arguments, CallContext, ToolOutput
-from greenroom.tools.workspace_tool import OUTPUT_CHARACTERS, PathText, WorkspaceTool, is_binary
+from greenroom.tools.workspace.base import OUTPUT_CHARACTERS, PathText, WorkspaceTool, is_binary
 
 _BATCH = 200
 _FIRST_READ_BYTES = 256 << 10
@@ -60,7 +60,7 @@ class GlobSearch(WorkspaceTool[GlobArguments]):
         return Read(self.locate(args.path))
 
     async def run(self, args: GlobArguments, context: CallContext) -> ToolOutput:
-        from greenroom.tools.matching import Glob
+        from greenroom.tools.workspace.matching import Glob
 
         folder, glob, rows = self.locate(args.path), Glob(args.pattern), _Rows()
         with self.explaining("search", folder):
@@ -89,7 +89,7 @@ class GrepSearch(WorkspaceTool[GrepArguments]):
         return Read(self.locate(args.path))
 
     async def run(self, args: GrepArguments, context: CallContext) -> ToolOutput:
-        from greenroom.tools.matching import Glob, LineSearch
+        from greenroom.tools.workspace.matching import Glob, LineSearch
 
         top, rows = self.locate(args.path), _Rows()
         search = LineSearch(args.pattern, ignore_case=args.ignore_case, mode=args.output_mode)

@@ -12,10 +12,10 @@ from pydantic import Field
 
 from greenroom.models.messages import Image
 from greenroom.policy.actions import Edit, Read
-from greenroom.tools.edits import replace_text, saved_like, unified_diff
-from greenroom.tools.paging import Page
 from greenroom.tools.tool import Arguments, CallContext, ToolError, ToolOutput
-from greenroom.tools.workspace_tool import PathText, WorkspaceTool, is_binary
+from greenroom.tools.workspace.base import PathText, WorkspaceTool, is_binary
+from greenroom.tools.workspace.edits import replace_text, saved_like, unified_diff
+from greenroom.tools.workspace.paging import Page
 
 _CHUNK_BYTES = 1 << 20
 _SCAN_BYTES = 512 << 20

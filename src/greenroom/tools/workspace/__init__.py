@@ -1,0 +1,1 @@
+"""The file, search and shell tools, which work on a `Workspace`."""
