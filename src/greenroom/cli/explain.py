@@ -2,8 +2,8 @@ from pathlib import Path
 
 import click
 
-from greenroom.cli.project_flags import config_from_option, open_project, workspace_option
-from greenroom.cli.session_flags import mode_flag
+from greenroom.cli.flags.project import config_from_option, open_project, workspace_option
+from greenroom.cli.flags.session import mode_flag
 from greenroom.policy.modes import Mode
 from greenroom.text import printable
 

@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from greenroom.cli.session_flags import session_flags, session_options
+from greenroom.cli.flags.session import session_flags, session_options
 
 
 @click.command("acp")

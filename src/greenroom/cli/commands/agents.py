@@ -7,7 +7,7 @@ import click
 
 from greenroom.agents.problems import on_one_line
 from greenroom.cli.explain import explain
-from greenroom.cli.project_flags import config_from_option, open_project, workspace_option
+from greenroom.cli.flags.project import config_from_option, open_project, workspace_option
 from greenroom.text import counted, one_line
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from greenroom.cli.answers import Answer, answering
-from greenroom.cli.process_flags import database_in, with_data_dir
+from greenroom.cli.flags.process import database_in, with_data_dir
 from greenroom.text import counted
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from greenroom.cli.session_flags import session_flags, session_options
+from greenroom.cli.flags.session import session_flags, session_options
 from greenroom.durations import parse_duration
 from greenroom.errors import ConfigError
 from greenroom.text import one_line

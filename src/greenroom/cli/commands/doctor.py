@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from greenroom.cli.project_flags import workspace_option
+from greenroom.cli.flags.project import workspace_option
 from greenroom.text import printable
 
 _COLORS = {"ok": "green", "warning": "yellow", "error": "red"}

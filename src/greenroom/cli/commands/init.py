@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from greenroom.agents.problems import on_one_line
-from greenroom.cli.project_flags import open_project, workspace_option
+from greenroom.cli.flags.project import open_project, workspace_option
 from greenroom.text import counted
 
 _MOST_CHOICES = 15

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from greenroom.cli.project_flags import workspace_option
+from greenroom.cli.flags.project import workspace_option
 from greenroom.text import counted, printable
 
 _SCOPES = click.Choice(["local", "project", "user"])

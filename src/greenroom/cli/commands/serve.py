@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from greenroom.cli.process_flags import with_data_dir, with_grace, with_logs
-from greenroom.cli.work_flags import with_work
+from greenroom.cli.flags.process import with_data_dir, with_grace, with_logs
+from greenroom.cli.flags.work import with_work
 
 _SHORT = 16
 _FILES = 65_536

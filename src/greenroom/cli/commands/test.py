@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from greenroom.cli.credentials import find_login
-from greenroom.cli.project_flags import workspace_option
+from greenroom.cli.flags.project import workspace_option
 
 if TYPE_CHECKING:
     from greenroom.evals.results import Report

@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from greenroom.agents.problems import on_one_line
-from greenroom.cli.project_flags import config_from_option, open_project, workspace_option
+from greenroom.cli.flags.project import config_from_option, open_project, workspace_option
 from greenroom.text import counted
 
 

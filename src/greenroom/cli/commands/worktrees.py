@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from greenroom.cli.project_flags import workspace_option
+from greenroom.cli.flags.project import workspace_option
 from greenroom.text import counted, printable
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import click
 
 from greenroom.agents.fields import split_names
 from greenroom.agents.values import MODE_SPELLINGS
-from greenroom.cli.project_flags import config_from_option, workspace_option
+from greenroom.cli.flags.project import config_from_option, workspace_option
 from greenroom.policy.modes import Mode
 
 if TYPE_CHECKING:

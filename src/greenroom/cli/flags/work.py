@@ -2,7 +2,7 @@
 
 import click
 
-from greenroom.cli.process_flags import F
+from greenroom.cli.flags.process import F
 
 
 def with_work(command: F) -> F:
