@@ -95,7 +95,7 @@ def test_a_connection_is_tested_with_its_stored_key(console, platform, model_ser
     assert "dummy-model-key" not in console.get("/catalog").text
     console.post("/catalog/llm", name="main", base_url=model_server.url, no_key="on")
     assert "It lists 1 model" in console.post("/catalog/llm/check", name="main").json()["html"]
-    assert not platform.get("/catalog")["llm"][0]["has_key"]
+    assert not platform.get("/catalog")["llm_connections"][0]["has_key"]
 
 
 def test_servers_plugins_secrets_and_dlp_rules_are_saved(console, platform):

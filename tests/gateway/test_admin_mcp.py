@@ -35,7 +35,7 @@ async def test_from_the_schema_to_production(platform, model_server, mode):
         mcp_client(platform.key("release"), mode=mode) as releaser,
     ):
         assert await use(user, "get_spec_schema") == platform.get("/spec/schema")
-        assert (await use(user, "list_catalog"))["llm"] == [{"name": "main"}]
+        assert (await use(user, "list_catalog"))["llm_connections"] == [{"name": "main"}]
         assert (await use(user, "register_agent", name="FAQ"))["slug"] == "faq"
         await use(user, "design_agent", slug="faq", llm={"connection": "main"}, tests=[HOTEL])
 
@@ -82,6 +82,8 @@ async def test_editing(platform):
         assert (await use(client, "rollback_agent", slug="faq", version=1))["version"] == 3
         assert (await use(client, "deploy_stage", slug="faq"))["mock"]
         await use(client, "design_agent", slug="faq", llm={"connection": "absent"})
+        edited = await use(client, "design_agent", slug="faq", model="m", remove=["instructions"])
+        assert edited["spec"] == {"llm": {"connection": "absent", "model": "m"}}
         [obstacle] = (await use(client, "get_agent", slug="faq"))["gate"]["obstacles"]
         assert "absent" in obstacle["message"]
 
@@ -91,7 +93,7 @@ async def test_a_key_for_some_agents_reaches_no_other_with_any_tool(platform):
     platform.staged("theirs", harness={"id": "codex"})
     job = platform.post("/agents/theirs/job", {"task": "Hi", "env": "stage"})
     given = {"slug": "theirs", "name": "theirs", "version": 1, "message": "Hi", "task": "Hi"}
-    given["id"] = job["id"]
+    given["job_id"] = job["id"]
     async with mcp_client(platform.key("release", agents=["mine"])) as client:
         assert [a["slug"] for a in (await use(client, "list_agents"))["agents"]] == ["mine"]
         for tool in (await client.list_tools()).tools:
@@ -109,8 +111,8 @@ async def test_a_harness_job(platform, model_server, monkeypatch):
         job = await use(client, "run_harness_job", **order)
         while job["status"] in ("queued", "running"):
             await asyncio.sleep(0.1)
-            job = await use(client, "get_job", id=job["id"])
-    assert (job["status"], job["result"]) == ("succeeded", "Fixed.")
+            job = await use(client, "get_job", job_id=job["id"])
+    assert (job["status"], job["result"]) == ("passed", "Fixed.")
     assert "-1\n+2\n" in job["diff"]
 
 

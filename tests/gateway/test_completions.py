@@ -115,7 +115,7 @@ def test_a_streaming_client_that_goes_away_cancels_the_run(platform, faq, model_
 
 
 def test_a_waiting_client_that_goes_away_cancels_the_run(platform, faq, model_server):
-    body = json.dumps({"messages": [user("Hello")]}), json.dumps({"message": "Hello"})
+    body = map(json.dumps, ({"messages": [user("Hello")]}, {"message": "Hello", "env": "stage"}))
     paths = "/gw-stage/faq/v1/chat/completions", "/api/agents/faq/chat"
     for path, content in zip(paths, body, strict=True):
         model_server.requests.clear()

@@ -89,7 +89,7 @@ async def test_the_specs_settings_reach_it(each, model_server):
             execution={"effort": "low", "max_output_tokens": 1234},
         )
 
-    assert (result.status, result.result, result.diff) == ("succeeded", "It is 42.", "")
+    assert (result.status, result.result, result.diff) == ("passed", "It is 42.", "")
     first, second = model_server.requests
     said = "\n".join([first.system, *(text for _, text in first.entries)])
     assert instructions.strip() in said and "Speak like a pirate." in said
@@ -107,7 +107,7 @@ async def test_max_turns_stops_it_and_keeps_its_work(each, model_server):
 
     result = await each(execution={"max_turns": 2})
 
-    assert (result.status, result.error) == ("limit", "the limit of 2 turns was reached")
+    assert (result.status, result.error) == ("failed", "the limit of 2 turns was reached")
     assert len(model_server.requests) == result.turns == 2
     assert result.diff.endswith("+0\n+1\n")
     assert len(each.of_type("tool_started")) == len(each.of_type("tool_finished"))

@@ -114,7 +114,7 @@ async def test_a_dropped_stream_is_tried_again_and_told_once(codex, model_server
 
     result = await codex()
 
-    assert (result.status, result.result) == ("succeeded", "The answer.")
+    assert (result.status, result.result) == ("passed", "The answer.")
     assert [event.text for event in codex.of_type("text_delta")] == ["The answer."]
 
 
@@ -226,7 +226,7 @@ async def test_an_api_failure_makes_a_case_an_error(codex, model_server):
 async def test_an_empty_connection_is_the_mock(runner):
     result = await run_job(runner, bundle_of({"harness": {"id": "hermes"}}), "stage", "Echo me")
 
-    assert (result.status, result.diff) == ("succeeded", "")
+    assert (result.status, result.diff) == ("passed", "")
     assert "Echo me" in result.result
 
 

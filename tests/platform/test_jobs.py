@@ -26,7 +26,7 @@ def test_a_job_gives_its_result_diff_log_and_cost(codex, platform, model_server)
     stage_coder(platform, model_server)
     model_server.script(shell("codex", "echo two >a.txt"), "Done.")
     job = platform.post("/agents/coder/job", {"task": "Edit it.", "files": {"a.txt": "one\n"}})
-    assert (job["status"], job["result"], job["files_changed"]) == ("succeeded", "Done.", ["a.txt"])
+    assert (job["status"], job["result"], job["files_changed"]) == ("passed", "Done.", ["a.txt"])
     assert "-one\n+two\n" in job["diff"] and "echo two" in job["logs"]
     [run] = platform.get("/runs")
     assert (run["channel"], run["tokens_in"]) == ("job", 20)
@@ -44,7 +44,7 @@ def test_a_job_gives_its_result_diff_log_and_cost(codex, platform, model_server)
 def test_the_log_streams_and_a_cancelled_job_keeps_it(codex, platform, model_server):
     stage_coder(platform, model_server)
     model_server.script(shell("codex", "echo first"), Turn(hold=threading.Event()))
-    job = platform.post("/agents/coder/job", {"task": "Go.", "wait": False}, status=202)
+    job = platform.post("/agents/coder/job", {"task": "Go.", "wait": False})
     url = f"{platform.url}/api/jobs/{job['id']}/events"
     with platform.http.stream("GET", url, headers=platform.headers) as response:
         lines = response.iter_lines()
@@ -63,12 +63,12 @@ def test_a_job_starts_again_after_its_server_has_stopped(codex, start, model_ser
     model_server.script(shell("codex", "true"), Turn(hold=threading.Event()), "Done.")
     with start(admin_token="a-long-admin-token") as first:
         stage_coder(first, model_server)
-        job = first.post("/agents/coder/job", {"task": "Go.", "wait": False}, status=202)
+        job = first.post("/agents/coder/job", {"task": "Go.", "wait": False})
         wait_until(lambda: len(model_server.requests) == 2)
         wait_until(lambda: first.get(f"/jobs/{job['id']}")["tokens_in"])
     with start(admin_token="a-long-admin-token") as second:
         job = ended(second, job)
-    assert (job["status"], job["result"], job["tokens_in"]) == ("succeeded", "Done.", 20)
+    assert (job["status"], job["result"], job["tokens_in"]) == ("passed", "Done.", 20)
     assert "starts again" in job["logs"]
 
 

@@ -95,7 +95,7 @@ def test_an_outage_is_no_verdict_on_a_case_or_a_job(platform, model_server, echo
 
     platform.staged("coder", harness={"id": "codex"})
     fail_once(monkeypatch, harness_job, "run_job")
-    assert platform.post("/agents/coder/job", {"task": "Go."})["status"] == "succeeded"
+    assert platform.post("/agents/coder/job", {"task": "Go."})["status"] == "passed"
 
 
 LATE_IMPORT = """

@@ -28,7 +28,10 @@ def test_an_edit_changes_nothing_in_production_until_it_is_promoted(platform, re
     assert "DLP is off" in str(platform.deploy("support")["warnings"])
     platform.deploy("support", "prod", status=409)
     assert (sent_by("prod"), sent_by("stage")) == (("/agui", "1", False), ("/agui/2", "2", True))
-    platform.promote("support")
+    assert "support at production's address" in str(
+        platform.post("/agents/support/test")["warnings"]
+    )
+    platform.deploy("support", "prod")
     assert sent_by("prod") == ("/agui/2", "2", True)
 
 

@@ -110,9 +110,9 @@ def test_others_than_an_admin_read_only_the_catalogs_names(platform):
     platform.post("/catalog/plugins", {"name": "jira"})
     platform.post("/catalog/skills", {"name": "a/b", "content": "Text."})
     assert platform.key("release").get("/catalog") == {
-        "llm": [{"name": "main"}],
+        "llm_connections": [{"name": "main"}],
         "skills": [{"name": "a/b"}],
-        "mcps": [{"name": "crm"}],
+        "mcp_servers": [{"name": "crm"}],
         "plugins": [{"name": "jira"}],
     }
     platform.delete("/catalog/skills/a%2Fb")

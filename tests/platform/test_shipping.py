@@ -135,3 +135,38 @@ def test_rollback_undoes_a_bad_skill_while_the_judge_is_down(platform, model_ser
     platform.deploy("a", "prod", bundle="previous")
     assert len(model_server.requests) == calls
     assert platform.chat("a", "Hello", "prod")["reply"] == "Welcome."
+
+
+def test_production_says_where_a_sub_agent_s_rollback_does_not_reach_or_is_undone(platform):
+    def warnings(path, **body):
+        said = platform.post(f"/agents/{path}", body)["warnings"]
+        return [text for text in said if "the mock" not in text]
+
+    platform.agent("helper")
+    platform.agent("middle", sub_agents=["helper"])
+    platform.agent("lead", sub_agents=["middle"])
+    platform.promote("lead")
+    platform.deploy("helper", "prod")
+    platform.patch("/agents/helper", {"instructions": "Guess.", "memory": {"scope": "agent"}})
+    [shared] = warnings("lead/ship", note="For the launch")
+    assert shared.startswith("Sub-agent 'helper': All callers share")
+    assert platform.get("/audit?action=agent.deploy")[0]["detail"]["note"] == "For the launch"
+
+    left = warnings("helper/deploy", env="prod", bundle="previous")
+    assert [text.partition(" in production keeps")[0] for text in left] == ["'lead'", "'middle'"]
+    assert warnings("helper/stop", env="prod") == left
+    assert "brings back the 'helper' that admin rolled" in warnings("lead/ship")[-1]
+    assert warnings("lead/deploy", env="prod") == [shared]
+
+
+def test_a_restore_names_the_credentials_that_have_gone(platform):
+    platform.put("/secrets", {"name": "crm", "value": "a-made-up-value"})
+    server = {"name": "crm", "url": "https://crm.example.com", "headers": {"Key": "secret://crm"}}
+    platform.agent("a", llm=MAIN, mcps=[server])
+    platform.promote("a")
+    platform.put("/agents/a/spec", {})
+    platform.promote("a")
+    platform.delete("/secrets/crm")
+    platform.delete("/catalog/llm/main")
+    secret, connection = platform.deploy("a", "prod", bundle="previous")["warnings"]
+    assert "secret 'crm'" in secret and "connection 'main'" in connection

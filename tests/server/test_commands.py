@@ -45,7 +45,8 @@ def test_serve_takes_its_limits_from_flags(greenroom, model_server):
         api.staged("faq", llm={"connection": "main"})
         model_server.script(Turn("One two", then="stall"))
         with ask(api.openai("faq"), stream=True):
-            assert api.request("POST", "/agents/faq/chat", {"message": "Hi"}).headers["Retry-After"]
+            asked = {"message": "Hi", "env": "stage"}
+            assert api.request("POST", "/agents/faq/chat", asked).headers["Retry-After"]
 
 
 def test_a_spec_goes_from_a_file_to_a_chat_and_back(platform, greenroom, model_server):

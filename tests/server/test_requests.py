@@ -57,6 +57,7 @@ def test_generated_requests_find_no_server_error(platform):
     from hypothesis import given, settings, strategies
 
     platform.staged("seed")
+    platform.promote("seed")
     schema = schemathesis.openapi.from_dict(platform.get("/openapi.json"))
     schema.config.generation.update(allow_x00=True)
     operations = [result.ok() for result in schema.get_all_operations()]

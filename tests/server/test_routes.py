@@ -86,6 +86,7 @@ LEAST_SCOPE = {
             ("POST", "agui"),
             ("POST", "a2a"),
             ("GET", ".well-known/agent-card.json"),
+            ("GET", ".well-known/agent.json"),
             ("POST", "mcp"),
         ]
     },

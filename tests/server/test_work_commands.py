@@ -35,18 +35,21 @@ def test_apply_ships_what_changed_and_goes_on_after_a_refusal(platform, greenroo
     specs = {
         "bad": {"tests": [WRONG]},
         "helper": {},
+        "sound": {},
         "lead": {"sub_agents": ["helper"]},
+        "stuck": {"sub_agents": ["bad", "sound"]},
     }
     agents = [{"name": name, "spec": {"llm": MAIN, **spec}} for name, spec in specs.items()]
     (greenroom.cwd / "team.json").write_text(json.dumps({"agents": agents}))
     applied = greenroom("apply", "team.json", "--ship", "--json", status=1).json
     assert [[each["agent"] for each in applied[key]] for key in ("shipped", "refused")] == [
-        ["lead"],
-        ["bad"],
+        ["lead", "sound"],
+        ["stuck"],
     ]
     again = greenroom("apply", "team.json", "--ship", status=1).stdout
-    assert "lead is in production already." in again and "bad was not shipped." in again
-    assert [run["agent"] for run in platform.get("/tests")] == ["bad", "lead", "helper", "bad"]
+    assert "lead is in production already." in again and "stuck was not shipped." in again
+    tested = [run["agent"] for run in platform.get("/tests")]
+    assert tested == ["bad", "sound", "bad", "lead", "helper"]
 
 
 def test_a_slug_runs_on_the_server_and_other_names_run_here(platform, greenroom, echo):
@@ -58,6 +61,7 @@ def test_a_slug_runs_on_the_server_and_other_names_run_here(platform, greenroom,
     assert report["comparisons"][0]["verdict"] == "inconclusive"
     greenroom("test", "a", "--local", status=2)
     assert "Looking here." in greenroom("test", "absent", status=2).stderr
+    assert "no agent 'absent'" in greenroom("test", "a", "absent", status=2).stderr
     assert len(platform.get("/tests")) == 2
 
 

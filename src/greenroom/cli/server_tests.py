@@ -12,7 +12,7 @@ from greenroom.cli.answers import promoted
 from greenroom.cli.client import Client, ServerRefused
 from greenroom.cli.test_output import show
 from greenroom.cli.test_progress import Progress
-from greenroom.errors import GreenroomError
+from greenroom.errors import ConfigError, GreenroomError
 from greenroom.evals.results import CaseResult, Report
 from greenroom.text import printable
 
@@ -21,14 +21,18 @@ QUEUED_S = 10  # before it says why nothing happens
 
 
 async def has_agents(client: Client, slugs: Sequence[str]) -> bool:
-    try:
-        for slug in slugs:
+    """Refuses a mix: one misspelt name must not move the others off the server."""
+    absent = []
+    for slug in slugs:
+        try:
             await client.get("agents", slug)
-    except ServerRefused as refused:
-        if refused.status != 404:
-            raise
-        return False
-    return True
+        except ServerRefused as refused:
+            if refused.status != 404:
+                raise
+            absent.append(refused)
+    if 0 < len(absent) < len(slugs):
+        raise ConfigError(f"{absent[0]} The server has the rest: add --local to run all here.")
+    return not absent
 
 
 async def run_tests(client: Client, slugs: Sequence[str], order: dict[str, Any]) -> Report:
@@ -65,12 +69,17 @@ async def ship_each(
     client: Client, versions: dict[str, int]
 ) -> tuple[list[Event], list[Event], list[str]]:
     """Those shipped, those refused, and lines that say so. One refusal does not stop the rest."""
-    shipped, refused, lines = [], [], []
+    shipped: list[Event] = []
+    refused: list[Event] = []
+    lines = []
     for slug, version in versions.items():
+        if any(fault["path"] == slug for each in refused for fault in each.get("errors", ())):
+            continue  # It has just failed as a sub-agent, and gets no second try.
         try:
             live = (await client.get("agents", slug))["prod"]
             if live and live["bundle"] == (await client.get("agents", slug, "gate"))["bundle"]:
-                lines.append(f"{slug} is in production already.")
+                if all(slug != sub["agent"] for each in shipped for sub in each["sub_agents"]):
+                    lines.append(f"{slug} is in production already.")
                 continue
             answer, text = await ship(client, slug, version)
             shipped.append(answer)

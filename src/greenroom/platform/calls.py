@@ -109,7 +109,7 @@ def refusal_of(outcome: Outcome) -> Refusal | None:
 
 class Chat(Input):
     message: Annotated[str, Field(min_length=1)]
-    env: Env = "stage"
+    env: Env = "prod"
 
 
 class ChatUsage(View):

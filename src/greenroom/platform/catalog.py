@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import sqlalchemy as sa
+from pydantic import ConfigDict, Field
 
 from greenroom.agents.spec.entries import CatalogMcp
 from greenroom.agents.spec.tools import InlineSkill, Plugin
@@ -29,9 +30,11 @@ _NOUNS: dict[Kind, str] = {
 class Listing(View):
     """Whole entries for an admin, and only names for anyone else."""
 
-    llm: list[Entry]
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    llm: list[Entry] = Field(serialization_alias="llm_connections")
     skills: list[Entry]
-    mcps: list[Entry]
+    mcps: list[Entry] = Field(serialization_alias="mcp_servers")
     plugins: list[Entry]
 
 

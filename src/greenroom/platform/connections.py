@@ -35,7 +35,10 @@ class NewConnection(Input):
     base_url: Annotated[Url, AfterValidator(_without_key)] | None = None
     """Without it, the vendor's own."""
     api_key: Credential | None = Field(None, repr=False)
-    """Without it, the stored key stays, as long as the address does. Empty is no key."""
+    """Absent or empty, the stored key stays, as long as the address does."""
+    no_key: bool = False
+    """Removes the stored key, unless there is a new one."""
+    description: Annotated[str, Field(max_length=2000)] = ""
     model_name: Annotated[str, Field(max_length=200)] = ""
     """For specs that name no model."""
     wire: WireName | None = None
@@ -49,26 +52,27 @@ def put_connection(tx: Tx, new: NewConnection) -> Saved:
     """A new key reaches deployed agents at once. Any other change waits for their next deploy."""
     url = (new.base_url or DEFAULT_URLS[new.protocol]).rstrip("/")
     old = load_entries(tx.db, "llm", [new.name]).get(new.name)
-    had_key = bool(old and old["has_key"])
-    if new.api_key is None and had_key and old and old["base_url"] != url:
-        message = 'is needed again, since a key never follows a changed base_url. "" is no key.'
+    keep = bool(old and old["has_key"]) and not (new.api_key or new.no_key)
+    if keep and old and old["base_url"] != url:
+        message = "is needed again, since a key never follows a changed base_url. Or set no_key."
         raise Invalid.of(Fault("api_key", message))
-    has_key = had_key if new.api_key is None else bool(new.api_key)
-    entry = new.model_dump(exclude={"api_key"}) | {"base_url": url, "has_key": has_key}
+    entry = new.model_dump(exclude={"api_key", "no_key"})
+    entry |= {"base_url": url, "has_key": keep or bool(new.api_key)}
     [saved] = save_entries(tx, "llm", [entry])
     frozen_part_changed = old and connection_of(old) != connection_of(entry)
     if frozen_part_changed and (users := running_on(tx, "connection", new.name)):
         saved.warnings.append(
             f"These keep its earlier settings until they are deployed again: {some_of(users)}."
         )
-    if _set_key(tx, new.name, url, new.api_key or "", keep=new.api_key is None and had_key) and old:
+    if _set_key(tx, new.name, url, new.api_key or "", keep=keep) and old:
         saved.action = "updated"
     return saved
 
 
 def connection_of(entry: dict[str, Any]) -> Connection:
     """Without its key."""
-    fields = {key: value for key, value in entry.items() if key not in ("model_name", "has_key")}
+    apart = ("model_name", "has_key", "description")
+    fields = {key: value for key, value in entry.items() if key not in apart}
     return Connection(**fields, model=entry["model_name"])
 
 

@@ -20,7 +20,7 @@ from greenroom.platform.gate import Review, review
 from greenroom.platform.live import deployment_changed
 from greenroom.platform.memory import memory_warnings
 from greenroom.platform.operations import Actor, Tx, changes, reads
-from greenroom.platform.release_warnings import copies_left, undone_rollbacks
+from greenroom.platform.release_warnings import copies_left, credentials_gone, undone_rollbacks
 from greenroom.platform.shapes import Input, Page, View
 from greenroom.platform.storage.database import AWAY, upsert
 from greenroom.platform.storage.tables import deployments, releases
@@ -95,7 +95,7 @@ def _deploy(tx: Tx, slug: str, target: Target) -> Deployed:
         require_rights_over(tx.caller, bundle)
         why = {"note": target.note} if target.note else {}
         tx.audit("agent.restore", slug, env="prod", version=then, bundle=bundle.hash, **why)
-        return _place(tx, bundle, then, "prod", [], None)
+        return _place(tx, bundle, then, "prod", list(credentials_gone(tx.db, bundle)), None)
     return deploy_bundle(tx, bundle, version, target.env, target.note)
 
 

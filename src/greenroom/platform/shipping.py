@@ -10,6 +10,7 @@ from greenroom.platform.bundles import freeze_current, load_bundle
 from greenroom.platform.calls import admit
 from greenroom.platform.deployments import (
     Deployed,
+    Noted,
     Target,
     deploy,
     deploy_bundle,
@@ -20,14 +21,15 @@ from greenroom.platform.errors import Conflict
 from greenroom.platform.gate import GateClosed, obstacle_of, review, runs_wanted
 from greenroom.platform.keys import require_still_valid
 from greenroom.platform.operations import Actor, Tx, changes, reads
-from greenroom.platform.shapes import Input, VersionNumber
+from greenroom.platform.release_warnings import copies_left, undone_rollbacks
+from greenroom.platform.shapes import VersionNumber
 from greenroom.platform.test_runs import TestRun, TestRunSummary, follow_test_run
 from greenroom.platform.testing import TestOrder, queue_test
 from greenroom.platform.versions import current
 from greenroom.platform.work.ledger import News
 
 
-class Ship(Input):
+class Ship(Noted):
     version: VersionNumber | None = None
     """Refuses unless this is still the current version."""
 
@@ -86,7 +88,7 @@ async def ship_in_steps(actor: Actor, slug: str, order: Ship) -> AsyncGenerator[
             yield name, data
         tests.append(TestRunSummary.model_validate(data))
         notes += data["warnings"]
-    *sub_agents, deployed = await _promote(actor, trials[-1].bundle, trials[-1].version)
+    *sub_agents, deployed = await _promote(actor, trials[-1].bundle, trials[-1].version, order.note)
     deployed = await with_advice(actor, deployed)
     deployed.warnings = list(dict.fromkeys(notes + deployed.warnings))
     shipped = Shipped(**dict(deployed), tests=tests, sub_agents=sub_agents)
@@ -112,18 +114,19 @@ def _stage(tx: Tx, slug: str, order: Ship) -> tuple[list[_Trial], list[str]]:
     if order.version not in (None, version):
         raise Conflict(f"'{slug}' is at v{version} now, not v{order.version}. Nothing was shipped.")
     versions = {member.slug: current(tx, member.slug).version for member in bundle.walk()}
-    staged = [deploy_bundle(tx, member, versions[member.slug], "stage") for member in bundle.walk()]
+    # Its own deploy comes first, as that warns of every sub-agent by name.
+    staged = [deploy_bundle(tx, m, versions[m.slug], "stage") for m in reversed(bundle.walk())]
     lacking = {(obstacle.agent, obstacle.models) for obstacle in review(tx.db, bundle).obstacles}
     trials = [
         _Trial(member, versions[member.slug], models)
         for member, models in runs_wanted(bundle)
         if member is bundle or (member.slug, models) in lacking
     ]
-    return trials, [warning for deployed in staged for warning in deployed.warnings]
+    return trials, staged[0].warnings
 
 
 @changes("release")
-def _promote(tx: Tx, tested: Bundle, version: int) -> list[Deployed]:
+def _promote(tx: Tx, tested: Bundle, version: int, note: str) -> list[Deployed]:
     require_still_valid(tx)
     bundle, version_now = freeze_current(tx, tested.slug)
     if (bundle.hash, version_now) != (tested.hash, version):
@@ -135,11 +138,15 @@ def _promote(tx: Tx, tested: Bundle, version: int) -> list[Deployed]:
     live = {
         d.bundle for d in deployments_of(tx, [m.slug for m in members]).values() if d.env == "prod"
     }
-    return [
-        deploy_bundle(tx, member, current(tx, member.slug).version, "prod")
+    undone = list(undone_rollbacks(tx.db, bundle))
+    promoted = [
+        deploy_bundle(tx, member, current(tx, member.slug).version, "prod", note)
         for member in members
         if member is bundle or member.hash not in live
     ]
+    left = [text for each in promoted for text in copies_left(tx, each.agent, each.bundle)]
+    promoted[-1].warnings += undone + left
+    return promoted
 
 
 @reads("release")

@@ -19,6 +19,8 @@ from greenroom.runtime.events import (
     UsageReported,
 )
 
+TIME_LIMIT = "the time limit"  # how the reason begins when a run's time is up
+
 
 class Halted(Exception):
     def __init__(self, status: Status, reason: str) -> None:
@@ -128,7 +130,7 @@ class Thread:
         """The span of one run. Raises `Halted` after `halt`, or when the time is up."""
         self.run_usage, self._halt, timer = Usage(), None, None
         if timeout_s is not None:
-            reason = f"the time limit of {timeout_s:g} s was reached"
+            reason = f"{TIME_LIMIT} of {timeout_s:g} s was reached"
             timer = asyncio.get_running_loop().call_later(timeout_s, self.halt, "limit", reason)
         try:
             async with asyncio.timeout(None) as self._scope:

@@ -28,7 +28,7 @@ REQUESTS = [
     ("/gw-stage/faq/a2a", rpc("message/send", A2A_PARAMS)),
     ("/gw-stage/faq/a2a", rpc("message/stream", A2A_PARAMS)),
     ("/gw-stage/faq/mcp", rpc("tools/call", {"name": "faq", "arguments": {"message": "Hello"}})),
-    ("/api/agents/faq/chat", {"message": "Hello"}),
+    ("/api/agents/faq/chat", {"message": "Hello", "env": "stage"}),
     ("/api/agents/faq/test", {}),
     ("/api/agents/faq/ship?stream=true", {}),
     ("/api/agents/faq/job", {"task": "Go"}),

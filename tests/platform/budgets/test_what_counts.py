@@ -114,7 +114,7 @@ def test_a_caller_who_hangs_up_pays_for_what_was_said(one, model_server, wire):
 @on_sqlite
 def test_hanging_up_before_the_first_word_pays_for_the_prompt(one, model_server):
     model_server.script(Turn(text="Late.", hold=threading.Event()))
-    asking = chat(one.actor(), "faq", Chat(message="why " * 1000))
+    asking = chat(one.actor(), "faq", Chat(message="why " * 1000, env="stage"))
     call = asyncio.run_coroutine_threadsafe(asking, one._loop)
     wait_until(lambda: model_server.requests)
     call.cancel()

@@ -34,12 +34,14 @@ def _own_warnings(bundle: Bundle, env: Env) -> Iterator[str]:
     if bundle.is_mock(env):
         place = "in production" if env == "prod" else "on stage"
         yield f"It has no connection {place}, so it is the mock, which echoes its input."
+    if bundle.spec.remote and bundle.spec.remote.dlp == "off":
+        yield "DLP is off, so the remote agent gets personal data as it is."
     if memory := bundle.spec.memory:
         yield f"All callers share its memory (scope: {memory.scope}). One can read another's notes."
 
 
 def live_tool_warnings(bundle: Bundle) -> list[str]:
-    """For a test run: tools that can change something and have no stage address or stub."""
+    """For a test run: what can change something and has no stage address or stub."""
     warnings = []
     for each in bundle.walk():
         for staged, live in zip(each.http_tools("stage"), each.http_tools("prod"), strict=True):
@@ -49,6 +51,11 @@ def live_tool_warnings(bundle: Bundle) -> list[str]:
                     f"Tests can call {live.name}, a {live.method} to production's address. "
                     "Give it a `stage.url`, or stub it in every case."
                 )
+        if (remote := each.spec.remote) and remote.at("stage").url == remote.at("prod").url:
+            warnings.append(
+                f"Tests call the remote agent {each.slug} at production's address. "
+                "Give it a `remote.stage.url`."
+            )
         servers = zip(each.mcp_servers("stage"), each.mcp_servers("prod"), strict=True)
         warnings += [
             f"Tests can call the MCP server {live.name} at production's address. "

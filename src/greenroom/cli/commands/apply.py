@@ -51,10 +51,10 @@ async def command(
         return Answer(result, f"{text}\nDry run: nothing was saved." if dry_run else text)
     from greenroom.cli.server_tests import ship_each
 
-    # A sub-agent goes with the agent that lists it.
+    # Sub-agents last: most will have gone with the agent that lists them.
     listed = {slug for agent in loaded.content.agents for slug in agent.spec.sub_agents}
-    tops = {a["slug"]: a["version"] for a in result["agents"] if a["slug"] not in listed}
-    shipped, refused, lines = await ship_each(client, tops)
+    saved = sorted(result["agents"], key=lambda agent: agent["slug"] in listed)
+    shipped, refused, lines = await ship_each(client, {a["slug"]: a["version"] for a in saved})
     result["warnings"] += [f"{s['agent']}: {text}" for s in shipped for text in s["warnings"]]
     result |= {"shipped": shipped, "refused": refused}
     return Answer(result, "\n".join([text, *lines]), failed=bool(refused))

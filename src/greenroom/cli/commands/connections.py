@@ -18,7 +18,7 @@ def command() -> None:
 @with_server
 async def ls(client: "Client") -> Answer:
     """List connections. Only an admin sees more than their names."""
-    found = await client.get_all("catalog", within="llm")
+    found = await client.get_all("catalog", within="llm_connections")
     rows = (
         (
             *(entry.get(key) for key in ("name", "protocol", "model_name", "base_url")),
@@ -52,13 +52,13 @@ async def set_(
     """
     if bool(variable) + no_key + keep_key > 1:
         raise click.UsageError("Give only one of --key-from-env, --no-key and --keep-key.")
-    known = await client.get_all("catalog", within="llm")
+    known = await client.get_all("catalog", within="llm_connections")
     entry: dict[str, Any] = next((each for each in known if each["name"] == given["name"]), {})
     entry.pop("has_key", None)
     entry |= {name: value for name, value in given.items() if value is not None}
     if not keep_key:
         key = "" if no_key else from_variable(variable) if variable else read_hidden("API key")
-        entry["api_key"] = key
+        entry |= {"api_key": key, "no_key": not key}
     saved = await client.request("POST", "catalog", "llm", body=entry)
     return Answer(saved, f"Connection {saved['name']}: {saved['action']}.")
 

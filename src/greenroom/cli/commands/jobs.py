@@ -11,7 +11,7 @@ from greenroom.text import counted, one_line, printable
 if TYPE_CHECKING:
     from greenroom.cli.client import Client
 
-_STATUSES = ("queued", "running", "succeeded", "failed", "limit", "cancelled")
+_STATUSES = ("queued", "running", "passed", "failed", "timeout", "cancelled")
 
 
 @click.group()
@@ -118,7 +118,7 @@ async def _follow(client: "Client", job_id: str) -> Answer:
         if name == "log":
             click.echo(printable(event["text"]), err=True, nl=False)
     await events.aclose()
-    return Answer(event, _described(event), failed=event["status"] != "succeeded")
+    return Answer(event, _described(event), failed=event["status"] != "passed")
 
 
 def _described(job: dict[str, Any]) -> str:

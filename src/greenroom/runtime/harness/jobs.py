@@ -12,21 +12,20 @@ from greenroom.agents.spec.fields import PartFaults
 from greenroom.agents.spec.kinds import Env
 from greenroom.errors import ConfigError
 from greenroom.models.messages import UserMessage
-from greenroom.runtime.events import Event, Listener, Notice, Status
+from greenroom.runtime.events import Event, Listener, Notice, Outcome
 from greenroom.runtime.harness import diff
 from greenroom.runtime.harness.job import Order
 from greenroom.runtime.harness.log import Log
 from greenroom.runtime.served.call import Call
 from greenroom.runtime.served.runner import Runner
-from greenroom.runtime.thread import Thread
+from greenroom.runtime.thread import TIME_LIMIT, Thread
 from greenroom.sandbox.sandbox import Sandbox
 
 MAX_FILES_BYTES = 2 * 2**20
 MAX_TASK_CHARACTERS = 500_000
 TIMEOUTS_S = (5, 3600)
 
-JobStatus = Literal["succeeded", "failed", "limit"]
-_STATUSES: dict[Status, JobStatus] = {"done": "succeeded", "limit": "limit"}
+JobStatus = Literal["passed", "failed", "timeout"]
 
 
 class JobResult(BaseModel):
@@ -112,7 +111,7 @@ async def run_job(
         else runner.harness.work(order, Thread(hear, call.messages))
     )
     return JobResult(
-        status=_STATUSES.get(outcome.status, "failed"),
+        status=_status_of(outcome),
         result=outcome.text,
         error=outcome.reason,
         diff=changes.diff or "",
@@ -125,3 +124,9 @@ async def run_job(
         duration_s=round(time.monotonic() - started, 3),
         warnings=warnings,
     )
+
+
+def _status_of(outcome: Outcome) -> JobStatus:
+    if outcome.status == "limit" and outcome.reason.startswith(TIME_LIMIT):
+        return "timeout"
+    return "passed" if outcome.status == "done" else "failed"

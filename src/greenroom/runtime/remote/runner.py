@@ -4,7 +4,7 @@ import asyncio
 from importlib import import_module
 
 from greenroom.agents.spec.bundle import Bundle
-from greenroom.agents.spec.kinds import Env, Remote
+from greenroom.agents.spec.kinds import Env
 from greenroom.runtime.events import Outcome
 from greenroom.runtime.served.run import Run
 from greenroom.runtime.served.services import Services
@@ -21,15 +21,11 @@ class RemoteRunner:
         from greenroom.runtime.remote.exchange import Exchange
 
         # By `env`, never `model_env`: a remote agent is tested at its stage address.
-        return await Exchange(run, _remote(run.bundle, run.env), self._services).run()
+        assert run.bundle.spec.remote
+        return await Exchange(run, run.bundle.spec.remote.at(run.env), self._services).run()
 
     async def warnings(self, bundle: Bundle, env: Env) -> list[str]:
-        remote, warnings = _remote(bundle, env), []
-        if remote.dlp == "off":
-            warnings.append("DLP is off, so the remote agent gets personal data as it is.")
-        if env == "stage" and remote.url == _remote(bundle, "prod").url:
-            warnings.append("Stage and tests call production's address. Set `remote.stage.url`.")
-        return warnings
+        return []
 
     async def aclose(self) -> None:
         """Its connections are those of `Services.outbound`."""
@@ -42,8 +38,3 @@ class RemoteRunner:
             run.end_unstarted(Outcome("cancelled", "", "interrupted"))
             raise
         self._loaded = True
-
-
-def _remote(bundle: Bundle, env: Env) -> Remote:
-    assert bundle.spec.remote
-    return bundle.spec.remote.at(env)

@@ -60,6 +60,11 @@ class Edit(OfAgent):
 class Patch(Edit):
     model_config = ConfigDict(extra="allow")
 
+    model: str | None = None
+    """Short for llm.model. "" is the connection's own."""
+    remove: tuple[str, ...] = ()
+    """Top-level keys to delete, for clients that cannot send null."""
+
 
 class Rollback(Edit):
     version: VersionNumber
@@ -85,8 +90,8 @@ async def get_spec_schema(actor: Actor, asked: Input) -> Document:
 
 @tool("reads")
 async def list_catalog(actor: Actor, asked: Paged) -> Document:
-    """The names that a spec can use: `llm` (for llm.connection, harness.connection and
-    judge.connection), `skills`, `mcps` and `plugins`. Only an admin can add a connection.
+    """The names that a spec can use: `llm_connections` (for llm, harness and judge), `skills`,
+    `mcp_servers` (for mcps) and `plugins`. Only an admin can add a connection.
     """
     return (await catalog.list_catalog(actor, Page(**dict(asked)))).model_dump(mode="json")
 
@@ -138,7 +143,9 @@ async def design_agent(actor: Actor, asked: Patch) -> Document:
 
     To change its kind, delete the old section too: {"harness": null, "llm": {"connection": "main"}}
     """
-    patch: dict[str, Any] = asked.model_extra or {}
+    patch: dict[str, Any] = dict.fromkeys(asked.remove) | (asked.model_extra or {})
+    if asked.model is not None and isinstance(llm := patch.get("llm") or {}, dict):
+        patch["llm"] = llm | {"model": asked.model or None}
     return _shown(await agents.patch_agent(actor, asked.slug, patch, asked.expected))
 
 

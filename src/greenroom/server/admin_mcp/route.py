@@ -17,7 +17,7 @@ To build one:
 2. register_agent, then design_agent: set llm.connection, instructions and tests.
 3. run_tests. Read each failure, fix its cause with design_agent, and run again. Do not weaken or \
 remove a test to make it pass unless the user agrees: promotion reports that.
-4. chat_with_agent tries it on stage. run_harness_job gives a harness agent a task.
+4. chat_with_agent, with env "stage", tries it. run_harness_job gives a harness agent a task.
 5. When the user wants it live: promote_to_production, or ship_agent, which tests first.
 
 Editing never changes what is deployed. Tell the user of `warnings`, and when `mock` is true: the \

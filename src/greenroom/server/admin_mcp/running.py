@@ -2,7 +2,7 @@
 
 from greenroom.evals.results import CaseResult
 from greenroom.platform import calls, jobs, shipping, testing
-from greenroom.platform.deployments import Target
+from greenroom.platform.deployments import Noted, Target
 from greenroom.platform.operations import Actor
 from greenroom.platform.shapes import Input
 from greenroom.runtime.history import clip
@@ -15,7 +15,7 @@ class Testing(testing.TestOrder, OfAgent):
     pass
 
 
-class Promotion(OfAgent):
+class Promotion(Noted, OfAgent):
     bundle: str = ""
     """Only to restore: "previous", or the hash of a bundle that has been in production."""
 
@@ -33,8 +33,8 @@ class NewJob(jobs.JobOrder, OfAgent):
 
 
 class OfJob(Input):
-    id: str
-    """As run_harness_job returned it."""
+    job_id: str
+    """The `id` that run_harness_job returned."""
 
 
 @tool("runs")
@@ -68,7 +68,7 @@ async def promote_to_production(actor: Actor, asked: Promotion) -> Document:
     sub-agents. The refusal names the cases, and nothing overrides it. Tell the user of
     `gate.cases_removed` and `gate.cases_changed`, and of failed runs in `gate.runs`.
     """
-    target = Target(env="prod", bundle=asked.bundle)
+    target = Target(env="prod", bundle=asked.bundle, note=asked.note)
     return (await shipping.release(actor, asked.slug, target)).model_dump(mode="json")
 
 
@@ -83,10 +83,10 @@ async def ship_agent(actor: Actor, asked: Shipping) -> Document:
 
 @tool("runs")
 async def chat_with_agent(actor: Actor, asked: Chat) -> Document:
-    """Sends one message, with no history, to what is deployed: on stage, unless `env` is "prod".
+    """Sends one message, with no history, to production or, with `env` "stage", to stage.
 
-    Returns the reply, its cost, and a trace of the model and tool calls. After an edit, call
-    deploy_stage first, or the earlier version answers.
+    Returns the reply, its cost, and a trace of the model and tool calls. To try an edit, call
+    deploy_stage first and ask stage, or an earlier version answers.
     """
     return (await calls.chat(actor, asked.slug, asked)).model_dump(mode="json")
 
@@ -103,10 +103,10 @@ async def run_harness_job(actor: Actor, asked: NewJob) -> Document:
 
 @tool("reads")
 async def get_job(actor: Actor, asked: OfJob) -> Document:
-    """A job as it stands: queued, running, succeeded, failed, timeout or cancelled. `logs` is the
+    """A job as it stands: queued, running, passed, failed, timeout or cancelled. `logs` is the
     end of its log. Once the job has ended, it has `result` and `diff`, or `error`.
     """
-    return _job(await jobs.get_job(actor, asked.id))
+    return _job(await jobs.get_job(actor, asked.job_id))
 
 
 def _case(result: CaseResult) -> Document:

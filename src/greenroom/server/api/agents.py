@@ -96,7 +96,7 @@ async def deploy(
 
 
 @router.post("/agents/{slug}/stop", **calls(deployments.stop))
-async def stop(who: Who, slug: str, place: deployments.Place) -> deployments.Deployment:
+async def stop(who: Who, slug: str, place: deployments.Place) -> deployments.Changed:
     return await deployments.stop(who, slug, place)
 
 

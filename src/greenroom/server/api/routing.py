@@ -6,9 +6,11 @@ from typing import Annotated, Any
 
 import pydantic_core
 from fastapi import APIRouter, Body, Depends, Query, Request, Response
+from fastapi.dependencies.utils import get_flat_params
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 
+from greenroom.agents.spec.faults import Fault, near_miss
 from greenroom.agents.spec.fields import Section
 from greenroom.agents.spec.validate import validate
 from greenroom.platform.errors import Invalid
@@ -55,10 +57,16 @@ class _ParsedRequest(Request):
 class _KeyedRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
+        known = [parameter.alias for parameter in get_flat_params(self.dependant)]
 
         async def keyed(request: Request) -> Response:
             request.state.actor = actor = await actor_of(request)
             actor.caller.require((self.openapi_extra or {}).get("x-scope", "invoke"))
+            # `?dryrun=true` or `stop?env=prod` must not go ahead with the defaults.
+            if request.method != "GET" and (stray := set(request.query_params) - set(known)):
+                name = min(stray)
+                hint = near_miss(name, known) or " Does it belong in the body?"
+                raise Invalid.of(Fault(name, f"is not a query parameter of this route.{hint}"))
             # Any body is JSON, so that `curl -d` works. A key in a header rules out forged forms.
             headers = [(k, v) for k, v in request.scope["headers"] if k != b"content-type"]
             request.scope["headers"] = [*headers, (b"content-type", b"application/json")]

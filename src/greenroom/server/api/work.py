@@ -54,10 +54,7 @@ async def ship(
 
 
 @router.post("/agents/{slug}/job", **needs("user", jobs.submit_job.__doc__))
-async def submit_job(
-    who: Who, slug: str, order: jobs.JobOrder, request: Request, response: Response
-) -> jobs.Job:
-    response.status_code = 200 if order.wait else 202
+async def submit_job(who: Who, slug: str, order: jobs.JobOrder, request: Request) -> jobs.Job:
     return await for_client(request, jobs.submit_job(who, slug, order))
 
 

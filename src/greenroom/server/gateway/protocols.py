@@ -29,10 +29,12 @@ def _rpc_error(refusal: Refusal) -> object:
     return {"jsonrpc": "2.0", "id": None, "error": {"code": code, "message": str(refusal)}}
 
 
+_CARD = Route(("GET",), _handler("gateway.a2a.card"), _rpc_error)
 ROUTES = {
     "agui": Route(("POST",), _handler("gateway.agui.route"), _run_error),
     "a2a": Route(("POST",), _handler("gateway.a2a.route"), _rpc_error),
-    ".well-known/agent-card.json": Route(("GET",), _handler("gateway.a2a.card"), _rpc_error),
+    ".well-known/agent-card.json": _CARD,
+    ".well-known/agent.json": _CARD,  # its name before A2A 0.3
     "mcp": Route(("POST",), _handler("gateway.mcp.route"), _rpc_error),
 }
 ADMIN_MCP = Route(("POST",), _handler("admin_mcp.route"), _rpc_error)

@@ -27,8 +27,6 @@ async def show(request: Request, who: Who, pager: Paged, kind: catalog.Kind = "l
 
 @router.post("/llm")
 async def save_connection(who: Who, form: Form) -> Response:
-    if form.pop("no_key", None):
-        form["api_key"] = ""
     return _saved("llm", await put_connection(who, form.read(NewConnection)))
 
 

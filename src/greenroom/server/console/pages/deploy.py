@@ -51,4 +51,5 @@ async def test_and_ship(who: Who, slug: str, form: Form) -> Response:
 @router.post("/stop")
 async def stop(who: Who, slug: str, form: Form) -> Response:
     stopped = await deployments.stop(who, slug, form.read(deployments.Place))
-    return done(f"/agents/{slug}/deploy", f"{place(stopped.env).capitalize()} is stopped.")
+    notice = f"{place(stopped.env).capitalize()} is stopped."
+    return done(f"/agents/{slug}/deploy", notice, stopped.warnings)

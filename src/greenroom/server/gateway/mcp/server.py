@@ -69,8 +69,13 @@ async def serve_tools(
         on_call_tool=call_tool,
     )
     # The SDK's check of Host and Origin stays off: a page on another site has no key to send.
+    streams = "text/event-stream" in exchange.request.headers.get("accept", "")
     manager = StreamableHTTPSessionManager(
-        server, stateless=True, max_request_body_size=MAX_CALL_BYTES
+        server,
+        stateless=True,
+        json_response=not streams,
+        json_cancel_on_disconnect=True,
+        max_request_body_size=MAX_CALL_BYTES,
     )
     await exchange.request.body()  # so that its refusal is not wrapped by the manager's task group
     async with manager.run():

@@ -1,0 +1,53 @@
+"""What a change to production undoes or leaves as it was, and its author may not expect."""
+
+from collections.abc import Iterator
+
+import sqlalchemy as sa
+
+from greenroom.agents.spec.bundle import Bundle
+from greenroom.platform.bundles import load_bundle
+from greenroom.platform.operations import Tx
+from greenroom.platform.storage.tables import connection_keys, deployments, links, releases, secrets
+
+
+def undone_rollbacks(db: sa.Connection, bundle: Bundle) -> Iterator[str]:
+    """Ask before it is promoted. A bundle that was rolled back still has its green run."""
+    for member in bundle.walk():
+        own = releases.select().filter_by(agent=member.slug)
+        last = own.filter_by(bundle=member.hash).with_only_columns(sa.func.max(releases.c.id))
+        after = own.where(releases.c.id > last.scalar_subquery()).order_by(releases.c.id)
+        if (then := db.execute(after.limit(1)).first()) and db.scalar(
+            own.filter_by(bundle=then.bundle).where(releases.c.id < then.id).limit(1)
+        ):
+            yield (
+                f"This brings back the '{member.slug}' that {then.deployed_by} rolled production "
+                f"back from, at {then.deployed_at:%Y-%m-%d %H:%M} UTC."
+            )
+
+
+def copies_left(tx: Tx, slug: str, bundle_hash: str | None) -> Iterator[str]:
+    """The agents in production that delegate to another bundle of this one than it now runs."""
+    listing = sa.select(links.c.agent).filter_by(kind="agent")
+    above = listing.filter_by(name=slug).cte("above", recursive=True)
+    leads = sa.select(above.union(listing.where(links.c.name == above.c.agent)))
+    live = deployments.select().filter_by(env="prod").where(deployments.c.agent.in_(leads))
+    for row in tx.db.execute(live.order_by(deployments.c.agent)).all():
+        members = load_bundle(tx.db, row.agent, row.bundle)[0].walk()
+        if other := next((m for m in members if m.slug == slug and m.hash != bundle_hash), None):
+            lead = f"'{row.agent}'" if tx.caller.reaches(row.agent) else "Another agent"
+            yield (
+                f"{lead} in production keeps its own copy of '{slug}' (bundle {other.hash[:12]}) "
+                "until it is shipped, rolled back or stopped too."
+            )
+
+
+def credentials_gone(db: sa.Connection, bundle: Bundle) -> Iterator[str]:
+    """For a restore, which refuses nothing: what was deleted since production last ran it."""
+    members = bundle.walk()
+    named = {name for member in members for name, _ in member.secrets("prod")}
+    for name in sorted(named - set(db.scalars(sa.select(secrets.c.name)))):
+        yield f"It needs the secret '{name}', which was deleted. An admin must set it again."
+    used = {(m[0].name, m[0].base_url) for member in members if (m := member.model("prod"))}
+    kept = db.execute(sa.select(connection_keys.c.name, connection_keys.c.base_url))
+    for name, _ in sorted(used - {(row.name, row.base_url) for row in kept}):
+        yield f"It needs the connection '{name}', which was deleted. An admin must add it again."
