@@ -21,7 +21,7 @@ def content_of(block: object) -> Content:
         case schema.EmbeddedResourceContentBlock(resource=schema.TextResourceContents() as file):
             return Text(f"The user attached {_place(file.uri)}:\n\n{file.text}")
         case schema.EmbeddedResourceContentBlock(resource=schema.BlobResourceContents() as file):
-            if (file.mime_type or "").startswith("image/"):
+            if file.mime_type and file.mime_type.startswith("image/"):
                 return Image.of(file.mime_type, file.blob)
             return Text(f"The user points to {_place(file.uri)}, which is not text")
     raise ConfigError("a prompt can hold text, images and files, and no audio.")
