@@ -49,7 +49,7 @@ async def command(
     text = table((), rows, "The files hold nothing to apply.")
     if not ship:
         return Answer(result, f"{text}\nDry run: nothing was saved." if dry_run else text)
-    from greenroom.cli.server_tests import ship_each
+    from greenroom.cli.testing.on_server import ship_each
 
     # Sub-agents last: most will have gone with the agent that lists them.
     listed = {slug for agent in loaded.content.agents for slug in agent.spec.sub_agents}

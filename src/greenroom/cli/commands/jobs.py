@@ -45,7 +45,7 @@ async def run(
 ) -> Answer:
     """Give a task to a deployed harness agent. With none given, it is read from stdin."""
     from greenroom.cli.job_files import read_job_files
-    from greenroom.cli.server_tests import cancelled_with_me
+    from greenroom.cli.testing.on_server import cancelled_with_me
 
     text = " ".join(task)
     if text in ("", "-") and not sys.stdin.isatty():

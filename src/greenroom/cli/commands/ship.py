@@ -17,6 +17,6 @@ async def command(client: "Client", slug: str, version: int | None) -> Answer:
 
     With a VERSION, it refuses unless that is still the current one.
     """
-    from greenroom.cli.server_tests import ship
+    from greenroom.cli.testing.on_server import ship
 
     return Answer(*await ship(client, slug, version))

@@ -66,7 +66,7 @@ def command(
     When you are logged in, the slug of one of the server's agents runs there, and counts for its
     gate. -m, --judge, --allow-host and --against FILE keep a run here.
     """
-    from greenroom.cli.test_output import Output, finish
+    from greenroom.cli.testing.output import Output, finish
 
     output = Output(as_json, junit, verbose, allow_skipped)
     with output.running():
@@ -85,7 +85,7 @@ async def _run(local: bool, **given: Any) -> "Report":
         and (login := find_login())
     ):
         from greenroom.cli.client import connect
-        from greenroom.cli.server_tests import has_agents, run_tests
+        from greenroom.cli.testing.on_server import has_agents, run_tests
 
         order = {name: given[name] for name in ("keywords", "repeat", "against")}
         async with connect(login) as client:
@@ -96,7 +96,7 @@ async def _run(local: bool, **given: Any) -> "Report":
 
 
 async def _run_here(**given: Any) -> "Report":
-    from greenroom.cli.test_progress import Progress
+    from greenroom.cli.testing.progress import Progress
     from greenroom.session.testing.run import Choices, prepare
 
     local = await prepare(Choices(**given))

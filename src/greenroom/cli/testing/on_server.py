@@ -10,8 +10,8 @@ from rich.console import Console
 
 from greenroom.cli.answers import promoted
 from greenroom.cli.client import Client, ServerRefused
-from greenroom.cli.test_output import show
-from greenroom.cli.test_progress import Progress
+from greenroom.cli.testing.output import show
+from greenroom.cli.testing.progress import Progress
 from greenroom.errors import ConfigError, GreenroomError
 from greenroom.evals.results import CaseResult, Report
 from greenroom.text import printable

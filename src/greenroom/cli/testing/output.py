@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 from rich.console import Console
 
-from greenroom.cli.test_table import rendered
+from greenroom.cli.testing.table import rendered
 from greenroom.errors import ConfigError, GreenroomError
 from greenroom.evals.junit import junit_xml
 from greenroom.evals.results import Report

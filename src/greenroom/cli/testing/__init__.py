@@ -1,0 +1,1 @@
+"""How a test run is shown, whether it runs here or on a server."""
