@@ -2,12 +2,9 @@
 
 import json
 import os
-import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
-
-import click
 
 from greenroom.atomic import write_whole
 from greenroom.errors import ConfigError
@@ -65,15 +62,6 @@ def save_login(login: Login) -> None:
         write_whole(file, json.dumps(saved), 0o600)
     except OSError as error:
         raise ConfigError(f"Cannot write {file}: {error.strerror}.") from None
-
-
-def read_hidden(prompt: str) -> str:
-    """A secret from the terminal, unseen, or else from standard input. Never from `argv`."""
-    if sys.stdin.isatty():
-        return str(click.prompt(prompt, hide_input=True, err=True)).strip()
-    if value := sys.stdin.buffer.read().decode("utf-8-sig", errors="replace").strip():
-        return value
-    raise ConfigError(f"{prompt}: standard input is empty. Pipe it in, or run this in a terminal.")
 
 
 def from_variable(name: str) -> str:

@@ -3,7 +3,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from greenroom.cli.answers import Answer, table, with_server
+from greenroom.cli.answers import Answer, with_server
+from greenroom.cli.formats import table
 
 if TYPE_CHECKING:
     from greenroom.cli.client import Client

@@ -1,9 +1,9 @@
-import sys
 from typing import TYPE_CHECKING
 
 import click
 
 from greenroom.cli.answers import Answer, with_environment, with_server
+from greenroom.cli.stdin import words_or_piped
 
 if TYPE_CHECKING:
     from greenroom.cli.client import Client
@@ -16,9 +16,7 @@ if TYPE_CHECKING:
 @with_server
 async def command(client: "Client", slug: str, message: tuple[str, ...], env: str) -> Answer:
     """Send one message to a deployed agent. With none given, it is read from stdin."""
-    text = " ".join(message)
-    if text in ("", "-") and not sys.stdin.isatty():
-        text = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
+    text = words_or_piped(message)
     if not text.strip():
         raise click.UsageError("Give a message, as an argument or on standard input.")
     result = await client.request(

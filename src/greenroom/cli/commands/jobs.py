@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from greenroom.cli.answers import Answer, table, when, with_environment, with_server
+from greenroom.cli.answers import Answer, with_environment, with_server
+from greenroom.cli.formats import table, when
+from greenroom.cli.stdin import words_or_piped
 from greenroom.errors import ConfigError
 from greenroom.text import counted, one_line, printable
 
@@ -47,9 +49,7 @@ async def run(
     from greenroom.cli.job_files import read_job_files
     from greenroom.cli.testing.on_server import cancelled_with_me
 
-    text = " ".join(task)
-    if text in ("", "-") and not sys.stdin.isatty():
-        text = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
+    text = words_or_piped(task)
     order = {"task": text, "env": env, "files": await read_job_files(paths), "timeout_s": timeout}
     job = await client.request("POST", "agents", slug, "job", body=order | {"wait": False})
     if detach:

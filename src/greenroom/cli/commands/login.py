@@ -3,7 +3,8 @@ import os
 import click
 
 from greenroom.cli.answers import Answer, answering
-from greenroom.cli.credentials import Login, read_hidden, save_login, server_url
+from greenroom.cli.credentials import Login, save_login, server_url
+from greenroom.cli.stdin import read_hidden
 
 
 @click.command()

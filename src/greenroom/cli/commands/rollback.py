@@ -2,7 +2,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from greenroom.cli.answers import VERSION, Answer, deployed, with_server
+from greenroom.cli.answers import VERSION, Answer, with_server
+from greenroom.cli.formats import deployed
 
 if TYPE_CHECKING:
     from greenroom.cli.client import Client
