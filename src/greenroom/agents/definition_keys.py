@@ -6,8 +6,9 @@ from functools import lru_cache
 
 from greenroom.agents.fields import Field, Written
 from greenroom.agents.frontmatter import Document
-from greenroom.agents.problems import Problem, near_miss, quoted
+from greenroom.agents.problems import Problem, quoted
 from greenroom.policy.modes import Mode
+from greenroom.spelling import closest
 
 LIMITS = ("tools", "disallowedTools", "permissionMode", "maxTurns", "timeoutMinutes", "isolation")
 KEYS = (
@@ -36,7 +37,7 @@ _BURIED = re.compile(
 
 @lru_cache(maxsize=1024)
 def limit_meant(key: str) -> str | None:
-    return _SPELLINGS.get(near_miss(key, tuple(_SPELLINGS)) or "")
+    return _SPELLINGS.get(closest(key, tuple(_SPELLINGS)) or "")
 
 
 def is_field(key: str) -> bool:
@@ -82,7 +83,7 @@ def _unknown(field: Field, path: str) -> Problem:
         return Problem(
             path, line, "error", f"unknown key {key!r} looks like a limit: write {meant}"
         )
-    if meant := near_miss(key, KEYS):
+    if meant := closest(key, KEYS):
         hint = f"unknown key {key!r} is ignored; did you mean {meant}?"
         return Problem(path, line, "warning" if meant in LIMITS else "note", hint)
     return Problem(path, line, "note", f"unknown key {quoted(key)} is ignored")

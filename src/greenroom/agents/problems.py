@@ -1,10 +1,10 @@
 """What is wrong with a file, and where."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from greenroom.errors import ConfigError
+from greenroom.spelling import closest
 from greenroom.text import printable
 
 # An error skips the file. A warning means that part of it has no effect. A note is for lint only.
@@ -52,20 +52,6 @@ def listed(names: Iterable[str], most: int = 50) -> str:
     return ", ".join(ordered[:most]) + more
 
 
-@lru_cache(maxsize=4096)
-def near_miss(word: str, known: tuple[str, ...]) -> str | None:
-    """The known word that differs from this one only in case, punctuation or a slip."""
-    from difflib import get_close_matches
-
-    plain = {_letters(candidate): candidate for candidate in known}
-    matches = get_close_matches(_letters(word[:100]), plain, n=1, cutoff=0.8)
-    return plain[matches[0]] if matches else None
-
-
 def did_you_mean(word: str, known: tuple[str, ...]) -> str:
-    meant = near_miss(word, known)
+    meant = closest(word, known)
     return f"; did you mean {meant}?" if meant else ""
-
-
-def _letters(word: str) -> str:
-    return "".join(filter(str.isalnum, word.lower()))

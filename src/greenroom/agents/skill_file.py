@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from greenroom.agents.fields import Field, boolean, name_list
 from greenroom.agents.frontmatter import Document, split_document
-from greenroom.agents.problems import Problem, Unreadable, near_miss, quoted
+from greenroom.agents.problems import Problem, Unreadable, quoted
 from greenroom.agents.skill import Skill
 from greenroom.errors import ConfigError
 from greenroom.policy.names import is_known
 from greenroom.policy.rules import Rule
+from greenroom.spelling import closest
 
 SHELL_BLOCK = re.compile(r"(?<!\S)!`(?P<command>[^`\n]+)`")
 
@@ -53,11 +54,11 @@ def read_skill(text: str, path: str, folder: Path) -> SkillReading:
 
 
 def _is_field(key: str) -> bool:
-    return key in _KEYS or near_miss(key, _KEYS) is not None
+    return key in _KEYS or closest(key, _KEYS) is not None
 
 
 def _unknown(field: Field, path: str) -> Problem:
-    meant = near_miss(field.key, _KEYS)
+    meant = closest(field.key, _KEYS)
     if meant == _HIDE:
         raise Unreadable(field.line, f"unknown key {field.key!r} looks like a limit: write {meant}")
     ignored = f"unknown key {quoted(field.key)} is ignored"

@@ -1,6 +1,7 @@
 """The built-in tools' names, and the other spellings that are accepted for them."""
 
 from greenroom.policy.mcp_names import exposed_name
+from greenroom.spelling import closest
 
 READERS = ("ReadFile", "GlobSearch", "GrepSearch")
 EDITORS = ("WriteFile", "EditFile")
@@ -45,9 +46,5 @@ def is_known(name: str) -> bool:
 
 def suggest(name: str) -> str | None:
     """The built-in tool that a misspelt name probably means."""
-    from difflib import get_close_matches
-
-    spellings = {known.lower(): canonical(known) for known in (*BUILTIN_TOOLS, *ALIASES)}
-    letters = "".join(filter(str.isalnum, name.lower()))
-    close = get_close_matches(letters, spellings, n=1, cutoff=0.75)
-    return spellings[close[0]] if close else None
+    meant = closest(name, (*BUILTIN_TOOLS, *ALIASES), likeness=0.75)
+    return meant and canonical(meant)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from greenroom.agents import problems
 from greenroom.errors import ConfigError
+from greenroom.spelling import closest
 
 Location = tuple[str | int, ...]
 Lines = Mapping[Location, int]
@@ -48,5 +49,5 @@ class SpecError(ConfigError):
 
 def near_miss(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing when no choice is close."""
-    meant = problems.near_miss(word[:100], tuple(choices))
+    meant = closest(word[:100], tuple(choices))
     return f" Did you mean '{meant}'?" if meant else ""

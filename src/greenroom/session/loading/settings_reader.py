@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from greenroom.agents.json_text import load_object
 from greenroom.agents.mcp_config import SERVER_FIELDS, parse_mcp_server
 from greenroom.agents.mcp_server import McpServer
-from greenroom.agents.problems import Unreadable, near_miss, on_one_line
+from greenroom.agents.problems import Unreadable, on_one_line
 from greenroom.agents.tool_lists import tool_meant
 from greenroom.agents.values import MODE_SPELLINGS
 from greenroom.agents.variables import UnsetVariable
@@ -20,6 +20,7 @@ from greenroom.session.loading.files import decode
 from greenroom.session.loading.layer import Layer
 from greenroom.session.loading.node import Node, SettingsFile
 from greenroom.session.settings import HOOK_EVENTS, BadSettings, Hook
+from greenroom.spelling import closest
 
 KEYS = (
     *("model", "modelAliases", "connections", "permissionMode", "permissions", "mcpServers"),
@@ -86,7 +87,7 @@ def read_layer(path: str, content: bytes, warnings: list[str]) -> Layer:
 
 def _members(node: Node, known: tuple[str, ...]) -> dict[str, Node]:
     for key, member in node.members().items():
-        if key not in known and (meant := near_miss(key, tuple(_LIMITS))):
+        if key not in known and (meant := closest(key, tuple(_LIMITS))):
             home = "" if "permissions" in known or node.keys else " in settings.json"
             raise member.error(
                 f"looks like a limit, but would be ignored: write {_LIMITS[meant]}{home}"
