@@ -12,8 +12,14 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str, limit: int = 100) -> str:
+    """Its beginning, with each run of white space as one space."""
     line = " ".join(text[: limit * 10].split())
     return printable(line if len(line) <= limit else f"{line[: limit - 1]}…")
+
+
+def escaped_line(text: str) -> str:
+    """All of it, with line breaks escaped too: with them a file could forge or hide output."""
+    return printable(text).replace("\n", "\\n")
 
 
 def counted(number: int, noun: str) -> str:

@@ -7,8 +7,9 @@ from typing import Any
 from greenroom.agents.fields import Field, split_names
 from greenroom.agents.mcp_config import parse_mcp_server
 from greenroom.agents.mcp_server import McpServer
-from greenroom.agents.problems import Unreadable, on_one_line, quoted
+from greenroom.agents.problems import Unreadable, quoted
 from greenroom.errors import ConfigError
+from greenroom.text import escaped_line
 
 
 @dataclass
@@ -42,7 +43,7 @@ def read_servers(source: Field, environ: Mapping[str, str]) -> OwnServers:
             servers.usable[name] = name if is_reference else parse_mcp_server(name, raw, environ)
         except ConfigError as error:
             label = name if isinstance(name, str) else quoted(name)
-            servers.skipped.append(on_one_line(f"{label} ({error})"))
+            servers.skipped.append(escaped_line(f"{label} ({error})"))
     return servers
 
 

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from greenroom.errors import ConfigError
 from greenroom.spelling import closest
-from greenroom.text import printable
+from greenroom.text import escaped_line
 
 # An error skips the file. A warning means that part of it has no effect. A note is for lint only.
 Severity = Literal["error", "warning", "note"]
@@ -25,7 +25,7 @@ class Problem(NamedTuple):
 
     def __str__(self) -> str:
         skipped = "skipped: " if self.severity == "error" else ""
-        return on_one_line(f"{self.path}:{self.line}: {skipped}{self.message}")
+        return escaped_line(f"{self.path}:{self.line}: {skipped}{self.message}")
 
 
 class Unreadable(ConfigError):
@@ -34,11 +34,6 @@ class Unreadable(ConfigError):
     def __init__(self, line: int, message: str) -> None:
         super().__init__(message)
         self.line = line
-
-
-def on_one_line(text: str) -> str:
-    """Escapes line breaks and control codes, with which a file could forge or hide output."""
-    return printable(text).replace("\n", "\\n")
 
 
 def quoted(value: object, width: int = 80) -> str:

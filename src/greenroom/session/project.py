@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from greenroom.agents.adhoc import read_adhoc
 from greenroom.agents.agent import Agent
-from greenroom.agents.problems import Problem, did_you_mean, listed, on_one_line
+from greenroom.agents.problems import Problem, did_you_mean, listed
 from greenroom.agents.skill import Skill
 from greenroom.errors import ConfigError
 from greenroom.policy.modes import narrowest
@@ -24,6 +24,7 @@ from greenroom.session.loading.skills import load_skills
 from greenroom.session.loading.sources import Sources, git_top
 from greenroom.session.settings import DEFAULT_MODE, Settings
 from greenroom.session.trust import Untrusted
+from greenroom.text import escaped_line
 
 if TYPE_CHECKING:
     from greenroom.session.loading.commit_files import CommitFiles
@@ -61,7 +62,7 @@ class Project:
         if name not in self.agents:
             hint = did_you_mean(name, tuple(self.agents)) or "."
             known = f"Available: {listed(self.agents)}" if self.agents else NO_AGENTS
-            raise ConfigError(on_one_line(f"No agent is named {name!r}{hint} {known}"))
+            raise ConfigError(escaped_line(f"No agent is named {name!r}{hint} {known}"))
         agent = self.agents[name]
         if name in self.held_down and not delegated:
             own_mode = self.settings.permission_mode or DEFAULT_MODE
@@ -95,7 +96,7 @@ class Project:
     def shorten(self, message: str) -> str:
         """Makes the paths in a message relative to the workspace."""
         prefix = f"{self.root}{os.sep}"
-        return on_one_line(f" {message}".replace(f" {prefix}", " ")[1:])
+        return escaped_line(f" {message}".replace(f" {prefix}", " ")[1:])
 
 
 async def load_project(

@@ -35,7 +35,7 @@ def missing_tools(rights: Rights, settings: Settings) -> dict[str, str]:
     return missing
 
 
-def mcp_entries(agent: Agent, parent: Rights) -> list[str]:
+def listed_mcp_tools(agent: Agent, parent: Rights) -> list[str]:
     """The MCP tools and patterns on the lists that bind it: known before any server connects."""
     scopes = [agent.scope, *(link.own_scope for link in parent.lineage)]
     listed = (entry for scope in scopes for entry in scope.allow or ())
@@ -47,7 +47,7 @@ def unusable(agent: Agent, parent: Rights, session_tools: Iterable[str] = ()) ->
     if not agent.scope.allow:  # It inherits, or asks for none.
         return None
     child = parent.child(agent.name, agent.scope, agent.mode)
-    if any(map(child.offers, (*BUILTIN_TOOLS, *session_tools, *mcp_entries(agent, parent)))):
+    if any(map(child.offers, (*BUILTIN_TOOLS, *session_tools, *listed_mcp_tools(agent, parent)))):
         return None
     return (
         f"{agent.name} is unusable from {parent.name}: its tools ({', '.join(agent.scope.allow)}) "

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from greenroom.agents import problems
 from greenroom.errors import ConfigError
 from greenroom.spelling import closest
+from greenroom.text import escaped_line
 
 Location = tuple[str | int, ...]
 Lines = Mapping[Location, int]
@@ -26,9 +26,7 @@ class Fault:
         holders = (location[:end] for end in range(len(location), -1, -1))
         line = next((lines[holder] for holder in holders if lines and holder in lines), None)
         path = "".join(f"[{s}]" if isinstance(s, int) else f".{s[:80]}" for s in location)
-        return cls(
-            problems.on_one_line(path.removeprefix(".")), problems.on_one_line(message), line
-        )
+        return cls(escaped_line(path.removeprefix(".")), escaped_line(message), line)
 
     def __str__(self) -> str:
         place = self.file

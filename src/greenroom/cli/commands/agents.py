@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from greenroom.agents.problems import on_one_line
 from greenroom.cli.explain import explain
 from greenroom.cli.flags.project import config_from_option, open_project, workspace_option
-from greenroom.text import counted, one_line
+from greenroom.text import counted, escaped_line, one_line
 
 if TYPE_CHECKING:
     from greenroom.agents.agent import Agent
@@ -107,7 +106,12 @@ def _summary(agent: "Agent") -> dict[str, Any]:
 
 def _print_table(agents: list["Agent"]) -> None:
     rows = [
-        (on_one_line(a.name), a.mode or "inherit", on_one_line(a.model or "inherit"), a.description)
+        (
+            escaped_line(a.name),
+            a.mode or "inherit",
+            escaped_line(a.model or "inherit"),
+            a.description,
+        )
         for a in agents
     ]
     if not rows:

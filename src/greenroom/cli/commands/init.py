@@ -5,9 +5,8 @@ from pathlib import Path
 
 import click
 
-from greenroom.agents.problems import on_one_line
 from greenroom.cli.flags.project import open_project, workspace_option
-from greenroom.text import counted
+from greenroom.text import counted, escaped_line
 
 _MOST_CHOICES = 15
 
@@ -26,7 +25,7 @@ def command(model: str | None, yes: bool, workspace: Path) -> None:
     settings = open_project(workspace).settings
     offers = asyncio.run(list_offers(settings.connections))
     for failure in offers.failures:
-        click.echo(f"Warning: {on_one_line(failure)}", err=True)
+        click.echo(f"Warning: {escaped_line(failure)}", err=True)
     if not model and not settings.model and offers.models:
         model = offers.models[0] if yes or not sys.stdin.isatty() else _choose(offers.models)
     if model:
@@ -65,4 +64,4 @@ def _choose(models: list[str]) -> str:
 def _section(title: str, lines: list[str]) -> None:
     if lines:
         click.echo(f"{title}:")
-        click.echo("".join(f"  {on_one_line(line)}\n" for line in lines))
+        click.echo("".join(f"  {escaped_line(line)}\n" for line in lines))

@@ -3,9 +3,8 @@ from pathlib import Path
 
 import click
 
-from greenroom.agents.problems import on_one_line
 from greenroom.cli.flags.project import config_from_option, open_project, workspace_option
-from greenroom.text import counted
+from greenroom.text import counted, escaped_line
 
 
 @click.command()
@@ -37,7 +36,7 @@ def command(
             shown.add(item.digest)
             click.echo(project.shorten(str(item.path)))
             for effect in item.withheld:
-                click.echo(f"  {on_one_line(effect)}")
+                click.echo(f"  {escaped_line(effect)}")
             for script in item.scripts:
                 click.echo(project.shorten(f"  the script {script}, as it is now"))
         if only_list:

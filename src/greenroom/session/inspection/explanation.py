@@ -12,8 +12,8 @@ from greenroom.policy.rules import Rules
 from greenroom.session.project import Project
 from greenroom.session.roster import (
     MAIN,
+    listed_mcp_tools,
     main_rights,
-    mcp_entries,
     missing_tools,
     starting_mode,
     unusable,
@@ -59,7 +59,7 @@ def explain(project: Project, name: str, under: Sequence[str], mode: Mode | None
         *settings.mcp_servers,
         *(s.name for s in agent.mcp_servers if not isinstance(s, str)),
     }
-    mcp = sorted({*mcp_entries(agent, parent), *(f"mcp__{server}__*" for server in servers)})
+    mcp = sorted({*listed_mcp_tools(agent, parent), *(f"mcp__{server}__*" for server in servers)})
     absent = missing_tools(rights, settings)
     tools = [_tool(rights, tool, absent.get(tool)) for tool in (*BUILTIN_TOOLS, *mcp)]
     chain = [link.name for link in rights.lineage]

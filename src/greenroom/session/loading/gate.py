@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from greenroom.agents.problems import on_one_line
 from greenroom.session.loading.scripts import named_scripts
 from greenroom.session.trust import Untrusted, is_trusted, sha256
+from greenroom.text import escaped_line
 
 
 class Gate:
@@ -55,7 +55,7 @@ def trust_request(
 ) -> Untrusted:
     parts = [sha256(content), *(f"{script}\0{_fingerprint(script)}" for script in scripts)]
     digest = sha256(os.fsencode("\0".join(parts)))
-    return Untrusted(path, tuple(map(on_one_line, withheld)), digest, tuple(scripts))
+    return Untrusted(path, tuple(map(escaped_line, withheld)), digest, tuple(scripts))
 
 
 def _fingerprint(script: Path) -> str:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from greenroom.agents.json_text import line_of
-from greenroom.agents.problems import did_you_mean, on_one_line, quoted
+from greenroom.agents.problems import did_you_mean, quoted
 from greenroom.session.settings import BadSettings
+from greenroom.text import escaped_line
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Node:
     def say(self, message: str) -> str:
         trail = (*self.keys, self.value) if isinstance(self.value, str) else self.keys
         line = line_of(self.file.text, *trail)
-        return on_one_line(f"{self.file.path}:{line}: {'.'.join(self.keys)}: {message}")
+        return escaped_line(f"{self.file.path}:{line}: {'.'.join(self.keys)}: {message}")
 
     def error(self, message: str) -> BadSettings:
         return BadSettings(self.say(message))
