@@ -28,5 +28,8 @@ def call_label(call: ToolCall) -> str:
 
 
 def cost_label(usage: Usage) -> str:
-    cost = usage.cost_usd
+    return dollars(usage.cost_usd)
+
+
+def dollars(cost: float | None) -> str:
     return "cost unknown" if cost is None else f"${cost:.2f}" if cost >= 0.1 else f"${cost:.4f}"

@@ -122,13 +122,12 @@ async def _follow(client: "Client", job_id: str) -> Answer:
 
 
 def _described(job: dict[str, Any]) -> str:
-    from greenroom.models.usage import Usage
-    from greenroom.runtime.labels import cost_label
+    from greenroom.runtime.labels import dollars
 
     facts = [
         f"{job['duration_s']:.1f} s",
         counted(job["tokens_in"] + job["tokens_out"], "token"),
-        "the mock" if job["mock"] else cost_label(Usage(cost_usd=job["cost_usd"])),
+        "the mock" if job["mock"] else dollars(job["cost_usd"]),
     ]
     lines = [job["result"], f"{job['id']}: {job['status']} ({', '.join(facts)})", job["error"]]
     if changed := job["files_changed"]:

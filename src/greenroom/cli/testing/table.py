@@ -8,9 +8,8 @@ from rich.table import Table
 from rich.text import Text
 
 from greenroom.evals.results import CaseResult, Change, Comparison, Report, Status, Trial
-from greenroom.models.usage import Usage
 from greenroom.runtime.history import clip
-from greenroom.runtime.labels import call_label, cost_label
+from greenroom.runtime.labels import call_label, cost_label, dollars
 from greenroom.runtime.transcript import decode_event
 from greenroom.text import counted, one_line, printable
 
@@ -119,13 +118,13 @@ def _compared(comparison: Comparison, several: bool) -> Iterator[RenderableType]
     rate = comparison.pass_rate
     if rate.before is not None and rate.after is not None:
         table.add_row("pass rate", f"{rate.before:.0%} → {rate.after:.0%}")
-        table.add_row("cost a run", _change(comparison.cost_usd, _dollars))
+        table.add_row("cost a run", _change(comparison.cost_usd, _fine_dollars))
         table.add_row("time a run", _change(comparison.duration_s, "{:.2f} s".format))
         yield Padding.indent(table, 2)
 
 
-def _dollars(amount: float) -> str:
-    return f"${amount:.6f}" if 0 < amount < 0.001 else cost_label(Usage(cost_usd=amount))
+def _fine_dollars(amount: float) -> str:
+    return f"${amount:.6f}" if 0 < amount < 0.001 else dollars(amount)
 
 
 def _change(change: Change, label: Callable[[float], str]) -> str:

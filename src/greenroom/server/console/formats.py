@@ -5,17 +5,16 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from greenroom.models.usage import Usage
 from greenroom.platform.storage.types import now
-from greenroom.runtime.labels import cost_label
+from greenroom.runtime.labels import dollars
 
 
-def money(dollars: float | None) -> str:
-    if dollars is None:
+def money(cost: float | None) -> str:
+    if cost is None:
         return "unpriced"
-    if dollars >= 1000:
-        return f"${dollars:,.0f}"
-    return cost_label(Usage(cost_usd=dollars)) if dollars else "$0"
+    if cost >= 1000:
+        return f"${cost:,.0f}"
+    return dollars(cost) if cost else "$0"
 
 
 def number(count: float) -> str:
