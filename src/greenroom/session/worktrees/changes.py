@@ -60,6 +60,13 @@ async def snapshot(checkout: Path) -> str:
         return await git_text(checkout, "write-tree", env=env)
 
 
+async def uncommitted(folder: Path) -> str:
+    """The diff from HEAD of the checkout that holds `folder`, for reading. New files are in it."""
+    top = Path(os.fsdecode(await git(folder, "rev-parse", "--show-toplevel")).removesuffix("\n"))
+    words = ("-c", "core.quotePath=false", "diff-tree", "-r", "-p", "-M")
+    return (await git(top, *words, "HEAD", await snapshot(top))).decode(errors="replace")
+
+
 async def ignored_paths(checkout: Path) -> list[str]:
     entries = await _list(checkout, "status", "--porcelain", "-z", "--ignored=matching", "-unormal")
     return [entry[3:] for entry in entries if entry.startswith("!! ")]

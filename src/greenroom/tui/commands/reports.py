@@ -1,15 +1,12 @@
 """Commands that only show something."""
 
-import os
-from pathlib import Path
-
 from greenroom.errors import GreenroomError
 from greenroom.models.usage import Usage
 from greenroom.runtime.history import clip
 from greenroom.runtime.labels import cost_label
-from greenroom.sandbox.git import GitError, git
+from greenroom.sandbox.git import GitError
 from greenroom.session.project import NO_AGENTS
-from greenroom.session.worktrees.changes import snapshot
+from greenroom.session.worktrees.changes import uncommitted
 from greenroom.text import counted, one_line
 from greenroom.tui.drawing.lines import agent_color, joined
 from greenroom.tui.drawing.status import short_path
@@ -102,27 +99,11 @@ async def status(host: Host, _: str) -> None:
 
 async def diff(host: Host, _: str) -> None:
     try:
-        changes = await _uncommitted(host.options.root)
+        changes = await uncommitted(host.options.root)
     except GitError as error:
         cause = one_line(str(error), 200)
         raise GreenroomError(f"/diff needs a git repository with a commit: {cause}") from None
     host.board.show(Patch(clip(changes, _DIFF_CHARACTERS)) if changes else Note("No changes."))
-
-
-async def _uncommitted(root: Path) -> str:
-    """New files too, and the index is left as it is."""
-    top = Path(os.fsdecode(await git(root, "rev-parse", "--show-toplevel")).removesuffix("\n"))
-    words = (
-        "-c",
-        "core.quotePath=false",
-        "diff-tree",
-        "-r",
-        "-p",
-        "-M",
-        "HEAD",
-        await snapshot(top),
-    )
-    return (await git(top, *words)).decode(errors="replace")
 
 
 def _usage(usage: Usage) -> str:
