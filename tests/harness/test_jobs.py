@@ -14,10 +14,11 @@ from greenroom.models.messages import AssistantMessage, Text, UserMessage
 from greenroom.runtime.harness import log
 from greenroom.runtime.harness.jobs import JobResult, run_job
 from greenroom.runtime.served.call import Attachment, Call
+from tests.support.command import until
 from tests.support.harnesses import harness_bundle, harness_connection, shell, use_tool
 from tests.support.model_server import Turn, call
 from tests.support.sandboxes import Sleepers
-from tests.support.served import Site, bundle_of, until
+from tests.support.served import Site, bundle_of
 
 
 def run(command):

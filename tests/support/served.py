@@ -1,6 +1,5 @@
 """Bundles, a host and a web service for tests that run agents with no platform."""
 
-import asyncio
 from dataclasses import dataclass, field
 
 from aiohttp import web
@@ -85,10 +84,3 @@ class Site:
         if not isinstance(answer, str | web.StreamResponse):
             answer = await answer
         return web.Response(text=answer) if isinstance(answer, str) else answer
-
-
-async def until(condition):
-    """`wait_until` for a test whose event loop must keep running."""
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.01)
