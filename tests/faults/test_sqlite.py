@@ -43,4 +43,4 @@ def test_kill_9_resumes_runs_and_keeps_what_an_unfinished_trial_spent(greenroom,
         assert sum(seen.last == "quick" for seen in model_server.requests) == 2  # once in each run
         trials = sorted((run["status"], run["tokens_in"]) for run in second.get("/runs?agent=a"))
         assert trials == [*[("done", 10)] * 2, *[("done", 20)] * 2, ("unfinished", 10)]
-        assert "Traceback" not in second.stderr
+        assert "Traceback" not in second.stderr, second.stderr

@@ -15,11 +15,10 @@ pytestmark = [pytest.mark.faults, pytest.mark.timeout(600)]
 
 def crash_under_a_query_of_dbos(postgres, url):
     """DBOS would try it again for ever, on a thread that the process waits for."""
-    survey = "SELECT dbos.workflow_status.workflow_uuid, dbos.workflow_status.status,%"
-    waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE %s"
+    waiting = "SELECT 1 FROM pg_locks WHERE waitstart < now() - interval '3 s'"  # several surveys
     with closing(psycopg.connect(url)) as db, psycopg.connect(url, autocommit=True) as watcher:
         db.execute("LOCK TABLE dbos.workflow_status")
-        until(lambda: watcher.execute(waiting, [survey]).fetchone())
+        until(lambda: watcher.execute(waiting).fetchone())
         watcher.close()
         postgres.stop(immediate=True)
 
@@ -34,7 +33,7 @@ def test_a_server_with_work_stops_without_its_database(greenroom, model_server):
             crash_under_a_query_of_dbos(postgres, env["GREENROOM_DATABASE_URL"])
             first.process.terminate()
             assert first.process.wait(HANG_S) == 0
-            assert "Traceback" not in first.stderr
+            assert "Traceback" not in first.stderr, first.stderr
         postgres.start()
         echo.release()
         with replica(greenroom, **env) as second:

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 import sqlalchemy as sa
 
-from greenroom.platform.storage.database import FROZEN_S, network_options
+from greenroom.platform.storage.database import AWAY, FROZEN_S, network_options
 from greenroom.platform.work.ledger import POLL_S
 
 # DBOS reads this when it is imported, and would then connect to its maker's service.
@@ -31,6 +31,7 @@ class Steps(Protocol):
 
 
 _steps: Steps
+_dbos: DBOS | None = None
 
 
 @DBOS.workflow(name="work", max_recovery_attempts=MAX_RECOVERIES)
@@ -49,12 +50,13 @@ async def _step(work_id: str, method: str, *arguments: int) -> Any:
 
 def launch(url: sa.URL, worker: str, steps: Steps, limits: Mapping[str, int]) -> None:
     """Also resumes what this worker's id left unfinished. `limits` is by queue, on each worker."""
-    global _steps
+    global _steps, _dbos
     _steps = steps
     logger = logging.getLogger("dbos")
     if not logger.handlers:
         logger.addHandler(logging.NullHandler())  # or DBOS adds its own, with its own format
-    DBOS(
+    logger.addFilter(_is_worth_logging)
+    _dbos = DBOS(
         config={
             "name": "greenroom",
             "system_database_url": url.render_as_string(hide_password=False),
@@ -75,8 +77,19 @@ def launch(url: sa.URL, worker: str, steps: Steps, limits: Mapping[str, int]) ->
         DBOS.register_queue(queue, worker_concurrency=limit, polling_interval_sec=POLL_S)
 
 
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """An outage needs no stack, and there are no schedules whose polls could matter."""
+    if record.exc_info and isinstance(error := record.exc_info[1], AWAY):
+        record.msg, record.args, record.exc_info = f"{record.getMessage()} {error}", (), None
+    return record.module != "_scheduler"
+
+
 def stop() -> None:
     """Running workflows are interrupted, and stay pending for whoever recovers them."""
+    if _dbos and _dbos._sys_db_field:
+        # No setting reaches this. Its threads would otherwise keep the process alive, retrying
+        # for as long as the database is away.
+        _dbos._sys_db_field._retry_connection_errors = False
     DBOS.destroy()
 
 
