@@ -2,6 +2,7 @@ import pytest
 
 from greenroom.runtime.harness.jobs import run_job
 from greenroom.runtime.served.runner import Runner
+from tests.support.events import Events
 from tests.support.harnesses import IDS, harness_bundle, use_harnesses
 from tests.support.served import FakeHost
 
@@ -11,7 +12,7 @@ class Jobs:
 
     def __init__(self, id, model_server, runner):
         self.id, self.runner = id, runner
-        self.events, self.log = [], []
+        self.events, self.log = Events(), []
         self._model_server = model_server
 
     def bundle(self, **spec):
@@ -22,9 +23,6 @@ class Jobs:
         return await run_job(
             self.runner, bundle, "stage", task, files, timeout_s, hear, on_log=self.log.append
         )
-
-    def of_type(self, kind):
-        return [event for event in self.events if event.type == kind]
 
 
 @pytest.fixture

@@ -48,7 +48,7 @@ async def test_it_fixes_a_file_for_a_workspace_case_and_never_sees_the_key(each,
         *("run_started", "message", "tool_started", "tool_finished"),
         *("text_delta", "message", "run_finished"),
     ]
-    assert "mended" in each.of_type("tool_finished")[0].result.text
+    assert "mended" in each.events.of("tool_finished")[0].result.text
     assert (result.usage.input_tokens, result.usage.output_tokens) == (20, 10)
     assert round(result.cost_usd, 6) == 0.04
 
@@ -99,7 +99,7 @@ async def test_the_specs_settings_reach_it(each, model_server):
     assert reasoning.get("effort", body.get("reasoning_effort")) == "low"
     assert body.get("max_tokens") == (None if each.id == "codex" else 1234)
     assert "42" in second.results[-1]
-    assert [event.name for event in each.of_type("tool_finished")] == ["mcp__my-crm__add"]
+    assert [event.name for event in each.events.of("tool_finished")] == ["mcp__my-crm__add"]
 
 
 async def test_max_turns_stops_it_and_keeps_its_work(each, model_server):
@@ -110,4 +110,4 @@ async def test_max_turns_stops_it_and_keeps_its_work(each, model_server):
     assert (result.status, result.error) == ("failed", "the limit of 2 turns was reached")
     assert len(model_server.requests) == result.turns == 2
     assert result.diff.endswith("+0\n+1\n")
-    assert len(each.of_type("tool_started")) == len(each.of_type("tool_finished"))
+    assert len(each.events.of("tool_started")) == len(each.events.of("tool_finished"))

@@ -63,7 +63,7 @@ async def test_the_log_streams_and_a_cancel_ends_everything(codex, model_server)
         await job
 
     await until(lambda: not sleepers.count())
-    assert [event.result.is_error for event in codex.of_type("tool_finished")] == [False, True]
+    assert [event.result.is_error for event in codex.events.of("tool_finished")] == [False, True]
     outcome = codex.events[-1].outcome
     assert (outcome.status, outcome.usage.input_tokens) == ("cancelled", 20)
 
@@ -116,7 +116,7 @@ async def test_a_dropped_stream_is_tried_again_and_told_once(codex, model_server
     result = await codex()
 
     assert (result.status, result.result) == ("passed", "The answer.")
-    assert [event.text for event in codex.of_type("text_delta")] == ["The answer."]
+    assert [event.text for event in codex.events.of("text_delta")] == ["The answer."]
 
 
 async def test_a_rate_limit_keeps_its_kind_for_the_gateway(codex, model_server):

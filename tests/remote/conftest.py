@@ -3,6 +3,7 @@ import pytest
 from greenroom.models.messages import UserMessage
 from greenroom.runtime.served.call import Call
 from greenroom.runtime.served.runner import Runner
+from tests.support.events import Events
 from tests.support.remote_agents import RemoteAgent
 from tests.support.served import FakeHost, bundle_of
 
@@ -18,24 +19,21 @@ class Asker:
 
     def __init__(self, runner, url):
         self.runner, self.host, self.url = runner, runner.services.host, url
-        self.events = []
+        self.events = Events()
 
     async def __call__(self, said="Hello", *, spec=None, env="stage", **call):
         bundle = bundle_of({"remote": {"url": self.url} | (spec or {})})
         messages = [UserMessage.of(said)] if isinstance(said, str) else said
-        self.events = []
+        self.events = Events()
         answer = await self.runner.run(bundle, env, Call(messages, **call), self.events.append)
         own = [event.type for event in self.events if event.task is None]
         assert [own[0], own[-1], own.count("run_finished")] == ["run_started", "run_finished", 1]
-        assert len(self.of_type("tool_started")) == len(self.of_type("tool_finished"))
-        assert all(event.text for event in self.of_type("text_delta"))
+        assert len(self.events.of("tool_started")) == len(self.events.of("tool_finished"))
+        assert all(event.text for event in self.events.of("text_delta"))
         return answer
 
-    def of_type(self, kind):
-        return [event for event in self.events if event.type == kind]
-
     def streamed(self, kind="text_delta"):
-        return "".join(event.text for event in self.of_type(kind) if event.task is None)
+        return "".join(event.text for event in self.events.of(kind) if event.task is None)
 
 
 @pytest.fixture

@@ -105,7 +105,7 @@ async def test_what_cannot_be_read_is_withheld_unless_dlp_is_off(ask, remote):
     ]
     await ask(said, files=files)
     assert remote.requests[0].said.count("was withheld") == 3
-    assert "withheld: 3" in ask.of_type("notice")[0].text
+    assert "withheld: 3" in ask.events.of("notice")[0].text
     await ask(said, files=files, spec={"dlp": "off"})
     words, image, *documents = remote.requests[1].said
     assert (words["text"], image["source"]["value"], len(documents)) == (CPF, "AAAA", 2)
@@ -125,8 +125,8 @@ async def test_masks_are_restored_in_reasoning_calls_and_results(ask, remote):
     async with Runner(FakeHost(), allow_hosts=["127.0.0.1"], dlp=dlp) as ask.runner:
         assert (await ask(value)).text == "[DOC_"
     assert MASK.fullmatch(remote.requests[0].said)
-    assert ask.streamed("reasoning_delta") == ask.of_type("tool_finished")[0].result.text == value
-    assert json.loads(ask.of_type("tool_started")[0].call.arguments) == {"q": value}
+    assert ask.streamed("reasoning_delta") == ask.events.of("tool_finished")[0].result.text == value
+    assert json.loads(ask.events.of("tool_started")[0].call.arguments) == {"q": value}
 
 
 async def test_a_mask_of_another_callers_value_stays_a_mask(ask, remote):

@@ -29,8 +29,8 @@ async def test_text_tool_and_text_become_turns(ask, remote):
     assert (answer.status, answer.text, answer.turns) == ("done", "It is 42.", 2)
     assert [message.role for message in answer.added] == ["assistant", "tool", "assistant"]
     assert ask.streamed("reasoning_delta") == "Hm."
-    assert ask.of_type("tool_started")[0].call.arguments == '{"a": 1}'
-    assert ask.of_type("tool_finished")[0].result.text == "42"
+    assert ask.events.of("tool_started")[0].call.arguments == '{"a": 1}'
+    assert ask.events.of("tool_finished")[0].result.text == "42"
     sent = [(m["role"], m["content"]) for m in remote.requests[0].body["messages"]]
     assert sent == [("system", "Be brief."), ("user", "Hello")]
 
@@ -108,7 +108,7 @@ async def test_text_streams_at_once_and_cancelling_hangs_up(ask, remote):
     running.cancel()
     await asyncio.wait([running])
     assert ask.events[-1].outcome.status == "cancelled"
-    assert ask.of_type("tool_finished")[0].result.is_error
+    assert ask.events.of("tool_finished")[0].result.is_error
     await until(remote.requests[0].left.is_set)
 
 
@@ -135,7 +135,7 @@ async def test_usage_is_counted_once_and_priced(ask, remote, events):
     remote.script(events)
     usage = (await ask(spec=PRICED)).usage
     assert (usage.input_tokens, usage.output_tokens, usage.cost_usd) == (1000, 200, 0.006)
-    assert [each.usage for each in ask.of_type("usage")] == [usage]
+    assert [each.usage for each in ask.events.of("usage")] == [usage]
 
 
 async def test_the_cost_is_unknown_without_prices_or_counts(ask, remote):
@@ -176,7 +176,7 @@ async def test_a_mixed_round_waits_for_the_callers_tool_and_goes_on(ask, remote)
     first = await ask(client_tools=[WEATHER])
     [pending] = first.pending
     assert (first.status, json.loads(pending.arguments)) == ("waiting", {"query": "Rio"})
-    assert [each.call.name for each in ask.of_type("tool_started")] == ["look"]
+    assert [each.call.name for each in ask.events.of("tool_started")] == ["look"]
 
     history = [UserMessage.of("Hello"), *first.added, ToolResult("c1", (Text("sunny"),))]
     assert (await ask(history, client_tools=[WEATHER])).text == "You said: sunny"
@@ -191,7 +191,7 @@ async def test_its_subagents_are_tasks_and_stay_out_of_the_answer(ask, remote):
     started = event("SUBAGENT_STARTED", name="scout", **sub)
     remote.script(run(started, *text("found", **sub), event("SUBAGENT_FINISHED", **sub), *ONE))
     assert (await ask()).text == ask.streamed() == "ab"
-    info = ask.of_type("task_updated")[-1].info
+    info = ask.events.of("task_updated")[-1].info
     assert (info.type, info.status, info.report) == ("scout", "done", "found")
 
 
@@ -210,7 +210,7 @@ async def test_an_agent_that_pydantic_ai_serves(ask):
         ask.url = agent.url
         own = await ask("call look_up ana@example.com")
         assert own.text == ask.streamed() == "The tool said: ana@example.com is a customer"
-        assert ask.of_type("tool_started")[0].call.name == "look_up"
+        assert ask.events.of("tool_started")[0].call.name == "look_up"
 
         asked = UserMessage.of("call weather ana@example.com")
         first = await ask([asked], client_tools=[WEATHER])

@@ -11,8 +11,9 @@ from greenroom.runtime.thread import Thread
 from greenroom.runtime.toolbox import Toolbox
 from greenroom.tools.tool import Tool, ToolError, ToolOutput
 from tests.support.command import until
+from tests.support.events import Events
 from tests.support.model_server import WIRES, Call, Turn, call
-from tests.support.sessions import Events, calls
+from tests.support.sessions import calls
 
 
 class Function(Tool):

@@ -3,6 +3,7 @@ import pytest
 from greenroom.models.messages import UserMessage
 from greenroom.runtime.served.call import Call
 from greenroom.runtime.served.runner import Runner
+from tests.support.events import Events
 from tests.support.served import FakeHost, Site, bundle_of
 
 
@@ -13,7 +14,7 @@ class Served:
         self.connection = model_server.connection()
         self.host = FakeHost()
         self.options = {"allow_hosts": ["127.0.0.1"]}
-        self.events = []
+        self.events = Events()
         self._runner = None
 
     @property
@@ -28,13 +29,6 @@ class Served:
         bundle = self.bundle(agent) if isinstance(agent, dict) else agent
         messages = [UserMessage.of(said)] if isinstance(said, str) else said
         return await self.runner.run(bundle, env, Call(messages, **call), self.events.append)
-
-    def of_type(self, kind):
-        return [event for event in self.events if event.type == kind]
-
-    @property
-    def notices(self):
-        return "\n".join(event.text for event in self.of_type("notice"))
 
 
 @pytest.fixture

@@ -96,7 +96,7 @@ async def test_a_rejected_setting_is_dropped_remembered_and_reported(served, mod
     for _ in range(2):
         assert (await served({"execution": {"effort": "max"}})).status == "done"
     assert ["reasoning_effort" in s.body for s in model_server.requests] == [True, False, False]
-    assert "refused reasoning_effort" in served.notices
+    assert "refused reasoning_effort" in served.events.notices
 
 
 async def test_max_output_tokens(served, model_server):
@@ -140,7 +140,7 @@ async def test_one_result_cannot_outgrow_the_budget(served, model_server):
     model_server.script(call("calculator", expression="1"), "ok")
     spec = CALCULATOR | {"execution": {"context_budget": 1000}}
     await served(spec, stubs={"calculator": "9" * 20_000})
-    assert len(served.of_type("tool_finished")[0].result.text) < 3100
+    assert len(served.events.of("tool_finished")[0].result.text) < 3100
 
 
 @pytest.mark.parametrize("vision", [True, False])
@@ -182,7 +182,7 @@ def test_what_is_redacted(text, expected):
 async def test_with_no_connection_it_is_the_mock_and_says_so(served, spec):
     bundle = bundle_of(spec)
     assert (await served(bundle, "Olá")).text == "[mock:main] Olá"
-    assert served.of_type("usage")[0].model == "mock"
+    assert served.events.of("usage")[0].model == "mock"
     assert "it is the mock" in (await served.runner.warnings(bundle, "prod"))[0]
 
 

@@ -98,10 +98,10 @@ async def test_servers_run_together_and_calls_to_one_stay_in_order(
     urls = {"a": f"{site.url}/a", "b": f"{site.url}/b", "c": other_site.url}
     model_server.script(Turn(calls=[Call(name) for name in urls]), "ok")
     run = asyncio.create_task(served({"tools": [{"name": n, "url": u} for n, u in urls.items()]}))
-    await until(lambda: served.of_type("tool_finished"))
+    await until(lambda: served.events.of("tool_finished"))
     release.set_result("slow")
     await run
-    assert [event.name for event in served.of_type("tool_finished")] == ["c", "a", "b"]
+    assert [event.name for event in served.events.of("tool_finished")] == ["c", "a", "b"]
     assert model_server.requests[1].results == ["slow", "ok", "ok"]
 
 

@@ -22,7 +22,7 @@ async def test_a_short_request_goes_to_it_and_usage_names_it(served, model_serve
     model_server.script(call("calculator", expression="1"), "ok")
     await served(LIGHT)
     assert models(model_server) == ["small", "small"]
-    assert {event.model for event in served.of_type("usage")} == {"test/small"}
+    assert {event.model for event in served.events.of("usage")} == {"test/small"}
 
 
 @pytest.mark.parametrize(
@@ -56,14 +56,14 @@ async def test_a_slip_escalates_and_leaves_no_trace(served, model_server, slip, 
     assert models(model_server) == ["small", "scripted"]
     assert model_server.requests[1].entries == model_server.requests[0].entries
     assert (answer.text, answer.usage.input_tokens) == ("Right.", paid)
-    assert "test/scripted takes over" in served.notices
+    assert "test/scripted takes over" in served.events.notices
 
 
 @pytest.mark.parametrize(("restartable", "status"), [(True, "done"), (False, "error")])
 async def test_streamed_text_restarts_only_if_it_may(served, model_server, restartable, status):
     model_server.script(Turn("Half an answer", then="error"), "Whole.")
     assert (await served(LIGHT, restartable=restartable)).status == status
-    assert len(served.of_type("retrying")) == restartable
+    assert len(served.events.of("retrying")) == restartable
 
 
 @pytest.mark.parametrize("setting", ["auto", "gpt-4o-mini"])
@@ -85,5 +85,5 @@ async def test_auto_with_nothing_to_pick_is_off_with_a_warning(served, model_ser
     model_server.script("ok")
     await served(AUTO)
     assert models(model_server) == [main]
-    assert why in served.notices
-    assert await served.runner.warnings(served.bundle(AUTO), "stage") == [served.notices]
+    assert why in served.events.notices
+    assert await served.runner.warnings(served.bundle(AUTO), "stage") == [served.events.notices]

@@ -84,7 +84,7 @@ async def test_tool_prefix_and_a_name_that_is_taken(served, model_server, server
         inline(server, tool_prefix="x_") | {"tools": [{"name": "x_add", "url": server.url}]}
     )
     assert model_server.requests[0].tools == ["x_add", "x_echo", "x_save", "x_wait"]
-    assert "another tool is named x_add" in served.notices
+    assert "another tool is named x_add" in served.events.notices
 
 
 async def test_a_read_only_definition_gets_only_tools_that_read(served, model_server, server):
@@ -98,7 +98,7 @@ async def test_only_a_catalog_entry_may_be_private(served, model_server, server)
     model_server.script("ok", "ok")
     await served(inline(server))
     assert (model_server.requests[0].tools, server.headers) == ([], [])
-    assert "not a public address" in served.notices
+    assert "not a public address" in served.events.notices
     await served(served.bundle({"mcps": ["crm"]}, **inline(server)))
     assert "mcp__crm__add" in model_server.requests[1].tools
 
@@ -123,7 +123,7 @@ async def test_a_secret_is_not_sent_outside_its_hosts(served, model_server, serv
     model_server.script("ok")
     await served(inline(server, **KEYED))
     assert server.headers == []
-    assert "may not go to" in served.notices
+    assert "may not go to" in served.events.notices
 
 
 @pytest.mark.parametrize("padding", [0, 385])

@@ -26,7 +26,7 @@ async def test_a_sub_agent_sees_only_its_message_and_its_usage_rolls_up(served, 
     assert child.entries == [("system", "Be the fact-finder."), ("user", "Buses?")]
     assert (child.tools, last.results) == ([], ["Many."])
     assert answer.usage.input_tokens == 30
-    assert {e.task for e in served.of_type("text_delta") if e.text == "Many."} == {"task-1"}
+    assert {e.task for e in served.events.of("text_delta") if e.text == "Many."} == {"task-1"}
 
 
 async def test_sub_agents_run_together_and_results_keep_call_order(served, model_server):
@@ -35,10 +35,10 @@ async def test_sub_agents_run_together_and_results_keep_call_order(served, model
     turns = {"1": Turn("A", hold=first), "2": Turn("B")}
     model_server.respond(lambda seen: turns.get(seen.last, Turn("ok")))
     run = asyncio.create_task(served(pair(served)))
-    await until(lambda: served.of_type("tool_finished"))
+    await until(lambda: served.events.of("tool_finished"))
     first.set()
     await run
-    assert [event.name for event in served.of_type("tool_finished")] == ["ask_b", "ask_a"]
+    assert [event.name for event in served.events.of("tool_finished")] == ["ask_b", "ask_a"]
     assert model_server.requests[-1].results == ["A", "B"]
 
 
@@ -71,7 +71,7 @@ async def test_cancelling_a_run_hangs_up_on_its_sub_agents_models(served, model_
     run.cancel()
     await asyncio.wait([run])
     await until(lambda: all(seen.abandoned for seen in model_server.requests[1:]))
-    assert [event.outcome.status for event in served.of_type("run_finished")] == ["cancelled"] * 3
+    assert [event.outcome.status for event in served.events.of("run_finished")] == ["cancelled"] * 3
 
 
 async def test_the_sample_research_team_answers_through_its_sub_agents(served, model_server):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from greenroom.runtime.approvals import Approval
 from greenroom.session.opening import open_session
 from greenroom.session.options import SessionOptions
+from tests.support.events import Events
 from tests.support.model_server import Call, Turn, say
 
 
@@ -34,15 +35,6 @@ def play(server, **parts):
 def seen_by(server, prompt):
     """The requests of the agent whose first prompt that was."""
     return [seen for seen in server.requests if seen.user_texts[0] == prompt]
-
-
-class Events(list):
-    def of(self, type):
-        return [event for event in self if event.type == type]
-
-    @property
-    def notices(self):
-        return "\n".join(event.text for event in self.of("notice"))
 
 
 @dataclass
