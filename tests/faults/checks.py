@@ -3,7 +3,7 @@
 A check yields what is wrong. Beside it stands a forgery that it has to notice.
 """
 
-import copy
+import pickle
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -56,9 +56,10 @@ def violations(evidence):
 
 
 def unnoticed_forgeries(evidence):
+    original = pickle.dumps(evidence)  # a much quicker deep copy
     for each, forgeries in CHECKS.items():
         for number, forge in enumerate(forgeries):
-            forge(forged := copy.deepcopy(evidence))
+            forge(forged := pickle.loads(original))
             if not list(each(forged)):
                 yield each.__name__, number
 

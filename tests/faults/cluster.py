@@ -16,7 +16,7 @@ LEASE_S = 12
 HANG_S = 180  # only ends a test that would hang
 
 
-def until(condition):
+def eventually(condition):
     return wait_until(condition, HANG_S)
 
 
@@ -72,7 +72,7 @@ class Cluster(ExitStack):
             seen.update(lease.beat for lease in held if pid_of(lease.worker) == worker.pid)
             return len(seen) > 8
 
-        until(renewed_often)
+        eventually(renewed_often)
 
     def _add_replica(self):
         started = self.enter_context(replica(self._greenroom, "--no-worker", **self._env))

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from greenroom.evals.services import CONCURRENCY
 from greenroom.platform.storage import tables
-from tests.faults.cluster import LEASE_S, Cluster, until
+from tests.faults.cluster import LEASE_S, Cluster, eventually
 from tests.faults.load import Load, Model
 from tests.support.work import MAIN, echo_cases
 
@@ -33,14 +33,14 @@ class Scene:
         api.agent(slug, llm=MAIN, instructions=slug, tests=cases)
         ship = (api, "ship", slug, "POST", f"/agents/{slug}/ship")
         answer = self.meanwhile.submit(self.load.send, *ship)
-        until(lambda: self.model.asked(f"held {slug}"))
+        eventually(lambda: self.model.asked(f"held {slug}"))
         [run] = api.get(f"/tests?agent={slug}")
-        until(lambda: api.get(f"/tests/{run['id']}")["results"])
+        eventually(lambda: api.get(f"/tests/{run['id']}")["results"])
         return answer, run
 
     def held_call(self, api, name):
         answer = self.meanwhile.submit(self.load.call, api, f"held {name}")
-        until(lambda: self.model.asked(f"held {name}"))
+        eventually(lambda: self.model.asked(f"held {name}"))
         return answer
 
     def times_run(self, slug):
@@ -49,7 +49,7 @@ class Scene:
     def verdict(self, run):
         query = sa.select(tables.test_runs.c.status, tables.test_runs.c.finished_at)
         query = query.filter_by(id=run["id"])
-        until(lambda: self.cluster.sql(query)[0].finished_at)
+        eventually(lambda: self.cluster.sql(query)[0].finished_at)
         return self.cluster.sql(query)[0].status
 
     @contextmanager
@@ -78,7 +78,7 @@ def kill_a_replica(scene):
 def kill_a_worker(scene):
     ship, run = scene.held_ship(scene.api, "widow")
     scene.cluster.kill(scene.cluster.worker_of(run))
-    until(lambda: scene.times_run("widow") == (1, 2))
+    eventually(lambda: scene.times_run("widow") == (1, 2))
     scene.model.release()
     assert (ship.result().status, scene.times_run("widow")) == (200, (1, 2))
 
@@ -93,14 +93,14 @@ def restart_the_database(scene, slug="restart", immediate=False):
         crowded, llm={"connection": crowded}, tests=[crowd | {"repeat": CONCURRENCY + 1}]
     )
     late = scene.api.post(f"/agents/{crowded}/test?wait=false", status=202)
-    until(lambda: scene.model.asked(crowd["input"]) == CONCURRENCY)
+    eventually(lambda: scene.model.asked(crowd["input"]) == CONCURRENCY)
     stream = scene.held_call(scene.api, f"call in {slug}")
 
     scene.cluster.postgres.stop(immediate=immediate)
     scene.model.release()
     assert stream.result().acknowledged
     for api in scene.cluster.replicas:
-        until(lambda api=api: api.request("GET", "/ready").status_code == 503)
+        eventually(lambda api=api: api.request("GET", "/ready").status_code == 503)
         api.get("/health")
         refused = api.request("PATCH", f"/agents/{slug}", {"instructions": "lost"})
         assert (refused.status_code, refused.headers.get("Retry-After")) == (503, "1")
@@ -121,11 +121,11 @@ def freeze_a_replica_that_holds_the_change_lock(scene):
     patch = (victim, "patch", "frozen", "PATCH", "/agents/frozen", {"instructions": "frozen"})
     with scene.locking(tables.agents, slug="frozen") as is_awaited:
         answer = scene.meanwhile.submit(scene.load.send, *patch)
-        until(is_awaited)
+        eventually(is_awaited)
         victim.process.send_signal(signal.SIGSTOP)
-        until(lambda: psutil.Process(victim.process.pid).status() == psutil.STATUS_STOPPED)
+        eventually(lambda: psutil.Process(victim.process.pid).status() == psutil.STATUS_STOPPED)
     again = (other, "patch", "after", "PATCH", "/agents/frozen", {"instructions": "after"})
-    until(lambda: scene.load.send(*again).acknowledged)
+    eventually(lambda: scene.load.send(*again).acknowledged)
     victim.process.send_signal(signal.SIGCONT)
     assert answer.result().status == 503
     assert victim.get("/agents/frozen")["version"] == 2
@@ -136,7 +136,7 @@ def keep_a_worker_waiting_for_a_lock(scene):
     ship, run = scene.held_ship(scene.api, "blocked")
     with scene.locking(tables.test_runs, id=run["id"]) as is_awaited:
         scene.model.release()
-        until(is_awaited)
+        eventually(is_awaited)
         scene.cluster.outlast_a_lease(scene.cluster.worker_of(run))
     assert (ship.result().status, scene.times_run("blocked")) == (200, (1, 1))
 

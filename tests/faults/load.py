@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import httpx2
 
-from tests.faults.cluster import until
+from tests.faults.cluster import eventually
 from tests.support.model_server import Turn
 from tests.support.work import MAIN, echo_cases
 
@@ -86,7 +86,7 @@ class Load:
             self._raise_clients_errors()
             return all(self._rounds[client] >= count for client, count in wanted.items())
 
-        until(served)
+        eventually(served)
 
     def send(self, api, kind, name, method, path, body=None):
         entry = Entry(kind, name, api.process.pid)

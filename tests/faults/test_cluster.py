@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from greenroom.platform.storage import tables
 from tests.faults import faults
 from tests.faults.checks import CHECKS, Evidence, unnoticed_forgeries, violations
-from tests.faults.cluster import Cluster, until
+from tests.faults.cluster import Cluster, eventually
 from tests.faults.load import Load, Model
 
 pytestmark = [pytest.mark.faults, pytest.mark.timeout(1200)]
@@ -43,7 +43,7 @@ def settle(cluster):
     """With no client left, work ends by itself, and each process stops cleanly."""
     for table in (tables.test_runs, tables.jobs):
         unfinished = sa.select(table.c.id).filter_by(finished_at=None)
-        until(lambda query=unfinished: not cluster.sql(query))
+        eventually(lambda query=unfinished: not cluster.sql(query))
     for api in cluster.replicas:
         api.get("/ready")
         api.stop()

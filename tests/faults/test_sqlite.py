@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from tests.faults.cluster import until
+from tests.faults.cluster import eventually
 from tests.support.model_server import Call, Turn
 from tests.support.replicas import replica
 from tests.support.work import MAIN, echo_cases, ended
@@ -29,9 +29,9 @@ def test_kill_9_resumes_runs_and_keeps_what_an_unfinished_trial_spent(greenroom,
         first.agent("a", llm=MAIN, tools=tools, tests=echo_cases("quick", "slow"))
         first.staged("coder", harness={"id": "codex"})
         running, queued = (first.post("/agents/a/test?wait=false", status=202) for _ in range(2))
-        until(lambda: any(seen.results for seen in model_server.requests))
-        until(lambda: first.get(f"/tests/{running['id']}")["results"])
-        until(lambda: any(run["status"] == "unfinished" for run in first.get("/runs")))
+        eventually(lambda: any(seen.results for seen in model_server.requests))
+        eventually(lambda: first.get(f"/tests/{running['id']}")["results"])
+        eventually(lambda: any(run["status"] == "unfinished" for run in first.get("/runs")))
         job = first.post("/agents/coder/job", {"task": "Go.", "wait": False})
         version = first.patch("/agents/a", {"instructions": "The last write."})["version"]
         first.process.kill()

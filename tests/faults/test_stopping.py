@@ -5,7 +5,7 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from tests.faults.cluster import HANG_S, until
+from tests.faults.cluster import HANG_S, eventually
 from tests.support.postgres import Postgres
 from tests.support.replicas import replica
 from tests.support.work import Echo, ended, halfway
@@ -18,7 +18,7 @@ def crash_under_a_query_of_dbos(postgres, url):
     waiting = "SELECT 1 FROM pg_locks WHERE waitstart < now() - interval '3 s'"  # several surveys
     with closing(psycopg.connect(url)) as db, psycopg.connect(url, autocommit=True) as watcher:
         db.execute("LOCK TABLE dbos.workflow_status")
-        until(lambda: watcher.execute(waiting).fetchone())
+        eventually(lambda: watcher.execute(waiting).fetchone())
         watcher.close()
         postgres.stop(immediate=True)
 
