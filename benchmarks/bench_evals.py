@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import time
+from contextlib import nullcontext
 
 from benchmarks.measure import clean_folder, cost_of, least, report
 from greenroom.evals.case import run_case
@@ -22,10 +23,9 @@ async def beyond_the_model(bundle, runner):
         if event.type == "usage":
             model_s.append(event.duration_s)
 
+    services = Services(runner, meter=lambda *_: nullcontext(listen))
     started = time.monotonic()
-    result = await run_case(
-        bundle, "stage", bundle.spec.cases[0], Services(runner, listener=listen)
-    )
+    result = await run_case(bundle, "stage", bundle.spec.cases[0], services)
     wall_s = time.monotonic() - started
     assert result.passed, result.detail
     return wall_s - sum(model_s)

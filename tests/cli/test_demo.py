@@ -19,7 +19,7 @@ from tests.support.command import wait_until
 from tests.support.evals import need_sandbox
 from tests.support.pty_screen import PtyScreen
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = pytest.mark.timeout(300)
 
 
 @pytest.fixture
@@ -138,7 +138,7 @@ def test_the_first_screen_offers_it_and_enter_skips_its_pauses(repo, scratch):
 def test_on_a_terminal_the_server_stays_until_enter(repo, scratch):
     with PtyScreen(repo.path, "demo", "--fast") as screen:
         screen.send("\r")  # too early to count
-        wait_until(lambda: "Enter stops it" in screen.text, timeout_s=500)
+        wait_until(lambda: "Enter stops it" in screen.text, timeout_s=240)
         url = re.search(r"Sign in once: +(http://[^/]+)", screen.text)[1]
         assert httpx2.get(f"{url}/api/health", trust_env=False).status_code == 200
         screen.send("\r")

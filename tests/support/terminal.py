@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import re
 from contextlib import asynccontextmanager
 
 from rich.console import Console
@@ -69,7 +70,9 @@ class Terminal:
             raise AssertionError(f"it never came true. The screen:\n{self.text}") from None
 
     async def sees(self, *texts):
-        await self.until(lambda: all(text in self.text for text in texts))
+        """Wherever the lines wrap, which the length of a temporary path may decide."""
+        wanted = [re.compile(r"(?: *\n *)?".join(map(_wrappable, text))) for text in texts]
+        await self.until(lambda: all(pattern.search(self.text) for pattern in wanted))
 
     async def loses(self, text):
         await self.until(lambda: text not in self.text)
@@ -113,3 +116,7 @@ async def terminal(root, size=(80, 24), opens=True, **options):
             yield ui
     finally:
         await app.host.aclose()
+
+
+def _wrappable(character):
+    return r"\s" if character == " " else re.escape(character)
