@@ -80,13 +80,13 @@ async def test_a_cancel_ends_a_tool_call_before_the_run(codex, model_server):
     assert [event.type for event in codex.events[-2:]] == ["tool_finished", "run_finished"]
 
 
-async def test_the_time_limit_hangs_up_on_the_model(codex, model_server):
+async def test_the_time_limit_hangs_up_on_the_model(codex, model_server, monkeypatch):
+    monkeypatch.setattr("greenroom.runtime.harness.jobs.TIMEOUTS_S", (1, 3600))
     model_server.script(Turn(text="Late.", hold=threading.Event()))
-    call = Call([UserMessage.of("Go")], timeout_s=2)
 
-    answer = await codex.runner.run(codex.bundle(), "stage", call)
+    job = await run_job(codex.runner, codex.bundle(), "stage", "Go", timeout_s=2)
 
-    assert (answer.status, answer.reason) == ("limit", "the time limit of 2 s was reached")
+    assert (job.status, job.error) == ("timeout", "the time limit of 2 s was reached")
     await until(lambda: all(seen.abandoned for seen in model_server.requests))
 
 

@@ -170,3 +170,19 @@ def test_a_restore_names_the_credentials_that_have_gone(platform):
     platform.delete("/catalog/llm/main")
     secret, connection = platform.deploy("a", "prod", bundle="previous")["warnings"]
     assert "secret 'crm'" in secret and "connection 'main'" in connection
+
+
+@pytest.mark.parametrize("path", ["ship", "deploy"])
+def test_a_release_under_way_does_not_undo_a_stop(platform, echo, path):
+    platform.agent("a")
+    platform.promote("a")
+    platform.patch("/agents/a", {"llm": {"prod": MAIN}, "tests": echo_cases("slow")})
+    platform.post("/agents/a/test")
+    body = {"env": "prod"} if path == "deploy" else {}
+    with ThreadPoolExecutor() as pool:
+        releasing = pool.submit(platform.post, f"/agents/a/{path}", body, status=409)
+        wait_until(lambda: echo.asked("slow"))
+        platform.post("/agents/a/stop", {"env": "prod"})
+        echo.release()
+        assert "Someone stopped 'a'" in releasing.result()["detail"]
+    assert in_production(platform) == {}

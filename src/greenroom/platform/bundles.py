@@ -14,7 +14,7 @@ from greenroom.platform.errors import NotFound
 from greenroom.platform.operations import Tx
 from greenroom.platform.rights import Caller
 from greenroom.platform.storage.database import upsert
-from greenroom.platform.storage.tables import bundles
+from greenroom.platform.storage.tables import bundles, deployments
 from greenroom.platform.versions import current, document_of, with_sub_agents
 
 SHORTEST_PREFIX = 8
@@ -59,6 +59,11 @@ def load_bundle(db: sa.Connection, slug: str, prefix: str) -> tuple[Bundle, int]
             f"of a hash that `greenroom ls {slug}` shows."
         )
     return Bundle.from_document(rows[0].document), rows[0].version
+
+
+def production_bundle(db: sa.Connection, slug: str) -> Bundle | None:
+    live = db.scalar(sa.select(deployments.c.bundle).filter_by(agent=slug, env="prod"))
+    return load_bundle(db, slug, live)[0] if live else None
 
 
 def _catalog(db: sa.Connection, agents: dict[str, AgentEntry], *, whole: bool) -> Catalog:

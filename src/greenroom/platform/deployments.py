@@ -95,7 +95,8 @@ def _deploy(tx: Tx, slug: str, target: Target) -> Deployed:
         require_rights_over(tx.caller, bundle)
         why = {"note": target.note} if target.note else {}
         tx.audit("agent.restore", slug, env="prod", version=then, bundle=bundle.hash, **why)
-        return _place(tx, bundle, then, "prod", list(credentials_gone(tx.db, bundle)), None)
+        notes = [*credentials_gone(tx.db, bundle), *undone_rollbacks(tx.db, bundle)]
+        return _place(tx, bundle, then, "prod", notes, None)
     return deploy_bundle(tx, bundle, version, target.env, target.note)
 
 

@@ -8,11 +8,11 @@ from pydantic import Field
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.faults import Fault
 from greenroom.agents.spec.kinds import ENVS, Env
-from greenroom.platform.bundles import freeze_current, load_bundle
+from greenroom.platform.bundles import freeze_current, production_bundle
 from greenroom.platform.errors import Conflict
 from greenroom.platform.operations import Tx, reads
 from greenroom.platform.shapes import View, same_json, some_of
-from greenroom.platform.storage.tables import deployments, test_runs
+from greenroom.platform.storage.tables import test_runs
 from greenroom.platform.test_runs import SUMMARIES, TestRun, TestRunSummary
 
 
@@ -57,8 +57,8 @@ def review_current(tx: Tx, slug: str) -> Review:
 
 def review(db: sa.Connection, bundle: Bundle) -> Review:
     own_runs = SUMMARIES.filter_by(agent=bundle.slug, bundle=bundle.hash)
-    live = db.scalar(sa.select(deployments.c.bundle).filter_by(agent=bundle.slug, env="prod"))
-    before = _cases(load_bundle(db, bundle.slug, live)[0]) if live else {}
+    live = production_bundle(db, bundle.slug)
+    before = _cases(live) if live else {}
     after = _cases(bundle)
     obstacles = list(_obstacles(db, bundle))
     return Review(

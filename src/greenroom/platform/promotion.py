@@ -3,15 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-import sqlalchemy as sa
-
 from greenroom.agents.spec.advice import bundle_warnings
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.platform.agents import yaml_diff
-from greenroom.platform.bundles import freeze_current, load_bundle
+from greenroom.platform.bundles import freeze_current, production_bundle
 from greenroom.platform.gate import Review, review
 from greenroom.platform.operations import Tx, reads
-from greenroom.platform.storage.tables import deployments
 
 _CATALOG = {
     "skills": "skill",
@@ -38,8 +35,8 @@ class Promotion:
 @reads("user")
 def preview_promotion(tx: Tx, slug: str) -> Promotion:
     bundle, _ = freeze_current(tx, slug)
-    live = tx.db.scalar(sa.select(deployments.c.bundle).filter_by(agent=slug, env="prod"))
-    before = _parts(tx, load_bundle(tx.db, slug, live)[0]) if live else {}
+    live = production_bundle(tx.db, slug)
+    before = _parts(tx, live) if live else {}
     after = _parts(tx, bundle)
     differences = []
     for part, (_, readable) in (before | after).items():

@@ -17,7 +17,7 @@ from greenroom.platform.deployments import (
     deployments_of,
     with_advice,
 )
-from greenroom.platform.errors import Conflict
+from greenroom.platform.errors import Conflict, NotFound
 from greenroom.platform.gate import GateClosed, obstacle_of, review, runs_wanted
 from greenroom.platform.keys import require_still_valid
 from greenroom.platform.operations import Actor, Tx, changes, reads
@@ -27,6 +27,8 @@ from greenroom.platform.test_runs import TestRun, TestRunSummary, follow_test_ru
 from greenroom.platform.testing import TestOrder, queue_test
 from greenroom.platform.versions import current
 from greenroom.platform.work.ledger import News
+
+_Production = dict[str, str | None]  # the hash of the bundle that each agent runs there
 
 
 class Ship(Noted):
@@ -58,12 +60,12 @@ async def release(actor: Actor, slug: str, target: Target) -> Deployed:
     except GateClosed as closed:
         if any(obstacle.models == "stage" for obstacle in closed.obstacles):
             raise
+        before = await _in_production(actor, [slug])
         for obstacle in closed.obstacles:
             bundle, version = await _stored(actor, obstacle.agent, obstacle.bundle)
             async for _ in _pass(actor, _Trial(bundle, version, "prod")):
                 pass
-        await _still_allowed(actor)
-        deployed = await deploy(actor, slug, target)
+        deployed = await _deploy_after_tests(actor, slug, target, before)
     # In an incident, the provider that advice would ask may be what is down.
     restored = deployed.env == "prod" and deployed.gate is None
     return deployed if restored else await with_advice(actor, deployed)
@@ -81,14 +83,14 @@ async def ship(
 
 async def ship_in_steps(actor: Actor, slug: str, order: Ship) -> AsyncGenerator[News]:
     """The events of each test run, and last `shipped`."""
-    trials, notes = await _stage(actor, slug, order)
+    trials, notes, before = await _stage(actor, slug, order)
     tests = []
     for trial in trials:
         async for name, data in _pass(actor, trial):
             yield name, data
         tests.append(TestRunSummary.model_validate(data))
         notes += data["warnings"]
-    *sub_agents, deployed = await _promote(actor, trials[-1].bundle, trials[-1].version, order.note)
+    *sub_agents, deployed = await _promote(actor, trials[-1], before, order.note)
     deployed = await with_advice(actor, deployed)
     deployed.warnings = list(dict.fromkeys(notes + deployed.warnings))
     shipped = Shipped(**dict(deployed), tests=tests, sub_agents=sub_agents)
@@ -99,8 +101,11 @@ async def _pass(actor: Actor, trial: _Trial) -> AsyncGenerator[News]:
     """The events of one run. Raises unless it passes."""
     await admit(actor, trial.bundle.slug)
     queued = await queue_test(actor, trial.bundle, trial.version, TestOrder(models=trial.models))
-    async for name, data in follow_test_run(actor, queued.id):
-        yield name, data
+    try:
+        async for name, data in follow_test_run(actor, queued.id):
+            yield name, data
+    except NotFound:
+        raise NotFound(f"'{trial.bundle.slug}' was deleted while its tests ran.") from None
     if (run := TestRun.model_validate(data)).status == "cancelled":
         raise Conflict(f"The test run of '{run.agent}' was cancelled. Production is unchanged.")
     if run.status != "passed":
@@ -108,7 +113,7 @@ async def _pass(actor: Actor, trial: _Trial) -> AsyncGenerator[News]:
 
 
 @changes("release")
-def _stage(tx: Tx, slug: str, order: Ship) -> tuple[list[_Trial], list[str]]:
+def _stage(tx: Tx, slug: str, order: Ship) -> tuple[list[_Trial], list[str], _Production]:
     """The agent's own cases always run. A sub-agent's run unless they have passed as it is."""
     bundle, version = freeze_current(tx, slug)
     if order.version not in (None, version):
@@ -122,27 +127,27 @@ def _stage(tx: Tx, slug: str, order: Ship) -> tuple[list[_Trial], list[str]]:
         for member, models in runs_wanted(bundle)
         if member is bundle or (member.slug, models) in lacking
     ]
-    return trials, staged[0].warnings
+    return trials, staged[0].warnings, _in_production.within(tx, list(versions))
 
 
 @changes("release")
-def _promote(tx: Tx, tested: Bundle, version: int, note: str) -> list[Deployed]:
+def _promote(tx: Tx, tested: _Trial, before: _Production, note: str) -> list[Deployed]:
     require_still_valid(tx)
-    bundle, version_now = freeze_current(tx, tested.slug)
-    if (bundle.hash, version_now) != (tested.hash, version):
+    bundle, version = freeze_current(tx, tested.bundle.slug)
+    if (bundle.hash, version) != (tested.bundle.hash, tested.version):
         raise Conflict(
-            f"'{tested.slug}', or something that it uses, changed while its tests ran. "
+            f"'{bundle.slug}', or something that it uses, changed while its tests ran. "
             "Production is unchanged. Ship it again."
         )
     members = bundle.walk()
-    live = {
-        d.bundle for d in deployments_of(tx, [m.slug for m in members]).values() if d.env == "prod"
-    }
+    live = _in_production.within(tx, list(before))
+    for member in members:
+        _require_unmoved(member.slug, live[member.slug], before[member.slug], member.hash)
     undone = list(undone_rollbacks(tx.db, bundle))
     promoted = [
         deploy_bundle(tx, member, current(tx, member.slug).version, "prod", note)
         for member in members
-        if member is bundle or member.hash not in live
+        if member is bundle or member.hash != live[member.slug]
     ]
     left = [text for each in promoted for text in copies_left(tx, each.agent, each.bundle)]
     promoted[-1].warnings += undone + left
@@ -154,4 +159,25 @@ def _stored(tx: Tx, slug: str, bundle_hash: str) -> tuple[Bundle, int]:
     return load_bundle(tx.db, slug, bundle_hash)
 
 
-_still_allowed = reads("release")(require_still_valid)
+@changes("release")
+def _deploy_after_tests(tx: Tx, slug: str, target: Target, before: _Production) -> Deployed:
+    require_still_valid(tx)
+    live = _in_production.within(tx, [slug])
+    deployed = deploy.within(tx, slug, target)
+    _require_unmoved(slug, live[slug], before[slug], deployed.bundle)
+    return deployed
+
+
+@reads("release")
+def _in_production(tx: Tx, slugs: list[str]) -> _Production:
+    live = deployments_of(tx, slugs)
+    return {slug: each.bundle if (each := live.get((slug, "prod"))) else None for slug in slugs}
+
+
+def _require_unmoved(slug: str, live: str | None, before: str | None, wanted: str) -> None:
+    """A release that was under way must not undo what someone did in an incident."""
+    if live not in (before, wanted):
+        raise Conflict(
+            f"Someone {'changed' if live else 'stopped'} '{slug}' in production while the tests "
+            "ran, and it stays as they left it. Try again if it is still wanted."
+        )

@@ -14,13 +14,12 @@ from greenroom.agents.spec.kinds import Env
 from greenroom.evals.comparison import compare
 from greenroom.evals.results import CaseResult, Record, Report
 from greenroom.evals.selection import MOST_REPEATS, cases_of
-from greenroom.platform.bundles import freeze_current, load_bundle, require_rights_over
+from greenroom.platform.bundles import freeze_current, production_bundle, require_rights_over
 from greenroom.platform.calls import admit
 from greenroom.platform.deployments import deploy_bundle
 from greenroom.platform.errors import Conflict, Invalid
 from greenroom.platform.operations import Actor, Tx, changes
 from greenroom.platform.shapes import Input
-from greenroom.platform.storage.tables import deployments
 from greenroom.platform.test_runs import TestRun, follow_test_run, get_test_run
 from greenroom.platform.work.ledger import TESTS, Row, parts, seconds_running
 
@@ -150,9 +149,7 @@ def conclude_test(db: sa.Connection, row: Row, *, cancelled: bool = False, fault
 
 
 def _in_production(tx: Tx, slug: str) -> Bundle:
-    live = tx.db.scalar(sa.select(deployments.c.bundle).filter_by(agent=slug, env="prod"))
-    if live is None:
+    if (bundle := production_bundle(tx.db, slug)) is None:
         raise Conflict(f"'{slug}' is not in production, so there is nothing to compare it with.")
-    bundle, _ = load_bundle(tx.db, slug, live)
     require_rights_over(tx.caller, bundle)
     return bundle
