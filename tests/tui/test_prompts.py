@@ -148,6 +148,7 @@ async def test_nothing_runs_before_trust_and_trust_is_remembered(repo, screen):
         await ui.sees("Trust these files")
         await ui.press("2")
         await ui.sees("Trusted.", "[mock] hello")
+        assert "have changed" not in await ui.settled()
         assert (repo.path / "started").exists()
     async with terminal(repo.path, model="mock") as ui:
         assert "trust" not in await ui.idle()
@@ -201,6 +202,8 @@ async def test_a_server_that_fails_is_explained_and_not_saved(repo, model_server
         await ui.sees("Its API key")
         await ui.press("enter")
         await ui.sees("Welcome", "✗", "404")
+        await ui.press("4")
+        await ui.sees("The server's address", f"{model_server.root}/wrong")
     assert not folders.config_dir().exists()
 
 
@@ -213,3 +216,29 @@ async def test_a_key_in_the_environment_is_offered_first(repo, model, monkeypatc
         await ui.press("enter")
         await ui.sees("accept-edits · openai/scripted")
     assert "dummy" not in (folders.config_dir() / "settings.json").read_text()
+
+
+async def test_each_provider_is_added_beside_the_others(repo, model, monkeypatch):
+    monkeypatch.setitem(connection.DEFAULT_URLS, "openai", f"{model.root}/not-the-gateway")
+    host = f"127.0.0.1:{model.port}"
+    async with terminal(repo.path) as ui:
+        for choice, name, answers in [
+            ("2", "openai", {"Your API key": "typed"}),
+            ("3", "ollama", {"Ollama's address": host}),
+            ("4", "custom", {"server's address": host, "Its API key": "first"}),
+            ("4", "custom-2", {"server's address": f"localhost:{model.port}/v1/", "Its API": "k"}),
+        ]:
+            await ui.send("/model +")
+            await ui.sees("Add a model")
+            await ui.press(choice)
+            for title, answer in answers.items():
+                await ui.sees(title)
+                await ui.press("ctrl+u")
+                await ui.paste(answer)
+                await ui.press("enter")
+            await ui.sees("Pick a model")
+            await ui.press("enter")
+            await ui.sees(f"The model is {name}/scripted")
+    saved = json.loads((folders.config_dir() / "settings.json").read_text())["connections"]
+    assert {saved[name]["base_url"] for name in ("openai", "ollama", "custom")} == {model.url}
+    assert [entry.get("api_key") for entry in saved.values()] == ["typed", None, "first", "k"]

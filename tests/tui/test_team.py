@@ -60,7 +60,9 @@ async def test_x_stops_only_the_chosen_agent(repo, model):
     async with terminal(repo.path) as ui:
         await ui.send("go")
         await ui.sees("2 running", "Waiting.")
-        await ui.press("ctrl+t", "up", "x")
+        await ui.press("ctrl+t", "x")  # On the main agent's row, it only moves to a task.
+        assert (ui.host.viewing, ui.app.bench.composer.text) == ("task-1", "")
+        await ui.press("down", "x")
         await ui.sees("1 running · 1 stopped")
         assert [t.info.status for t in ui.session.tasks.values()] == ["running", "cancelled"]
         await ui.press("up", *"fix")  # Words are a message, and their x stops nothing.

@@ -87,7 +87,7 @@ class GreenroomApp(App[str | GreenroomError]):
         elif host.busy:
             host.spawn(self._interrupt())
         elif any(block.info.active for block in host.board.blocks):
-            bench.flash("agents are at work in the background: ctrl+t, then x, stops one")
+            bench.flash("background agents go on: ctrl+t to stop one")
         bench.focus_input()
 
     def action_cancel(self) -> None:

@@ -90,7 +90,8 @@ class Host:
         async with self.in_order:
             old = self.session
             await read_project(old.shared.options)  # Broken settings must not end anything.
-            await old.refresh()
+            await old.shared.reload()  # Its warnings are for a session that goes on.
+            old.main.follow_edits()
             own_id = old.id if old.shared.store.resumable else None
             same = replace(old.shared.options, agent=old.agent, model=old.model.id, resume=own_id)
             other = resume not in (None, old.id)

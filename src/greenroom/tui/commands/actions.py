@@ -31,7 +31,7 @@ async def model(host: Host, id: str | None) -> None:
         if offers.models:
             id = await pick_model(host.ask, offers.models, _ADD, current=session.model.id)
     if id == _ADD.value:
-        id = await ModelSetUp(host.ask, {}).run(first=False)
+        id = await ModelSetUp(host.ask, connections).run(first=False)
         await session.refresh()
     if id:
         session.set_model(id)

@@ -1,11 +1,13 @@
 """Walks a person with no model to one, and saves the choice in their personal settings."""
 
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any
 
 from greenroom.models.connection import Connection, environment_connections
-from greenroom.session.onboarding.offers import list_offers, suggest_aliases
+from greenroom.session.onboarding.offers import Offers, list_offers, suggest_aliases
 from greenroom.session.settings_files import edit_settings, personal_settings_path
 from greenroom.tui.drawing.status import short_path
 from greenroom.tui.prompts.prompt import Ask, Option, Prompt
@@ -30,10 +32,11 @@ _WITHOUT = (
 class ModelSetUp:
     ask: Ask
     connections: Mapping[str, Connection]
+    _address: str = ""  # as last typed, to be mended after a failure
 
     async def run(self, *, first: bool) -> str | None:
         """A model's id, `MOCK` or `DEMO`. None when the person leaves."""
-        offers = await list_offers(self.connections)
+        offers = await list_offers(self.connections) if first else Offers()
         problems = offers.failures
         found = Option("found", "Pick a model", f"from {', '.join(self.connections)}")
         options = [*([found] if offers.models else []), *_PROVIDERS, *(_WITHOUT if first else ())]
@@ -62,12 +65,24 @@ class ModelSetUp:
             return environment_connections({"OLLAMA_HOST": host or ""}).get("ollama")
         kept = f"It is saved in {short_path(personal_settings_path())}."
         if provider == "custom":
-            url = await self._line("The server's address", "Such as http://localhost:8080/v1")
+            help = "Such as http://localhost:8080/v1"
+            url = await self._line("The server's address", help, self._address)
+            self._address = url or self._address
             key = url and await self._line("Its API key", f"Empty if it needs none. {kept}", None)
-            return Connection("custom", "openai", url, key) if url and key is not None else None
+            return self._custom(url, key) if url and key is not None else None
         variable = f"{provider.upper()}_API_KEY"
-        key = await self._line("Your API key", f"{kept} Or leave, and set {variable}.", None)
-        return environment_connections({variable: key or ""}).get(provider)
+        # A key for a gateway must not go to the vendor.
+        here = environment_connections({**os.environ, variable: "-"})[provider]
+        help = f"For {here.url}. {kept} Or leave, and set {variable}."
+        key = await self._line("Your API key", help, None)
+        return replace(here, api_key=key) if key else None
+
+    def _custom(self, address: str, key: str) -> Connection:
+        """Named so that it replaces no other server."""
+        url = _base_url(address, has_key=bool(key))
+        names = (f"custom-{number}" if number > 1 else "custom" for number in count(1))
+        taken = {name for name, other in self.connections.items() if other.url != url}
+        return Connection(next(name for name in names if name not in taken), "openai", url, key)
 
     async def _line(self, title: str, help: str, start: str | None = "") -> str | None:
         """With no `start`, the line is a secret."""
@@ -85,6 +100,15 @@ async def pick_model(
     body = [Verbatim("Or type any CONNECTION/MODEL.", "dim")]
     reply = await ask(Prompt("Pick a model", body, [*options, *more], "search"))
     return (reply.value or reply.text) if reply else None
+
+
+def _base_url(address: str, *, has_key: bool) -> str:
+    """Takes a bare host, or a whole endpoint. A key is never sent in the clear on a guess."""
+    if "://" not in address:
+        local = address.startswith(("localhost:", "localhost/", "127.0.0.1", "[::1]"))
+        address = f"{'https' if has_key and not local else 'http'}://{address}"
+    url = address.rstrip("/").removesuffix("/chat/completions")
+    return url if "/" in address.partition("://")[2].rstrip("/") else f"{url}/v1"
 
 
 def _save(model: str, offered: Sequence[str], connection: Connection | None) -> None:

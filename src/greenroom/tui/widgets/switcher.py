@@ -72,8 +72,12 @@ class Switcher(Canvas, can_focus=True):
 
     def on_key(self, event: events.Key) -> None:
         task = self.host.viewing
-        if event.key == "x" and task and self.has_focus:
-            self.host.spawn(self.host.session.stop_task(task))
+        if event.key == "x" and self.has_focus:
+            if task:
+                self.host.spawn(self.host.session.stop_task(task))
+            else:  # The main agent is not a task: show one that a second x stops.
+                active = (block.info.id for block in self.host.board.blocks if block.info.active)
+                self.host.view(next(active, None))
         elif event.is_printable:  # The start of a message to it.
             self.post_message(self.Opened(task, event.character or ""))
 
