@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 
-from greenroom.platform.sign_ins import new_link
+from greenroom.platform.sign_ins import first_link
 from greenroom.platform.storage import tables
 from greenroom.platform.storage.types import now
 from tests.support.console import Console, routes
@@ -93,7 +93,7 @@ def test_the_content_security_policy_allows_only_this_server(platform, path):
 
 
 def test_a_link_works_once_and_its_session_holds_on_every_replica(platform):
-    link = platform.run(new_link(platform.core, platform.token))
+    link = platform.run(first_link(platform.core))
     with PlatformServer(platform.config.data_dir, token=platform.token) as replica:
         console = Console(replica.url)
         console.http.cookies["greenroom_session"] = link
@@ -140,3 +140,14 @@ def test_the_first_start_prints_a_link_that_signs_in(tmp_path):
             assert Console(started["url"]).post(address, link=link).json()["go"] == "/"
         finally:
             server.terminate()
+
+
+def test_with_an_admin_token_only_the_first_start_gives_a_link(tmp_path):
+    with PlatformServer(tmp_path, admin_token="a-token-from-the-environment") as first:
+        link = first.run(first_link(first.core))
+        console = Console(first.url)
+        assert console.post("/sign-in", link=link).json()["go"] == "/"
+        assert console.get("/keys").status_code == 200
+        first.with_token(link).get("/me", status=401)
+    with PlatformServer(tmp_path, admin_token=first.token) as second:
+        assert second.run(first_link(second.core)) is None

@@ -20,6 +20,7 @@ MARKUP = "</textarea></pre>'\"><i id=planted>x</i><script>planted=1</script>"
 def addresses(platform, slug, **ids):
     """Of every page. `ids` has an id for each tab that takes one."""
     paths = [path for method, path, scope in routes(platform) if method == "GET" and scope]
+    paths.remove("/agents/{slug}/jobs/{id}/patch")  # a download
     filled = [p.format(slug=slug, id=ids[p.split("/")[3]] if "{id}" in p else "") for p in paths]
     return filled + [f"/catalog?kind={kind}" for kind in ("skills", "mcps", "plugins")]
 

@@ -8,7 +8,7 @@ from greenroom.platform.examples import FOLDER, examples
 from greenroom.platform.storage import tables
 from greenroom.platform.storage.types import now
 from greenroom.server.console import formats
-from greenroom.server.console.diffs import diff_lines
+from greenroom.server.console.diffs import diff_lines, file_changes
 from tests.support.console import Console
 from tests.support.console_scene import play, traffic
 from tests.support.evals import need_sandbox
@@ -55,7 +55,7 @@ def test_the_deploy_tab_shows_a_changed_skill_a_removed_case_and_a_missing_entry
     platform.agent("faq", skills=["tone"], tests=[{"name": "greets", "input": "Hi"}])
     platform.promote("faq")
     assert "Production is up to date" in console.get("/agents/faq/deploy").text
-    console.post("/catalog/skills", name="tone", content="Be chatty.")
+    console.post("/catalog/skills", name="tone", content="Be chatty.", editing="tone")
     platform.patch("/agents/faq", {"tests": None})
     page = console.get("/agents/faq/deploy").text
     for words in (
@@ -88,12 +88,13 @@ def test_text_that_is_not_one_spec_is_refused_at_its_line(console, platform, tex
 
 def test_a_connection_is_tested_with_its_stored_key(console, platform, model_server):
     platform.connect(model_server)
-    console.post("/catalog/llm", name="main", base_url=model_server.url, model_name="other")
+    edit = {"name": "main", "editing": "main", "base_url": model_server.url}
+    console.post("/catalog/llm", **edit, model_name="other")
     model_server.script(Turn(status=401, error="wrong key"))
     assert "wrong key" in refusal(console.post("/catalog/llm/check", name="main"))
     assert model_server.requests[0].headers["Authorization"] == "Bearer dummy-model-key"
     assert "dummy-model-key" not in console.get("/catalog").text
-    console.post("/catalog/llm", name="main", base_url=model_server.url, no_key="on")
+    console.post("/catalog/llm", **edit, no_key="on")
     assert "It lists 1 model" in console.post("/catalog/llm/check", name="main").json()["html"]
     assert not platform.get("/catalog")["llm_connections"][0]["has_key"]
 
@@ -120,6 +121,19 @@ def test_a_job_is_started_and_listed(console, platform):
     started = console.post("/agents/coder/jobs", task="Tidy up", env="stage", files="a.txt: 1")
     assert started.json()["go"] in console.get("/agents/coder/jobs").text
     assert "Tidy up" in console.get(started.json()["go"]).text
+
+
+def test_the_jobs_tab_stages_the_agent_and_hands_over_a_patch(console, platform):
+    platform.agent("coder", harness={"id": "codex"})
+    assert "Stage v1" in console.get("/agents/coder/jobs").text
+    jobs = console.post("/agents/coder/deploy", env="stage", then="jobs").json()["go"]
+    assert "Stage v1</button>" not in console.get(jobs).text
+    job = platform.post("/agents/coder/job", {"task": "Tidy up"})["id"]
+    patch = "diff --git a/<i> b/<i>\n--- a/<i>\n+++ b/<i>\n@@ -1 +1 @@\n-a\r\n+é\r\n"
+    [(report,)] = platform.sql(tables.jobs.select().with_only_columns(tables.jobs.c.report))
+    platform.sql(tables.jobs.update().values(report=report | {"diff": patch}))
+    assert "&lt;i&gt;</code>" in console.get(f"{jobs}/{job}").text
+    assert console.get(f"{jobs}/{job}/patch").content == patch.encode()
 
 
 def test_the_charts_and_the_list_add_up_the_runs(console, platform):
@@ -170,3 +184,36 @@ def test_a_large_test_run_shows_one_cases_transcripts_at_a_time(console, platfor
     page = console.get("/agents/faq/tests?case=two").text
     assert "The answer to two" in page and "The answer to one" not in page
     assert 'href="?case=one#case-1"' in page
+
+
+def test_adding_never_replaces_what_has_that_name(console):
+    for path, fields in {
+        "/catalog/llm": {"name": "a", "base_url": "http://127.0.0.1:1/v1"},
+        "/catalog/skills": {"name": "a", "content": "Be brief."},
+        "/catalog/mcps": {"entry": "{name: a, url: 'http://127.0.0.1:1/mcp'}"},
+        "/catalog/plugins": {"entry": "{name: a, tools: [{name: t, url: 'http://127.0.0.1:1'}]}"},
+        "/vault": {"name": "a", "value": "x"},
+    }.items():
+        listing = console.post(path, **fields).json()["go"]
+        assert "already exists" in refusal(console.post(path, **fields))
+        assert "already exists" in refusal(console.post(path, **fields, editing="b"))
+        assert 'name="editing" value="a"' in console.get(listing).text
+        assert "go" in console.post(path, **fields, editing="a").json()
+
+
+def test_a_patch_is_shown_by_file_without_its_binary_data(repo):
+    for name in ("a b/c.txt", "gone.txt", "old.txt"):
+        repo.write(name, f"{name}\n")
+    repo.commit()
+    repo.write("a b/c.txt", "diff --git a/x b/x\n")
+    repo.write("new.bin", "\0")
+    repo.git("mv", "old.txt", "moved.txt")
+    repo.git("rm", "gone.txt")
+    repo.git("add", "-A")
+    changes = list(file_changes(repo.git("diff", "--cached", "--binary") + "\n"))
+    assert [(c.path, c.change, bool(c.diff)) for c in changes] == [
+        ("a b/c.txt", "modified", True),
+        ("gone.txt", "deleted", True),
+        ("moved.txt", "renamed", False),
+        ("new.bin", "added, binary", False),
+    ]

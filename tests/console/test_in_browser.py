@@ -37,6 +37,7 @@ def test_a_save_by_someone_else_is_shown_before_it_can_be_replaced(page, platfor
     expect(page.locator("#overtaken")).to_contain_text("user has saved version 2")
     page.keyboard.press("Control+s")
     expect(page.locator("#review .added-line").first).to_contain_text("Theirs.")
+    expect(page.locator("#review .note.warn")).to_be_focused()  # so Enter overwrites nothing
     platform.patch("/agents/faq", {"instructions": "During the review."})
     press(page, "Save over their version")
     expect(page.locator("#review .result")).to_contain_text("is now at version 3")
@@ -107,7 +108,8 @@ def test_a_refused_form_keeps_what_was_typed_and_a_key_is_shown_once(page, platf
     page.get_by_label("Name").fill("Intranet")
     page.get_by_placeholder("Every agent").fill("Not_A_Slug!")
     press(page, "Create")
-    expect(page.locator("#add .result")).to_contain_text("agents[0]")
+    expect(page.locator("#add .result")).to_contain_text("Agents: 'Not_A_Slug!'")
+    expect(page.get_by_placeholder("Every agent")).to_be_focused()
     page.get_by_placeholder("Every agent").fill("faq, desk")
     page.get_by_label("Expires").fill("2999-01-01")
     press(page, "Create")

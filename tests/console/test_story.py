@@ -4,7 +4,7 @@ import threading
 
 from playwright.sync_api import expect
 
-from greenroom.platform.sign_ins import new_link
+from greenroom.platform.sign_ins import first_link
 from tests.support.browser import go, press, say
 from tests.support.model_server import KEY, MODEL, Turn
 
@@ -37,7 +37,7 @@ def pass_and_promote(page, version):
 def test_from_an_empty_server_to_production_and_back(visitor, platform, model_server):
     page, hold = visitor, threading.Event()
     model_server.respond(lambda seen: Turn(text=seen.system or "ready", hold=hold))
-    page.goto(f"/sign-in#link={platform.run(new_link(platform.core, platform.token))}")
+    page.goto(f"/sign-in#link={platform.run(first_link(platform.core))}")
     expect(page.get_by_role("heading", name="No agents yet")).to_be_visible()
 
     page.get_by_role("link", name="Add a connection").click()

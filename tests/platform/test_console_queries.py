@@ -5,7 +5,7 @@ import pytest
 from greenroom.platform.case_history import case_history
 from greenroom.platform.errors import Unauthenticated
 from greenroom.platform.fleet import FleetFilter, fleet
-from greenroom.platform.sign_ins import new_link, sign_in_by_link, signed_in
+from greenroom.platform.sign_ins import first_link, sign_in_by_link, signed_in
 
 
 def test_the_search_takes_its_words_as_they_are(platform):
@@ -39,7 +39,7 @@ def test_the_grid_has_each_versions_latest_full_run(platform):
 
 
 def test_a_link_starts_one_session(platform):
-    link = platform.run(new_link(platform.core, platform.token))
+    link = platform.run(first_link(platform.core))
     session = platform.run(sign_in_by_link(platform.core, link))
     assert platform.run(signed_in(platform.core, session, "")).caller.scope == "admin"
     with pytest.raises(Unauthenticated):

@@ -35,8 +35,9 @@ def test_replicas_that_start_together_migrate_once_and_agree_on_the_keys(start):
 
     with ThreadPoolExecutor(5) as pool:
         started = list(pool.map(start_one, range(5)))
-    assert len({cipher.fingerprint for cipher, _ in started}) == 1
-    assert len([key for _, key in started if key]) == 1
+    assert len({cipher.fingerprint for cipher, _, _ in started}) == 1
+    assert len([key for _, key, _ in started if key]) == 1
+    assert [first for _, _, first in started].count(True) == 1
 
 
 def test_the_admin_key_is_shown_once_and_again_only_if_none_is_left(start):

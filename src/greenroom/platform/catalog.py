@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field
 
 from greenroom.agents.spec.entries import CatalogMcp
 from greenroom.agents.spec.tools import InlineSkill, Plugin
-from greenroom.platform.errors import Forbidden, NotFound
+from greenroom.platform.errors import Conflict, Forbidden, NotFound
 from greenroom.platform.operations import Tx, changes, reads
 from greenroom.platform.rights import KeyScope
 from greenroom.platform.shapes import Deleted, Page, Saved, View, same_json
@@ -46,6 +46,12 @@ def list_catalog(tx: Tx, page: Page) -> Listing:
         rows = tx.db.execute(page.of(catalog.select().filter_by(kind=kind).order_by("name")))
         found[kind] = [row.entry if tx.caller.has("admin") else {"name": row.name} for row in rows]
     return Listing.model_validate(found)
+
+
+@reads("user")
+def require_free(tx: Tx, kind: Kind, name: str) -> None:
+    if load_entries(tx.db, kind, [name]):
+        raise Conflict(f"The {_NOUNS[kind]} '{name}' already exists. Choose another name.")
 
 
 @changes("release")

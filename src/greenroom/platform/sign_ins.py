@@ -16,12 +16,13 @@ if TYPE_CHECKING:
     from greenroom.platform.core import Platform
 
 Kind = Literal["session", "link"]
-LIFETIMES: dict[Kind, timedelta] = {"session": timedelta(hours=12), "link": timedelta(hours=1)}
+LIFETIMES: dict[Kind, timedelta] = {"session": timedelta(hours=12), "link": timedelta(minutes=15)}
 
 
-async def new_link(platform: "Platform", key: str) -> str:
-    """A token that starts one session with this key's rights."""
-    return await _issue(platform, "link", digest_of(key))
+async def first_link(platform: "Platform") -> str | None:
+    """A token that starts one admin session. It lands in logs, so a restart gives none."""
+    key = platform.new_admin_key or (platform.first_start and platform.config.admin_token)
+    return await _issue(platform, "link", digest_of(key)) if key else None
 
 
 async def sign_in(platform: "Platform", key: str) -> str:

@@ -16,14 +16,15 @@ from greenroom.platform.storage.tables import state
 from greenroom.platform.vault_keys import available_keys, find_key, write_key
 
 
-def prepare(config: Config, engine: sa.Engine) -> tuple[Cipher, str | None]:
-    """Returns the vault's cipher, and the admin key if this start generated one."""
+def prepare(config: Config, engine: sa.Engine) -> tuple[Cipher, str | None, bool]:
+    """The vault's cipher, the admin key if this start made one, and whether it is the first."""
     with explained(engine):
         config.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         with migrated(engine) as db:
+            first = db.scalar(FINGERPRINT) is None
             cipher = Cipher(partial(available_keys, config), _unlock(config, db))
             cipher.key(cipher.fingerprint)  # from now on, it does not need the file
-            return cipher, None if config.admin_token else generate_admin_key(db)
+            return cipher, None if config.admin_token else generate_admin_key(db), first
 
 
 @contextmanager

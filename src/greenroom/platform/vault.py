@@ -70,6 +70,12 @@ def put_secret(tx: Tx, new: NewSecret) -> Secret:
 
 
 @reads("admin")
+def require_free(tx: Tx, name: str) -> None:
+    if tx.db.scalar(sa.select(secrets.c.name).where(secrets.c.name == name)):
+        raise Conflict(f"The secret '{name}' already exists. Replace it, or choose another name.")
+
+
+@reads("admin")
 def list_secrets(tx: Tx, page: Page) -> list[Secret]:
     rows = tx.db.execute(page.of(secrets.select().order_by(secrets.c.name)))
     return [Secret.model_validate(row) for row in rows]

@@ -73,7 +73,7 @@ def command(
     import uvloop
 
     from greenroom.platform.config import Config
-    from greenroom.platform.sign_ins import new_link
+    from greenroom.platform.sign_ins import first_link
     from greenroom.platform.telemetry.logs import set_up_logs
     from greenroom.runtime.served.call import Limits
     from greenroom.server.serving import Stopping, open_server
@@ -95,7 +95,8 @@ def command(
         stopping = Stopping(drain, grace, finish_work=True)
         async with open_server(config, host, port, stopping) as server:
             url, key = server.url, server.platform.new_admin_key
-            link = key and f"{url}/sign-in#link={await new_link(server.platform, key)}"
+            token = await first_link(server.platform)
+            link = token and f"{url}/sign-in#link={token}"
             started = {"url": url, "data_dir": str(folder), "admin_key": key, "sign_in_link": link}
             click.echo(json.dumps(started) if as_json else _greeting(url, folder, key, link))
             gc.freeze()  # what exists now stays, so no collection need pause streams to scan it
@@ -113,5 +114,6 @@ def _greeting(url: str, folder: Path, key: str | None, link: str | None) -> str:
     greeting = f"Greenroom is serving at {url}\nData: {folder}"
     if key:
         greeting += f"\n\nAdmin key, shown only now: {key}\nSign in with: greenroom login {url}"
-        greeting += f"\nOr open the console, once: {link}"
+    if link:
+        greeting += f"\nOpen the console, once and within 15 minutes: {link}"
     return greeting

@@ -10,7 +10,7 @@ from fastapi.responses import HTMLResponse
 from greenroom.agents.spec.yaml_text import write_yaml
 from greenroom.platform.agent_views import AgentView
 from greenroom.server.console import formats, navigation
-from greenroom.server.console.diffs import diff_lines
+from greenroom.server.console.diffs import diff_lines, file_changes
 from greenroom.text import counted, printable
 
 _templates = jinja2.Environment(
@@ -25,6 +25,7 @@ _templates.globals |= {"SECTIONS": navigation.SECTIONS, "TABS": navigation.TABS}
 _templates.filters |= formats.FILTERS | {
     "counted": counted,
     "diff_lines": diff_lines,
+    "file_changes": file_changes,
     "printable": printable,
     "yaml": write_yaml,
 }

@@ -1,5 +1,7 @@
 """Connections, skills, MCP servers and plugins."""
 
+from typing import TypeVar
+
 from fastapi import Request, Response
 
 from greenroom.agents.spec.entries import CatalogMcp
@@ -8,6 +10,7 @@ from greenroom.agents.spec.validate import validate
 from greenroom.platform import catalog
 from greenroom.platform.connection_check import check_connection
 from greenroom.platform.connections import NewConnection, put_connection
+from greenroom.platform.operations import Operation
 from greenroom.platform.shapes import Page, Saved
 from greenroom.server.api.routing import Who
 from greenroom.server.console.forms import Form, done, shown
@@ -15,6 +18,8 @@ from greenroom.server.console.paging import Paged
 from greenroom.server.console.rendering import page
 from greenroom.server.console.routing import console_router
 from greenroom.server.presence import for_client
+
+E = TypeVar("E", NewConnection, InlineSkill, CatalogMcp, Plugin)
 
 router = console_router(prefix="/catalog")
 
@@ -27,7 +32,8 @@ async def show(request: Request, who: Who, pager: Paged, kind: catalog.Kind = "l
 
 @router.post("/llm")
 async def save_connection(who: Who, form: Form) -> Response:
-    return _saved("llm", await put_connection(who, form.read(NewConnection)))
+    editing = form.pop("editing", None)
+    return await _save(who, "llm", put_connection, form.read(NewConnection), editing)
 
 
 @router.post("/llm/check")
@@ -38,18 +44,20 @@ async def check(request: Request, who: Who, form: Form) -> Response:
 
 @router.post("/skills")
 async def save_skill(who: Who, form: Form) -> Response:
-    return _saved("skills", await catalog.put_skill(who, form.read(InlineSkill)))
+    editing = form.pop("editing", None)
+    return await _save(who, "skills", catalog.put_skill, form.read(InlineSkill), editing)
 
 
 @router.post("/mcps")
 async def save_mcp(who: Who, form: Form) -> Response:
-    return _saved("mcps", await catalog.put_mcp(who, validate(CatalogMcp, form.document("entry"))))
+    server = validate(CatalogMcp, form.document("entry"))
+    return await _save(who, "mcps", catalog.put_mcp, server, form.get("editing"))
 
 
 @router.post("/plugins")
 async def save_plugin(who: Who, form: Form) -> Response:
     plugin = validate(Plugin, form.document("entry"))
-    return _saved("plugins", await catalog.put_plugin(who, plugin))
+    return await _save(who, "plugins", catalog.put_plugin, plugin, form.get("editing"))
 
 
 @router.post("/{kind}/delete")
@@ -58,5 +66,12 @@ async def delete(who: Who, kind: catalog.Kind, form: Form) -> Response:
     return done(f"/catalog?kind={kind}", f"Deleted {gone.deleted}.")
 
 
-def _saved(kind: catalog.Kind, saved: Saved) -> Response:
+async def _save(
+    who: Who, kind: catalog.Kind, put: Operation[[E], Saved], entry: E, editing: str | None
+) -> Response:
+    """Only the entry whose form was opened is ever replaced."""
+    who.caller.require(put.scope)
+    if entry.name != editing:
+        await catalog.require_free(who, kind, entry.name)
+    saved = await put(who, entry)
     return done(f"/catalog?kind={kind}", f"Saved {saved.name}.", saved.warnings)

@@ -35,7 +35,8 @@ async def show(request: Request, who: Who, slug: str, pager: Paged) -> Response:
 
 @router.post("/deploy")
 async def deploy(who: Who, slug: str, form: Form) -> Response:
-    tab_shown = "playground" if form.pop("then", "") == "playground" else "deploy"
+    then = form.pop("then", "")
+    tab_shown = then if then in ("playground", "jobs") else "deploy"
     deployed = await release(who, slug, form.read(deployments.Target))
     notice = f"{place(deployed.env).capitalize()} now runs version {deployed.version}."
     return done(f"/agents/{slug}/{tab_shown}", notice, deployed.warnings)

@@ -1,6 +1,7 @@
 """A harness agent's jobs."""
 
 from fastapi import Request, Response
+from fastapi.responses import PlainTextResponse
 
 from greenroom.platform.agent_views import get_agent
 from greenroom.platform.jobs import JobFilter, JobOrder, cancel_job, get_job, list_jobs, submit_job
@@ -24,6 +25,13 @@ async def show(request: Request, who: Who, slug: str, pager: Paged) -> Response:
 async def show_one(request: Request, who: Who, id: str) -> Response:
     job = await get_job(who, id)
     return tab(request, "job.html", await get_agent(who, job.agent), job=job)
+
+
+@router.get("/{id}/patch")
+async def download_patch(who: Who, id: str) -> Response:
+    job = await get_job(who, id)
+    saved_as = {"Content-Disposition": f'attachment; filename="{job.id}.patch"'}
+    return PlainTextResponse(job.diff, headers=saved_as)
 
 
 @router.post("")

@@ -21,7 +21,10 @@ async def show(request: Request, who: Who, pager: Paged) -> Response:
 
 @router.post("")
 async def save(who: Who, form: Form) -> Response:
-    secret = await vault.put_secret(who, form.read(vault.NewSecret, lists=["hosts"]))
+    editing, new = form.pop("editing", None), form.read(vault.NewSecret, lists=["hosts"])
+    if new.name != editing:
+        await vault.require_free(who, new.name)
+    secret = await vault.put_secret(who, new)
     return done("/vault", f"Saved {secret.name}.")
 
 

@@ -34,6 +34,7 @@ export async function submit(form, fields, button) {
   if (form.dataset.confirm && !(await confirmed(form.dataset.confirm, button))) return;
   const result = document.getElementById(form.dataset.result) ?? form.querySelector(".result");
   result?.replaceChildren();
+  for (const field of form.elements) field.ariaInvalid = null;
   button.ariaBusy = "true";
   const note = element("div");
   try {
@@ -50,7 +51,23 @@ export async function submit(form, fields, button) {
   const dialog = result.closest("dialog");
   if (dialog && !dialog.open) dialog.showModal();
   result.querySelector(".final :is(a, button)")?.focus();
-  result.scrollIntoView({ block: "nearest" });
+  markFaults(form, result);
+  if (result.parentNode === dialog) dialog.scrollTop = 0; // it is the whole dialog
+  else result.scrollIntoView({ block: "nearest" });
+}
+
+/** The server names a field as the API does, and the person knows it by its label. */
+function markFaults(form, result) {
+  for (const fault of result.querySelectorAll("[data-path]")) {
+    const { path } = fault.dataset;
+    const [, name, within] = path.match(/^(\w*)(?:\.(.*))?/);
+    const field = form.elements.namedItem(name);
+    const label = field?.labels?.[0]?.querySelector("span")?.textContent;
+    if (!label) continue;
+    fault.textContent = fault.textContent.replace(path, () => (within ? `${label}, ${within}` : label));
+    field.ariaInvalid = "true";
+  }
+  form.querySelector("[aria-invalid]")?.focus();
 }
 
 function leave(form, { go, notice, warnings }) {

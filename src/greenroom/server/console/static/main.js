@@ -7,6 +7,7 @@ document.addEventListener("submit", (event) => {
   const form = event.target;
   if (form.method !== "post") return;
   event.preventDefault();
+  for (const line of form.querySelectorAll("input:not([type])")) line.value = line.value.trim();
   const button = event.submitter ?? form.querySelector("button.primary");
   submit(form, new FormData(form, button), button);
 });
