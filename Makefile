@@ -14,7 +14,8 @@ setup: .venv/.ready
 run: setup
 	@if [ -t 0 ] && [ -t 1 ]; then $(BIN)/greenroom code; else \
 		echo "There is no terminal for the UI, so this is one turn on the mock model." \
-			"To add a real one, set ANTHROPIC_API_KEY or OPENAI_API_KEY and run $(BIN)/greenroom init." >&2; \
+			"To add a real one, set ANTHROPIC_API_KEY or OPENAI_API_KEY and run $(BIN)/greenroom init." \
+			"For a tour with no key, run $(BIN)/greenroom demo." >&2; \
 		$(BIN)/greenroom code -m mock -p Hello </dev/null; fi
 
 lint: setup

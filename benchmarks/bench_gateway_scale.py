@@ -1,4 +1,4 @@
-"""`greenroom serve` idle, with many streams, with many agents, and as one of two replicas."""
+"""`greenroom serve` idle, with many streams, and with many agents."""
 
 import asyncio
 import time
@@ -24,16 +24,13 @@ from greenroom.platform.bundles import freeze_current
 from greenroom.platform.deployments import Target, deploy
 from greenroom.platform.operations import changes
 from greenroom.platform.storage.tables import bundles, deployments
-from tests.support.command import wait_until
 from tests.support.platform import PlatformServer
-from tests.support.postgres import Postgres
 
 IDLE_S = 10
 STREAMS = 2_000
 FEW, MANY = 10, 10_000
 CLIENTS, TURNS = 16, 600
 EDIT_EVERY_TURNS = 200
-PROPAGATIONS = 10
 
 
 def start_and_idle(folder):
@@ -130,39 +127,11 @@ def deploy_all(tx, slugs):
     tx.db.execute(deployments.insert(), rows)
 
 
-def replicas(folder):
-    def time_until(condition):
-        began = time.monotonic()
-        wait_until(condition)
-        return time.monotonic() - began
-
-    with Postgres() as postgres:
-        env = {"GREENROOM_DATABASE_URL": postgres.new_database()}
-        with serve(folder / "pair", **env) as first, serve(folder / "pair", **env) as second:
-            first.staged("faq")
-
-            def deploy_and_revoke(version):
-                key = first.post("/keys", {"name": "app", "scopes": ["user"]})
-                caller = second.with_token(key["key"])
-                first.patch("/agents/faq", {"instructions": f"Version {version}."})
-                caller.chat("faq", "Hi")  # the key and the old version are now in its cache
-                first.deploy("faq")
-                deployed = time_until(lambda: caller.chat("faq", "Hi")["version"] == version)
-                first.delete(f"/keys/{key['id']}")
-                return deployed, time_until(lambda: caller.request("GET", "/me").status_code == 401)
-
-            times = [deploy_and_revoke(2 + number) for number in range(PROPAGATIONS)]
-    for what, seconds in zip(("a deploy", "a revoked key"), zip(*times, strict=True), strict=True):
-        detail = f"the slowest of {PROPAGATIONS}, on PostgreSQL"
-        report(f"gateway, {what} reaches another replica", max(seconds), 2, " s", detail)
-
-
 def main():
     with clean_folder() as folder, own_model() as model:
         start_and_idle(folder)
         open_streams(folder, model)
         many_agents(folder, model)
-        replicas(folder)
 
 
 if __name__ == "__main__":

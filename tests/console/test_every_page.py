@@ -79,12 +79,12 @@ def grow(platform, first, last, calls):
 
 
 def queries_of(platform, console, address):
-    def count():
-        with platform.queries() as seen:
+    with platform.queries() as seen:
+        for _ in range(2):  # the first may also fill a cache
+            seen.clear()
             assert console.get(address).status_code == 200, address
-        return len(seen)
-
-    return min(count(), count())  # the first may also fill a cache
+    assert seen, address
+    return len(seen)
 
 
 @pytest.mark.timeout(600)

@@ -12,7 +12,9 @@ import secrets
 import threading
 from concurrent.futures import Future
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partialmethod
+from unittest.mock import patch
 
 import httpx2
 import sqlalchemy as sa
@@ -22,6 +24,8 @@ from greenroom.platform.keys import authenticate
 from greenroom.platform.storage import tables
 from greenroom.platform.storage.types import now
 from greenroom.server.serving import open_server
+
+_IN_BACKGROUND = ContextVar("in_background", default=False)
 
 
 class Api:
@@ -114,7 +118,9 @@ class PlatformServer(Api):
 
     async def _serve(self, started):
         try:
+            _IN_BACKGROUND.set(True)  # Tasks inherit it from where they are started.
             async with open_server(self.config, "127.0.0.1", 0) as server:
+                _IN_BACKGROUND.set(False)
                 started.set_result((server, asyncio.get_running_loop()))
                 await server.serve()
         except Exception as error:
@@ -162,15 +168,18 @@ class PlatformServer(Api):
     @contextmanager
     def queries(self):
         """Collects the SQL that requests cause, without the background's polls and batches."""
-        seen = []
+        seen, database, run = [], self.core.database, self.core.database._run
 
         def note(connection, cursor, statement, *rest):
-            recording = threading.current_thread().name.startswith("database-record")
-            if not (recording or statement.startswith(("BEGIN", "SELECT platform_state.revision"))):
-                seen.append(statement)
+            seen.append(statement)
 
-        sa.event.listen(self.core.database.engine, "before_cursor_execute", note)
-        try:
+        def noting(lane, work):
+            def noted(connection):
+                sa.event.listen(connection, "before_cursor_execute", note)
+                return work(connection)
+
+            return run(lane, work if _IN_BACKGROUND.get() or lane == "record" else noted)
+
+        # The poll would empty the cache at a moment of its own. A change made here still does.
+        with patch.object(database, "_run", noting), patch.object(self.core.cache, "clear"):
             yield seen
-        finally:
-            sa.event.remove(self.core.database.engine, "before_cursor_execute", note)
