@@ -84,6 +84,12 @@ async def test_what_the_model_reads_of_an_answer(use, site, response, result):
     assert await use(site.url) == result
 
 
+async def test_an_unknown_character_set_is_an_error_that_keeps_the_status(use, site):
+    headers = {"Content-Type": "text/plain; charset=made-up"}
+    site.routes["/"] = lambda request: web.Response(status=201, body=b"a", headers=headers)
+    assert "HTTP 201, in a character set that does not exist" in await use(site.url)
+
+
 async def test_a_request_has_a_deadline(use, served, site):
     served.options["limits"] = Limits(http_tool_s=0.05)
     site.routes["/"] = lambda request: asyncio.Event().wait()

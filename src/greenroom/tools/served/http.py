@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -101,7 +100,11 @@ def _as_text(value: Any) -> str:
 
 async def _text(response: ClientResponse) -> str:
     body = await read_at_most(response, MAX_BODY_BYTES)
-    text = body.decode("utf-8-sig", "replace")
-    with suppress(LookupError):
+    try:
         text = body.decode(response.charset or "utf-8-sig", "replace")
+    except LookupError:
+        raise ToolError(
+            f"the request was answered with HTTP {response.status}, in a character set that does "
+            "not exist. The service must name a real one, such as utf-8."
+        ) from None
     return f"[{response.content_type}, not text]" if "\0" in text else text
