@@ -2,13 +2,13 @@
 
 import asyncio
 import math
-import re
 import time
 from dataclasses import replace
 
 from greenroom.errors import GreenroomError
 from greenroom.models.connection import Connection
 from greenroom.models.model import Model
+from greenroom.models.names import takes_tools
 from greenroom.models.prices import Price
 from greenroom.runtime.served.models import Models
 
@@ -16,10 +16,6 @@ COST_SHARE = 0.4
 
 _LIST_LIMIT_S = 10
 _ASK_AGAIN_S = 60
-# Neither a list of models nor the price list says which take tools. These words mark other trades.
-_NOT_FOR_TOOLS = re.compile(
-    "embed|audio|realtime|speech|tts|transcri|whisper|image|moderation|search|rerank|guard", re.I
-)
 
 
 class LightChoice:
@@ -67,7 +63,7 @@ class LightChoice:
         cheap = [
             (_cost(price), name)
             for name in names
-            if name != self._main and not _NOT_FOR_TOOLS.search(name)
+            if name != self._main and takes_tools(name)
             if (price := await price_of(self._as_listed, name)) and price.output
             if _cost(price) <= COST_SHARE * _cost(main)
         ]

@@ -8,11 +8,9 @@ from dataclasses import dataclass, field
 from greenroom.errors import GreenroomError
 from greenroom.models.client import ModelClient
 from greenroom.models.connection import Connection
+from greenroom.models.names import is_for_chat
 
 # A list of models gives only names, so these are hints from words in them, and never a table.
-_NOT_FOR_CHAT = re.compile(
-    "embed|rerank|moderation|guard|whisper|transcribe|tts|audio|realtime|image|dall-e|sora"
-)
 _SMALL = re.compile(r"\b(haiku|mini|nano|flash|lite|small)\b")
 _SPECIAL = re.compile(r"\b(preview|exp|pro|search|research|nano)\b")
 _VERSION = re.compile(r"(?<![\d.])(\d)(?:[.-](\d\d?))?(?![\db])")
@@ -55,8 +53,7 @@ def rank_models(names: Sequence[str]) -> list[str]:
         general, full_size = not _SPECIAL.search(plain), not _SMALL.search(plain)
         return general, full_size, "sonnet" in plain, int(major), int(minor), -len(name)
 
-    chat = (name for name in names if name.isprintable() and not _NOT_FOR_CHAT.search(name.lower()))
-    return sorted(chat, key=merit, reverse=True)
+    return sorted(filter(is_for_chat, names), key=merit, reverse=True)
 
 
 def suggest_aliases(model: str, offered: Sequence[str]) -> dict[str, str]:
