@@ -3,6 +3,7 @@
 import asyncio
 from pathlib import Path
 
+import psutil
 import pytest
 
 from greenroom.sandbox.backends import open_sandbox
@@ -89,6 +90,14 @@ async def test_a_timeout_or_a_cancellation_leaves_no_process(workspace, sleepers
 
     await workspace.write(Path("go"), b"")
     assert await bystander.wait() == 0
+
+
+async def test_the_search_reads_the_environment_of_no_older_process(tmp_path, monkeypatch):
+    read = []
+    monkeypatch.setattr(psutil.Process, "environ", lambda process: read.append(process) or {})
+    async with LocalWorkspace(tmp_path) as workspace:
+        await workspace.run("sleep 60", timeout_s=0.01)
+    assert min(process.create_time() for process in read) == psutil.Process().create_time()
 
 
 async def test_a_background_process_lives_until_the_workspace_closes(workspace, sleepers):

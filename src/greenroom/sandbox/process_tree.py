@@ -64,9 +64,12 @@ def _members(marks: set[int], leaders: set[int], known: set[Any]) -> set[Any]:
 
     children: dict[int, list[psutil.Process]] = {}
     waiting = []
+    born = psutil.Process().create_time()
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
+            if process.create_time() < born:  # We cannot have started it, so it is not looked into.
+                continue
             children.setdefault(process.ppid(), []).append(process)
             if process in known or os.getsid(pid) in leaders or _is_marked(process, marks):
                 waiting.append(process)
