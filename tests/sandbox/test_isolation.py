@@ -1,4 +1,5 @@
 import asyncio
+import re
 import subprocess
 import sys
 import tempfile
@@ -151,10 +152,16 @@ asyncio.run(main())
 """
     with subprocess.Popen([sys.executable, "-c", script]) as process:
         try:
-            wait_until(sleepers.count)
+            [pid] = wait_until(sleepers.pids)
+            names = re.findall(r"greenroom-sandbox-\w+", Path(f"/proc/{pid}/cgroup").read_text())
         finally:
             process.kill()
     wait_until(lambda: sleepers.count() == 0)
+    # A later Greenroom would remove these, but a test leaves nothing on the machine.
+    for name in set(names):
+        for folder in list(Path("/sys/fs/cgroup").rglob(name)):
+            wait_until(lambda tasks=folder / "tasks": not tasks.read_text())
+            folder.rmdir()
 
 
 @pytest.mark.parametrize("name", ["bubblewrap", "docker", "podman"])

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from contextlib import suppress
 
 import psutil
 
@@ -28,9 +27,9 @@ class Sleepers:
         self._seconds = f"100.{int.from_bytes(os.urandom(6))}"
         self.command = f"sleep {self._seconds}"
 
+    def pids(self):
+        processes = psutil.process_iter(["cmdline"])
+        return [each.pid for each in processes if each.info["cmdline"] == ["sleep", self._seconds]]
+
     def count(self):
-        found = 0
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                found += process.cmdline() == ["sleep", self._seconds]
-        return found
+        return len(self.pids())
