@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := sh scripts/isolated.sh $(BIN)/pytest
 
 .PHONY: setup run test lint parts test-faults test-live test-package bench lock
 
@@ -25,17 +26,17 @@ lint: setup
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest -n auto --dist worksteal
+	$(PYTEST) -n auto --dist worksteal
 
 parts: setup
 	@set -e; for part in scripts/parts/*.sh; do echo "$$part"; sh "$$part"; done
 
 test-faults: setup
-	$(BIN)/pytest tests/faults -m faults -rsP --show-capture=stdout
+	$(PYTEST) tests/faults -m faults -rsP --show-capture=stdout
 
 test-live: setup
 	sh scripts/live-model.sh
-	$(BIN)/pytest -m live
+	$(PYTEST) -m live
 
 test-package: setup
 	sh scripts/check-package.sh
