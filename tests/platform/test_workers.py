@@ -165,7 +165,7 @@ async def main():
             while any(thread.name.startswith("queue-") for thread in threading.enumerate()):
                 await asyncio.sleep(0.05)
 
-worker.LINGER_S = 0.1
+worker.LINGER_S = 0  # and still no shift ends while it has work
 sys.addaudithook(no_network)
 asyncio.run(main())
 """

@@ -116,7 +116,7 @@ class _Shift:
     async def _watch(self, holding: asyncio.Task[None]) -> None:
         surveyed: dict[str, str] = {}
         surveyed_at = busy_at = time.monotonic()
-        while time.monotonic() - busy_at < LINGER_S:
+        while True:
             if holding.done():
                 holding.result()
                 log.warning("Worker %s lost its lease. Others have its work.", self._lease.worker)
@@ -128,6 +128,8 @@ class _Shift:
                     surveyed, surveyed_at = unfinished, time.monotonic()
             if surveyed or self._steps:
                 busy_at = time.monotonic()
+            elif time.monotonic() - busy_at >= LINGER_S:
+                return  # only right after a look, as a process that was held up is not idle
             await asyncio.sleep(POLL_S)
 
     async def _drop_what_has_ended(self) -> dict[str, str]:
