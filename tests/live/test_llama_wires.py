@@ -12,6 +12,9 @@ from tests.support.model_calls import answered, ask
 
 pytestmark = pytest.mark.live
 
+CALL = '<tool_call>\n{"name": "Read", "arguments": {"path": "notes.txt"}}\n</tool_call>'
+MAKE_A_CALL = UserMessage.of(f"Repeat exactly:\n{CALL}")
+
 
 @pytest.fixture
 async def model(connection):
@@ -19,16 +22,21 @@ async def model(connection):
         yield client.model(Connection("llama", **connection))
 
 
-async def test_a_call_and_an_answer(model):
-    block = '<tool_call>\n{"name": "Read", "arguments": {"path": "notes.txt"}}\n</tool_call>'
-    question = UserMessage.of(f"Repeat exactly:\n{block}")
-    first = await ask(model, question)
+async def test_a_call_and_its_result(model):
+    first = await ask(model, MAKE_A_CALL)
     made = first.message.calls[0]
     assert (made.name, json.loads(made.arguments)) == ("Read", {"path": "notes.txt"})
-    second = await ask(model, question, *answered(first.message, "Paris"), may_call_tools=False)
-    assert second.shown() == second.message.text != ""
+    second = await ask(model, MAKE_A_CALL, *answered(first.message, "Paris"))
     assert second.reply.usage.input_tokens > first.reply.usage.input_tokens
     assert second.reply.usage.cache_read_tokens > 0
+
+
+async def test_asking_for_words_alone_gets_no_call(model, connection):
+    if connection["wire"] == "messages":
+        pytest.skip("llama.cpp ignores a tool_choice of none on Messages")
+    streamed = await ask(model, MAKE_A_CALL, may_call_tools=False)
+    assert not streamed.message.calls
+    assert streamed.shown() == streamed.message.text != ""
 
 
 async def test_the_converted_model_knows_a_fact(model):
