@@ -5,10 +5,9 @@ import json
 import pytest
 
 from greenroom import folders
+from tests.support.model_calls import dictation
 
 pytestmark = pytest.mark.live
-
-CALL = '<tool_call>\n{"name": "ReadFile", "arguments": {"path": "notes.txt"}}\n</tool_call>'
 
 
 def test_an_agent_makes_a_call_and_answers(repo, greenroom, connection):
@@ -18,7 +17,7 @@ def test_an_agent_makes_a_call_and_answers(repo, greenroom, connection):
     settings = {"connections": {"llama": connection}, "model": "llama/smollm2"}
     (folders.config_dir() / "settings.json").write_text(json.dumps(settings))
 
-    arguments = ["--agent", "reader", "-o", "stream-json", "-p", f"Repeat exactly:\n{CALL}"]
+    arguments = ["--agent", "reader", "-o", "stream-json", "-p", dictation("ReadFile")]
     *events, result = map(json.loads, greenroom("code", *arguments).stdout.splitlines())
 
     [finished] = [event for event in events if event["type"] == "tool_finished"]

@@ -8,12 +8,11 @@ from greenroom.models.client import ModelClient
 from greenroom.models.connection import Connection
 from greenroom.models.messages import Image, Text, UserMessage
 from greenroom.models.model import ModelError, Remark
-from tests.support.model_calls import answered, ask
+from tests.support.model_calls import answered, ask, dictation
 
 pytestmark = pytest.mark.live
 
-CALL = '<tool_call>\n{"name": "Read", "arguments": {"path": "notes.txt"}}\n</tool_call>'
-MAKE_A_CALL = UserMessage.of(f"Repeat exactly:\n{CALL}")
+MAKE_A_CALL = UserMessage.of(dictation("Read"))
 
 
 @pytest.fixture
@@ -34,9 +33,11 @@ async def test_a_call_and_its_result(model):
 async def test_asking_for_words_alone_gets_no_call(model, connection):
     if connection["wire"] == "messages":
         pytest.skip("llama.cpp ignores a tool_choice of none on Messages")
-    streamed = await ask(model, MAKE_A_CALL, may_call_tools=False)
-    assert not streamed.message.calls
-    assert streamed.shown() == streamed.message.text != ""
+    called = await ask(model, MAKE_A_CALL)
+    for history in ([], answered(called.message, "Paris")):
+        streamed = await ask(model, MAKE_A_CALL, *history, may_call_tools=False)
+        assert not streamed.message.calls
+        assert streamed.shown() == streamed.message.text != ""
 
 
 async def test_the_converted_model_knows_a_fact(model):

@@ -1,5 +1,6 @@
 """Calls a model, and keeps all that it streamed."""
 
+import json
 from dataclasses import dataclass
 
 from greenroom.models.messages import Text, ToolResult, UserMessage
@@ -47,3 +48,9 @@ async def ask(model, *messages, system="Be brief.", tools=(READ,), may_call_tool
 def answered(message, text="done"):
     """The message, then a result for each of its calls."""
     return [message, *(ToolResult(call.id, (Text(text),)) for call in message.calls)]
+
+
+def dictation(tool):
+    """A prompt that has even a tiny real model call `tool` on notes.txt."""
+    call = json.dumps({"name": tool, "arguments": {"path": "notes.txt"}})
+    return f"Repeat exactly:\n<tool_call>\n{call}\n</tool_call>"
