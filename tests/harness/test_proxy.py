@@ -1,11 +1,14 @@
 """The proxy alone, called as a CLI would."""
 
+import asyncio
 import json
+import time
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
 import aiohttp
 import pytest
+from aiohttp import web
 
 from greenroom.errors import GreenroomError
 from greenroom.models.prices import ModelFacts
@@ -63,6 +66,30 @@ async def test_it_serves_only_its_routes_and_its_token_until_it_closes(model_ser
     with pytest.raises(aiohttp.ClientConnectorError):
         await job.send()
     assert model_server.requests == []
+
+
+@pytest.mark.parametrize("turns", range(4))
+async def test_a_call_that_ends_as_it_closes_logs_no_error(turns, caplog):
+    """On a busy machine, the call's end and a timeout can fall in one turn of the event loop."""
+    started, ended = asyncio.Event(), asyncio.Event()
+
+    async def busy(request, body):
+        started.set()
+        try:
+            await asyncio.sleep(0.005)
+        finally:
+            time.sleep(0.05)
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            ended.set()
+        return web.Response()
+
+    async with open_proxy({"/mcp": busy}) as proxy:
+        _, writer = await asyncio.open_unix_connection(proxy.socket)
+        writer.write(f"POST /mcp HTTP/1.0\r\nx-api-key: {proxy.token}\r\n\r\n".encode())
+        await started.wait()
+    writer.close()
+    assert ended.is_set() and caplog.text == ""
 
 
 async def test_a_call_gets_the_jobs_model_and_no_tool_of_the_providers(model_server):

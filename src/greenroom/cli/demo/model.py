@@ -20,7 +20,7 @@ async def scripted_model() -> AsyncIterator[str]:
     app = web.Application()
     app.router.add_get("/v1/models", _list_models)
     app.router.add_post("/v1/chat/completions", _complete)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
     await runner.setup()
     try:
         await web.TCPSite(runner, "127.0.0.1", 0).start()

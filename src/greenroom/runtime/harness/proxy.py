@@ -41,7 +41,7 @@ async def open_proxy(routes: Mapping[str, Route]) -> AsyncIterator[Proxy]:
         return await call
 
     server = web.Server(handle, access_log=None, handler_cancellation=True)
-    runner = web.ServerRunner(server, shutdown_timeout=0.01)
+    runner = web.ServerRunner(server, shutdown_timeout=5)
     with tempfile.TemporaryDirectory(prefix="greenroom-job-") as folder:
         proxy = Proxy(Path(folder) / "proxy", token)
         await runner.setup()
@@ -49,10 +49,17 @@ async def open_proxy(routes: Mapping[str, Route]) -> AsyncIterator[Proxy]:
             await web.UnixSite(runner, proxy.socket).start()
             yield proxy
         finally:
+            hang_up(server)
             await runner.cleanup()
-            for call in calls:
-                call.cancel()
             await asyncio.gather(*calls, return_exceptions=True)  # each still reports its end
+
+
+def hang_up(server: web.Server) -> None:
+    """Cancels its calls. A short shutdown timeout would too, but aiohttp logs a traceback when a
+    call ends just as that timeout does."""
+    for connection in server.connections:
+        if connection.transport:
+            connection.transport.abort()
 
 
 def refusal(status: int, message: str, code: str | None = None) -> web.Response:
