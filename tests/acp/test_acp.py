@@ -92,13 +92,14 @@ async def test_the_agent_flag_gives_its_prompt_limits_and_initial_prompt(repo, m
     head = "description: d\ntools: ReadFile\npermissionMode: read-only\ninitialPrompt: Begin."
     repo.write(".agents/agents/reviewer.md", f"---\n{head}\n---\nBe strict.")
     model.script("one", "two")
-    async with editing(repo, "--agent", "reviewer") as editor:
+    async with editing(repo, "--agent", "reviewer", "--effort", "low") as editor:
         await editor.agent.set_session_mode(session_id=editor.id, mode_id="bypass-permissions")
         await editor.say("first")
         await editor.say("second")
     seen = model.requests[-1]
     assert seen.tools == ["ReadFile"] and "Be strict." in seen.system
     assert seen.user_texts == ["Begin.\n\nfirst", "second"]
+    assert seen.body["reasoning_effort"] == "low"
     assert editor.of("current_mode_update")[-1].current_mode_id == "read-only"
 
 

@@ -153,6 +153,14 @@ def test_a_cost_cap_with_no_known_price_is_refused(greenroom, model):
     assert "price_in_per_mtok" in done.stderr and not model.requests
 
 
+def test_the_effort_flag_outranks_the_definition_and_is_inherited(repo, greenroom, model):
+    repo.agent("lead", effort="low")
+    repo.agent("scout")
+    play(model, go=[calls(task("look", "scout")), "end"], look=["seen"])
+    greenroom("code", "--agent", "lead", "--effort", "high", "-p", "go")
+    assert [seen.body["reasoning_effort"] for seen in model.requests] == ["high"] * 3
+
+
 def test_no_tools(greenroom, model):
     model.script(call("ReadFile", path="README.md"), "none")
     greenroom("code", "-p", "go", "--no-tools")

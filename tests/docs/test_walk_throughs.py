@@ -10,6 +10,7 @@ from greenroom.session.project import load_project
 from greenroom.session.settings import BadSettings
 from tests.support.manual import page
 from tests.support.model_server import KEY, call, say
+from tests.support.parts import ROOT
 from tests.support.platform import PlatformServer
 
 # What a reader has in place of the examples' own model servers.
@@ -197,3 +198,9 @@ def test_moving_from_agent_hangar(reader, platform, model_server):
     question = {"role": "user", "content": "What is the hotel limit?"}
     answer = website.chat.completions.create(model="faq", messages=[question])
     assert answer.choices[0].message.content == "It is $180."
+
+
+def test_make_run_answers_on_the_mock_and_says_how_to_add_a_model():
+    command = ["make", "--silent", "--assume-old=.venv/.ready", "run"]
+    ran = subprocess.run(command, cwd=ROOT, input="", capture_output=True, text=True, check=True)
+    assert ran.stdout == "[mock] Hello\n" and "greenroom init" in ran.stderr

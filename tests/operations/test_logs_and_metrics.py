@@ -35,6 +35,16 @@ def test_each_request_and_run_is_a_json_line_with_no_secret(greenroom, model_ser
     assert ("/api/agents/faq/chat", 502) in requests and ("/api/agents/x", 404) in requests
 
 
+def test_the_environment_sets_up_logs_and_metrics(greenroom):
+    env = {"GREENROOM_LOG_LEVEL": "info", "GREENROOM_LOG_FORMAT": "text"}
+    with replica(greenroom, GREENROOM_METRICS_TOKEN="for-prometheus", **env) as server:
+        server.get("/agents")
+        assert scrape(server, "for-prometheus")
+        server.stop()
+        [line] = [line for line in server.stderr.splitlines() if "/api/agents" in line]
+    assert not line.startswith("{")
+
+
 @pytest.mark.parametrize("as_json", [True, False])
 def test_a_library_s_traceback_is_scrubbed_and_cannot_pose_as_a_line(
     tmp_path, capsys, monkeypatch, as_json

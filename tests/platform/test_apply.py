@@ -2,6 +2,7 @@ from greenroom.agents.spec.files import load_files
 from greenroom.agents.spec.yaml_text import read_yaml
 from tests.support.parts import samples
 from tests.support.platform import PlatformServer
+from tests.support.work import MAIN
 
 TEAM = {
     "agents": [
@@ -24,6 +25,18 @@ def test_entries_apply_in_any_order_and_a_second_time_changes_nothing(platform):
     assert (actions(again), again["warnings"]) == ({"unchanged"}, [])
     assert platform.get("/audit") == audit
     platform.deploy("lead")
+
+
+def test_an_agent_s_details_are_kept_and_stand_in_for_instructions(platform, model_server):
+    details = {"objective": "Helps.", "final_output": "One line.", "visibility": "team"}
+    platform.connect(model_server)
+    platform.post("/apply", {"agents": [{"name": "FAQ", **details, "spec": {"llm": MAIN}}]})
+    assert details.items() <= platform.get("/export")["agents"][0].items()
+    platform.deploy("faq")
+    model_server.script("Hello")
+    platform.chat("faq", "Hi")
+    [seen] = model_server.requests
+    assert "Helps.\nThe answer: One line." in seen.body["messages"][0]["content"]
 
 
 def test_the_public_samples_apply_twice_with_no_new_version(platform):

@@ -108,6 +108,9 @@ def test_an_admin_sees_and_clears_notes(agents, platform, greenroom, monkeypatch
     platform.delete(f"/memory/{note['id']}", status=404)
     assert "agent:SLUG" in platform.delete("/memory?space=faq&env=stage", status=422)["detail"]
     assert agents.recall("faq", "tea") == [NOTHING]
+    [in_production] = greenroom("memory", "ls", "--env", "prod", "--json").json
+    assert in_production["content"] == "tea at five"
     assert "Deleted 2 notes" in greenroom("memory", "clear", "agent:faq").stdout
     assert greenroom("memory", "ls").stdout.splitlines()[1].endswith("tea at five")
+    assert "Deleted 1 note " in greenroom("memory", "clear", "agent:faq", "--env", "prod").stdout
     assert platform.get("/audit")[0]["action"] == "memory.clear"

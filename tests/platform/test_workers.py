@@ -13,6 +13,8 @@ import sqlalchemy as sa
 from greenroom.platform.storage.tables import leases
 from greenroom.platform.work.cases import Cases
 from tests.support.command import wait_until
+from tests.support.harnesses import use_harnesses
+from tests.support.model_server import Turn
 from tests.support.platform import Api
 from tests.support.work import MAIN, echo_cases, ended, halfway
 
@@ -126,6 +128,18 @@ def test_a_server_on_sqlite_resumes_its_own_runs_after_kill_9(platform, spawn, e
     first.kill()
     first.wait()
     assert_resumed(serve()[1], echo, run)
+
+
+def test_a_workers_run_timeout_ends_a_job_that_sets_none(
+    platform, spawn, model_server, monkeypatch
+):
+    use_harnesses(monkeypatch, "codex")
+    platform.connect(model_server, wire="responses")
+    platform.staged("coder", harness={"id": "codex", **MAIN})
+    model_server.respond(lambda seen: Turn("Wait.", then="stall"))
+    spawn("worker", "--run-timeout", 1, lease=FOREVER)
+    job = platform.post("/agents/coder/job", {"task": "Wait.", "env": "stage"})
+    assert "time limit of 1 s" in json.dumps(ended(platform, job))
 
 
 def test_workers_share_a_queue_and_run_each_case_once(platform, spawn, echo):

@@ -104,3 +104,15 @@ def test_a_job_takes_a_folder_and_its_diff_applies_here(
     job_id = greenroom("jobs", "run", "coder", "--detach", input="Again.").stdout.strip()
     greenroom("jobs", "cancel", job_id)
     assert f"{job_id}: cancelled" in greenroom("jobs", "follow", job_id, status=1).stdout
+
+
+def test_jobs_run_in_an_environment_and_their_list_is_narrowed(platform, greenroom):
+    greenroom.env |= platform.env
+    platform.staged("coder", harness={"id": "codex"})
+    platform.promote("coder")
+    greenroom("jobs", "run", "coder", "First.")
+    greenroom("jobs", "run", "coder", "Second.", "--env", "prod")
+    [newest] = greenroom("jobs", "ls", "--limit", 1, "--json").json
+    assert (newest["task"], newest["env"]) == ("Second.", "prod")
+    assert len(greenroom("jobs", "ls", "--status", newest["status"], "--json").json) == 2
+    assert greenroom("jobs", "ls", "--status", "cancelled", "--json").json == []

@@ -88,3 +88,4 @@ def test_the_command(one, greenroom):
     assert one.get("/rate-limits") == []
     assert "must name the agent" in greenroom("budgets", "set", "5", "--agent", "", status=2).stderr
     assert "2.50" in greenroom("budgets", "set", "nan", status=2).stderr
+    assert greenroom("budgets", "set", "9", "--refuse-unpriced", "--json").json["refuse_unpriced"]
