@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import time
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
@@ -68,13 +69,34 @@ async def test_it_serves_only_its_routes_and_its_token_until_it_closes(model_ser
     assert model_server.requests == []
 
 
+async def close_during(work):
+    """Closes a proxy while it does `work` for a client that is still connected."""
+    started = asyncio.Event()
+
+    async def route(request, body):
+        started.set()
+        await work()
+        return web.Response()
+
+    async with open_proxy({"/mcp": route}) as proxy:
+        _, writer = await asyncio.open_unix_connection(proxy.socket)
+        writer.write(f"POST /mcp HTTP/1.0\r\nx-api-key: {proxy.token}\r\n\r\n".encode())
+        await started.wait()
+    writer.close()
+
+
+async def test_closing_it_cancels_a_call_and_does_not_wait_for_its_answer():
+    slow = asyncio.create_task(asyncio.sleep(4))  # within what aiohttp's shutdown would wait
+    await close_during(lambda: slow)
+    assert slow.cancelled()
+
+
 @pytest.mark.parametrize("turns", range(4))
 async def test_a_call_that_ends_as_it_closes_logs_no_error(turns, caplog):
     """On a busy machine, the call's end and a timeout can fall in one turn of the event loop."""
-    started, ended = asyncio.Event(), asyncio.Event()
+    ended = asyncio.Event()
 
-    async def busy(request, body):
-        started.set()
+    async def busy():
         try:
             await asyncio.sleep(0.005)
         finally:
@@ -82,14 +104,19 @@ async def test_a_call_that_ends_as_it_closes_logs_no_error(turns, caplog):
             for _ in range(turns):
                 await asyncio.sleep(0)
             ended.set()
-        return web.Response()
 
-    async with open_proxy({"/mcp": busy}) as proxy:
-        _, writer = await asyncio.open_unix_connection(proxy.socket)
-        writer.write(f"POST /mcp HTTP/1.0\r\nx-api-key: {proxy.token}\r\n\r\n".encode())
-        await started.wait()
-    writer.close()
+    await close_during(busy)
     assert ended.is_set() and caplog.text == ""
+
+
+@pytest.mark.parametrize("turns", range(8))
+async def test_closing_it_does_not_wait_for_a_client_that_just_connected(turns):
+    with socket.socket(socket.AF_UNIX) as client:
+        async with asyncio.timeout(4), open_proxy({}) as proxy:
+            client.connect(str(proxy.socket))
+            for _ in range(turns):  # accepting it takes several turns of the event loop
+                await asyncio.sleep(0)
+    assert not proxy.socket.exists()
 
 
 async def test_a_call_gets_the_jobs_model_and_no_tool_of_the_providers(model_server):

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from greenroom import folders
 from greenroom.models.connection import Connection
-from greenroom.runtime.harness.proxy import hang_up
+from greenroom.runtime.harness.proxy import AbruptRunner
 from tests.support.model_streams import STREAMS, Token, error_event
 from tests.support.model_turns import Call, Seen, Turn, call, say
 
@@ -72,7 +72,7 @@ class ModelServer:
         return self
 
     def __exit__(self, *exception):
-        self._run(self._stop())
+        self._run(self._runner.cleanup())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
@@ -83,17 +83,12 @@ class ModelServer:
         asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
     async def _start(self):
-        server = web.Server(self._handle, access_log=None, handler_cancellation=True)
-        self._runner = web.ServerRunner(server, shutdown_timeout=5)
+        self._runner = AbruptRunner(self._handle)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
         self.port = self._runner.addresses[0][1]
         self.root = f"http://127.0.0.1:{self.port}"
         self.url = f"{self.root}/v1"
-
-    async def _stop(self):
-        hang_up(self._runner.server)
-        await self._runner.cleanup()
 
     async def _handle(self, request):
         if request.path == "/v1/models":

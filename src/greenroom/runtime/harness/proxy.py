@@ -22,6 +22,21 @@ class Proxy:
     token: str = field(repr=False)
 
 
+class AbruptRunner(web.ServerRunner):
+    """Stops by hanging up, which cancels the calls under way. A short shutdown timeout would too,
+    but aiohttp logs a traceback when a call ends just as that timeout does."""
+
+    def __init__(self, handle: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]) -> None:
+        server = web.Server(handle, access_log=None, handler_cancellation=True)
+        super().__init__(server, shutdown_timeout=5)
+
+    async def shutdown(self) -> None:
+        assert self.server
+        for connection in self.server.connections:
+            if connection.transport:
+                connection.transport.abort()
+
+
 @asynccontextmanager
 async def open_proxy(routes: Mapping[str, Route]) -> AsyncIterator[Proxy]:
     """Leaving it cancels the calls that are under way."""
@@ -40,8 +55,7 @@ async def open_proxy(routes: Mapping[str, Route]) -> AsyncIterator[Proxy]:
         call.add_done_callback(calls.discard)
         return await call
 
-    server = web.Server(handle, access_log=None, handler_cancellation=True)
-    runner = web.ServerRunner(server, shutdown_timeout=5)
+    runner = AbruptRunner(handle)
     with tempfile.TemporaryDirectory(prefix="greenroom-job-") as folder:
         proxy = Proxy(Path(folder) / "proxy", token)
         await runner.setup()
@@ -49,17 +63,8 @@ async def open_proxy(routes: Mapping[str, Route]) -> AsyncIterator[Proxy]:
             await web.UnixSite(runner, proxy.socket).start()
             yield proxy
         finally:
-            hang_up(server)
             await runner.cleanup()
             await asyncio.gather(*calls, return_exceptions=True)  # each still reports its end
-
-
-def hang_up(server: web.Server) -> None:
-    """Cancels its calls. A short shutdown timeout would too, but aiohttp logs a traceback when a
-    call ends just as that timeout does."""
-    for connection in server.connections:
-        if connection.transport:
-            connection.transport.abort()
 
 
 def refusal(status: int, message: str, code: str | None = None) -> web.Response:
