@@ -36,7 +36,7 @@ def test_an_agent_s_details_are_kept_and_stand_in_for_instructions(platform, mod
     model_server.script("Hello")
     platform.chat("faq", "Hi")
     [seen] = model_server.requests
-    assert "Helps.\nThe answer: One line." in seen.body["messages"][0]["content"]
+    assert "Helps.\nThe answer: One line." in seen.system
 
 
 def test_the_public_samples_apply_twice_with_no_new_version(platform):

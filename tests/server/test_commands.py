@@ -153,7 +153,7 @@ def test_a_key_can_expire(platform, greenroom):
 
 def test_a_secret_from_a_variable_reaches_its_tool(greenroom, model_server):
     with serving(greenroom, "--allow-host", "127.0.0.1") as api:
-        greenroom.env = {"GREENROOM_URL": api.url, "GREENROOM_TOKEN": api.token}
+        greenroom.env = api.env
         given = {"OWN_KEY": f"Bearer {api.key('user').token}"}
         greenroom("secrets", "set", "own", "--from-env", "OWN_KEY", env=given)
         tool = {"name": "me", "description": "d", "url": f"{api.url}/api/me", "method": "GET"}
