@@ -10,7 +10,7 @@ const form = document.getElementById("editor");
 const area = form.elements.text;
 const lines = document.getElementById("editor-lines");
 const state = document.getElementById("editor-state");
-let saved = area.value;
+let saved = area.defaultValue;
 let timer;
 
 function draw() {
