@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
-from greenroom.models.messages import Message
+from greenroom.models.messages import Message, UserMessage
 from greenroom.models.model import ToolSpec
-from greenroom.runtime.events import Outcome
+from greenroom.runtime.events import ApprovalAsked, Event, Outcome
 from greenroom.runtime.loop import Setup
 from greenroom.runtime.tasks import Tasks
 from greenroom.runtime.thread import Thread
 from greenroom.tools.tool import Tool
 
 if TYPE_CHECKING:
+    from greenroom.sandbox.repositories.changes import Changes, WorkspaceStore
     from greenroom.sandbox.sandbox import File, Files, Sandbox
 
 
@@ -35,6 +36,15 @@ class OutputOptions:
 
 
 @dataclass(frozen=True, slots=True)
+class Repo:
+    """The repository that a job or a case names."""
+
+    url: str = ""  # empty is the agent's default
+    ref: str = ""  # a branch, a tag or a commit. Empty is the default branch.
+    base: str = ""  # what `ref` would be merged into. AGENTS.md files are read there.
+
+
+@dataclass(frozen=True, slots=True)
 class CallWorkspace:
     """What the call's sandbox starts with, and who reads it at the end."""
 
@@ -43,6 +53,19 @@ class CallWorkspace:
     coding_tools: bool = False  # whether an agent with no `sandbox` gets a coding client's four
     collect: "Callable[[Sandbox], Awaitable[None]] | None" = None  # at a limit or an error too
     log: Callable[[str], None] = lambda text: None  # what no event says, such as a CLI's stderr
+    repo: Repo = Repo()
+    # The workspace starts as this has it. A call that ends waiting for approval is saved there.
+    store: "WorkspaceStore | None" = None
+    job: str = ""  # a job's id. Its workspace is saved at each step, and its changes are reported.
+
+
+@dataclass(frozen=True, slots=True)
+class Durability:
+    """Lets a call outlive its process, and so wait for a person."""
+
+    # Returns once every event so far is stored, with the messages that were sent meanwhile.
+    store: Callable[[], Awaitable[Sequence[UserMessage]]]
+    earlier: Sequence[Event] = ()  # the log that it goes on from, in place of `Call.messages`
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +78,7 @@ class Call:
     output: OutputOptions = OutputOptions()
     tools: Sequence[Tool[Any]] = ()  # the caller's that run in this process
     max_turns: int | None = None  # holds where it is lower than the agent's own
+    durability: Durability | None = None  # Without it, a call that needs approval is denied.
 
     # These pass on to subagents.
     workspace: CallWorkspace = CallWorkspace()
@@ -69,6 +93,9 @@ class Answer(Outcome):
     # What the run added to `Call.messages`, in order. To go on after `waiting`, call again with
     # both, and then a result for each of `pending`.
     added: tuple[Message, ...] = ()
+    approvals: tuple[ApprovalAsked, ...] = ()  # what a `waiting` run with no `pending` waits for
+    job: str = ""  # the job that it has become, in order to wait for them
+    changes: "Changes | None" = None  # of a job that has a workspace
 
 
 @dataclass(frozen=True, slots=True)

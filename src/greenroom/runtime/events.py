@@ -8,7 +8,7 @@ from greenroom.models.messages import AssistantMessage, Message, ToolCall, ToolR
 from greenroom.models.model import Failure
 from greenroom.models.usage import Usage
 
-# `waiting`: the model called tools that the caller runs.
+# `waiting`: for the results of tools that the caller runs, or for a person's approval.
 Status = Literal["done", "waiting", "limit", "error", "cancelled"]
 Limit = Literal["turns", "time", "output", "cost"]
 Replacement = Literal["compaction", "fork", "rewind", "redo"]
@@ -27,6 +27,10 @@ class Outcome:
     limit: Limit | None = None  # which one a `limit` run reached
     model: str = ""  # the one that answered last
 
+    @property
+    def needs_approval(self) -> bool:
+        return self.status == "waiting" and not self.pending
+
 
 CANCELLED = Outcome("cancelled", "", "interrupted")
 BROKEN = Outcome("error", "", "an internal error ended the run")
@@ -43,7 +47,7 @@ class TaskInfo:
     call_id: str = ""  # of the latest call that gave it work
     color: str = "blue"
     background: bool = False
-    status: Literal["queued", "running", "done", "limit", "error", "cancelled"] = "queued"
+    status: Literal["queued", "running"] | Status = "queued"
     notes: tuple[str, ...] = ()
     worktree: str | None = None
     branch: str | None = None
@@ -126,7 +130,7 @@ class ToolDenied(_Event):
 
 @dataclass(slots=True)
 class ToolFinished(_Event):
-    """Ends a tool call. Every started call gets exactly one, also when the run is cancelled."""
+    """Ends a tool call. Each gets exactly one, also when its run is cancelled."""
 
     name: str
     result: ToolResult
@@ -167,6 +171,55 @@ class CommandEnded(_Event):
     type: Literal["command_ended"] = "command_ended"
 
 
+# Only a durable run has the next five. They hold what its next process must know to go on.
+
+
+@dataclass(slots=True)
+class MessageQueued(_Event):
+    """A message waits for the agent's next turn, where it joins the history."""
+
+    message: UserMessage
+    aside: bool = False  # no run goes on for its sake
+    type: Literal["message_queued"] = "message_queued"
+
+
+@dataclass(slots=True)
+class ToolAllowed(_Event):
+    """A call is about to take effect. Once this is stored, it is never made again."""
+
+    call_id: str
+    type: Literal["tool_allowed"] = "tool_allowed"
+
+
+@dataclass(slots=True)
+class ApprovalAsked(_Event):
+    """A call waits for a person. It has no result when its run ends as `waiting`."""
+
+    id: str
+    agent: str
+    call: ToolCall
+    reason: str
+    diff: str | None = None
+    type: Literal["approval_asked"] = "approval_asked"
+
+
+@dataclass(slots=True)
+class ApprovalAnswered(_Event):
+    id: str
+    allowed: bool
+    by: str = ""  # empty when its time ran out
+    reason: str = ""
+    type: Literal["approval_answered"] = "approval_answered"
+
+
+@dataclass(slots=True)
+class Logged(_Event):
+    """Text for a job's log that no other event says, such as a CLI's standard error."""
+
+    text: str
+    type: Literal["logged"] = "logged"
+
+
 @dataclass(slots=True)
 class RunFinished(_Event):
     """Ends every run exactly once, also when it is cancelled."""
@@ -189,6 +242,11 @@ Event = (
     | Notice
     | TaskUpdated
     | CommandEnded
+    | MessageQueued
+    | ToolAllowed
+    | ApprovalAsked
+    | ApprovalAnswered
+    | Logged
     | RunFinished
 )
 

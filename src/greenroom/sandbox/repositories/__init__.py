@@ -1,0 +1,1 @@
+"""Git repositories as workspaces: fetched outside the sandbox, saved at each step, and pushed."""
