@@ -1,6 +1,7 @@
 """The rule on outbound addresses: one that comes from a spec must be public."""
 
 import asyncio
+import re
 import socket
 from collections.abc import Iterable
 from contextlib import suppress
@@ -35,6 +36,7 @@ _NOT_PUBLIC = [
     )
 ]
 _GLOBAL_UNICAST = ip_network("2000::/3")
+_HOST_NAME = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
 _NAT64 = ip_network("64:ff9b::/96")
 
 
@@ -101,6 +103,41 @@ class AddressGuard:
 
     def _allows(self, host: str, port: int) -> bool:
         return not self._allowed.isdisjoint({(_key(host), None), (_key(host), port)})
+
+
+class HostList:
+    """Hosts as `sandbox.network` lists them: `pypi.org`, `*.example.com` or `host:port`.
+
+    An entry with no port stands for HTTP's and HTTPS's. Raises `ValueError` for a bad entry.
+    """
+
+    def __init__(self, entries: Iterable[str] = ()) -> None:
+        self.places = [
+            (host, each)
+            for host, port in map(_listed, entries)
+            for each in ((port,) if port else (80, 443))
+        ]
+
+    def holds(self, host: str, port: int) -> bool:
+        key, is_name = _key(host), literal_address(host) is None
+        return any(
+            key == listed or (is_name and listed[0] == "*" and key.endswith(listed[1:]))
+            for listed, on in self.places
+            if on == port
+        )
+
+
+def _listed(entry: str) -> tuple[str, int | None]:
+    host, port = _host_and_port(entry)
+    name = host.removeprefix("*.")
+    if not (literal_address(host) or (_HOST_NAME.fullmatch(name) and not literal_address(name))):
+        raise ValueError(
+            "must be a host with no scheme or path, as in pypi.org, *.example.com or "
+            "git.example.com:3000."
+        )
+    if port is not None and not 0 < port < 65536:
+        raise ValueError("must have a port from 1 to 65535.")
+    return host, port
 
 
 def _key(host: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
-from greenroom.agents.spec.schema import Permissions, Spec
+from greenroom.agents.spec.schema import Permissions, SandboxSettings, Spec
 from greenroom.policy.modes import Mode
 from greenroom.policy.names import BUILTIN_TOOLS, is_known, suggest
 from greenroom.spelling import closest
@@ -83,12 +83,24 @@ def _own_warnings(bundle: Bundle, env: Env) -> Iterator[str]:
         own = [tool.name for tool in (*sub.http_tools(env), *sub.spec.tools)]
         if lost := [name for name in dict.fromkeys(own) if not scope.lists(name)]:
             yield f"Its tool list keeps {', '.join(lost)} from '{slug}'. Add them to the list."
+        if idle := _not_shared(sub.spec, bundle.spec):
+            yield (
+                f"When it delegates to '{slug}', that agent's {', '.join(idle)} are not used: "
+                "a run has one sandbox, which the first agent's `sandbox` sets up."
+            )
         if sub.spec.remote and bundle.spec.permissions:
             yield f"Its permissions cannot bind the remote agent '{slug}', which runs elsewhere."
         if sub.spec.harness and scope.ask:
             yield f"Its ask rules cannot bind the commands and edits of the harness '{slug}'."
     if memory := bundle.spec.memory:
         yield f"All callers share its memory (scope: {memory.scope}). One can read another's notes."
+
+
+def _not_shared(sub: Spec, parent: Spec) -> list[str]:
+    """Lists the `sandbox` keys that a subagent sets otherwise than the agent that delegates."""
+    own, given = (each.sandbox_settings or SandboxSettings() for each in (sub, parent))
+    keys = ("repos", "credential", "setup", "network", "push")
+    return [f"`{k}`" for k in keys if getattr(own, k) and getattr(own, k) != getattr(given, k)]
 
 
 def live_tool_warnings(bundle: Bundle) -> list[str]:

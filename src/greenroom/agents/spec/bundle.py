@@ -120,13 +120,15 @@ class Bundle:
         remote = [self.spec.remote.at(env)] if self.spec.remote else []
         return [*self.http_tools(env), *self.mcp_servers(env), *remote]
 
-    def secrets(self, *envs: Env) -> Iterator[tuple[str, str]]:
+    def secrets(self, *envs: Env, sandbox: bool = True) -> Iterator[tuple[str, str]]:
         """Yields each secret's name with an address that it goes to, by default in both."""
         for env in envs or ENVS:
             for endpoint in self.endpoints(env):
                 yield from endpoint.secrets()
         for connection in self.connections.values():
             yield from secrets_of(connection)
+        if sandbox and (settings := self.spec.sandbox_settings):
+            yield from settings.secrets()
 
     def document(self) -> dict[str, Any]:
         """Returns flat JSON for storage, in which a shared subagent is written once."""

@@ -4,12 +4,24 @@ import ipaddress
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, Tag
+from pydantic import AfterValidator, BeforeValidator, Field, Tag, ValidationInfo, field_validator
 
 from greenroom.agents.spec.cases import Case
-from greenroom.agents.spec.fields import NAME_OR_INLINE, NUMERIC, Name, Section, Slug, check_url
+from greenroom.agents.spec.fields import (
+    NAME_OR_INLINE,
+    NUMERIC,
+    Filled,
+    Name,
+    SecretReference,
+    Section,
+    Slug,
+    Url,
+    check_url,
+    secret_name,
+)
 from greenroom.agents.spec.kinds import MAX_TURNS, Harness, Llm, Remote
 from greenroom.agents.spec.tools import InlineMcp, InlineSkill, ToolEntry
+from greenroom.policy.addresses import HostList
 from greenroom.policy.modes import Mode
 from greenroom.policy.names import DEFAULT, FORK, canonical
 from greenroom.policy.scope import Scope
@@ -45,6 +57,25 @@ def _not_a_switch(model: Any) -> Any:
     if str(model).lower() in ("true", "yes", "on"):
         raise ValueError("must be `auto`, `off` or the name of a model.")
     return "off" if str(model).lower() in ("false", "no", "off", "none") else model
+
+
+def _repository(url: str) -> str:
+    if "?" in url or "#" in url or {".", ".."} & set(url.split("/")):
+        raise ValueError("must be a repository's plain address, with no `?`, `#` or `..`.")
+    if not urlsplit(url).path.strip("/"):
+        raise ValueError(f"must have a path, as in {url.rstrip('/')}/acme/app or …/acme/*.")
+    return url
+
+
+def _command(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("must not hold a NUL character.")
+    return text
+
+
+def _host(entry: str) -> str:
+    HostList([entry])
+    return entry
 
 
 class Cors(Section):
@@ -107,10 +138,46 @@ class Permissions(Section):
 
 
 class SandboxSettings(Section):
-    """The bounds of a run that has a sandbox."""
+    """What a run's sandbox starts with, and its bounds."""
 
+    repos: list[Annotated[Url, AfterValidator(_repository)]] = Field(
+        default_factory=list, max_length=100
+    )
+    """The git addresses that a job or a case may name. `*` matches within one path segment. The
+    first is the default, unless it has a `*`."""
+    credential: SecretReference | None = None
+    """The token that clones and pushes, as `secret://name`. It never enters the sandbox."""
+    setup: Annotated[Filled, Field(max_length=20_000), AfterValidator(_command)] = ""
+    """A command that runs before the agent. If it fails, so does the run."""
+    network: list[Annotated[Name, AfterValidator(_host)]] = Field(
+        default_factory=list, max_length=200
+    )
+    """The hosts that `setup`, commands and `WebFetch` may reach: `pypi.org`, `*.example.com` or
+    `host:port`. With no port, 80 and 443."""
+    push: bool = False
+    """In production, a job's changes go to the branch `greenroom/JOB`."""
     max_cost_usd: Annotated[float, Field(ge=0.01, le=1_000_000), NUMERIC] = 10
     """Ends one run, its subagents included. With no known price, 20 million tokens do."""
+
+    @field_validator("credential", "push")
+    @classmethod
+    def _for_a_repository(cls, value: Any, info: ValidationInfo) -> Any:
+        if value and info.data.get("repos") == []:
+            raise ValueError("needs `repos`. List the repository's address there, or remove this.")
+        return value
+
+    def secrets(self) -> list[tuple[str, str]]:
+        """Returns the credential's name with each address that it may go to."""
+        name = secret_name(self.credential or "")
+        return [(name, url) for url in self.repos] if name else []
+
+    def reach(self) -> list[str]:
+        """Names each thing that it runs or contacts."""
+        return [
+            *([f"setup ({self.setup})"] if self.setup else []),
+            *(f"repository {url}" for url in self.repos),
+            *(f"network access to {host}" for host in self.network),
+        ]
 
 
 class Delegation(Section):
