@@ -1,10 +1,12 @@
 """The certificates that every outbound connection trusts, and what to say when one fails."""
 
 import os
+import re
 import ssl
 import sys
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 
 # Where Linux distributions keep their store: Debian and Arch, Fedora, SUSE, Alpine.
 SYSTEM_BUNDLES = (
@@ -48,6 +50,17 @@ def context_for(*urls: object) -> ssl.SSLContext | bool:
 @lru_cache(maxsize=1)
 def _context_under(*settings: str | None) -> ssl.SSLContext:
     return new_context()
+
+
+def trusted_certificates() -> bytes:
+    """Returns the system's store and SSL_CERT_FILE as one PEM file, without any key they hold."""
+    system = next((path for path in SYSTEM_BUNDLES if os.access(path, os.R_OK)), None)
+    found: list[bytes] = []
+    for path in filter(None, (system, os.environ.get("SSL_CERT_FILE"))):
+        with suppress(OSError):
+            pattern = rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----"
+            found += re.findall(pattern, Path(path).read_bytes())
+    return b"".join(each + b"\n" for each in dict.fromkeys(found))
 
 
 def certificate_failure(error: BaseException) -> str | None:

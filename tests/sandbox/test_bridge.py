@@ -24,7 +24,7 @@ async def bridged(serve):
         socket = Path(folder, "socket")
         async with (
             await asyncio.start_unix_server(handle, socket),
-            await open_sandbox(bridge=Bridge(socket, 8080)) as box,
+            await open_sandbox(bridges=[Bridge(socket, 8080)]) as box,
         ):
             yield box
 
@@ -138,5 +138,5 @@ async def test_closing_the_sandbox_hangs_up(bubblewrap):
 
 
 async def test_with_nobody_outside_the_connection_ends(bubblewrap, tmp_path):
-    async with await open_sandbox(bridge=Bridge(tmp_path / "none", 8080)) as box:
+    async with await open_sandbox(bridges=[Bridge(tmp_path / "none", 8080)]) as box:
         assert await python(box, "print(connect().recv(1))") == "b''\n"

@@ -13,6 +13,7 @@ from greenroom.sandbox.errors import SandboxError, SandboxUnavailable
 from greenroom.sandbox.limits import SandboxLimits
 from greenroom.sandbox.plan import Backend, Bridge, Mount, Plan
 from greenroom.sandbox.sandbox import Files, Sandbox
+from greenroom.sandbox.work_folder import WorkFolder
 from greenroom.sandbox.workspace import HOME
 
 _VERSIONS = {
@@ -38,14 +39,23 @@ async def open_sandbox(
     limits: SandboxLimits | None = None,
     mounts: Iterable[Mount] = (),
     env: Mapping[str, str] | None = None,
+    bridges: Iterable[Bridge] = (),
+    folder: WorkFolder | None = None,
     bridge: Bridge | None = None,
 ) -> Sandbox:
-    """Starts a throwaway sandbox with `files` in /workspace. Close it, or use `async with`."""
+    """Starts a throwaway sandbox with `files` in /workspace. Close it, or use `async with`.
+
+    With `folder`, the workspace is on disk and starts as what that holds. The caller removes it.
+    """
     for name in files or ():
         path = PurePosixPath(name)
         if path.is_absolute() or ".." in path.parts or not path.parts:
             raise SandboxError(f"{name!r} is not a file inside the workspace. Use a relative path.")
-    plan = Plan(limits or SandboxLimits().configured(), tuple(mounts), dict(env or {}), bridge)
+    bridges = [*bridges, *filter(None, [bridge])]
+    limits = limits or SandboxLimits().configured()
+    plan = Plan(limits, tuple(mounts), dict(env or {}), tuple(bridges), folder=folder)
+    if folder:
+        await folder.give_to(*plan.account())
     return await open_planned(plan, {**git_settings({}), **(files or {})})
 
 

@@ -1,4 +1,4 @@
-"""Carries connections from a port inside a sandbox to a socket of the host, over the channel.
+"""Carries connections from a port inside a sandbox to the host, over the channel.
 
 Nothing is mounted for it, so it works where the engine runs in a virtual machine. The host asks
 for each piece of data, so a sandbox cannot make it hold more than one piece for each connection.
@@ -6,7 +6,8 @@ for each piece of data, so a sandbox cannot make it hold more than one piece for
 
 import asyncio
 import socket
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from greenroom.sandbox.channel import Channel
@@ -15,8 +16,10 @@ from greenroom.sandbox.guest import wire
 MOST_CONNECTIONS = 100  # further ones wait their turn
 _PAUSE_S = 0.1
 
+Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 
-async def carry_connections(channel: Channel, target: Path) -> None:
+
+async def carry_connections(channel: Channel, port: int, target: Path | Handler) -> None:
     """Runs until it is cancelled or the sandbox ends."""
     places = asyncio.Semaphore(MOST_CONNECTIONS)
     connections: set[asyncio.Task[None]] = set()
@@ -24,7 +27,7 @@ async def carry_connections(channel: Channel, target: Path) -> None:
         while not channel.closed:
             await places.acquire()
             try:
-                [name] = await channel.ask(wire.ACCEPT)
+                [name] = await channel.ask(wire.ACCEPT, port)
             except OSError:  # it has ended, or has no descriptor to spare
                 places.release()
                 await asyncio.sleep(_PAUSE_S)
@@ -38,15 +41,34 @@ async def carry_connections(channel: Channel, target: Path) -> None:
         await asyncio.gather(*connections, return_exceptions=True)
 
 
-async def _carry(channel: Channel, name: bytes, target: Path) -> None:
-    with suppress(OSError), socket.socket(socket.AF_UNIX) as outside:  # nobody may listen there
-        outside.setblocking(False)
-        await asyncio.get_running_loop().sock_connect(outside, str(target))
-        async with asyncio.TaskGroup() as directions:
+async def _carry(channel: Channel, name: bytes, target: Path | Handler) -> None:
+    with suppress(OSError):  # nobody may listen there
+        async with _connected(target) as outside, asyncio.TaskGroup() as directions:
             directions.create_task(_outwards(channel, name, outside))
             directions.create_task(_inwards(channel, name, outside))
     with suppress(OSError):
         await channel.ask(wire.HANG_UP, name)
+
+
+@asynccontextmanager
+async def _connected(target: Path | Handler) -> AsyncIterator[socket.socket]:
+    if isinstance(target, Path):
+        with socket.socket(socket.AF_UNIX) as outside:
+            outside.setblocking(False)
+            await asyncio.get_running_loop().sock_connect(outside, str(target))
+            yield outside
+        return
+    outside, theirs = socket.socketpair()
+    with outside:
+        outside.setblocking(False)
+        reader, writer = await asyncio.open_unix_connection(sock=theirs)
+        handling = asyncio.ensure_future(target(reader, writer))
+        handling.add_done_callback(lambda _: writer.close())
+        try:
+            yield outside
+        finally:
+            handling.cancel()
+            await asyncio.wait([handling])
 
 
 async def _outwards(channel: Channel, name: bytes, outside: socket.socket) -> None:

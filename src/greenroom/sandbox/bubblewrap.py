@@ -48,7 +48,7 @@ This system lets you make no user namespace. Allow them with the setting that it
 Inside a container, it is the container's own security options that forbid them."""
 _ROOT = "Root may not change to another account here, so run Greenroom as an ordinary user."
 VENV = Path("/opt/greenroom/python")
-_PYTEST = ("pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments")
+_PACKAGES = ("pip", "pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments")
 _PYTEST_SCRIPT = f"""\
 #!{VENV}/bin/python3
 import sys, pytest
@@ -88,7 +88,7 @@ class Bubblewrap(Backend):
                     same_python=True,
                     env={},
                     clean_up=lambda _: cgroups.remove(),
-                    port=plan.bridge.port if plan.bridge else None,
+                    ports=plan.ports,
                     become=become,
                     owned=plan.scratch,
                     pass_fds=list(pipes.values()),
@@ -140,7 +140,7 @@ def _file_system(plan: Plan, files: dict[Path, int]) -> list[str]:
     if os.path.isdir(node.folder()):
         options += _binding([Mount(node.folder(), _NODE)])
     # Both are tmpfs of no set size.
-    return [*options, *_binding(plan.mounts), "--remount-ro", "/dev", "--remount-ro", "/"]
+    return [*options, *_binding(plan.all_mounts), "--remount-ro", "/dev", "--remount-ro", "/"]
 
 
 def _binding(mounts: Iterable[Mount]) -> list[str]:
@@ -206,7 +206,7 @@ def _profile_for(executable: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Toolchain:
-    """The Python that runs Greenroom, with pytest and none of its other packages."""
+    """The Python that runs Greenroom, with pip, pytest and none of its other packages."""
 
     interpreter: Path
     mounts: list[Mount]
@@ -229,7 +229,7 @@ def python_toolchain() -> Toolchain:
             mounts = [Mount(path) for path in (interpreter, library, shared) if path.exists()]
     if (library / "site-packages").is_dir():
         hidden.append(library / "site-packages")
-    for name in _PYTEST:
+    for name in _PACKAGES:
         if (spec := find_spec(name)) and spec.origin:
             origin = Path(spec.origin)
             source = origin.parent if spec.submodule_search_locations else origin

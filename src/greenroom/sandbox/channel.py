@@ -68,13 +68,13 @@ class Channel:
         same_python: bool,
         env: Mapping[str, str],
         clean_up: CleanUp,
-        port: int | None,
+        ports: Sequence[int],
         become: tuple[int, int] | None = None,
         owned: Sequence[str] = (),
         pass_fds: Sequence[int] = (),
     ) -> Self:
         """Starts a supervisor. `python` is a command that runs Python as a sandbox's process 1."""
-        program = _program(same_python, port is not None)
+        program = _program(same_python, bool(ports))
         try:
             process = await start_process(
                 *(*python, "-IS", "-Xutf8", "-c", _BOOT, str(len(program))),
@@ -93,7 +93,7 @@ class Channel:
         channel = cls(process, clean_up)
         try:
             channel._input.write(program)
-            await channel.ask(wire.SETUP, *(become or ("", "")), port or "", *owned)
+            await channel.ask(wire.SETUP, *(become or ("", "")), " ".join(map(str, ports)), *owned)
         except BaseException:
             await channel.aclose()
             raise

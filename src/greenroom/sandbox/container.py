@@ -88,7 +88,7 @@ class Container(Backend):
             same_python=False,
             env=os.environ,  # for the engine's client; none of it goes in
             clean_up=clean_up,
-            port=plan.bridge.port if plan.bridge else None,
+            ports=plan.ports,
         )
 
     def command(self, plan: Plan, name: str, quotas: list[str]) -> list[str]:
@@ -101,10 +101,12 @@ class Container(Backend):
         ]
         if self.name == "podman":
             options += ["--read-only-tmpfs=false", "--http-proxy=false"]
-            options += ["--userns=keep-id"] if plan.checkout and os.geteuid() else []
+            options += (
+                ["--userns=keep-id"] if (plan.checkout or plan.folder) and os.geteuid() else []
+            )
         for folder in plan.scratch:
             options.append(f"--tmpfs={folder}:rw,exec,mode=1777,size={plan.limits.disk_mb}m")
-        mounts = {mount.target or mount.source: mount for mount in plan.mounts}
+        mounts = {mount.target or mount.source: mount for mount in plan.all_mounts}
         for target, mount in mounts.items():
             parts = ["type=bind", f"source={mount.source}", f"target={target}"]
             parts += [] if mount.writable else ["readonly"]

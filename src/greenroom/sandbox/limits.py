@@ -16,6 +16,7 @@ class SandboxLimits:
     pids: int = 256  # threads count too
     disk_mb: int = 256  # for each of the workspace, /tmp and /dev/shm
     output_mb: int = 16  # for each command
+    workspace_mb: int = 10_240  # for the workspace and /tmp together, where they are on disk
 
     def configured(self) -> "SandboxLimits":
         """Applies the operator's changes, written as `memory_mb=2048,pids=512`."""
@@ -32,6 +33,11 @@ class SandboxLimits:
         return replace(self, **changes)
 
 
+def job_limits() -> SandboxLimits:
+    """Returns limits with room for a harness CLI, or for a repository's build."""
+    return SandboxLimits(memory_mb=2048, pids=512, cpu_s=3600, disk_mb=512).configured()
+
+
 @dataclass(frozen=True, slots=True)
 class Enforcement:
     """Says how each limit is really enforced in one sandbox."""
@@ -39,7 +45,12 @@ class Enforcement:
     limits: SandboxLimits
     cgroups: frozenset[str]  # the controllers that hold: memory, pids, cpu
     host_root: bool  # the kernel exempts root from the limit on processes
-    own_disk: bool  # false when the workspace is a folder of the host
+    own_disk: bool  # false when the workspace is the user's checkout
+    on_disk: bool = False  # whether it is a `WorkFolder`
+
+    @property
+    def file_mb(self) -> int:
+        return self.limits.workspace_mb if self.on_disk else self.limits.disk_mb
 
     @property
     def watched_memory_kb(self) -> int:
@@ -50,7 +61,7 @@ class Enforcement:
         limits = self.limits
         settings = ["-c 0", f"-t {limits.cpu_s + 2}", f"-St {limits.cpu_s}"]
         if self.own_disk:
-            settings.append(f"-f {limits.disk_mb << 10}")
+            settings.append(f"-f {self.file_mb << 10}")
         if "memory" not in self.cgroups:
             settings.append(f"-d {limits.memory_mb << 10}")  # -v would crash Node
         if "pids" not in self.cgroups:
@@ -72,5 +83,6 @@ class Enforcement:
             "cpu": f"{limits.cpu_s} s for each process (rlimit); {cores}",
             "processes": processes,
             "disk": f"{limits.disk_mb} MiB for each of {places} (tmpfs)",
+            "workspace": f"{limits.workspace_mb} MiB on disk, for a job or a repository (polled)",
             "output": f"{limits.output_mb} MiB for each command",
         }

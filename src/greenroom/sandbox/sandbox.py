@@ -7,15 +7,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from weakref import WeakSet
 
 from greenroom.sandbox.bridging import carry_connections
 from greenroom.sandbox.channel import Channel
 from greenroom.sandbox.errors import SandboxError
 from greenroom.sandbox.guest import wire
-from greenroom.sandbox.limits import Enforcement, SandboxLimits
+from greenroom.sandbox.limits import Enforcement
 from greenroom.sandbox.plan import Launched, Plan
 from greenroom.sandbox.process import Process, ShellCommand
 from greenroom.sandbox.sandbox_disk import SandboxDisk, Status
+from greenroom.sandbox.work_folder import WorkFolder
 from greenroom.sandbox.workspace import HOME, Entries, Workspace
 
 
@@ -37,7 +39,7 @@ class Sandbox(Workspace):
         self.disk = SandboxDisk(self._itself)
         self.backend = backend
         self.enforcement = Enforcement(
-            plan.limits, launched.cgroups, launched.host_root, own_disk=not plan.checkout
+            plan.limits, launched.cgroups, launched.host_root, not plan.checkout, bool(plan.folder)
         )
         self.path = launched.path
         self._channel = launched.channel
@@ -48,9 +50,26 @@ class Sandbox(Workspace):
             "LANG": "C.UTF-8",
             **plan.env,
         }
-        self._bridging = plan.bridge and asyncio.create_task(
-            carry_connections(self._channel, plan.bridge.socket)
-        )
+        self.outgrown = ""  # why it was ended, if its folder on disk grew too large
+        self._running: WeakSet[_SandboxProcess] = WeakSet()
+        self._attending = [
+            asyncio.create_task(carry_connections(self._channel, bridge.port, bridge.target))
+            for bridge in plan.bridges
+        ]
+        if plan.folder:
+            self._attending.append(asyncio.create_task(self._hold_to_size(plan.folder)))
+
+    async def _hold_to_size(self, folder: WorkFolder) -> None:
+        self.outgrown = await folder.until_over(self.enforcement.limits.workspace_mb)
+        await self._channel.aclose(self.outgrown)
+
+    def put_first_on_path(self, folder: Path) -> None:
+        self.path = self._env["PATH"] = f"{folder}:{self.path}"
+
+    def tell(self, text: str) -> None:
+        """Adds a line to the output of each command that is running, once."""
+        for process in self._running:
+            process.tell(text)
 
     async def _itself(self) -> "Sandbox":
         return self
@@ -100,7 +119,8 @@ class Sandbox(Workspace):
     async def snapshot(
         self, *, skip: Iterable[str] = (), most_bytes: int = 32 << 20, most_files: int = 10_000
     ) -> dict[str, File]:
-        """The workspace's files and links, ignored ones too, but for those named in `skip`.
+        """The workspace's files and links, ignored ones too, but for the names and the absolute
+        paths in `skip`.
 
         Another sandbox can start from the result. Links are recorded, never followed.
         """
@@ -118,14 +138,15 @@ class Sandbox(Workspace):
         }
 
     async def spawn(self, command: ShellCommand) -> Process:
-        process = _SandboxProcess(self._channel, self.enforcement.limits, command.merge_stderr)
+        process = _SandboxProcess(self._channel, self.enforcement, command.merge_stderr)
+        self._running.add(process)
         await self._launch(process, command)
         return process
 
     async def query(
         self, command: str, cwd: Path, *, stdin: bytes | None = None, timeout_s: float
     ) -> bytes | None:
-        process = _SandboxProcess(self._channel, self.enforcement.limits, merge_stderr=False)
+        process = _SandboxProcess(self._channel, self.enforcement, merge_stderr=False)
         process.captured = bytearray()
         try:
             await self._launch(process, ShellCommand(command, cwd, stdin=stdin))
@@ -161,21 +182,27 @@ class Sandbox(Workspace):
 
     async def aclose(self, reason: str | None = None) -> None:
         """Commands that still run are told the `reason`."""
-        if self._bridging:
-            self._bridging.cancel()
+        for task in self._attending:
+            task.cancel()
         await self._channel.aclose(reason)
-        if self._bridging:
-            await asyncio.wait([self._bridging])
+        if self._attending:
+            await asyncio.wait(self._attending)
 
 
 class _SandboxProcess(Process):
     number: int
 
-    def __init__(self, channel: Channel, limits: SandboxLimits, merge_stderr: bool) -> None:
+    def __init__(self, channel: Channel, enforcement: Enforcement, merge_stderr: bool) -> None:
         super().__init__()
-        self._channel, self._limits = channel, limits
+        self._channel, self._enforcement = channel, enforcement
         self._notices = self.stdout if merge_stderr else self.stderr
         self._signalled = False
+        self._told: set[str] = set()
+
+    def tell(self, text: str) -> None:
+        if self.exit_code is None and text not in self._told:
+            self._told.add(text)
+            self.printed(self._notices, f"[{text}]\n".encode())
 
     def hear(self, kind: int, fields: list[bytes]) -> None:
         if kind != wire.EXITED:
@@ -188,13 +215,13 @@ class _SandboxProcess(Process):
         self.exited(status)
 
     def _cause(self, status: int, flooded: bool) -> str | None:
-        limits = self._limits
+        limits, file_mb = self._enforcement.limits, self._enforcement.file_mb
         if flooded:
             return f"it reached the output limit of {limits.output_mb} MiB"
         causes: dict[int, str] = {
             signal.SIGKILL: f"killed, as happens at the memory limit of {limits.memory_mb} MiB",
             signal.SIGXCPU: f"it reached the CPU limit of {limits.cpu_s} s",
-            signal.SIGXFSZ: f"a file reached the disk limit of {limits.disk_mb} MiB",
+            signal.SIGXFSZ: f"a file reached the disk limit of {file_mb} MiB",
         }
         return causes.get(-status if status < 0 else status - 128)
 

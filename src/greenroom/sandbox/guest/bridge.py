@@ -1,4 +1,4 @@
-"""A loopback port inside the sandbox, whose connections the host accepts, reads and writes."""
+"""Loopback ports inside the sandbox, whose connections the host accepts, reads and writes."""
 
 import _socket
 import errno
@@ -9,25 +9,26 @@ from greenroom.sandbox.guest import wire
 Request = tuple[int, int, list[bytes]]  # the kind, the number and the fields
 
 
-class Port:
-    """Serves a port without blocking: a request that cannot be met yet waits for its socket."""
+class Ports:
+    """Serves ports without blocking: a request that cannot be met yet waits for its socket."""
 
-    def __init__(self, port: int) -> None:
-        self._listener = _socket.socket()
-        self._listener.bind(("127.0.0.1", port))
-        self._listener.listen(128)
-        self._listener.setblocking(False)
+    def __init__(self, ports: list[bytes]) -> None:
+        self._listeners = {port: _socket.socket() for port in ports}
+        for port, listener in self._listeners.items():
+            listener.bind(("127.0.0.1", int(port)))
+            listener.listen(128)
+            listener.setblocking(False)
         self._connections: dict[bytes, _socket.socket] = {}
         self._waiting: list[tuple[_socket.socket, int, Request]] = []
 
     def perform(self, kind: int, number: int, fields: list[bytes]) -> list[bytes] | None:
         """Returns the reply, or None if the request has to wait."""
-        socket = self._listener if kind == wire.ACCEPT else self._connections.get(fields[0])
+        socket = (self._listeners if kind == wire.ACCEPT else self._connections).get(fields[0])
         if socket is None:
             raise OSError(errno.EBADF, "the connection is closed")
         try:
             if kind == wire.ACCEPT:
-                return [self._accept(b"%d" % number)]
+                return [self._accept(socket, b"%d" % number)]
             if kind == wire.RECEIVE:
                 return [socket.recv(wire.CHUNK_BYTES)]
             if kind == wire.SEND:
@@ -56,8 +57,8 @@ class Port:
         self._waiting = [each for each in waiting if each[0].fileno() not in due]
         return [request for socket, _, request in waiting if socket.fileno() in due]
 
-    def _accept(self, name: bytes) -> bytes:
-        socket = _socket.socket(fileno=self._listener._accept()[0])  # type: ignore[attr-defined]
+    def _accept(self, listener: _socket.socket, name: bytes) -> bytes:
+        socket = _socket.socket(fileno=listener._accept()[0])  # type: ignore[attr-defined]
         socket.setblocking(False)
         socket.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
         self._connections[name] = socket

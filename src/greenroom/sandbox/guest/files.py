@@ -63,11 +63,12 @@ def place(*fields: bytes) -> list[bytes]:
 def snapshot(root: bytes, most_bytes: bytes, most_files: bytes, *skipped: bytes) -> list[bytes]:
     """Gives (path, kind, content) for each file and link. Pipes and the like are left out."""
     fields: list[bytes] = []
+    left_out = set(skipped)
     bytes_left, files_left, waiting = int(most_bytes), int(most_files), [root]
     while waiting:
         with os.scandir(waiting.pop()) as entries:
             for entry in entries:
-                if entry.name in skipped:
+                if entry.name in left_out or entry.path in left_out:
                     continue
                 mode = entry.stat(follow_symlinks=False).st_mode
                 name = entry.path[len(root) + 1 :]

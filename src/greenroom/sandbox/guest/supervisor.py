@@ -10,7 +10,7 @@ from greenroom.sandbox.guest import files, processes, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from greenroom.sandbox.guest.bridge import Port
+    from greenroom.sandbox.guest.bridge import Ports
 
 _WATCH_S = 0.05
 _PIPE_BYTES = 1 << 20
@@ -18,7 +18,7 @@ _PIPE_BYTES = 1 << 20
 
 class Supervisor:
     def __init__(self) -> None:
-        self._port: Port | None = None
+        self._ports: Ports | None = None
         self._running: dict[int, int] = {}  # by pid: the request's number, which is also its mark
         self._pipes: dict[int, tuple[int, int]] = {}  # by descriptor: the number and stream
         self._room: dict[int, int] = {}  # by number: bytes it may still print
@@ -43,14 +43,14 @@ class Supervisor:
                     self._reap()
                 elif source in self._pipes:
                     self._forward(source)
-            for request in self._port.take_due(ready) if self._port else ():
+            for request in self._ports.take_due(ready) if self._ports else ():
                 self._answer(*request)
             if watching and time.monotonic() - watched >= _WATCH_S:
                 processes.hold_memory_to(self._memory_kb)
                 watched = time.monotonic()
 
     def _poll(self, sources: list[int], timeout_ms: float | None) -> list[int]:
-        awaited = self._port.awaited() if self._port else {}
+        awaited = self._ports.awaited() if self._ports else {}
         poll = select.poll()
         for source, events in (dict.fromkeys(sources, select.POLLIN) | awaited).items():
             poll.register(source, events)
@@ -66,10 +66,10 @@ class Supervisor:
             _send(wire.FAILED, number, [wire.failure(OSError(22, str(error)))])
 
     def _perform(self, kind: int, number: int, fields: list[bytes]) -> list[bytes] | None:
-        if self._port and kind in wire.PORT_REQUESTS:
-            return self._port.perform(kind, number, fields)
+        if self._ports and kind in wire.PORT_REQUESTS:
+            return self._ports.perform(kind, number, fields)
         if kind == wire.SETUP:
-            self._port = _set_up(*fields)
+            self._ports = _set_up(*fields)
         elif kind == wire.START:
             self._start(number, *fields)
         elif kind == wire.SIGNAL:
@@ -163,7 +163,7 @@ class Supervisor:
                 self._signal(number, processes.SIGKILL)
 
 
-def _set_up(user: bytes, group: bytes, port: bytes, *owned: bytes) -> "Port | None":
+def _set_up(user: bytes, group: bytes, ports: bytes, *owned: bytes) -> "Ports | None":
     """Leaves root, if we are, and puts our memory and pipes out of the commands' reach."""
     os.umask(0o022)
     if user:
@@ -177,11 +177,11 @@ def _set_up(user: bytes, group: bytes, port: bytes, *owned: bytes) -> "Port | No
 
         if ctypes.CDLL(None).prctl(4, 0, 0, 0, 0):  # PR_SET_DUMPABLE
             raise OSError(1, "the supervisor cannot be protected")
-    if not port:
+    if not ports:
         return None
     from greenroom.sandbox.guest import bridge  # sent in only when there is a port
 
-    return bridge.Port(int(port))
+    return bridge.Ports(ports.split())
 
 
 def _feed(pipe: int, data: bytes) -> None:
