@@ -108,22 +108,18 @@ class AddressGuard:
 class HostList:
     """Hosts as `sandbox.network` lists them: `pypi.org`, `*.example.com` or `host:port`.
 
-    An entry with no port stands for HTTP's and HTTPS's. Raises `ValueError` for a bad entry.
+    An entry with no port stands for every port. Raises `ValueError` for a bad entry.
     """
 
     def __init__(self, entries: Iterable[str] = ()) -> None:
-        self.places = [
-            (host, each)
-            for host, port in map(_listed, entries)
-            for each in ((port,) if port else (80, 443))
-        ]
+        self.places = list(map(_listed, entries))
 
     def holds(self, host: str, port: int) -> bool:
         key, is_name = _key(host), literal_address(host) is None
         return any(
             key == listed or (is_name and listed[0] == "*" and key.endswith(listed[1:]))
             for listed, on in self.places
-            if on == port
+            if on in (None, port)
         )
 
 

@@ -60,12 +60,15 @@ class LazySandbox(Workspace):
             await self._end()  # it may have been closed while it started
             raise SandboxEnded("it was closed")
 
+    async def _start(self) -> "Sandbox":
+        from greenroom.sandbox.backends import open_sandbox
+
+        return await open_sandbox(self._files)
+
     async def _prepare(self) -> None:
         try:
             if self._sandbox is None:
-                from greenroom.sandbox.backends import open_sandbox
-
-                self._sandbox, self._files = await open_sandbox(self._files), None
+                self._sandbox, self._files = await self._start(), None
             while self._loads and not self._closed:
                 await self._sandbox.place(await self._loads[0]())
                 del self._loads[0]  # only now, as a cancelled call leaves it to the next
