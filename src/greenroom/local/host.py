@@ -173,7 +173,8 @@ class LocalHost(Host):
         if spec.harness:
             if (name := spec.harness.at("stage").connection) not in connections:
                 raise ConfigError(f"{agent.name} needs the connection '{name}' in your settings.")
-            bundle = replace(bundle, connections={name: connections[name]})
+            bare = spec.model_copy(update={"sandbox": False})  # Here that key changes nothing.
+            bundle = replace(bundle, spec=bare, connections={name: connections[name]})
             for text in unhonoured(bundle, "stage"):
                 thread.emit(Notice(text))
         async with Runner(LocalVault(connections), allow_hosts=hosts) as runner:
@@ -256,7 +257,7 @@ def _lacking(agent: Agent) -> list[str]:
     """Names what a spec asks for that only a server has."""
     if agent.bundle is None:
         return []
-    spec, notices = agent.bundle.spec, missing_secrets(agent.bundle)
+    spec, notices = agent.bundle.spec, missing_secrets(agent.bundle, sandbox=False)
     if agent.memory:
         notices.append("Its memory lasts as long as this session. A server keeps it for good.")
     if spec.plugins:

@@ -43,10 +43,10 @@ def secret_value(written: str) -> str:
     return _secret(written.removeprefix(_PREFIX)) if written.startswith(_PREFIX) else written
 
 
-def missing_secrets(bundle: "Bundle") -> list[str]:
+def missing_secrets(bundle: "Bundle", *, sandbox: bool = True) -> list[str]:
     """Says which variable to set for each of the agent's secrets that has no value."""
     problems = []
-    for name in dict(bundle.secrets("stage")):
+    for name in dict(bundle.secrets("stage", sandbox=sandbox)):
         try:
             _secret(name)
         except GreenroomError as error:

@@ -2,12 +2,13 @@
 
 import json
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from greenroom.errors import ConfigError
-from greenroom.sandbox.bubblewrap import Bubblewrap
+from greenroom.sandbox.bubblewrap import Bubblewrap, python_toolchain
 from greenroom.sandbox.container import Container
 from greenroom.sandbox.errors import SandboxError, SandboxUnavailable
 from greenroom.sandbox.limits import SandboxLimits
@@ -31,6 +32,14 @@ def chosen_backend() -> Backend:
     if name in ("docker", "podman"):
         return Container(name)
     raise ConfigError(f"GREENROOM_SANDBOX is {name!r}. Set it to bubblewrap, docker or podman.")
+
+
+def identity() -> str:
+    """Names the programs that a sandbox has, which whatever is installed in one depends on."""
+    backend = chosen_backend()
+    if isinstance(backend, Container):
+        return f"{backend.name} {backend.image}"
+    return f"{backend.name} {python_toolchain().interpreter} {sys.version}"
 
 
 async def open_sandbox(

@@ -8,8 +8,17 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 
 from greenroom.agents.problems import did_you_mean
 from greenroom.agents.scalars import as_json
-from greenroom.agents.spec.fields import NUMERIC, Filled, Name, PartFaults, Section, check_regex
+from greenroom.agents.spec.fields import (
+    NUMERIC,
+    Filled,
+    Name,
+    PartFaults,
+    Section,
+    Url,
+    check_regex,
+)
 from greenroom.agents.spec.paths import Content
+from greenroom.sandbox.repositories.urls import RepositoryError, check_ref
 
 MAX_WORKSPACE_BYTES = 200 * 1024
 
@@ -47,6 +56,13 @@ def file_tree(files: dict[str, str], *, most_bytes: int = MAX_WORKSPACE_BYTES) -
     return tree
 
 
+def _ref(ref: str) -> str:
+    try:
+        return check_ref(ref)
+    except RepositoryError as error:
+        raise ValueError(str(error)) from None
+
+
 FilePath = Annotated[str, AfterValidator(_inside)]
 Files = Annotated[
     dict[str, Annotated[str, BeforeValidator(lambda text: "" if text is None else text)]],
@@ -62,8 +78,13 @@ class CaseWorkspace(Section):
     # With its git history, all of it must fit in the copy that is taken of the agent's work.
     dir: Annotated[Filled, Content(folder=True, most_files=5000, most_bytes=10 << 20)] = ""
     """A folder that the project starts as, of up to 5,000 files and 10 MB."""
+    repo: Url | None = None
+    """One of `sandbox.repos`, to start as in place of `dir`. With no `dir` and no `files`, the
+    agent's default."""
+    ref: Annotated[str, AfterValidator(_ref)] = ""
+    """The repository's branch, tag or commit. Without it, the default branch."""
     files: Files = Field(default_factory=dict)
-    """Relative path to content, up to 200 KB in all. They go on top of `dir`."""
+    """Relative path to content, up to 200 KB in all. They go on top of `dir` or `repo`."""
     patch: Annotated[Filled, Content(folder=False, most_bytes=2 << 20)] = ""
     """A diff file of up to 2 MB, which becomes the project's last commit."""
     check: Filled = ""
@@ -78,12 +99,20 @@ class CaseWorkspace(Section):
     max_rounds: Annotated[int, Field(ge=1, le=60), NUMERIC] = 30
     """Rounds of tool calls that the agent gets."""
 
+    @field_validator("repo", "ref")
+    @classmethod
+    def _in_place_of_a_folder(cls, value: Any, info: ValidationInfo) -> Any:
+        if value and info.data.get("dir"):
+            raise ValueError("cannot stand beside `dir`. Remove one of the two.")
+        return value
+
     @field_validator("protected")
     @classmethod
     def _among_the_files(cls, paths: list[str], info: ValidationInfo) -> list[str]:
-        if info.data.get("dir", True) or info.data.get("patch", True):
+        sources = (info.data.get(key, True) for key in ("dir", "patch", "repo", "ref"))
+        if any(sources) or not info.data.get("files"):
             return paths  # they are checked once the files have been read
-        files = info.data.get("files", paths)  # absent when it has faults of its own
+        files = info.data["files"]
         faults = [
             (index, f"'{path}' is not in `files`.{did_you_mean(path, files)}")
             for index, path in enumerate(paths)

@@ -185,6 +185,8 @@ def _without_reach(
     withheld += [f"HTTP tool {tool.name} ({tool.method} {tool.url})" for tool in http]
     withheld += [f"MCP server {s.name} ({s.url})" for s in servers if s.name not in described]
     withheld += [f"OAuth client at {s.grant.issuer}" for s in servers if s.grant]
+    if agent.bundle and (sandbox := agent.bundle.spec.sandbox_settings):
+        withheld += [f"in its tests, {each}" for each in sandbox.reach()]
     withheld += [
         f"secret {name}" for name, _ in (agent.bundle.secrets("stage") if agent.bundle else ())
     ]

@@ -14,7 +14,7 @@ from greenroom.agents.spec_files import STDIN, load_files
 from greenroom.errors import ConfigError
 from greenroom.local.project import Project
 from greenroom.local.testing.models import LocalModels
-from greenroom.text import slugify
+from greenroom.text import printable, slugify
 
 
 class Targets:
@@ -102,11 +102,14 @@ class Targets:
         origins = loaded.origins.items()
         self._definitions |= {slug for slug, file in origins if file.lower().endswith(".md")}
         for slug, file in origins:
-            reaches_out = Bundle(slug=slug, spec=self._agents[slug].spec).endpoints("stage")
-            if reaches_out and (command := self._project.trust_needed(Path(file))):
+            spec = self._agents[slug].spec
+            reach = spec.sandbox_settings.reach() if spec.sandbox_settings else []
+            if Bundle(slug=slug, spec=spec).endpoints("stage"):
+                reach.append("MCP servers or addresses of its own")
+            if reach and (command := self._project.trust_needed(Path(file))):
                 raise ConfigError(
                     self._project.shorten(
-                        f"{file} has MCP servers or addresses of its own, and is not trusted. "
+                        f"{file} has {printable(', '.join(reach))}, and is not trusted. "
                         f"Run `{command}`, or pass --trust."
                     )
                 )
