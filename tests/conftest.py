@@ -118,3 +118,11 @@ def platform(tmp_path_factory):
 
     with PlatformServer(copy_migrated(tmp_path_factory.mktemp("data")), poll_s=POLL_S) as server:
         yield server
+
+
+@pytest.fixture
+def shop():
+    from tests.support.jobs import open_shop
+
+    with open_shop() as site:
+        yield site

@@ -1,9 +1,9 @@
 import pytest
 
-from greenroom.runtime.served.jobs import run_job
 from greenroom.runtime.served.runner import Runner
 from tests.support.events import Events
 from tests.support.harnesses import IDS, harness_bundle, use_harnesses
+from tests.support.jobs import run_job
 from tests.support.served import FakeHost
 
 

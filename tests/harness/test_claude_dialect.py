@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from greenroom.policy.modes import Mode
 from greenroom.runtime.harness.clis import CLIS
-from greenroom.runtime.served.jobs import run_job
 from tests.support.harnesses import harness_bundle, use_harnesses
+from tests.support.jobs import run_job
 from tests.support.model_server import call, say
 from tests.support.sessions import run
 

@@ -9,8 +9,8 @@ from greenroom.agents.problems import SpecError
 from greenroom.models.connection import Connection
 from greenroom.runtime.harness.clis import CLIS
 from greenroom.runtime.harness.settings import upstream_of
-from greenroom.runtime.served.jobs import run_job
 from tests.support.harnesses import IDS, harness_bundle, harness_connection, use_harnesses
+from tests.support.jobs import run_job
 from tests.support.parts import need
 from tests.support.served import bundle_of
 

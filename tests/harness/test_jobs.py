@@ -1,7 +1,6 @@
 """What is the same for every CLI."""
 
 import asyncio
-import json
 import subprocess
 import threading
 
@@ -12,11 +11,11 @@ from greenroom.evals.case import run_case
 from greenroom.evals.context import TrialContext
 from greenroom.models.messages import AssistantMessage, Text, UserMessage
 from greenroom.runtime.call import Attachment, Call
-from greenroom.runtime.harness import log
-from greenroom.runtime.served.jobs import JobResult, run_job
+from greenroom.runtime.served import job_log as log
 from tests.support.command import until
 from tests.support.files import add_folder
 from tests.support.harnesses import harness_bundle, harness_connection, shell, use_tool
+from tests.support.jobs import run_job
 from tests.support.model_server import Turn, call
 from tests.support.sandboxes import Sleepers
 from tests.support.served import Site, bundle_of
@@ -48,7 +47,6 @@ async def test_the_diff_applies_and_the_result_is_json(codex, model_server, tmp_
     assert (tmp_path / "new.bin").read_bytes() == b"\0\xff"
     assert not (tmp_path / "gone.txt").exists()
     assert (result.tokens_in, result.tokens_out, result.cost_usd) == (20, 10, 0.04)
-    assert JobResult.model_validate(json.loads(json.dumps(result.document()))) == result
     assert result.logs == "".join(codex.log)
 
 
@@ -265,12 +263,12 @@ async def test_with_no_sandbox_nothing_runs(codex, model_server, monkeypatch, tm
     [
         ({"task": " "}, "task is empty"),
         ({"task": "x" * 500_001}, "500,000"),
-        ({"timeout_s": float("nan")}, "from 5 to 3600"),
+        ({"timeout_s": float("nan")}, "from 5 to 86400"),
         ({"files": {"../a": ""}}, "'../a' must be the relative path"),
         ({"files": {"a": "", "a/b": ""}}, "both a file and a folder"),
         ({"files": {"a": "x" * 3_000_000}}, "2048 KB"),
         ({"files": {"a": "\ud800"}}, "not text"),
-        ({"bundle": bundle_of({})}, "only a harness agent"),
+        ({"bundle": bundle_of({}), "files": {"a": ""}}, "no workspace for `files`"),
     ],
 )
 async def test_a_bad_job_is_refused(runner, job, words):

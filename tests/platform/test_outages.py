@@ -10,8 +10,8 @@ from greenroom.platform.registry import credentials
 from greenroom.platform.releases import deployments
 from greenroom.platform.storage import database
 from greenroom.platform.storage.tables import leases, state
-from greenroom.platform.work import harness_job
 from greenroom.platform.work.leases import RENEWALS, Lease
+from greenroom.runtime.served.runner import Runner
 from tests.support.command import wait_until
 from tests.support.work import MAIN, echo_cases
 
@@ -93,5 +93,5 @@ def test_an_outage_is_no_verdict_on_a_case_or_a_job(platform, model_server, echo
     assert platform.post("/agents/a/test")["status"] == "passed"
 
     platform.staged("coder", harness={"id": "codex"})
-    fail_once(monkeypatch, harness_job, "run_job")
+    fail_once(monkeypatch, Runner, "run")
     assert platform.post("/agents/coder/job", {"task": "Go."})["status"] == "passed"

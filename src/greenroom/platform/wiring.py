@@ -21,7 +21,7 @@ from greenroom.platform.storage.cache import Cache
 from greenroom.platform.storage.database import Database
 from greenroom.platform.storage.files import StoredFiles
 from greenroom.platform.telemetry.observer import Observer
-from greenroom.platform.work.worker import Worker
+from greenroom.platform.work.worker import Worker, keep_expiring_approvals
 from greenroom.runtime.served.runner import Runner
 
 
@@ -65,12 +65,16 @@ async def open_platform(config: Config) -> AsyncIterator[Platform]:
 async def working(platform: Platform) -> AsyncIterator[Worker]:
     """Takes test runs and jobs from the queues, unless the config leaves them to other workers."""
     worker = Worker(platform)
-    running = [asyncio.create_task(worker.run())] if platform.config.works else []
-    try:
+    if not platform.config.works:
         yield worker
+        return
+    running = asyncio.create_task(worker.run())
+    try:
+        async with _in_background(keep_expiring_approvals(platform)):
+            yield worker
     finally:
         worker.stopping.set()
-        await asyncio.gather(*running)
+        await running
 
 
 @asynccontextmanager

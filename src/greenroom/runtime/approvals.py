@@ -1,6 +1,7 @@
 """The one permission check: what the policy decides and, where it asks, what a person answers."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -8,8 +9,8 @@ from typing import Any, Literal
 from greenroom.models.messages import ToolCall
 from greenroom.policy.actions import Action, Allow, Ask, Decision, Deny
 from greenroom.policy.rights import Rights
-from greenroom.runtime.events import ToolDenied
-from greenroom.runtime.thread import Thread
+from greenroom.runtime.events import ApprovalAsked, ToolDenied
+from greenroom.runtime.thread import CallState, Thread, Waiting
 from greenroom.tools.tool import CallContext, Tool, ToolError
 
 
@@ -60,7 +61,12 @@ class Approvals:
             return await review(decision) if review else decision  # the user's hooks
 
         decision = await check()
-        if isinstance(decision, Ask) and self._approver:
+        state = thread.calls.get(call.id)
+        if state and (state.asked or isinstance(decision, Ask)) and not isinstance(decision, Deny):
+            if isinstance(decision, Ask) and not state.asked:
+                _ask(rights, thread, call, state, decision, await tool.preview(args, context))
+            decision = _as_answered(state, decision)
+        elif isinstance(decision, Ask) and self._approver:
             with thread.clock.paused():
                 async with self._turn:
                     # An answer further up the queue, or a change of mode, may have settled it.
@@ -87,6 +93,32 @@ class Approvals:
             case Ask(reason, rules):
                 reason = f"{reason.rstrip('.')}, and nobody is here to give it"
                 raise refusal(thread, call, reason, rules)
+
+
+async def ask_ahead(rights: Rights, thread: Thread, call: ToolCall, action: Action) -> None:
+    """Puts the question of a call that stands behind a waiting one, so both are seen together."""
+    state = thread.calls[call.id]
+    if not state.asked and isinstance(decision := await rights.check(call.name, action), Ask):
+        _ask(rights, thread, call, state, decision, None)  # Its files may yet change.
+
+
+def _ask(
+    rights: Rights, thread: Thread, call: ToolCall, state: CallState, ask: Ask, diff: str | None
+) -> None:
+    id = f"approval_{os.urandom(12).hex()}"
+    state.asked = ApprovalAsked(id, rights.name, call, ask.reason, diff)
+    thread.emit(state.asked)
+
+
+def _as_answered(state: CallState, decision: Allow | Ask) -> Allow | Deny:
+    """Decides by the stored answer to a durable run's question. With none yet, the call waits."""
+    if (answer := state.answer) is None:
+        raise Waiting
+    if answer.allowed:
+        return decision.if_approved if isinstance(decision, Ask) else decision
+    if not answer.by:
+        return Deny("nobody approved it in time")
+    return Deny("a person refused it" + (f", and said: {answer.reason}" if answer.reason else ""))
 
 
 async def _answered(rights: Rights, request: ApprovalRequest, approval: Approval) -> Allow | Deny:

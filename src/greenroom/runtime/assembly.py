@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from greenroom.agents.agent import Agent
@@ -147,6 +148,7 @@ async def assemble(
         context_budget=budget if agent.compact else None,
         summary_hooks=hooks,
         on_answer=on_answer if builtins else None,
+        on_waiting=partial(host.tasks.settle, thread) if builtins else None,
     )
 
 

@@ -1,7 +1,7 @@
 """What a bundle is asked, and what it answers."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
 from greenroom.agents.spec.bundle import Bundle
@@ -96,6 +96,9 @@ class Answer(Outcome):
     approvals: tuple[ApprovalAsked, ...] = ()  # what a `waiting` run with no `pending` waits for
     job: str = ""  # the job that it has become, in order to wait for them
     changes: "Changes | None" = None  # of a job that has a workspace
+
+    def outcome(self) -> Outcome:
+        return Outcome(**{each.name: getattr(self, each.name) for each in fields(Outcome)})
 
 
 @dataclass(frozen=True, slots=True)

@@ -67,13 +67,14 @@ class TaskTool(TypedTool[_Assignment]):
         return Delegate(self._type(args), self._in_background(args))
 
     async def run(self, args: _Assignment, context: CallContext) -> ToolOutput:
-        type = self._type(args)
-        if args.task_id:
-            task = self._own_task(args.task_id)
-        else:
-            task = self._create(type, args.description or args.prompt)
-        background = self._in_background(args)
-        self._tasks.assign(task, args.prompt, background=background, call_id=context.call_id)
+        task = self._tasks.started_by(self._thread, context.call_id) if context.resumed else None
+        if task is None:
+            if args.task_id:
+                task = self._own_task(args.task_id)
+            else:
+                task = self._create(self._type(args), args.description or args.prompt)
+            background = self._in_background(args)
+            self._tasks.assign(task, args.prompt, background=background, call_id=context.call_id)
         detail = {"task_id": task.info.id}
         if task.info.background:
             text = f"task_id: {task.info.id} is running in the background. Its report will follow."
@@ -114,10 +115,13 @@ class AskTool(TypedTool[AskArguments]):
     name = "ask"
     arguments = AskArguments
 
-    def __init__(self, tasks: Tasks, slug: str, agent: Agent, create: Create) -> None:
+    def __init__(
+        self, tasks: Tasks, thread: Thread, slug: str, agent: Agent, create: Create
+    ) -> None:
         title = (agent.bundle and agent.bundle.name) or agent.name
         self.description = f"Ask the agent {title}. {agent.description}"
         self._tasks = tasks
+        self._thread = thread
         self._slug = slug
         self._create = create
         self.spec = replace(self.spec, name=f"ask_{slug}")
@@ -126,8 +130,10 @@ class AskTool(TypedTool[AskArguments]):
         return Delegate(self._slug)
 
     async def run(self, args: AskArguments, context: CallContext) -> ToolOutput:
-        task = self._create(self._slug, args.message)
-        self._tasks.assign(task, args.message, background=False, call_id=context.call_id)
+        task = self._tasks.started_by(self._thread, context.call_id) if context.resumed else None
+        if task is None:
+            task = self._create(self._slug, args.message)
+            self._tasks.assign(task, args.message, background=False, call_id=context.call_id)
         info = await self._tasks.wait(task)
         return ToolOutput(info.report, is_error=info.status != "done", detail={"task_id": info.id})
 

@@ -20,19 +20,22 @@ from greenroom.models.model import (
     Retry,
     ToolSpec,
 )
+from greenroom.models.usage import Usage
 from greenroom.runtime import events
 from greenroom.runtime.budget import CostLimitReached
 from greenroom.runtime.compaction import SummaryHooks, compact
 from greenroom.runtime.events import Limit, Outcome, Status
 from greenroom.runtime.history import without_reasoning
 from greenroom.runtime.progress import RepeatWatch
-from greenroom.runtime.thread import Halted, Thread
+from greenroom.runtime.thread import Halted, Thread, Waiting
 from greenroom.runtime.toolbox import Toolbox
 from greenroom.text import counted
 
 MAX_BAD_TURNS = 3  # empty answers, or unreadable calls, in a row
 _CALL_AGAIN = "Your tool call was unreadable and did not run{}\nMake it again, as a tool call."
 _NUDGE = UserMessage.of("Your answer was empty. Go on, or give your answer.", automatic=True)
+_GO_ON = UserMessage.of("Your work was paused. Go on from where it stopped.", automatic=True)
+NEEDS_APPROVAL = "a call waits for approval"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +59,8 @@ class Setup:
     summary_hooks: SummaryHooks | None = None
     # Awaited after an answer. If it leaves mail in the thread's inbox, the run goes on.
     on_answer: Callable[[str], Awaitable[None]] | None = None
+    # Awaited before a run ends to wait for approval, so that its subagents' work is not cut short.
+    on_waiting: Callable[[], Awaitable[None]] | None = None
 
 
 async def run_loop(setup: Setup, thread: Thread, timeout_s: float | None = None) -> Outcome:
@@ -69,7 +74,13 @@ async def run_loop(setup: Setup, thread: Thread, timeout_s: float | None = None)
         run.say(notice)
     try:
         async with thread.running(timeout_s):
-            outcome = await run.take_turns()
+            try:
+                outcome = await run.take_turns()
+            except Waiting:
+                thread.open_turn, thread.turns_taken = run.latest, run.turns
+                if setup.on_waiting:
+                    await setup.on_waiting()
+                outcome = run.outcome("waiting", NEEDS_APPROVAL)
     except Halted as halt:
         outcome = run.outcome(halt.status, halt.reason, halt.limit)
     except CostLimitReached as error:
@@ -95,14 +106,26 @@ def end_unstarted(agent: str, thread: Thread, outcome: Outcome) -> Outcome:
     return outcome
 
 
+async def catch_up(thread: Thread, toolbox: Toolbox) -> None:
+    """Brings the thread of an agent with a loop of its own to where that loop can start again."""
+    if turn := thread.open_turn:
+        await toolbox.run(turn.calls, thread)
+        thread.open_turn = None
+    thread.read_inbox()
+    if thread.turns_taken and thread.messages[-1].role != "user":
+        thread.add(_GO_ON)
+    thread.turns_taken = 0
+
+
 class _Run:
     def __init__(self, setup: Setup, thread: Thread) -> None:
         self.setup = setup
         self.thread = thread
         self.toolbox = setup.toolbox
         self.tools = [*setup.toolbox.specs, *setup.client_tools]
-        self.turns = 0
-        self.text = ""
+        self.turns, thread.turns_taken = thread.turns_taken, 0
+        self.latest = thread.open_turn
+        self.text = self.latest.text if self.latest else ""
         self.compact_above = 0
         self.model = ""
         self.said: set[str] = set()
@@ -126,13 +149,19 @@ class _Run:
             if setup.changed_toolbox and (toolbox := await setup.changed_toolbox()):
                 specs = (spec for spec in toolbox.specs if spec.name not in theirs)
                 self.toolbox, self.tools = toolbox, [*specs, *setup.client_tools]
-            thread.read_inbox()
-            spent = setup.max_turns is not None and self.turns >= setup.max_turns
-            if spent and (not setup.wrap_up or self.turns != setup.max_turns):
-                turns = counted(setup.max_turns or 0, "turn")
-                return self.outcome("limit", f"the limit of {turns} was reached", "turns")
+            if thread.open_turn:
+                reply, thread.open_turn = Reply(thread.open_turn, Usage()), None
+            else:
+                if thread.store:
+                    await thread.store()
+                thread.read_inbox()
+                spent = setup.max_turns is not None and self.turns >= setup.max_turns
+                if spent and (not setup.wrap_up or self.turns != setup.max_turns):
+                    turns = counted(setup.max_turns or 0, "turn")
+                    return self.outcome("limit", f"the limit of {turns} was reached", "turns")
+                reply = await self.ask_within_window(may_call_tools=not spent)
 
-            reply = await self.ask_within_window(may_call_tools=not spent)
+            self.latest = reply.message
             calls, answer = reply.message.calls, reply.message.text.strip()
             empty_answers = 0 if calls or answer else empty_answers + 1
             bad_calls = bad_calls + 1 if reply.finish == "bad_call" else 0

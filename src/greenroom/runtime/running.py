@@ -92,6 +92,7 @@ class RunningAgent:
         if notices := [*setup.notices, *notices]:
             setup = replace(setup, notices=[n for n in notices if n not in self._said])
             self._said.update(setup.notices)
+        tasks.resume(self.thread)  # only now, as they get their model and rights from it
         return setup
 
     def builtin_tools(self) -> BuiltinTools:
@@ -167,7 +168,7 @@ class RunningAgent:
                 other = self._find(slug)
                 if any(link.name == other.name for link in self.rights.lineage):
                     raise ToolError("it is already at work above this agent.")
-                tools.append(AskTool(self.host.tasks, slug, other, self.delegate))
+                tools.append(AskTool(self.host.tasks, self.thread, slug, other, self.delegate))
             except (ToolError, GreenroomError) as error:
                 notices.append(f"ask_{slug} is left out: {error}")
         return tools, notices

@@ -19,7 +19,7 @@ from greenroom.runtime.events import (
     UsageReported,
 )
 from greenroom.runtime.history import clip
-from greenroom.runtime.thread import Thread
+from greenroom.runtime.thread import Thread, Waiting
 from greenroom.tools.tool import RESULT_LIMIT
 from greenroom.tools.workspace.background import BackgroundCommands
 
@@ -145,26 +145,51 @@ class Tasks(dict[str, Task]):
             task.update(background=background and task.info.background, call_id=call_id)
             return
         task.last_words = ""
-        task.update(status="queued", report="", background=background, call_id=call_id)
+        self._start(task, background=background, call_id=call_id)
+
+    def resume(self, thread: Thread) -> None:
+        """Starts again those of an agent's tasks that an earlier run left unfinished."""
+        for task in self.waiting(thread):
+            self._start(task)
+
+    def started_by(self, thread: Thread, call_id: str) -> Task | None:
+        """Finds the task to which one of an agent's calls gave work."""
+        own = (task for task in reversed(self.values()) if task.parent is thread)
+        return next((task for task in own if task.info.call_id == call_id), None)
+
+    def _start(self, task: Task, **changes: Any) -> None:
+        task.update(status="queued", report="", **changes)
         task.runner = asyncio.create_task(self._run(task))
         task.runner.add_done_callback(lambda runner: self._end_unstarted(task, runner))
 
     async def wait(self, task: Task) -> TaskInfo:
         """Waits for a task that was assigned inline. Cancelling the wait stops the task."""
-        assert task.runner
         try:
-            await self._await_any(task.parent, [task.runner])
+            if task.runner:
+                await self._await_any(task.parent, [task.runner])
         except asyncio.CancelledError:
             task.update(background=True)  # The call is gone, so its id and work go by mail.
             await self.stop([task])
             raise
+        if task.info.status == "waiting":
+            raise Waiting
         return task.info
+
+    async def settle(self, thread: Thread) -> None:
+        """Returns once each of an agent's tasks has ended, or waits for approval."""
+        while runners := [task.runner for task in self.children(thread) if task.runner]:
+            await self._await_any(thread, [*runners])
 
     async def await_mail(self, thread: Thread) -> None:
         """Returns once the thread has mail, or no task left that could send it any."""
         while not thread.inbox and (children := self.children(thread)):
             with thread.next_mail() as mail:
                 await self._await_any(thread, [mail, *(c.runner for c in children if c.runner)])
+        if not thread.inbox and self.waiting(thread):
+            raise Waiting
+
+    def waiting(self, thread: Thread) -> list[Task]:
+        return [t for t in self.values() if t.parent is thread and t.info.status == "waiting"]
 
     def children(self, thread: Thread) -> list[Task]:
         """Lists an agent's tasks that are queued or running."""
@@ -212,6 +237,9 @@ class Tasks(dict[str, Task]):
             self._end(task, Outcome("cancelled", ""))
 
     def _end(self, task: Task, outcome: Outcome) -> None:
+        if outcome.needs_approval:
+            task.update(status="waiting")
+            return
         task.thread.read_inbox()  # Unread mail is kept for a follow-up.
         status = "error" if outcome.status == "waiting" else outcome.status
         task.update(status=status, report=_report(outcome))

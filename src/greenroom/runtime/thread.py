@@ -2,19 +2,23 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
 
 from greenroom.models.messages import AssistantMessage, Message, ToolResult, UserMessage
 from greenroom.models.tokens import estimate_tokens
 from greenroom.models.usage import Usage
 from greenroom.runtime.budget import Budget
 from greenroom.runtime.events import (
+    ApprovalAnswered,
+    ApprovalAsked,
     Event,
     HistoryReplaced,
     Limit,
     Listener,
     MessageAdded,
+    MessageQueued,
     Notice,
     Outcome,
     Replacement,
@@ -65,6 +69,20 @@ class Halted(Exception):
         return Outcome(self.status, "", self.reason, limit=self.limit)
 
 
+class Waiting(Exception):
+    """A call cannot go on until a person has answered, so its run ends as `waiting`."""
+
+
+@dataclass(slots=True)
+class CallState:
+    """How far a call of an open turn has come."""
+
+    asked: ApprovalAsked | None = None
+    answer: ApprovalAnswered | None = None
+    allowed: bool = False  # it has begun to take effect
+    result: ToolResult | None = None
+
+
 class Thread:
     def __init__(
         self,
@@ -86,6 +104,12 @@ class Thread:
         self.inbox: list[UserMessage] = []  # A run does not end while it holds mail.
         self.asides: list[UserMessage] = []  # read with the mail, but no run goes on for them
         self.on_mail: Callable[[], None] | None = None
+        # Only a durable run has this. It returns when every event so far is stored.
+        self.store: Callable[[], Awaitable[None]] | None = parent.store if parent else None
+        # What an earlier run left for the next one to go on with.
+        self.open_turn: AssistantMessage | None = None  # the last of `messages`
+        self.calls: dict[str, CallState] = {}
+        self.turns_taken = 0
         self._scope: asyncio.Timeout | None = None
         self._halt: Halted | None = None
 
@@ -129,12 +153,20 @@ class Thread:
 
     def send(self, message: UserMessage) -> None:
         """The model gets it at its next turn."""
+        if self.store:
+            self.emit(MessageQueued(message))
+        self.receive(message)
+
+    def receive(self, message: UserMessage) -> None:
+        """Like `send`, for a message that the event log already has."""
         self.inbox.append(message)
         if self.on_mail:
             self.on_mail()
 
     def tell(self, aside: UserMessage, *, wake: bool = False) -> None:
         """Leaves word for its next turn. To `wake` starts one, in a session that mail wakes."""
+        if self.store:
+            self.emit(MessageQueued(aside, aside=True))
         self.asides.append(aside)
         if wake and self.on_mail:
             self.on_mail()
@@ -149,7 +181,7 @@ class Thread:
             self.on_mail = usual
 
     def read_inbox(self) -> None:
-        while unread := self.asides or self.inbox:
+        while not self.open_turn and (unread := self.asides or self.inbox):
             self.add(unread.pop(0))
 
     def halt(self, status: Status, reason: str, limit: Limit | None = None) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,13 +12,13 @@ from typing import Any, Protocol
 
 from greenroom.errors import GreenroomError
 from greenroom.models.messages import Content, FileView, Text, ToolCall, ToolResult
-from greenroom.policy.actions import Action, Allow, Decision
+from greenroom.policy.actions import Action, Allow, Decision, Delegate
 from greenroom.policy.modes import Mode
 from greenroom.policy.rights import Policy, Rights
-from greenroom.runtime.approvals import Approvals, refusal
-from greenroom.runtime.events import ToolFinished, ToolStarted
+from greenroom.runtime.approvals import Approvals, ask_ahead, refusal
+from greenroom.runtime.events import ToolAllowed, ToolFinished, ToolStarted
 from greenroom.runtime.history import clip
-from greenroom.runtime.thread import Thread
+from greenroom.runtime.thread import CallState, Thread, Waiting
 from greenroom.tools.tool import RESULT_LIMIT, CallContext, Tool, ToolError, ToolOutput
 
 INTERRUPTED = (
@@ -92,7 +92,17 @@ class Toolbox:
         return tool is not None and tool.is_polling(call.arguments)
 
     async def run(self, calls: Sequence[ToolCall], thread: Thread) -> list[ToolResult]:
+        """Runs a turn's calls, and adds their results to the history.
+
+        If one needs approval in a durable run, the others run as far as their order allows. Then
+        this raises `Waiting`, and the thread keeps how far each has come.
+        """
         results: dict[str, ToolResult] = {}
+        waiting: list[ToolCall] = []
+        for call in calls if thread.store else ():
+            if earlier := thread.calls.setdefault(call.id, CallState()).result:
+                results[call.id] = earlier
+        left = [call for call in calls if call.id not in results]
 
         def finish(call: ToolCall, output: ToolOutput) -> None:
             text = output.text or ("" if output.images else "(no output)")
@@ -111,28 +121,52 @@ class Toolbox:
         async def run_call(call: ToolCall, after: Sequence[asyncio.Task[None]] = ()) -> None:
             if after:
                 await asyncio.wait(after)
+            if any(not self._parallel or self._in_order(other, call) for other in before(call)):
+                waiting.append(call)
+                await self._ask_ahead(call, thread)
+                return
             context = CallContext(call.id, views=views, result_limit=self._result_limit)
-            finish(call, await self._output(call, thread, context))
+            try:
+                finish(call, await self._output(call, thread, context))
+            except Waiting:
+                waiting.append(call)
 
-        for call in calls:
+        def before(call: ToolCall) -> Iterator[ToolCall]:
+            return (other for other in waiting if left.index(other) < left.index(call))
+
+        for call in left:
             thread.emit(ToolStarted(call))
         try:
-            if len(calls) == 1 or not self._parallel:
-                for call in calls:
+            if len(left) == 1 or not self._parallel:
+                for call in left:
                     await run_call(call)
             else:
                 async with asyncio.TaskGroup() as group:
                     started: list[tuple[ToolCall, asyncio.Task[None]]] = []
-                    for call in calls:
+                    for call in left:
                         after = [task for other, task in started if self._in_order(other, call)]
                         started.append((call, group.create_task(run_call(call, after))))
+        except BaseException:
+            waiting.clear()
+            raise
         finally:
-            for call in calls:
-                if call.id not in results:
-                    finish(call, ToolOutput(INTERRUPTED, is_error=True))
-            ordered = [results[call.id] for call in calls]
-            thread.add_results(ordered)
-        return ordered
+            if not waiting:
+                for call in calls:
+                    thread.calls.pop(call.id, None)
+                    if call.id not in results:
+                        finish(call, ToolOutput(INTERRUPTED, is_error=True))
+                thread.add_results([results[call.id] for call in calls])
+        if waiting:
+            for id, result in results.items():
+                thread.calls[id].result = result
+            raise Waiting
+        return [results[call.id] for call in calls]
+
+    async def _ask_ahead(self, call: ToolCall, thread: Thread) -> None:
+        with suppress(ToolError, GreenroomError):  # It fails when its turn comes.
+            if tool := self.tools.get(call.name):
+                action = tool.action(tool.parse(_arguments(call)))
+                await ask_ahead(self.rights, thread, call, action)
 
     def _in_order(self, first: ToolCall, second: ToolCall) -> bool:
         one, other = self.tools.get(first.name), self.tools.get(second.name)
@@ -143,6 +177,8 @@ class Toolbox:
     async def _output(self, call: ToolCall, thread: Thread, context: CallContext) -> ToolOutput:
         try:
             return await self._dispatch(call, thread, context)
+        except Waiting:
+            raise
         except _Unavailable as error:
             return ToolOutput(str(error), is_error=True, detail={"unavailable": True})
         except (ToolError, GreenroomError) as error:
@@ -153,7 +189,9 @@ class Toolbox:
             return ToolOutput(text, is_error=True)
 
     async def _dispatch(self, call: ToolCall, thread: Thread, context: CallContext) -> ToolOutput:
-        tool = self.tools.get(call.name)
+        tool, state = self.tools.get(call.name), thread.calls.get(call.id)
+        if state and state.allowed:
+            return await _take_up(call, tool, context)
         if tool is None:
             if reason := self.rights.withheld(call.name):
                 raise _Unavailable(str(refusal(thread, call, reason)))
@@ -164,6 +202,10 @@ class Toolbox:
         call, args = (hooks.call, hooks.args) if hooks else (call, tool.parse(arguments))
         review = hooks.review if hooks else None
         allow = await self._approvals.authorize(rights, thread, call, tool, args, context, review)
+        if state and thread.store:
+            state.allowed = True
+            thread.emit(ToolAllowed(call.id))
+            await thread.store()
         context = replace(
             context,
             may_read=partial(rights.may_read, answered=allow.answered),
@@ -178,6 +220,14 @@ class Toolbox:
             except ToolError as error:
                 return await hooks.after(ToolOutput(str(error), is_error=True), ran=False)
             return await hooks.after(output)
+
+
+async def _take_up(call: ToolCall, tool: Tool[Any] | None, context: CallContext) -> ToolOutput:
+    """Answers for a call that began in an earlier run. A subagent goes on from its own events."""
+    with suppress(ToolError):
+        if tool and isinstance(tool.action(args := tool.parse(_arguments(call))), Delegate):
+            return await tool.run(args, replace(context, resumed=True))
+    return ToolOutput(INTERRUPTED, is_error=True)
 
 
 def _arguments(call: ToolCall) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import dataclasses
 import json
 from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import Annotated, Any, TypeGuard
+from typing import Annotated, Any, TypeGuard, TypeVar
 
 from pydantic import Field, TypeAdapter
 
@@ -15,6 +15,8 @@ from greenroom.runtime.history import without_reasoning
 from greenroom.runtime.toolbox import INTERRUPTED
 
 FORMAT = 2
+
+T = TypeVar("T")
 
 
 def is_recorded(event: Event) -> bool:
@@ -41,6 +43,16 @@ def decode_event(record: dict[str, Any]) -> Event:
     return _event_adapter().validate_python(record)
 
 
+def decode(kind: type[T], record: dict[str, Any]) -> T:
+    """Reads a record that is no event."""
+    return _adapter(kind).validate_python(record)  # type: ignore[no-any-return, arg-type]
+
+
+@cache
+def _adapter(kind: type[Any]) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
 @cache
 def _event_adapter() -> TypeAdapter[Event]:
     return TypeAdapter(Annotated[Event, Field(discriminator="type")])
@@ -53,8 +65,7 @@ def repaired(log: Iterable[Event]) -> Iterator[Event]:
 
     def close_calls() -> Iterator[Event]:
         for call in open_calls.values():
-            result = ToolResult(call.id, (Text(INTERRUPTED),), is_error=True)
-            yield events.ToolFinished(call.name, result, task=task)
+            yield events.ToolFinished(call.name, _interrupted(call), task=task)
         open_calls.clear()
 
     for event in log:
@@ -72,22 +83,57 @@ def repaired(log: Iterable[Event]) -> Iterator[Event]:
 
 
 def history(log: Iterable[Event]) -> tuple[list[Message], str]:
-    """The messages that a repaired log leaves, and the fingerprint they were written under."""
-    messages: list[Message] = []
-    fingerprint = ""
-    calls: list[ToolCall] = []
-    results: dict[str, ToolResult] = {}
+    """The messages that one agent's log leaves, and the fingerprint they were written under."""
+    built = History()
     for event in log:
+        built.take(event)
+    return built.messages(), built.fingerprint
+
+
+class History:
+    """Builds one agent's messages from its events. Results follow their calls, in call order."""
+
+    def __init__(self) -> None:
+        self.fingerprint = ""
+        self._turns: list[list[Message]] = []  # each a message, and the results of its calls
+        self._open: dict[str, tuple[list[Message], int]] = {}  # where each missing result goes
+
+    def take(self, event: Event) -> None:
         match event:
-            case events.RunStarted() if event.fingerprint != fingerprint:
-                messages, fingerprint = without_reasoning(messages), event.fingerprint
+            case events.RunStarted() if event.fingerprint != self.fingerprint:
+                self.fingerprint = event.fingerprint
+                for turn in self._turns:
+                    turn[:] = without_reasoning(turn)
             case events.HistoryReplaced():
-                messages = list(event.messages)
+                self._turns, self._open = [list(event.messages)], {}
             case events.MessageAdded(message):
-                messages.append(message)
-                calls = message.calls if isinstance(message, AssistantMessage) else []
-            case events.ToolFinished(result=result):
-                results[result.call_id] = result
-                if len(results) == len(calls):
-                    messages += [results.pop(call.id) for call in calls]
-    return messages, fingerprint
+                turn = [message]
+                self._turns.append(turn)
+                for call in message.calls if isinstance(message, AssistantMessage) else ():
+                    self._open[call.id] = turn, len(turn)
+                    turn.append(_interrupted(call))
+            case events.ToolFinished(result=result) if result.call_id in self._open:
+                turn, place = self._open.pop(result.call_id)
+                turn[place] = result
+
+    def messages(self) -> list[Message]:
+        """Returns them all. A call that has no result counts as interrupted."""
+        return [message for turn in self._turns for message in turn]
+
+    def close_calls(self) -> None:
+        self._open.clear()
+
+    def before_open_turn(self) -> tuple[list[Message], AssistantMessage | None]:
+        """Returns the finished turns, and apart from them the answer that still lacks a result.
+
+        A harness may have several such answers, which then become one.
+        """
+        unfinished = {id(turn): turn[0] for turn, _ in self._open.values()}
+        finished = [m for turn in self._turns if id(turn) not in unfinished for m in turn]
+        answers = [each for each in unfinished.values() if isinstance(each, AssistantMessage)]
+        parts = tuple(part for answer in answers for part in answer.parts)
+        return finished, AssistantMessage(parts, answers[0].model) if answers else None
+
+
+def _interrupted(call: ToolCall) -> ToolResult:
+    return ToolResult(call.id, (Text(INTERRUPTED),), is_error=True)

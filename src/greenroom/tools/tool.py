@@ -39,6 +39,7 @@ class CallContext:
     closed: Callable[[], tuple[PathGlob, ...]] = tuple  # what git must leave out of its output
     views: Callable[[], Iterable[FileView]] = tuple  # what the agent knows of files, oldest first
     result_limit: int = RESULT_LIMIT  # a longer result loses its middle
+    resumed: bool = False  # it began in an earlier run. Only a delegation is taken up again.
 
 
 A = TypeVar("A")

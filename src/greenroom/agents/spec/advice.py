@@ -35,11 +35,6 @@ def spec_warnings(spec: Spec) -> Iterator[str]:
     if spec.sandbox and spec.kind == "chat":
         for name in (tool.name for tool in spec.tools if tool.name in BUILTIN_TOOLS):
             yield f"With `sandbox`, the built-in {name} takes the place of its own. Rename its own."
-    if spec.scope.ask:
-        yield (
-            "Only the terminal and an editor have a person to ask. In tests and on a server, "
-            f"a call that matches {', '.join(spec.scope.ask)} is denied."
-        )
     yield from _slips_in_tool_lists(spec)
 
 
@@ -69,6 +64,8 @@ def bundle_warnings(bundle: Bundle, env: Env) -> list[str]:
 
 def _own_warnings(bundle: Bundle, env: Env) -> Iterator[str]:
     yield from spec_warnings(bundle.spec)
+    if "approvals" in bundle.spec.model_fields_set and not bundle.may_wait:
+        yield "It has `approvals`, but no call waits for one. Name such calls in `ask`."
     if bundle.is_mock(env):
         place = "in production" if env == "prod" else "on stage"
         yield f"It has no connection {place}, so it is the mock, which echoes its input."

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from greenroom.agents.spec.entries import CatalogMcp
@@ -58,6 +59,11 @@ class Bundle:
                 finished = path.pop()
                 done[finished.slug] = finished
         return list(done.values())
+
+    @cached_property
+    def may_wait(self) -> bool:
+        """Whether it or a subagent has a call that needs approval."""
+        return any(each.spec.scope.ask for each in self.walk())
 
     def model(self, env: Env) -> tuple[Connection, str] | None:
         """The connection and the model's name on it. None for the mock and for a remote agent."""

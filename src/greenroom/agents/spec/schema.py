@@ -21,6 +21,8 @@ from greenroom.agents.spec.fields import (
 )
 from greenroom.agents.spec.kinds import MAX_TURNS, Harness, Llm, Remote
 from greenroom.agents.spec.tools import InlineMcp, InlineSkill, ToolEntry
+from greenroom.durations import parse_duration
+from greenroom.errors import ConfigError
 from greenroom.policy.addresses import HostList
 from greenroom.policy.modes import Mode
 from greenroom.policy.names import DEFAULT, FORK, canonical
@@ -132,7 +134,7 @@ class Permissions(Section):
     disallowed_tools: list[Name] = Field(default_factory=list)
     """A definition's `disallowedTools`."""
     ask: list[Name] = Field(default_factory=list)
-    """Rules for the calls that wait for a person. With nobody to ask, they are denied."""
+    """Rules for the calls that wait for a person. In a test they are denied."""
     mode: Mode | None = None
     """A definition's `permissionMode`."""
 
@@ -153,7 +155,7 @@ class SandboxSettings(Section):
         default_factory=list, max_length=200
     )
     """The hosts that `setup`, commands and `WebFetch` may reach: `pypi.org`, `*.example.com` or
-    `host:port`. With no port, 80 and 443."""
+    `host:port`. With no port, any."""
     push: bool = False
     """In production, a job's changes go to the branch `greenroom/JOB`."""
     max_cost_usd: Annotated[float, Field(ge=0.01, le=1_000_000), NUMERIC] = 10
@@ -178,6 +180,33 @@ class SandboxSettings(Section):
             *(f"repository {url}" for url in self.repos),
             *(f"network access to {host}" for host in self.network),
         ]
+
+
+def _duration(text: str) -> str:
+    try:
+        seconds = parse_duration(text)
+    except ConfigError:
+        raise ValueError("must be a length of time, such as 30m, 24h or 7d.") from None
+    if not 1 <= seconds <= 90 * 86400:
+        raise ValueError("must be from 1s to 90d.")
+    return text
+
+
+def _seconds_as_text(value: Any) -> Any:
+    return f"{value}s" if type(value) in (int, float) else value
+
+
+class ApprovalSettings(Section):
+    """Who answers the calls that wait on a server, and for how long they wait."""
+
+    by: Literal["team", "caller"] = "team"
+    """`team` is anyone with the `approve` scope. `caller` also lets the job's own key answer."""
+    timeout: Annotated[str, BeforeValidator(_seconds_as_text), AfterValidator(_duration)] = "24h"
+    """After this, an unanswered call is denied. From `1s` to `90d`."""
+
+    @property
+    def timeout_s(self) -> float:
+        return parse_duration(self.timeout)
 
 
 class Delegation(Section):
@@ -233,6 +262,8 @@ class Spec(Section):
     """Its tool lists, its ask rules and its mode."""
     sandbox: SandboxEntry = False
     """Gives it the terminal's prompt, tools, skills and subagents, in a sandbox of its own."""
+    approvals: ApprovalSettings = Field(default_factory=ApprovalSettings)
+    """For the calls that `permissions.ask` names."""
     delegation: Delegation = Field(default_factory=Delegation)
     """For when it is another agent's subagent."""
     tests: list[Case] = Field(default_factory=list, max_length=500)

@@ -41,7 +41,9 @@ def stored_columns(table: sa.Table) -> list[str]:
 
 def batch_size(table: sa.Table) -> int:
     """Says how many rows to hold in memory at once. One with a file in it may have 20 MB."""
-    return 10 if any(isinstance(c.type, sa.LargeBinary) for c in table.columns) else 1000
+    if any(isinstance(column.type, sa.LargeBinary) for column in table.columns):
+        return 10
+    return 100 if "sealed" in table.columns else 1000  # It may be a piece of a job's workspace.
 
 
 def read_rows(db: sa.Connection, table: sa.Table) -> Iterator[list[Any]]:

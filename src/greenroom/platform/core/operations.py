@@ -20,9 +20,11 @@ from greenroom.platform.errors import Forbidden, Invalid
 from greenroom.platform.storage import tables
 from greenroom.platform.storage.types import now
 
-# Each scope includes those before it.
-KeyScope = Literal["invoke", "user", "release", "admin"]
+# Each of the first four includes those before it. Only `admin` includes `approve`.
+KeyScope = Literal["invoke", "user", "release", "admin", "approve"]
 SCOPES: tuple[KeyScope, ...] = get_args(KeyScope)
+LADDER = SCOPES[:-1]
+Need = KeyScope | Literal["any"]  # what an operation asks of a key
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -34,14 +36,17 @@ class Caller:
 
     key_id: str
     name: str
-    scope: KeyScope
+    scope: KeyScope  # its highest on the ladder, or else `approve`
     agents: frozenset[str] | None = None  # None is every agent
     expires_at: datetime | None = None
+    approves: bool = False
 
-    def has(self, scope: KeyScope) -> bool:
-        return SCOPES.index(self.scope) >= SCOPES.index(scope)
+    def has(self, scope: Need) -> bool:
+        if scope in ("any", "approve"):
+            return scope == "any" or self.approves or self.scope == "admin"
+        return self.scope in LADDER[LADDER.index(scope) :]
 
-    def require(self, scope: KeyScope, to: str = "do this") -> None:
+    def require(self, scope: Need, to: str = "do this") -> None:
         if not self.has(scope):
             raise Forbidden(f"A key needs the {scope} scope to {to}; this one has {self.scope}.")
 
@@ -94,7 +99,7 @@ class Operation(Generic[P, T]):
     """Checks a caller's scope, and runs a function in one transaction."""
 
     body: Callable[Concatenate[Tx, P], T]
-    scope: KeyScope  # the least that it needs; the body may ask for more
+    scope: Need  # the least that it needs; the body may ask for more
     changing: bool
     after_metering: bool = False  # it counts calls, so those still in memory are written first
 
@@ -122,12 +127,12 @@ class Operation(Generic[P, T]):
 
 
 def reads(
-    scope: KeyScope, *, after_metering: bool = False
+    scope: Need, *, after_metering: bool = False
 ) -> Callable[[Callable[Concatenate[Tx, P], T]], Operation[P, T]]:
     return lambda body: Operation(body, scope, changing=False, after_metering=after_metering)
 
 
 def changes(
-    scope: KeyScope, *, after_metering: bool = False
+    scope: Need, *, after_metering: bool = False
 ) -> Callable[[Callable[Concatenate[Tx, P], T]], Operation[P, T]]:
     return lambda body: Operation(body, scope, changing=True, after_metering=after_metering)

@@ -11,7 +11,16 @@ from pydantic import AfterValidator, Field
 
 from greenroom.agents.problems import Problem
 from greenroom.agents.spec.fields import Name, Slug
-from greenroom.platform.core.operations import SCOPES, Actor, Caller, KeyScope, Tx, changes, reads
+from greenroom.platform.core.operations import (
+    LADDER,
+    SCOPES,
+    Actor,
+    Caller,
+    KeyScope,
+    Tx,
+    changes,
+    reads,
+)
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.core.shapes import Deleted, Input, Page, View
 from greenroom.platform.errors import Invalid, NotFound, Unauthenticated
@@ -80,8 +89,9 @@ async def authenticate_digest(platform: Platform, digest: str, origin: str = "")
         row = db.execute(keys.select().where(keys.c.digest == digest)).first()
         if row is None or (row.generated and admin_token):
             raise Unauthenticated("This key is unknown here, or was revoked.")
-        scope = max(row.scopes, key=SCOPES.index)
-        return Caller(row.id, row.name, scope, frozenset(row.agents) or None, row.expires_at)
+        scope = next((each for each in reversed(LADDER) if each in row.scopes), SCOPES[-1])
+        agents, approves = frozenset(row.agents) or None, "approve" in row.scopes
+        return Caller(row.id, row.name, scope, agents, row.expires_at, approves)
 
     caller = await platform.cache.get(("key", digest), load)
     if caller.expires_at and caller.expires_at <= now():

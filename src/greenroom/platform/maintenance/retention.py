@@ -41,6 +41,9 @@ async def sweep(database: Database) -> dict[str, int]:
             before = now() - timedelta(days=kept)
             if count := await _delete(database, table, expiry.by, before):
                 deleted[table.name] = count
+        for deadline in (column for column in table.columns if column.info.get("deadline")):
+            if count := await _delete(database, table, deadline, now()):
+                deleted[table.name] = deleted.get(table.name, 0) + count
     if count := await sweep_files(database):
         deleted[tables.files.name] = count
     return deleted

@@ -17,9 +17,12 @@ from greenroom.platform.errors import Busy, Refusal, RunFailed, TooLong
 from greenroom.platform.metering.meter import RunRecord
 from greenroom.platform.metering.trace import Trace
 from greenroom.platform.runs.live import Live, live_agent
+from greenroom.platform.runs.suspension import HeldCall, suspend, waiting_note
 from greenroom.platform.storage.types import now
 from greenroom.runtime.call import Answer, Call
 from greenroom.runtime.events import Event, Listener, Outcome, Status, TextDelta, UsageReported
+
+_UNFINISHED_STEPS = 10
 
 
 @dataclass(slots=True)
@@ -37,12 +40,21 @@ class MeteredRun:
         self.trace = Trace(self.live.bundle.slug, keeps_text=self.live.keeps_text)
 
     async def run(self, call: Call, listener: Listener | None = None) -> Answer:
-        """Returns the answer, or raises a `Refusal`. Once admitted, a run is always recorded."""
+        """Returns the answer, or raises a `Refusal`. Once admitted, a run is always recorded.
+
+        A call that reaches an approval becomes a waiting job, which its answer names.
+        """
         live, call = self.live, replace(call, caller=self.actor.caller.key_id)
         await admit(self.actor, live.bundle.slug)
         asked = next((m.text for m in reversed(call.messages) if isinstance(m, UserMessage)), "")
-        with self.recording(asked, call.model_env or live.env, listener) as hear:
-            answer = await self.actor.platform.runner.run(live.bundle, live.env, call, hear)
+        if live.bundle.may_wait:
+            with HeldCall(call, listener) as held:
+                answer = await self._run(asked, held.call, held.hear)
+                if answer.needs_approval:
+                    seconds = self.trace.elapsed_ms / 1000
+                    return await suspend(self.actor, live, held, answer, asked, seconds)
+        else:
+            answer = await self._run(asked, call, listener)
         as_asked = call.output.max_tokens and answer.limit == "output"  # even with no text
         if not as_asked and (refusal := refusal_of(answer)):
             # Another try would call the same tools again, or spend up to the same limit again.
@@ -50,6 +62,11 @@ class MeteredRun:
             refusal.repeatable = not acted and answer.status != "limit"
             raise refusal
         return answer
+
+    async def _run(self, asked: str, call: Call, listener: Listener | None) -> Answer:
+        live = self.live
+        with self.recording(asked, call.model_env or live.env, listener) as hear:
+            return await self.actor.platform.runner.run(live.bundle, live.env, call, hear)
 
     @contextmanager
     def recording(
@@ -80,7 +97,8 @@ class MeteredRun:
     def _unfinished_record(self, asked: str, started_at: datetime) -> RunRecord:
         record = self._record(asked, Outcome("done", "", usage=self.trace.usage), started_at)
         record.run["status"] = "unfinished"
-        record.trace["steps"] = [dict(step) for step in self.trace.steps]  # a thread writes them
+        # Only the latest, so that a late step costs no more. Copies, as a thread writes them.
+        record.trace["steps"] = [dict(step) for step in self.trace.steps[-_UNFINISHED_STEPS:]]
         return record
 
     def _record(self, asked: str, outcome: Outcome, started_at: datetime) -> RunRecord:
@@ -150,6 +168,7 @@ class ChatReply(View):
     version: int
     mock: bool
     warnings: list[str]
+    job: str | None = Field(default=None, description="The job that waits for an approval.")
 
 
 async def chat(actor: Actor, slug: str, asked: Chat) -> ChatReply:
@@ -159,8 +178,11 @@ async def chat(actor: Actor, slug: str, asked: Chat) -> ChatReply:
     run = MeteredRun(actor, live, "chat")
     answer = await run.run(Call([UserMessage.of(asked.message)]))
     notices = [step["name"] for step in run.trace.steps if step["type"] == "notice"]
+    if answer.reason and not answer.job:
+        notices.append(f"It stopped short: {answer.reason}.")
     return ChatReply(
-        reply=answer.text,
+        reply=waiting_note(answer) if answer.job else answer.text,
+        job=answer.job or None,
         status=answer.status,
         usage=ChatUsage(
             model=run.trace.model,
@@ -172,5 +194,5 @@ async def chat(actor: Actor, slug: str, asked: Chat) -> ChatReply:
         run=run.id,
         version=live.version,
         mock=live.bundle.is_mock(live.env),
-        warnings=notices + ([f"It stopped short: {answer.reason}."] if answer.reason else []),
+        warnings=notices,
     )

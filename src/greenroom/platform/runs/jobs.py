@@ -1,39 +1,58 @@
-"""Jobs: a task and files for a harness agent, which a worker runs."""
+"""Jobs as their callers see them: starting one, reading and following it, and following it up."""
 
-import secrets
-from collections.abc import AsyncGenerator
+import hashlib
+import json
+from collections.abc import AsyncGenerator, Iterable
+from dataclasses import asdict
 from datetime import datetime
 from functools import partial
-from typing import Annotated, Any, Literal
+from itertools import islice
+from typing import Annotated, Any
 
 import sqlalchemy as sa
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from greenroom.agents.spec.fields import NUMERIC
 from greenroom.agents.spec.kinds import Env
 from greenroom.errors import ConfigError
-from greenroom.evals.results import Record
-from greenroom.models.usage import Usage
+from greenroom.models.messages import UserMessage
 from greenroom.platform.core.operations import Actor, Tx, changes, reads
 from greenroom.platform.core.shapes import Input, Page, View
-from greenroom.platform.errors import Invalid
+from greenroom.platform.errors import Conflict, Forbidden, Invalid
 from greenroom.platform.registry.versions import current
+from greenroom.platform.runs import event_log
+from greenroom.platform.runs.approvals import Approval, approvals_of
 from greenroom.platform.runs.calls import admit
-from greenroom.platform.runs.live import Live, live_agent
-from greenroom.platform.runs.work_table import (
+from greenroom.platform.runs.job_records import JobFigures, JobPlan, JobStatus, Opening
+from greenroom.platform.runs.job_table import (
     JOBS,
+    TASK_SHOWN,
+    abandon_job,
+    create_job,
+    has_ended,
+    lock_job,
+    queue_again,
+    release_columns,
+    report_of,
+    with_log,
+)
+from greenroom.platform.runs.live import Live, live_agent, load_live
+from greenroom.platform.runs.work_table import (
     UNFINISHED,
     Row,
     WorkEvent,
-    parts,
     poll_again,
     seconds_running,
 )
-from greenroom.platform.storage.tables import jobs, progress
-from greenroom.runtime.served.jobs import check_job
+from greenroom.platform.storage.tables import jobs
+from greenroom.platform.storage.types import MAX_INTEGER
+from greenroom.runtime.call import Repo
+from greenroom.runtime.events import MessageQueued, Notice
+from greenroom.runtime.served.job_log import SHOWN_KINDS, JobLog
+from greenroom.runtime.served.jobs import check_job, check_task
 
-JobStatus = Literal["queued", "running", "passed", "failed", "timeout", "cancelled"]
-_TASK_SHOWN = 200
+_MAX_IDEMPOTENCY_KEY = 255
+_PAGE_CHARACTERS = 4_000_000
 
 
 class JobOrder(Input):
@@ -41,9 +60,29 @@ class JobOrder(Input):
     env: Env = "stage"
     files: dict[str, str] = Field(default_factory=dict)
     """The job's workspace: text, by relative path."""
+    repo: str | None = None
+    """One of the agent's `sandbox.repos`. Without it and without `files`, the first."""
+    ref: str | None = None
+    """The branch, tag or commit to start from. Without it, the default branch."""
+    base: str | None = None
+    """What `ref` would be merged into. AGENTS.md files are read there."""
     timeout_s: Annotated[float, NUMERIC] | None = None
     wait: bool = True
-    """Answers when the job has ended. Otherwise at once, with the job queued."""
+    """Answers when the job has ended or is waiting. Otherwise at once, with the job queued."""
+
+
+class FollowUp(Input):
+    message: str
+    wait: bool = True
+    """Answers when the job has ended or is waiting. Otherwise at once."""
+
+
+class JobBrief(View):
+    """All that a key with only `invoke` learns of a job that it caused."""
+
+    id: str
+    status: JobStatus
+    result: str
 
 
 class JobSummary(View):
@@ -52,7 +91,7 @@ class JobSummary(View):
     env: Env
     version: int
     bundle: str
-    task: str = Field(description=f"Its first {_TASK_SHOWN} characters.")
+    task: str = Field(description=f"Its first {TASK_SHOWN} characters.")
     status: JobStatus
     mock: bool
     created_by: str
@@ -61,14 +100,23 @@ class JobSummary(View):
 
     @property
     def ended(self) -> bool:
-        return self.status not in UNFINISHED
+        return has_ended(self.status)
 
 
-class Job(JobSummary):
+class JobState(JobSummary):
+    approvals: list[Approval] = Field(default=[], description="Those that are pending.")
+
+
+class Job(JobState):
     result: str = ""
     error: str = ""
     diff: str = ""
     files_changed: list[str] = Field(default=[])
+    repo: str = ""
+    ref: str = ""
+    base: str = ""
+    commit: str = Field(default="", description="The commit that `diff` starts from.")
+    branch: str | None = Field(default=None, description="Where its changes were pushed.")
     logs: str
     turns: int = 0
     tokens_in: int
@@ -83,57 +131,128 @@ class JobFilter(Page):
     status: JobStatus | None = None
 
 
-class JobPlan(View):
-    format: Literal[1] = 1
-    key_id: str
-    task: str
-    files: dict[str, str]
-    timeout_s: float | None
+class LogPage(BaseModel):
+    after: int = Field(default=0, ge=0, le=MAX_INTEGER, description="The last number already read.")
+    limit: int = Field(default=1000, ge=1, le=1000)
 
 
-class JobProgress(Record):
-    """Holds one stored piece of a job's log and usage. The last has its result."""
-
-    text: str = ""
-    usage: Usage = Usage()
-    result: dict[str, Any] | None = None
+class LogEntry(View):
+    number: int
+    event: dict[str, Any] = Field(description="As a line of a session's transcript has it.")
 
 
-async def submit_job(actor: Actor, slug: str, order: JobOrder) -> Job:
-    """Gives a task to a deployed harness agent. The job goes on if its caller leaves."""
+async def submit_job(
+    actor: Actor, slug: str, order: JobOrder, idempotency_key: str | None = None
+) -> Job:
+    """Gives a task to a deployed agent. The job goes on if its caller leaves.
+
+    A request that repeats an earlier one's `Idempotency-Key` gets that one's job.
+    """
     actor.caller.require("user")
-    live = await live_agent(actor, slug, order.env)
-    await admit(actor, slug)
-    job = await _queue(actor, live, order)
-    if not order.wait:
-        return job
-    async for _ in follow_job(actor, job.id):
-        pass
-    return await get_job(actor, job.id)
+    if len(idempotency_key or "") > _MAX_IDEMPOTENCY_KEY:
+        raise Invalid(f"An Idempotency-Key has at most {_MAX_IDEMPOTENCY_KEY} characters.")
+    once = _digest(actor.caller.key_id, slug, idempotency_key) if idempotency_key else None
+    if not (id := once and await _earlier(actor, order, once)):
+        live = await live_agent(actor, slug, order.env)
+        await admit(actor, slug)
+        job = await _queue(actor, live, order, once)
+        if not order.wait:
+            return job
+        id = job.id
+    if order.wait:
+        await until_stopped(actor, id)
+    return await get_job(actor, id)
+
+
+def _digest(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
+
+
+def _request_of(order: JobOrder) -> str:
+    return _digest(order.model_dump(exclude={"wait"}))
+
+
+@reads("user")
+def _earlier(tx: Tx, order: JobOrder, once: str) -> str | None:
+    row = tx.db.execute(sa.select(jobs.c.id, jobs.c.plan).filter_by(idempotency=once)).first()
+    if row and row.plan["request"] != _request_of(order):
+        raise Invalid(
+            f"This Idempotency-Key started {row.id}, with another request. Use a new key."
+        )
+    return row.id if row else None
 
 
 @changes("user")
-def _queue(tx: Tx, live: Live, order: JobOrder) -> Job:
-    bundle, job_id = live.bundle, f"job_{secrets.token_hex(12)}"
-    current(tx, bundle.slug)
+def _queue(tx: Tx, live: Live, order: JobOrder, once: str | None) -> Job:
+    if id := once and _earlier.within(tx, order, once):
+        return get_job.within(tx, id)
+    current(tx, live.bundle.slug)
+    repo = Repo(order.repo or "", order.ref or "", order.base or "")
     try:
-        files = check_job(bundle, order.task, order.files, order.timeout_s)
+        files = check_job(live.bundle, order.task, order.files, order.timeout_s, repo)
     except ConfigError as error:
         raise Invalid(str(error)) from None
-    plan = JobPlan(key_id=tx.caller.key_id, task=order.task, files=files, timeout_s=order.timeout_s)
-    JOBS.add(
-        tx,
-        id=job_id,
-        agent=bundle.slug,
-        env=live.env,
-        version=live.version,
-        bundle=bundle.hash,
-        mock=bundle.is_mock(live.env),
-        task=order.task[:_TASK_SHOWN],
-        plan=plan.model_dump(),
-    )
-    tx.audit("job.start", bundle.slug, job=job_id, env=live.env)
-    return get_job.within(tx, job_id)
+    plan = JobPlan(key_id=tx.caller.key_id, timeout_s=order.timeout_s)
+    plan.repo, plan.ref, plan.base = repo.url, repo.ref, repo.base
+    plan.request = _request_of(order) if once else ""
+    id = create_job(tx, live, plan, order.task, idempotency=once)
+    opening = [Opening(files), MessageQueued(UserMessage.of(order.task))]
+    event_log.append(tx.db, tx.platform.cipher, id, opening)
+    return get_job.within(tx, id)
+
+
+async def follow_up(actor: Actor, id: str, sent: FollowUp) -> Job | JobBrief:
+    """Sends a job a message. A running job reads it at its next step.
+
+    One that has ended goes on with its history and files, on what its environment runs now.
+    """
+    await admit(actor, (await _own_row(actor, id)).agent)
+    await _deliver(actor, id, sent.message)
+    if sent.wait:
+        await until_stopped(actor, id)
+    return await read_job(actor, id)
+
+
+@changes("invoke")
+def _deliver(tx: Tx, id: str, message: str) -> None:
+    _own_row.within(tx, id)
+    row = lock_job(tx.db, id)
+    try:
+        check_task(message, "message")
+    except ConfigError as error:
+        raise Invalid(str(error)) from None
+    if has_ended(row.status):
+        if row.plan["format"] == 1:
+            raise Conflict("This job ended before jobs kept their history. Start a new one.")
+        JOBS.require_room(tx.db)
+        live = load_live(tx.db, row.agent, row.env)
+        queue_again(
+            tx.db, row, plan=row.plan | {"payer": tx.caller.key_id}, **release_columns(live)
+        )
+    else:
+        with_log(tx.platform, tx.db, row)
+    event_log.append(tx.db, tx.platform.cipher, id, [MessageQueued(UserMessage.of(message))])
+    tx.audit("job.message", row.agent, job=id)
+
+
+@reads("invoke")
+def _own_row(tx: Tx, id: str) -> Row:
+    """Finds a job for a caller who may read all jobs of its agent, or who caused this one."""
+    if not tx.caller.has("user"):
+        plan = tx.db.scalar(sa.select(jobs.c.plan).filter_by(id=id))
+        if not plan or plan["key_id"] != tx.caller.key_id:
+            raise Forbidden("A key needs the user scope for a job that it did not cause.")
+    return JOBS.find(tx, id, "id", "status")
+
+
+async def until_stopped(actor: Actor, id: str) -> JobStatus:
+    """Returns a job's status once it has ended or is waiting."""
+    look = partial(_own_row, actor, id)
+    row = await look()
+    while row.status in UNFINISHED:
+        row = await poll_again(actor.platform, look)
+    status: JobStatus = row.status
+    return status
 
 
 @reads("user")
@@ -145,34 +264,83 @@ def list_jobs(tx: Tx, wanted: JobFilter) -> list[JobSummary]:
     return [JobSummary.model_validate(row) for row in rows]
 
 
+@reads("invoke")
+def read_job(tx: Tx, id: str) -> Job | JobBrief:
+    """Returns a job. While it runs, this has its log and its usage so far.
+
+    A key with only `invoke` gets the `status` and `result` of a job that it caused.
+    """
+    if tx.caller.has("user"):
+        return get_job.within(tx, id)
+    row = _own_row.within(tx, id)
+    result = report_of(tx.platform, tx.db, row).result if has_ended(row.status) else ""
+    return JobBrief(id=id, status=row.status, result=result)
+
+
 @reads("user")
 def get_job(tx: Tx, id: str) -> Job:
-    """Returns a job. While it runs, this has its log and its usage so far."""
-    row = JOBS.find(tx, id, *JobSummary.model_fields, "report", "started_at")
-    return Job.model_validate({**(row.report or _report(tx.db, row)), **row._mapping})
+    row = JOBS.find(tx, id)
+    plan, figures = JobPlan.model_validate(row.plan), JobFigures.model_validate(row.report or {})
+    if row.status == "running":
+        figures.duration_s = round(figures.duration_s + seconds_running(row), 3)
+    report = asdict(report_of(tx.platform, tx.db, row))
+    if not has_ended(row.status):
+        report |= {"result": "", "error": ""}  # of an earlier run
+    log, warnings = JobLog(), dict[str, None]()
+    for stored in event_log.read(tx.db, tx.platform.cipher, id, SHOWN_KINDS):
+        log.hear(event := stored.event)
+        if isinstance(event, Notice):
+            warnings[event.text] = None
+    facts: dict[str, Any] = {"logs": log.text, "warnings": list(warnings)}
+    facts["approvals"] = approvals_of(tx, id)
+    facts |= {"repo": report["repo"] or plan.repo, "ref": plan.ref, "base": plan.base}
+    facts |= {"branch": report["branch"] or None, **figures.model_dump()}
+    released = row.report if plan.format == 1 else None  # which has all of this itself
+    return Job.model_validate({**report, **facts, **(released or {}), **row._mapping})
+
+
+@reads("user")
+def read_log(tx: Tx, id: str, page: LogPage) -> list[LogEntry]:
+    """Returns a job's events in order. A page may be short: read on until one is empty."""
+    JOBS.find(tx, id, "id")
+    entries, room = [], _PAGE_CHARACTERS
+    for stored in islice(
+        event_log.read(tx.db, tx.platform.cipher, id, after=page.after), page.limit
+    ):
+        entries.append(LogEntry(number=stored.number, event=stored.document))
+        if (room := room - len(str(stored.document))) < 0:
+            break
+    return entries
 
 
 @changes("user")
 def cancel_job(tx: Tx, id: str) -> Job:
-    """Cancels a job. It keeps the log and the usage so far, and discards the job's files."""
-    row = JOBS.cancellable(tx, id)
-    conclude_job(tx.db, row, "cancelled")
+    """Cancels a job, and withdraws its approvals. A follow-up can have it go on."""
+    JOBS.find(tx, id, "id")
+    if has_ended((row := lock_job(tx.db, id)).status):
+        raise Conflict(f"This job has ended: its status is {row.status}.")
+    abandon_job(tx.platform, tx.db, row, "cancelled")
     tx.audit("job.cancel", row.agent, job=id)
     return get_job.within(tx, id)
 
 
 async def follow_job(actor: Actor, job_id: str) -> AsyncGenerator[WorkEvent]:
-    """Streams a job from its start: `job` for each status before its end, `log`, and `done`."""
-    status, next_part, told = "", 0, 0
-    job, pieces = await _progress(actor, job_id, next_part)
+    """Streams a job from its start: `log`, `job` when its status or approvals change, and `done`."""
+    said: list[str] = []
+    log, shown, told = JobLog(said.append), None, 0
+    job, new = await _progress(actor, job_id, after := 0)
     while not job.ended:
-        if job.status != status:
-            yield "job", job.model_dump(mode="json")
-        if text := "".join(piece["text"] for piece in pieces.values()):
+        for stored in new:
+            log.hear(stored.event)
+            after = stored.number
+        if shown is None:
+            yield "job", (shown := job).model_dump(mode="json")
+        if text := "".join(said):
             yield "log", {"text": text}
-        status, next_part = job.status, max(pieces, default=next_part - 1) + 1
-        told += len(text)
-        job, pieces = await poll_again(actor.platform, partial(_progress, actor, job_id, next_part))
+        if job != shown:  # after the log, which has what led to it
+            yield "job", (shown := job).model_dump(mode="json")
+        said[:], told = [], told + len(text)
+        job, new = await poll_again(actor.platform, partial(_progress, actor, job_id, after))
     ended = await get_job(actor, job_id)
     if rest := ended.logs[told:]:
         yield "log", {"text": rest}
@@ -180,26 +348,9 @@ async def follow_job(actor: Actor, job_id: str) -> AsyncGenerator[WorkEvent]:
 
 
 @reads("user")
-def _progress(tx: Tx, job_id: str, from_part: int) -> tuple[JobSummary, dict[int, dict[str, Any]]]:
-    job = JobSummary.model_validate(JOBS.find(tx, job_id, *JobSummary.model_fields))
-    return job, parts(tx.db, job_id, progress.c.part >= from_part)
-
-
-def conclude_job(db: sa.Connection, row: Row, otherwise: JobStatus, why: str = "") -> None:
-    """Ends a job with its own result or, if it has none, as `otherwise`."""
-    report = {"status": otherwise, "error": why} | _report(db, row)
-    # Its files have no reader any more.
-    JOBS.end(db, row, status=report["status"], report=report, plan=row.plan | {"files": {}})
-
-
-def _report(db: sa.Connection, row: Row) -> dict[str, Any]:
-    """The log and the usage are those of every start that it has had."""
-    pieces = [JobProgress.model_validate(piece) for piece in parts(db, row.id).values()]
-    usage = sum((piece.usage for piece in pieces), Usage())
-    return next((piece.result for piece in pieces if piece.result), {}) | {
-        "logs": "".join(piece.text for piece in pieces),
-        "tokens_in": usage.input_tokens,
-        "tokens_out": usage.output_tokens,
-        "cost_usd": usage.cost_usd,
-        "duration_s": seconds_running(row),
-    }
+def _progress(tx: Tx, id: str, after: int) -> tuple[JobState, Iterable[event_log.Stored]]:
+    job = JobState.model_validate(JOBS.find(tx, id, *JobSummary.model_fields))
+    if job.ended:
+        return job, ()
+    job.approvals = approvals_of(tx, id)
+    return job, list(event_log.read(tx.db, tx.platform.cipher, id, SHOWN_KINDS, after))

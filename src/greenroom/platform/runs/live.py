@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 import sqlalchemy as sa
 
@@ -42,21 +43,28 @@ async def live_agents(actor: Actor, env: Env) -> dict[str, datetime]:
 
 async def deployed(platform: Platform, slug: str, env: Env) -> Live:
     """Returns what an environment runs, without checking anyone's rights."""
-
-    def load(db: sa.Connection) -> tuple[Bundle, int, datetime]:
-        row = db.execute(deployments.select().filter_by(agent=slug, env=env)).first()
-        if row is None and db.scalar(sa.select(agents.c.slug).filter_by(slug=slug)) is None:
-            raise NotFound(f"There is no agent '{slug[:100]}'.")
-        if row is None:
-            place, fix = ("in production", "ship") if env == "prod" else ("on stage", "deploy")
-            raise Unavailable(f"'{slug}' is not {place}. Run `greenroom {fix} {slug}`.")
-        bundle, _ = load_bundle(db, slug, row.bundle)
-        return bundle, row.version, row.deployed_at
-
     cache = platform.cache
-    bundle, version, deployed_at = await cache.keep(_name(slug, env), load)
+    bundle, version, deployed_at = await cache.keep(_name(slug, env), partial(_load, slug, env))
     keeps_text = env == "stage" or (await cache.get("settings", load_settings)).keep_production_text
     return Live(bundle, env, version, deployed_at, keeps_text)
+
+
+def load_live(db: sa.Connection, slug: str, env: Env) -> Live:
+    """Like `deployed`, as a step of a transaction."""
+    bundle, version, deployed_at = _load(slug, env, db)
+    keeps_text = env == "stage" or load_settings(db).keep_production_text
+    return Live(bundle, env, version, deployed_at, keeps_text)
+
+
+def _load(slug: str, env: Env, db: sa.Connection) -> tuple[Bundle, int, datetime]:
+    row = db.execute(deployments.select().filter_by(agent=slug, env=env)).first()
+    if row is None and db.scalar(sa.select(agents.c.slug).filter_by(slug=slug)) is None:
+        raise NotFound(f"There is no agent '{slug[:100]}'.")
+    if row is None:
+        place, fix = ("in production", "ship") if env == "prod" else ("on stage", "deploy")
+        raise Unavailable(f"'{slug}' is not {place}. Run `greenroom {fix} {slug}`.")
+    bundle, _ = load_bundle(db, slug, row.bundle)
+    return bundle, row.version, row.deployed_at
 
 
 def deployment_changed(db: sa.Connection, slug: str, env: Env) -> None:

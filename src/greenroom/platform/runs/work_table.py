@@ -11,9 +11,9 @@ import sqlalchemy as sa
 from greenroom.platform.core.operations import Tx
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.errors import Busy, Conflict, NotFound
-from greenroom.platform.storage.database import outlasting_outages, upsert
+from greenroom.platform.storage.database import outlasting_outages
 from greenroom.platform.storage.queues import enqueue
-from greenroom.platform.storage.tables import jobs, progress, test_runs
+from greenroom.platform.storage.tables import progress, test_runs
 from greenroom.platform.storage.types import now
 
 UNFINISHED = ("queued", "running")
@@ -33,12 +33,16 @@ class WorkTable:
         self.noun = noun
         self._unfinished = table.c.status.in_(UNFINISHED)
 
-    def add(self, tx: Tx, **columns: Any) -> None:
-        if len(self.unfinished(tx.db)) >= MAX_UNFINISHED:
-            raise Busy(f"{MAX_UNFINISHED:,} {self.noun}s are waiting. Try again later.", 30)
-        opening = {"status": "queued", "created_by": tx.caller.name, "created_at": tx.now}
+    def add(self, tx: Tx, status: str = "queued", **columns: Any) -> None:
+        opening = {"status": status, "created_by": tx.caller.name, "created_at": tx.now}
+        if status == "queued":
+            self.require_room(tx.db)
+            enqueue(tx.db, columns["id"])
         tx.db.execute(self.table.insert().values(opening | columns))
-        enqueue(tx.db, columns["id"])
+
+    def require_room(self, db: sa.Connection) -> None:
+        if len(self.unfinished(db)) >= MAX_UNFINISHED:
+            raise Busy(f"{MAX_UNFINISHED:,} {self.noun}s are waiting. Try again later.", 30)
 
     def unfinished(self, db: sa.Connection) -> list[str]:
         """Lists the ids of the work that is queued or running, oldest first."""
@@ -62,29 +66,25 @@ class WorkTable:
 
     def lock(self, db: sa.Connection, work_id: str) -> Row | None:
         """Locks and returns the row, or None when it has ended or gone with its agent."""
-        query = self.table.select().filter_by(id=work_id).where(self._unfinished)
+        query = self.table.select().where(self._is(work_id), self._unfinished)
         return db.execute(query.with_for_update()).first()
 
     def begin(self, db: sa.Connection, work_id: str) -> Row | None:
         """Marks the work as running, and locks it."""
-        queued = self.table.update().filter_by(id=work_id, status="queued")
+        queued = self.table.update().filter_by(status="queued").where(self._is(work_id))
         db.execute(queued.values(status="running", started_at=now()))
         return self.lock(db, work_id)
-
-    def note(self, db: sa.Connection, work_id: str, part: int, document: dict[str, Any]) -> None:
-        query = sa.select(self.table.c.agent).filter_by(id=work_id).where(self._unfinished)
-        if agent := db.scalar(query.with_for_update()):
-            row = {"work": work_id, "part": part, "agent": agent, "document": document}
-            upsert(db, progress, [row])
 
     def end(self, db: sa.Connection, row: Row, **columns: Any) -> None:
         """Ends the work of a row that `lock` gave, and deletes its progress."""
         db.execute(self.table.update().filter_by(id=row.id).values(finished_at=now(), **columns))
         db.execute(progress.delete().filter_by(work=row.id))
 
+    def _is(self, work_id: str) -> sa.ColumnElement[bool]:
+        return self.table.c.id == work_id
+
 
 TESTS = WorkTable(test_runs, "test run")
-JOBS = WorkTable(jobs, "job")
 
 
 def parts(

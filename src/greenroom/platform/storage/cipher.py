@@ -80,9 +80,15 @@ class Cipher:
         return self.key(self.fingerprint).derive(purpose)
 
     def seal(self, db: sa.Connection, column: sa.Column[str], row: Row, value: str) -> str:
-        """Encrypts a value to be written in this transaction, which a rotation now waits for."""
-        fingerprint = db.scalars(FINGERPRINT.with_for_update(read=True)).one()
-        return self.key(fingerprint).seal(column, row, value)
+        """Encrypts a value to be written in this transaction."""
+        return self.sealing_key(db).seal(column, row, value)
+
+    def sealing_key(self, db: sa.Connection) -> VaultKey:
+        """Returns the key for this transaction, which changes and rotations now wait for.
+
+        They take that lock before any other, so a transaction that will seal must call this first.
+        """
+        return self.key(db.scalars(FINGERPRINT.with_for_update(read=True)).one())
 
     def open(
         self, db: sa.Connection, column: sa.Column[str], rows: Iterable[sa.Row[Any]]

@@ -37,6 +37,11 @@ def expires(table: sa.Table, kind: Literal["transcripts", "usage"], *, by: sa.Co
     table.info["expiry"] = Expiry(kind, by)
 
 
+def deadline() -> sa.Column[Any]:
+    """Returns the column whose time, where it is set, has retention delete the row."""
+    return column("expires_at", Time, nullable=True, index=True, info={"deadline": True})
+
+
 # One row. Raising `revision` locks out other writers and tells other processes to drop caches.
 state = sa.Table(
     "platform_state",
@@ -255,10 +260,55 @@ jobs = sa.Table(
     column("created_at", Time),
     column("started_at", Time, nullable=True),
     column("finished_at", Time, nullable=True),
+    column("resumed", sa.Integer, server_default="0"),  # how often it has been queued again
+    column("idempotency", Text, nullable=True, index=True, unique=True),  # a digest, with its key's
+    deadline(),
 )
 expires(jobs, "transcripts", by=jobs.c.finished_at)
 
-# What an unfinished test run or job has so far: the results of cases, or pieces of a log.
+# What a job, or a call that its caller may go on with, has said and done.
+logs = sa.Table(
+    "event_logs",
+    metadata,
+    column("id", Text, primary_key=True),
+    of_agent(),
+    column("owner", Text),  # who may go on from it
+    column("job", Text, sa.ForeignKey("jobs.id", ondelete="CASCADE"), nullable=True, index=True),
+    column("format", sa.Integer),
+    column("created_at", Time),
+    deadline(),
+)
+
+records = sa.Table(
+    "event_log_records",
+    metadata,
+    column("log", Text, sa.ForeignKey("event_logs.id", ondelete="CASCADE"), primary_key=True),
+    column("number", sa.Integer, primary_key=True, autoincrement=False),
+    column("kind", Text),
+    column("sealed", Sealed),
+)
+
+# The call that each is about is a record of its job's log.
+approvals = sa.Table(
+    "approvals",
+    metadata,
+    column("number", Serial, primary_key=True),
+    column("id", Text, unique=True),
+    column("job", Text, sa.ForeignKey("jobs.id", ondelete="CASCADE")),
+    column("agent", Text),
+    column("record", sa.Integer),
+    column("call", Text),  # the id of its task, and its own
+    column("caller", Text, nullable=True),  # the key that may answer without the scope
+    column("status", Text),
+    column("created_at", Time),
+    column("expires_at", Time),
+    column("answered_by", Text, nullable=True),
+    column("answered_at", Time, nullable=True),
+    sa.Index(None, "job", "status"),
+    sa.Index(None, "status", "expires_at"),
+)
+
+# The results of an unfinished test run's cases.
 progress = sa.Table(
     "work_progress",
     metadata,

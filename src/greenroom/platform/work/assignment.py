@@ -12,7 +12,6 @@ import sqlalchemy as sa
 
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
-from greenroom.evals.results import Record
 from greenroom.platform.core.operations import Actor, Caller
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.runs.calls import MeteredRun
@@ -32,9 +31,10 @@ class Assignment(ABC):
     table: ClassVar[WorkTable]
     channel: ClassVar[str]  # in the record of runs. It also names its queue.
 
-    def __init__(self, platform: Platform, row: Row, worker: str) -> None:
+    def __init__(self, platform: Platform, row: Row, work_id: str, worker: str) -> None:
         self.platform = platform
         self.row = row
+        self._work_id = work_id
         self._worker = worker
 
     @abstractmethod
@@ -43,11 +43,15 @@ class Assignment(ABC):
 
     @abstractmethod
     async def do(self) -> None:
-        """Does what is left, and stores it with `note`."""
+        """Does what is left, and stores it with `write`."""
+
+    async def finish(self) -> None:
+        """Ends the work once `do` has returned."""
+        await self.end(self.platform, self._work_id)
 
     @staticmethod
     @abstractmethod
-    def conclude(db: sa.Connection, row: Row, fault: str) -> None:
+    def conclude(platform: Platform, db: sa.Connection, row: Row, fault: str) -> None:
         """Ends it with what its parts left. It fails if there is a `fault`."""
 
     @classmethod
@@ -55,35 +59,49 @@ class Assignment(ABC):
         """Takes the work to its end, unless it has ended already."""
 
         def begin(db: sa.Connection) -> Assignment | None:
+            platform.cipher.sealing_key(db)
             if (row := cls.table.begin(db, work_id)) is None:
                 return None
-            assignment = cls(platform, row, worker)
+            assignment = cls(platform, row, work_id, worker)
             assignment.load(db)
             return assignment
 
         if assignment := await outlasting_outages(partial(platform.database.record, begin)):
             await assignment.do()
-            await cls.end(platform, work_id)
+            await assignment.finish()
 
     @classmethod
     async def end(cls, platform: Platform, work_id: str, fault: str = "") -> None:
         def end(db: sa.Connection) -> None:
             if row := cls.table.lock(db, work_id):
-                cls.conclude(db, row, fault)
+                cls.conclude(platform, db, row, fault)
 
         await platform.meter.flush()  # whoever sees the end sees the cost
         await outlasting_outages(partial(platform.database.change, end))
 
-    async def note(self, part: int, record: Record) -> None:
-        """Stores a part's progress, unless this worker hung past its lease and its deadlines."""
+    async def write(
+        self, change: Callable[[sa.Connection, Row], T], *, changing: bool = False
+    ) -> T:
+        """Runs a transaction on the work's locked row, unless the work is no longer this worker's.
 
-        def note(db: sa.Connection) -> bool:
-            if held := holds_lease(db, self._worker):
-                self.table.note(db, self.row.id, part, record.document())
-            return held
+        It has then ended, or this worker has hung past its lease.
+        """
+        database = self.platform.database
 
-        if not await outlasting_outages(partial(self.platform.database.record, note)):
-            await asyncio.Future()  # until the worker notices, and cancels this
+        def write(db: sa.Connection) -> tuple[T] | None:
+            self.platform.cipher.sealing_key(db)
+            row = holds_lease(db, self._worker) and self.table.lock(db, self._work_id)
+            return (change(db, row),) if row else None
+
+        transaction = partial(database.change if changing else database.record, write)
+        if written := await outlasting_outages(transaction):
+            return written[0]
+        return await asyncio.Future()  # until the worker notices, and cancels this
+
+    @property
+    def payer(self) -> str:
+        key_id: str = self.row.plan.get("payer") or self.row.plan["key_id"]
+        return key_id
 
     async def despite_outages(
         self, attempt: Callable[[], Awaitable[T]], is_spoiled: Callable[[T], bool]
@@ -102,6 +120,6 @@ class Assignment(ABC):
     def metered(self, bundle: Bundle, env: Env, *, keeps_text: bool) -> MeteredRun:
         """Returns a run whose cost is charged to the key that asked for the work."""
         row = self.row
-        actor = Actor(self.platform, Caller(row.plan["key_id"], row.created_by, "user"))
+        actor = Actor(self.platform, Caller(self.payer, row.created_by, "user"))
         live = Live(bundle, env, row.version, row.created_at, keeps_text)
         return MeteredRun(actor, live, self.channel, queued=True)

@@ -15,9 +15,11 @@ from greenroom.evals.case import run_case
 from greenroom.evals.context import CONCURRENCY, TrialContext
 from greenroom.evals.results import CaseResult
 from greenroom.evals.selection import cases_of
+from greenroom.platform.core.platform import Platform
 from greenroom.platform.registry.bundles import load_bundle
 from greenroom.platform.releases.testing import CaseProgress, TestPlan, conclude_test
 from greenroom.platform.runs.work_table import TESTS, Row
+from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import progress
 from greenroom.platform.work.assignment import Assignment
 from greenroom.runtime.events import Event, Listener, Outcome, RunFinished
@@ -37,13 +39,13 @@ class Cases(Assignment):
 
     async def do(self) -> None:
         slots = asyncio.Semaphore(CONCURRENCY)
-        context = TrialContext(self.platform.runner, slots, self._meter, self.row.plan["key_id"])
+        context = TrialContext(self.platform.runner, slots, self._meter, self.payer)
         async with asyncio.TaskGroup() as group:
             for part, case in self._left.items():
                 group.create_task(self._do_case(part, case, context))
 
     @staticmethod
-    def conclude(db: sa.Connection, row: Row, fault: str) -> None:
+    def conclude(platform: Platform, db: sa.Connection, row: Row, fault: str) -> None:
         conclude_test(db, row, fault=fault)
 
     async def _do_case(self, part: int, case: Case, context: TrialContext) -> None:
@@ -58,7 +60,9 @@ class Cases(Assignment):
             result=own.result(), baseline=baseline.result() if baseline else None
         )
         await self.platform.meter.flush()
-        await self.note(part, finding)
+        stored = {"work": self.row.id, "part": part, "agent": self.row.agent}
+        stored["document"] = finding.document()
+        await self.write(lambda db, _: upsert(db, progress, [stored]))
 
     @contextmanager
     def _meter(self, bundle: Bundle, models: Env, case: Case) -> Iterator[Listener]:

@@ -11,18 +11,21 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from greenroom.platform.core.operations import Actor
 from greenroom.platform.core.platform import Platform
+from greenroom.platform.runs.approvals import NOBODY, expire_approvals, next_expiry
 from greenroom.platform.storage import queues
 from greenroom.platform.storage.database import OUTAGE, RETRY_S
+from greenroom.platform.storage.types import now
 from greenroom.platform.work.assignment import Assignment
 from greenroom.platform.work.cases import Cases
-from greenroom.platform.work.harness_job import HarnessJob
+from greenroom.platform.work.job import JobRun
 from greenroom.platform.work.leases import Lease, worker_id
 
 LINGER_S = 10.0  # with nothing to do, before DBOS is stopped
 REPAIR_S = 1.0  # between looks for what dead workers left
 
-_KINDS: dict[str, type[Assignment]] = {kind.channel: kind for kind in (Cases, HarnessJob)}
+_KINDS: dict[str, type[Assignment]] = {kind.channel: kind for kind in (Cases, JobRun)}
 _DBOS = threading.Lock()  # a process has one, however many platforms it opens
 
 log = logging.getLogger(__name__)
@@ -131,6 +134,19 @@ class Worker:
         # Work that was cancelled or deleted as it waited would still take its turn before the rest.
         if spent := workflows.ended.keys() | workflows.waiting.difference(unfinished):
             await asyncio.to_thread(queues.forget, spent)
+
+
+async def keep_expiring_approvals(platform: Platform) -> None:
+    """Denies approvals as their time runs out. It makes no query while nothing changes."""
+    while True:
+        try:
+            while (due := await platform.cache.get("next expiry", next_expiry)) and due <= now():
+                await expire_approvals(Actor(platform, NOBODY))
+        except OUTAGE:
+            pass
+        except Exception:
+            log.exception("Approvals whose time has run out are not denied yet.")
+        await platform.database.until_change(REPAIR_S)
 
 
 def _unfinished(db: sa.Connection) -> list[str]:

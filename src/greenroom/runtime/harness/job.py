@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from greenroom.errors import GreenroomError
 from greenroom.models.connection import Connection
-from greenroom.models.messages import Message, UserMessage
+from greenroom.models.messages import AssistantMessage, Message, UserMessage
 from greenroom.models.model import ModelError
 from greenroom.models.retries import RetryPolicy
 from greenroom.models.transport import Transport
@@ -23,8 +23,10 @@ from greenroom.runtime.harness.relay import Relay
 from greenroom.runtime.harness.tool_server import ToolServer
 from greenroom.runtime.harness.translator import EventTranslator, turn_limit
 from greenroom.runtime.harness.wires import ROUTES
+from greenroom.runtime.history import clip
+from greenroom.runtime.loop import NEEDS_APPROVAL, catch_up
 from greenroom.runtime.services import Services
-from greenroom.runtime.thread import Halted
+from greenroom.runtime.thread import Halted, Waiting
 from greenroom.runtime.toolbox import Toolbox
 from greenroom.sandbox.backends import open_sandbox
 from greenroom.sandbox.plan import Bridge, Mount
@@ -35,6 +37,9 @@ from greenroom.text import one_line
 _REPORT = f"{HOME}/report"  # the CLI's standard output
 _REPORT_BYTES = 900_000  # its end, where the verdict is
 _EARLIER = "The conversation so far. Files that were changed in it were not kept."
+_EARLIER_IN_JOB = "The work so far. Its calls have been made, and its files are in the workspace."
+_CALL_CHARACTERS = 4000  # of each earlier call and result
+_EARLIER_CHARACTERS = 200_000
 
 
 class HarnessRun:
@@ -87,12 +92,12 @@ class HarnessRun:
 
     async def _work(self, resources: AsyncExitStack) -> Outcome:
         run, cli = self._run, self._cli
-        self._thread.read_inbox()
         attached = attached_files(new_attachments(run.call))
-        task = task_of(self._thread.messages, attached)
         if missing := install.missing(cli):
             raise GreenroomError(missing)
         instructions = await self._instructions()
+        in_job = bool(run.call.workspace.job)
+        task = task_of(self._thread.messages, attached, files_kept=in_job)
         relay = await self._relay(resources)
         routes: dict[str, Route] = {ROUTES[cli.wire]: relay.handle, "/mcp": self._tools.handle}
         async with open_proxy(routes) as proxy:
@@ -123,20 +128,30 @@ class HarnessRun:
         return self._judged(verdict, relay.failure)
 
     async def _instructions(self) -> str:
-        """Assembles the agent, whose tools the CLI will call. Returns its prompt."""
+        """Assembles the agent, and makes the calls that it had left open. Returns its prompt."""
         setup = await self._run.assemble()
         for notice in setup.notices:
             self._thread.emit(events.Notice(notice))
         self._tools = ToolServer(setup.toolbox, self._thread)
+        try:
+            await catch_up(self._thread, setup.toolbox)
+        except Waiting:
+            raise Halted("waiting", NEEDS_APPROVAL) from None
         return setup.system
 
     async def _relay(self, resources: AsyncExitStack) -> Relay:
         services, retry_policy = self._services, RetryPolicy.from_environment()
         transport = Transport(retry_policy.stall_s)
         resources.push_async_callback(transport.aclose)
+        in_job = self._run.call.workspace.job
         facts = await services.models.client.facts(self._connection, self._model)
 
         async def upstream_if_approved() -> Connection:
+            if self._thread.store:
+                await self._thread.store()
+                if self._thread.inbox and in_job:  # A CLI takes no message while it works.
+                    self._thread.halt("waiting", "it starts again with a new message")
+                    await asyncio.Future()
             await self._thread.approve(self._translator.model, bool(facts.prices))
             keyed = await services.vault.with_credentials(self._connection)
             return settings.upstream_of(self._cli, keyed, self._model)
@@ -185,7 +200,9 @@ class HarnessRun:
         return replace(outcome, text=verdict.text.strip() or outcome.text, reason=reason)
 
 
-def task_of(messages: Sequence[Message], attached: Iterable[str] = ()) -> str:
+def task_of(
+    messages: Sequence[Message], attached: Iterable[str] = (), *, files_kept: bool = False
+) -> str:
     """Writes a conversation as one task: the user's latest messages, after what came before."""
     start = len(messages)
     while start and isinstance(messages[start - 1], UserMessage):
@@ -195,9 +212,22 @@ def task_of(messages: Sequence[Message], attached: Iterable[str] = ()) -> str:
         parts.append(f"Attached: {paths}")
     if not (task := "\n\n".join(parts).strip()):
         raise GreenroomError("A harness agent needs a task: end with a message from the user.")
-    earlier = [
-        f"<{m.role}>\n{m.text}\n</{m.role}>"
-        for m in messages[:start]
-        if m.text and m.role != "tool"
-    ]
-    return "\n\n".join([_EARLIER, *earlier, "The task now:", task]) if earlier else task
+    told = ((m.role, _with_calls(m) if files_kept else m.text) for m in messages[:start])
+    earlier = "\n\n".join(
+        f"<{role}>\n{text}\n</{role}>"
+        for role, text in told
+        if text and (files_kept or role != "tool")
+    )
+    if not earlier:
+        return task
+    opening = (
+        [_EARLIER_IN_JOB, clip(earlier, _EARLIER_CHARACTERS)] if files_kept else [_EARLIER, earlier]
+    )
+    return "\n\n".join([*opening, "The task now:", task])
+
+
+def _with_calls(message: Message) -> str:
+    if isinstance(message, AssistantMessage):
+        calls = (f"{c.name}({clip(c.arguments, _CALL_CHARACTERS)})" for c in message.calls)
+        return "\n".join(filter(None, [message.text, *calls]))
+    return message.text if message.role == "user" else clip(message.text, _CALL_CHARACTERS)

@@ -4,6 +4,7 @@ They run outside the sandbox as they do for a chat agent, so the address rule, t
 test's stubs hold, and the job learns no address and no secret.
 """
 
+import asyncio
 import json
 import secrets
 from typing import Any
@@ -13,7 +14,8 @@ from aiohttp import web
 from greenroom.models.messages import AssistantMessage, Image, ToolCall
 from greenroom.policy.mcp_names import PREFIX, safe_name
 from greenroom.runtime.harness.cli import MCP_NAME, MCP_URL
-from greenroom.runtime.thread import Thread
+from greenroom.runtime.loop import NEEDS_APPROVAL
+from greenroom.runtime.thread import Thread, Waiting
 from greenroom.runtime.toolbox import Toolbox
 
 _CLI_PREFIX = f"{PREFIX}{MCP_NAME}__"
@@ -68,7 +70,11 @@ class ToolServer:
         call = ToolCall(f"call_{secrets.token_hex(10)}", name, json.dumps(params.arguments or {}))
         # Told from here, by the spec's name: a model may also call it from within a script.
         self._thread.add(AssistantMessage((call,)))
-        (result,) = await self._toolbox.run([call], self._thread)
+        try:
+            (result,) = await self._toolbox.run([call], self._thread)
+        except Waiting:  # The CLI is stopped, and starts again with the call's result.
+            self._thread.halt("waiting", NEEDS_APPROVAL)
+            return await asyncio.Future()
         content: list[types.ContentBlock] = [types.TextContent(text=result.text)]
         images = (part.embedded() for part in result.parts if isinstance(part, Image))
         for kind, data in filter(None, images):

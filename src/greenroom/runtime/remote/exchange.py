@@ -18,12 +18,14 @@ from greenroom.runtime.call import ExternalRun
 from greenroom.runtime.dlp.masks import Masks
 from greenroom.runtime.dlp.rules import DlpSource
 from greenroom.runtime.events import BROKEN, CANCELLED, Notice, Outcome, RunFinished, RunStarted
+from greenroom.runtime.loop import catch_up
 from greenroom.runtime.remote.inbound import Inbound
 from greenroom.runtime.remote.reader import EventReader
 from greenroom.runtime.remote.request import RequestWriter
 from greenroom.runtime.remote.usage import priced
 from greenroom.runtime.services import Services
 from greenroom.runtime.thread import Halted
+from greenroom.runtime.toolbox import Toolbox
 from greenroom.text import one_line
 from greenroom.tools.responses import read_at_most
 
@@ -52,7 +54,7 @@ class RemoteRun:
         thread.emit(RunStarted(self._run.bundle.slug, self._model))
         try:
             async with thread.running(timeout_s):
-                thread.read_inbox()
+                await catch_up(thread, Toolbox.empty())
                 await thread.approve(self._model, self._remote.prices is not None)
                 await self._talk()
             outcome = Outcome("done", "")

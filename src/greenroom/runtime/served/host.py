@@ -243,7 +243,10 @@ class CalledAgent(RunningAgent):
                 self._shared.setup = setup
         if agent.kind == "chat":
             await self._take_attachments(setup)
-        self.thread.fingerprint = setup.fingerprint  # A caller's history has none of its own.
+        # A job may go on under another bundle, which its earlier reasoning was not written for.
+        fingerprint = setup.fingerprint or agent.bundle.hash[-16:]
+        if not (call.durability and call.durability.earlier):
+            self.thread.fingerprint = fingerprint  # A caller's history has none of its own.
         # A caller cannot take the place of one of the agent's own tools, even a denied one.
         taken = setup.toolbox.tools.keys() | setup.toolbox.rights.own_tools
         theirs = [tool for tool in theirs if tool.name not in taken]
@@ -252,6 +255,7 @@ class CalledAgent(RunningAgent):
             system="\n\n".join(filter(None, (setup.system, call.system))),
             options=_as_asked(setup.options, call.output, call.restartable, bool(theirs)),
             client_tools=theirs,
+            fingerprint=fingerprint,
         )
 
     async def _take_attachments(self, setup: Setup) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable
 from dataclasses import fields, replace
+from functools import partial
 from importlib import import_module
 from typing import Self
 
@@ -13,10 +14,11 @@ from greenroom.agents.spec.kinds import Env
 from greenroom.errors import GreenroomError
 from greenroom.models.messages import AssistantMessage, Message, ToolResult, UserMessage
 from greenroom.runtime.budget import Budget
-from greenroom.runtime.call import Answer, Call, ExternalRun
+from greenroom.runtime.call import Answer, Call, Durability, ExternalRun
 from greenroom.runtime.dlp.rules import DlpSource, default_dlp
 from greenroom.runtime.events import CANCELLED, Listener, Outcome
 from greenroom.runtime.loop import end_unstarted
+from greenroom.runtime.resuming import resume
 from greenroom.runtime.served.host import CalledAgent, ServedHost, Serving
 from greenroom.runtime.served.prepared import MemoryStore, PreparedBundles
 from greenroom.runtime.services import Limits, Services, Vault
@@ -55,7 +57,7 @@ class Runner:
         self, bundle: Bundle, env: Env, call: Call, listener: Listener | None = None
     ) -> Answer:
         """A failure is an `Answer` too. Cancelling it cancels its tools and subagents."""
-        thread = _CallThread(listener or (lambda event: None), call.messages)
+        thread = _CallThread(listener or (lambda event: None), call.messages, call.durability)
         thread.budget = self.open_budget(bundle.slug, call.caller)
         host = ServedHost(self._serving, env, call, thread)
         try:
@@ -113,8 +115,12 @@ class Runner:
         except asyncio.CancelledError:
             end_unstarted(bundle.slug, thread, CANCELLED)
             raise
+        earlier = host.call.durability.earlier if host.call.durability else ()
         try:
-            outcome = await agent.run(host.call.timeout_s or self.services.limits.run_s)
+            if ended := resume(agent, earlier) if earlier else None:
+                outcome = end_unstarted(bundle.slug, thread, ended)
+            else:
+                outcome = await agent.run(host.call.timeout_s or self.services.limits.run_s)
         finally:
             await agent.put_tools_away()
         await host.collect()
@@ -141,9 +147,17 @@ class Runner:
 class _CallThread(Thread):
     """Keeps what is added apart from the history, which compaction may rewrite."""
 
-    def __init__(self, listener: Listener, messages: Iterable[Message]) -> None:
+    def __init__(
+        self, listener: Listener, messages: Iterable[Message], durability: Durability | None
+    ) -> None:
         super().__init__(listener, messages)
         self.added: list[Message] = []
+        if durability:
+            self.store = partial(self._store, durability)
+
+    async def _store(self, durability: Durability) -> None:
+        for message in await durability.store():
+            self.receive(message)
 
     def add(self, message: UserMessage | AssistantMessage) -> None:
         self.added.append(message)

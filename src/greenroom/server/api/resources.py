@@ -48,7 +48,7 @@ admin_api.expose("GET /settings", settings.get_settings)
 admin_api.expose("PUT /settings", settings.put_settings)
 
 
-@admin_api.get("/me")
+@admin_api.get("/me", **needs("any"))
 async def me(who: Who) -> keys.Identity:
     """Describes the key that made this request."""
     return keys.identity(who)

@@ -14,9 +14,10 @@ from fastapi.security import HTTPBearer
 from greenroom.agents.problems import Problem, did_you_mean
 from greenroom.agents.spec.fields import Section
 from greenroom.agents.spec.validate import validate
-from greenroom.platform.core.operations import Actor, KeyScope, Operation, Tx
+from greenroom.platform.core.operations import Actor, Need, Operation, Tx
 from greenroom.platform.core.shapes import Page
 from greenroom.platform.errors import Invalid
+from greenroom.platform.runs.jobs import LogPage
 from greenroom.server.auth import actor_of
 
 
@@ -49,12 +50,12 @@ def _in_request(parameter: inspect.Parameter) -> inspect.Parameter:
     shape = parameter.annotation
     if shape is Tx:
         return parameter.replace(name="who", annotation=Who)
-    if isinstance(shape, type) and issubclass(shape, Page):
+    if isinstance(shape, type) and issubclass(shape, Page | LogPage):
         return parameter.replace(annotation=Annotated[shape, Query()])
     return parameter
 
 
-def needs(scope: KeyScope, description: str | None = None) -> dict[str, Any]:
+def needs(scope: Need, description: str | None = None) -> dict[str, Any]:
     """Returns the options that document a route's scope, and let it refuse before the body."""
     return {"openapi_extra": {"x-scope": scope}, "description": description}
 

@@ -1,14 +1,14 @@
-"""Work that takes its time: test runs, shipping and jobs."""
+"""Work that takes its time: test runs, shipping, and jobs with their approvals."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import Request, Response
+from fastapi import Header, Request, Response
 from fastapi.responses import StreamingResponse
 
 from greenroom.platform.releases import shipping, test_runs, testing
-from greenroom.platform.runs import jobs
+from greenroom.platform.runs import approvals, jobs
 from greenroom.platform.runs.work_table import WorkEvent
 from greenroom.server.api.routing import KeyedRouter, Who, needs
 from greenroom.server.disconnects import for_client
@@ -18,8 +18,11 @@ from greenroom.server.gateway.exchange import KEEP_ALIVE, KEEP_ALIVE_S, STREAM_H
 router = KeyedRouter("work")
 router.expose("POST /tests/{id}/cancel", testing.cancel_test)
 router.expose("GET /jobs", jobs.list_jobs)
-router.expose("GET /jobs/{id}", jobs.get_job)
+router.expose("GET /jobs/{id}", jobs.read_job, "get_job")
+router.expose("GET /jobs/{id}/log", jobs.read_log, "read_job_log")
 router.expose("POST /jobs/{id}/cancel", jobs.cancel_job)
+router.expose("GET /approvals", approvals.list_approvals)
+router.expose("POST /approvals/{id}", approvals.answer_approval)
 
 STREAM: dict[str, Any] = {"responses": {200: {"content": {"text/event-stream": {}}}}}
 _FULL_RUN = testing.TestOrder()
@@ -60,8 +63,21 @@ async def ship(
 
 
 @router.post("/agents/{slug}/job", **needs("user", jobs.submit_job.__doc__))
-async def submit_job(who: Who, slug: str, order: jobs.JobOrder, request: Request) -> jobs.Job:
-    return await for_client(request, jobs.submit_job(who, slug, order))
+async def submit_job(
+    who: Who,
+    slug: str,
+    order: jobs.JobOrder,
+    request: Request,
+    idempotency_key: Annotated[str | None, Header()] = None,
+) -> jobs.Job:
+    return await for_client(request, jobs.submit_job(who, slug, order, idempotency_key))
+
+
+@router.post("/jobs/{id}/messages", **needs("invoke", jobs.follow_up.__doc__))
+async def follow_up(
+    who: Who, id: str, sent: jobs.FollowUp, request: Request
+) -> jobs.Job | jobs.JobBrief:
+    return await for_client(request, jobs.follow_up(who, id, sent))
 
 
 @router.get("/jobs/{id}/events", **needs("user", jobs.follow_job.__doc__), **STREAM)

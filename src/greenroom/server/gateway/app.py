@@ -66,6 +66,7 @@ class Gateway:
             await answer_preflight(request, response, route.methods, allowed=allowed)
             return
         actor = await authenticate(self._platform, token_of(request.headers))
+        actor.caller.require("invoke", "call an agent")
         if slug:
             actor.caller.require_agents([slug])
         if request.method not in route.methods:

@@ -1,0 +1,164 @@
+"""Approvals: the calls that jobs wait with, and the one answer that each gets."""
+
+import hashlib
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+import sqlalchemy as sa
+from pydantic import Field
+
+from greenroom.platform.core.operations import Caller, Tx, changes, reads
+from greenroom.platform.core.shapes import Input, Page, View
+from greenroom.platform.errors import Conflict, Forbidden, NotFound
+from greenroom.platform.runs import event_log
+from greenroom.platform.runs.job_table import lock_job, queue_again
+from greenroom.platform.runs.work_table import Row
+from greenroom.platform.storage.tables import approvals, jobs
+from greenroom.runtime.events import ApprovalAnswered, ApprovalAsked
+from greenroom.runtime.labels import arguments_of
+
+NOBODY = Caller("", "the time limit", "admin")  # who denies what was not answered
+_AT_ONCE = 100  # expired in one transaction
+
+ApprovalStatus = Literal["pending", "allowed", "denied", "expired", "withdrawn"]
+
+
+class Approval(View):
+    id: str
+    job: str
+    agent: str
+    env: str
+    asked_by: str = Field(description="The agent itself, or the subagent that made the call.")
+    tool: str
+    arguments: dict[str, Any]
+    reason: str = Field(description="Why the call waits.")
+    diff: str | None = Field(description="What an edit would change.")
+    status: ApprovalStatus
+    created_at: datetime
+    expires_at: datetime
+    answered_by: str | None
+    answered_at: datetime | None
+    may_answer: bool = Field(description="Whether this key may answer it.")
+
+
+class ApprovalFilter(Page):
+    agent: str | None = None
+    job: str | None = None
+
+
+class Decision(Input):
+    decision: Literal["allow", "deny"]
+    reason: Annotated[str, Field(max_length=2000)] = ""
+    """For the audit log. With `deny`, the model reads it too."""
+
+
+@reads("any")
+def list_approvals(tx: Tx, wanted: ApprovalFilter) -> list[Approval]:
+    """Lists the pending approvals, oldest first. An `invoke` key sees those that it may answer."""
+    caller = tx.caller
+    query = _pending(tx).where(caller.visible(approvals.c.agent), *wanted.matching(approvals))
+    if not (caller.has("user") or caller.has("approve")):
+        query = query.where(approvals.c.caller == caller.key_id)
+    return [_shown(tx, row) for row in tx.db.execute(wanted.of(query)).all()]
+
+
+def approvals_of(tx: Tx, job: str) -> list[Approval]:
+    """Lists a job's pending approvals, for a caller who may see that job."""
+    return [
+        _shown(tx, row) for row in tx.db.execute(_pending(tx).where(approvals.c.job == job)).all()
+    ]
+
+
+@changes("any")
+def answer_approval(tx: Tx, id: str, answer: Decision) -> Approval:
+    """Allows or denies a call, and has its job go on. A second answer is refused with 409.
+
+    It needs the `approve` scope or, where the agent has `approvals.by: caller`, the job's own key.
+    """
+    query = _WITH_ENV.where(approvals.c.id == id)
+    row = tx.db.execute(query).first()
+    if row is None or not _may_answer(tx.caller, row):
+        tx.caller.require("approve", "answer this approval")
+        if row is None:
+            raise NotFound("There is no approval with this id. `greenroom approvals ls` has them.")
+        raise Forbidden("This key is limited to other agents than this approval's.")
+    job = lock_job(tx.db, row.job)
+    row = tx.db.execute(query).one()  # Its worker may have withdrawn it meanwhile.
+    if row.status != "pending" or row.expires_at <= tx.now:
+        raise Conflict(f"This approval can no longer be answered: {_fate(row)}.")
+    _settle(tx, job, row, "allowed" if answer.decision == "allow" else "denied", answer.reason)
+    return _shown(tx, tx.db.execute(query).one())
+
+
+@changes("any")
+def answer_approvals(tx: Tx, answers: Mapping[str, Decision]) -> list[Approval]:
+    """Answers several at once, or none of them."""
+    return [answer_approval.within(tx, id, answer) for id, answer in answers.items()]
+
+
+def next_expiry(db: sa.Connection) -> datetime | None:
+    query = sa.select(approvals.c.expires_at).filter_by(status="pending")
+    first: datetime | None = db.scalar(query.order_by(approvals.c.expires_at).limit(1))
+    return first
+
+
+@changes("admin")
+def expire_approvals(tx: Tx) -> None:
+    """Denies some of those whose time has run out."""
+    due = approvals.select().filter_by(status="pending").where(approvals.c.expires_at <= tx.now)
+    for found in tx.db.execute(due.limit(_AT_ONCE)).all():
+        job = lock_job(tx.db, found.job)
+        if row := tx.db.execute(due.filter_by(id=found.id)).first():
+            _settle(tx, job, row, "expired", "")
+
+
+def _settle(tx: Tx, job: Row, row: Row, status: ApprovalStatus, reason: str) -> None:
+    by = None if status == "expired" else tx.caller.name
+    settled = approvals.update().filter_by(id=row.id)
+    tx.db.execute(settled.values(status=status, answered_by=by, answered_at=tx.now))
+    answered = ApprovalAnswered(row.id, status == "allowed", by or "", reason)
+    event_log.append(tx.db, tx.platform.cipher, job.id, [answered])
+    if job.status == "waiting":
+        queue_again(tx.db, job)
+    call = _asked(tx, row).call
+    what: dict[str, Any] = {"arguments": arguments_of(call)}
+    if job.plan["temporary"]:  # The audit log must not keep text that production does not.
+        what = {"arguments_sha256": hashlib.sha256(call.arguments.encode()).hexdigest()}
+    action = {"allowed": "allow", "denied": "deny"}.get(status, "expire")
+    about = {"approval": row.id, "job": job.id, "tool": call.name, "reason": reason}
+    tx.audit(f"approval.{action}", row.agent, **about, **what)
+
+
+def _fate(row: Row) -> str:
+    if row.answered_by:
+        return f"it was {row.status} by {row.answered_by}"
+    return "its call has ended" if row.status == "withdrawn" else "its time has run out"
+
+
+def _may_answer(caller: Caller, row: Row) -> bool:
+    return caller.reaches(row.agent) and (caller.has("approve") or row.caller == caller.key_id)
+
+
+_WITH_ENV = sa.select(approvals, jobs.c.env).join(jobs, jobs.c.id == approvals.c.job)
+
+
+def _pending(tx: Tx) -> sa.Select[*tuple[Any, ...]]:
+    query = _WITH_ENV.where(approvals.c.status == "pending", approvals.c.expires_at > tx.now)
+    return query.order_by(approvals.c.number)
+
+
+def _asked(tx: Tx, row: Row) -> ApprovalAsked:
+    """Reads the call from the job's log, which is also where the job will take it from."""
+    found = event_log.find(tx.db, tx.platform.cipher, row.job, "approval_asked", row.record)
+    asked = found and found.event
+    assert isinstance(asked, ApprovalAsked)
+    return asked
+
+
+def _shown(tx: Tx, row: Row) -> Approval:
+    asked = _asked(tx, row)
+    call = {"tool": asked.call.name, "arguments": arguments_of(asked.call), "diff": asked.diff}
+    why = {"asked_by": asked.agent, "reason": asked.reason}
+    may = {"may_answer": _may_answer(tx.caller, row)}
+    return Approval.model_validate({**row._mapping, **call, **why, **may})

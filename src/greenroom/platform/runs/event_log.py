@@ -1,0 +1,90 @@
+"""Event logs in the database: numbered records, encrypted, and only ever appended.
+
+A record is an event as a session's transcript spells it, or another JSON object with a `type`.
+"""
+
+import dataclasses
+import json
+from collections.abc import Collection, Iterable, Iterator
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple, get_args
+
+import sqlalchemy as sa
+
+from greenroom.platform.storage.cipher import Cipher
+from greenroom.platform.storage.tables import logs, records
+from greenroom.platform.storage.types import now
+from greenroom.runtime.events import Event
+from greenroom.runtime.transcript import FORMAT, decode_event, encode
+
+KEPT_FOR = timedelta(days=1)  # what a call stores only in order to go on
+EVENTS = frozenset(dataclasses.fields(kind)[-1].default for kind in get_args(Event))
+PAGE = 100  # records
+
+
+class Stored(NamedTuple):
+    number: int
+    document: dict[str, Any]
+
+    @property
+    def event(self) -> Event:
+        return decode_event(self.document)
+
+
+def open_log(
+    db: sa.Connection,
+    id: str,
+    agent: str,
+    owner: str,
+    *,
+    job: str | None = None,
+    expires_at: datetime | None = None,
+) -> None:
+    row = {"id": id, "agent": agent, "owner": owner, "job": job, "expires_at": expires_at}
+    db.execute(logs.insert(), row | {"format": FORMAT, "created_at": now()})
+
+
+def append(db: sa.Connection, cipher: Cipher, log: str, new: Iterable[Any]) -> list[int]:
+    """Adds dataclasses that have a `type`, and returns their numbers. Writers must take turns."""
+    key, rows, first = cipher.sealing_key(db), [], last_number(db, log) + 1
+    for number, record in enumerate(new, first):
+        row = {"log": log, "number": number, "kind": record.type}
+        rows.append(row | {"sealed": key.seal(records.c.sealed, row, encode(record))})
+    if rows:
+        db.execute(records.insert(), rows)
+    return list(range(first, first + len(rows)))
+
+
+def last_number(db: sa.Connection, log: str) -> int:
+    return db.scalar(sa.select(sa.func.max(records.c.number)).filter_by(log=log)) or 0
+
+
+def read(
+    db: sa.Connection, cipher: Cipher, log: str, kinds: Collection[Any] = EVENTS, after: int = 0
+) -> Iterator[Stored]:
+    """Yields the records of these kinds in order. It holds only a page of them at a time."""
+    query = _of(log, kinds).order_by(records.c.number).limit(PAGE)
+    while page := _opened(db, cipher, query.where(records.c.number > after)):
+        yield from page
+        if len(page) < PAGE:
+            return
+        after = page[-1].number
+
+
+def find(
+    db: sa.Connection, cipher: Cipher, log: str, kind: str, number: int | None = None
+) -> Stored | None:
+    """Returns the record with that number or, with none, the last of its kind."""
+    query = _of(log, [kind]).order_by(records.c.number.desc()).limit(1)
+    query = query if number is None else query.filter_by(number=number)
+    return next(iter(_opened(db, cipher, query)), None)
+
+
+def _of(log: str, kinds: Collection[str]) -> sa.Select[*tuple[Any, ...]]:
+    return records.select().filter_by(log=log).where(records.c.kind.in_(kinds))
+
+
+def _opened(db: sa.Connection, cipher: Cipher, query: sa.Select[*tuple[Any, ...]]) -> list[Stored]:
+    rows = db.execute(query).all()
+    texts = cipher.open(db, records.c.sealed, rows) if rows else []
+    return [Stored(row.number, json.loads(text)) for row, text in zip(rows, texts, strict=True)]

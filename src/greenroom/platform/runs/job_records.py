@@ -1,0 +1,91 @@
+"""What is stored of a job beside its events: its plan, its figures, its result and its files."""
+
+import base64
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import BinaryIO, Literal
+
+from pydantic import BaseModel
+
+from greenroom.models.usage import Usage
+from greenroom.runtime.call import OutputOptions
+
+_PIECE_BYTES = 256 * 1024
+
+JobStatus = Literal["queued", "running", "waiting", "passed", "failed", "timeout", "cancelled"]
+
+
+class JobPlan(BaseModel):
+    """Says in a job's row whose it is and where it works. What was said is in its log."""
+
+    format: Literal[1, 2] = 2
+    key_id: str  # the key that caused it
+    payer: str = ""  # the key of its latest follow-up, which that run is charged to
+    timeout_s: float | None = None
+    repo: str = ""
+    ref: str = ""
+    base: str = ""
+    request: str = ""  # a digest, by which a repeat under one Idempotency-Key is known
+    temporary: bool = False  # a call made it where production keeps no text
+    # Only format 1 has these, and no log.
+    task: str = ""
+    files: dict[str, str] = {}
+
+
+class JobFigures(BaseModel):
+    """Adds up all of a job's runs, in its row."""
+
+    turns: int = 0
+    tokens_in: int = 0
+    tokens_out: int = 0
+    cost_usd: float | None = 0.0
+    duration_s: float = 0.0  # until it last stopped
+    run_s: float = 0.0  # of its current run, which is what its time limit counts
+    written_to: int = 0  # the number of the last record that a worker stored
+
+    def add(self, usage: Usage) -> None:
+        total = Usage(self.tokens_in, self.tokens_out, cost_usd=self.cost_usd) + usage
+        self.tokens_in, self.tokens_out = total.input_tokens, total.output_tokens
+        self.cost_usd = total.cost_usd
+
+
+@dataclass(frozen=True)
+class Opening:
+    """The first record of a job's log: what its caller gave beside the messages."""
+
+    files: dict[str, str] = field(default_factory=dict)
+    system: str = ""
+    output: OutputOptions = OutputOptions()
+    type: Literal["opening"] = "opening"
+
+
+@dataclass(frozen=True)
+class Report:
+    """How a job stood when it last stopped."""
+
+    result: str = ""
+    error: str = ""
+    diff: str = ""
+    files_changed: tuple[str, ...] = ()
+    repo: str = ""
+    commit: str = ""
+    branch: str = ""
+    type: Literal["report"] = "report"
+
+
+@dataclass(frozen=True)
+class SavePiece:
+    """A piece of one save of a job's workspace. A save counts once its last piece is stored."""
+
+    part: int
+    last: bool
+    data: str  # in base64
+    type: Literal["save"] = "save"
+
+
+def pieces_of(save: BinaryIO) -> Iterator[SavePiece]:
+    part, data, last = 0, save.read(_PIECE_BYTES), False
+    while not last:
+        last = not (following := save.read(_PIECE_BYTES))
+        yield SavePiece(part, last, base64.b64encode(data).decode())
+        part, data = part + 1, following

@@ -1,0 +1,198 @@
+"""A job's changes of state: it is made, stops to wait or for good, and goes on again.
+
+Each is a step of a transaction that holds the job's row, so that they take turns.
+"""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from greenroom.agents.spec.bundle import Bundle
+from greenroom.models.messages import UserMessage
+from greenroom.models.usage import Usage
+from greenroom.platform.core.operations import Tx
+from greenroom.platform.core.platform import Platform
+from greenroom.platform.runs import event_log
+from greenroom.platform.runs.job_records import JobFigures, JobPlan, JobStatus, Opening, Report
+from greenroom.platform.runs.live import Live
+from greenroom.platform.runs.work_table import Row, WorkTable, parts, seconds_running
+from greenroom.platform.storage.queues import enqueue
+from greenroom.platform.storage.tables import approvals, jobs, progress
+from greenroom.platform.storage.types import now
+from greenroom.runtime.events import (
+    ApprovalAsked,
+    Logged,
+    MessageQueued,
+    Outcome,
+    RunFinished,
+    ToolFinished,
+)
+
+TASK_SHOWN = 200
+
+
+class _JobTable(WorkTable):
+    """Each time that a job is queued again it is new work, with an id such as `job_x.2`."""
+
+    def unfinished(self, db: sa.Connection) -> list[str]:
+        query = sa.select(jobs.c.number, jobs.c.id, jobs.c.resumed).where(self._unfinished)
+        return [_work_id(row.id, row.resumed) for row in sorted(db.execute(query))]
+
+    def _is(self, work_id: str) -> sa.ColumnElement[bool]:
+        id, _, resumed = work_id.partition(".")
+        return (jobs.c.id == id) & (jobs.c.resumed == int(resumed or 0))
+
+
+JOBS = _JobTable(jobs, "job")
+
+
+def _work_id(id: str, resumed: int) -> str:
+    return f"{id}.{resumed}" if resumed else id
+
+
+def has_ended(status: str) -> bool:
+    return status not in ("queued", "running", "waiting")
+
+
+def lock_job(db: sa.Connection, id: str) -> Row:
+    return db.execute(jobs.select().filter_by(id=id).with_for_update()).one()
+
+
+def release_columns(live: Live) -> dict[str, Any]:
+    """Says in a job's row what it runs."""
+    bundle = live.bundle
+    return {"version": live.version, "bundle": bundle.hash, "mock": bundle.is_mock(live.env)}
+
+
+def create_job(tx: Tx, live: Live, plan: JobPlan, task: str, **columns: Any) -> str:
+    """Makes a job and its empty log. Unless it is given another `status`, it is queued."""
+    id, slug = f"job_{secrets.token_hex(12)}", live.bundle.slug
+    columns |= {"id": id, "agent": slug, "env": live.env, **release_columns(live)}
+    shown = "" if plan.temporary else task[:TASK_SHOWN]
+    JOBS.add(tx, task=shown, plan=plan.model_dump(exclude={"task", "files"}), **columns)
+    event_log.open_log(tx.db, id, slug, plan.key_id, job=id)
+    tx.audit("job.start", slug, job=id, env=live.env)
+    return id
+
+
+def store_records(
+    platform: Platform, db: sa.Connection, row: Row, bundle: Bundle, new: Sequence[Any]
+) -> list[int]:
+    """Appends a run's records to its job's log, and keeps the table of approvals in step."""
+    numbers = event_log.append(db, platform.cipher, row.id, new)
+    for number, record in zip(numbers, new, strict=True) if bundle.may_wait else ():
+        if isinstance(record, ApprovalAsked):
+            _add_approval(db, row, bundle, number, record)
+        elif isinstance(record, ToolFinished):  # Its subagent may have been stopped as it waited.
+            _withdraw(db, row, approvals.c.call == _call_key(record.task, record.result.call_id))
+    return numbers
+
+
+def _add_approval(
+    db: sa.Connection, row: Row, bundle: Bundle, number: int, asked: ApprovalAsked
+) -> None:
+    # A subagent's author may have kept its approvals from callers.
+    deciding = (each for each in bundle.walk() if each is bundle or each.spec.scope.ask)
+    by_caller = all(each.spec.approvals.by == "caller" for each in deciding)
+    approval = {
+        "id": asked.id,
+        "job": row.id,
+        "agent": row.agent,
+        "record": number,
+        "call": _call_key(asked.task, asked.call.id),
+        "caller": row.plan["key_id"] if by_caller else None,
+        "status": "pending",
+        "created_at": now(),
+        "expires_at": now() + timedelta(seconds=bundle.spec.approvals.timeout_s),
+    }
+    db.execute(approvals.insert(), approval)
+
+
+def _call_key(task: str | None, call_id: str) -> str:
+    return f"{task or ''} {call_id}"
+
+
+def _withdraw(db: sa.Connection, row: Row, *which: sa.ColumnElement[bool]) -> None:
+    pending = approvals.update().filter_by(job=row.id, status="pending").where(*which)
+    db.execute(pending.values(status="withdrawn", answered_at=now()))
+
+
+def awaits_approval(db: sa.Connection, id: str) -> bool:
+    pending = sa.select(approvals.c.id).filter_by(job=id, status="pending")
+    return db.scalar(pending.limit(1)) is not None
+
+
+def stop_job(
+    platform: Platform,
+    db: sa.Connection,
+    row: Row,
+    status: JobStatus,
+    report: Report,
+    turns: int | None = None,
+) -> None:
+    """Has a job wait, or end. With the status `queued`, it goes on at once instead.
+
+    `turns` are those of a run that is over. None means that the run will go on.
+    """
+    figures, ends = JobFigures.model_validate(row.report or {}), has_ended(status)
+    if row.status == "running":
+        figures.duration_s = round(figures.duration_s + seconds_running(row), 3)
+    if turns is not None:
+        figures.turns, figures.run_s = figures.turns + turns, 0
+    columns: dict[str, Any] = {"status": status}
+    if ends:
+        columns["finished_at"] = now()
+        if row.plan.get("temporary"):
+            columns["expires_at"] = now() + event_log.KEPT_FOR
+        _withdraw(db, row)
+    event_log.append(db, platform.cipher, row.id, [report])
+    db.execute(jobs.update().filter_by(id=row.id).values(report=figures.model_dump(), **columns))
+    if status == "queued":
+        queue_again(db, row)
+
+
+def abandon_job(
+    platform: Platform, db: sa.Connection, row: Row, status: JobStatus, why: str = ""
+) -> None:
+    """Ends a job from outside its run. It keeps the changes that it has already reported."""
+    row = with_log(platform, db, row)
+    outcome = Outcome("cancelled" if status == "cancelled" else "error", "", why or "cancelled")
+    event_log.append(db, platform.cipher, row.id, [RunFinished(outcome)])
+    report = replace(report_of(platform, db, row), result="", error=why)
+    stop_job(platform, db, row, status, report, turns=0)
+
+
+def queue_again(db: sa.Connection, row: Row, **columns: Any) -> None:
+    columns |= {"status": "queued", "resumed": row.resumed + 1}
+    columns |= dict.fromkeys(("finished_at", "expires_at"))
+    db.execute(jobs.update().filter_by(id=row.id).values(columns))
+    enqueue(db, _work_id(row.id, row.resumed + 1))
+
+
+def report_of(platform: Platform, db: sa.Connection, row: Row) -> Report:
+    found = event_log.find(db, platform.cipher, row.id, Report.type)
+    return Report(**found.document) if found else Report()
+
+
+def with_log(platform: Platform, db: sa.Connection, row: Row) -> Row:
+    """Gives a log to an unfinished job of format 1, which then starts from its beginning."""
+    plan = JobPlan.model_validate(row.plan)
+    if plan.format != 1:
+        return row
+    figures, said = JobFigures(), []
+    for piece in parts(db, row.id).values():
+        figures.add(Usage(**piece["usage"]))
+        said.append(Logged(piece["text"]))
+    event_log.open_log(db, row.id, row.agent, plan.key_id, job=row.id)
+    opening = [Opening(plan.files), *said, MessageQueued(UserMessage.of(plan.task))]
+    event_log.append(db, platform.cipher, row.id, opening)
+    upgraded = plan.model_dump(exclude={"task", "files"}) | {"format": 2}
+    db.execute(
+        jobs.update().filter_by(id=row.id).values(plan=upgraded, report=figures.model_dump())
+    )
+    db.execute(progress.delete().filter_by(work=row.id))
+    return lock_job(db, row.id)

@@ -1,0 +1,144 @@
+"""A job at a worker. Each start goes on from the job's log, until the job waits or ends."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import sqlalchemy as sa
+
+from greenroom.platform.core.platform import Platform
+from greenroom.platform.core.settings import load_settings
+from greenroom.platform.registry.bundles import load_bundle
+from greenroom.platform.runs import event_log
+from greenroom.platform.runs.job_records import JobPlan, Opening, Report
+from greenroom.platform.runs.job_table import (
+    JOBS,
+    abandon_job,
+    awaits_approval,
+    report_of,
+    stop_job,
+    with_log,
+)
+from greenroom.platform.runs.work_table import Row
+from greenroom.platform.storage.database import outlasting_outages
+from greenroom.platform.work.assignment import Assignment
+from greenroom.platform.work.job_writer import JobWriter
+from greenroom.runtime.call import Answer, Call, CallWorkspace, Durability, Repo
+from greenroom.runtime.events import Event, RunFinished
+from greenroom.runtime.served.jobs import job_status
+from greenroom.runtime.transcript import decode
+
+_LAST_WRITE_S = 2  # for what a job had finished when its worker was told to stop
+
+
+class JobRun(Assignment):
+    table = JOBS
+    channel = "job"
+
+    def load(self, db: sa.Connection) -> None:
+        self.row = row = with_log(self.platform, db, self.row)
+        self._bundle, _ = load_bundle(db, row.agent, row.bundle)
+        self._keeps_text = row.env == "stage" or load_settings(db).keep_production_text
+        read_to = event_log.last_number(db, row.id)
+        self._writer = JobWriter(self.platform, row, self._bundle, self.write, read_to)
+
+    async def do(self) -> None:
+        writer = self._writer
+        writing = asyncio.create_task(writer.keep_flushing())
+        running = asyncio.create_task(self._run_to_its_stop())
+        try:
+            done, _ = await asyncio.wait([writing, running], return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            writer.close()
+            if running.cancel():
+                await asyncio.wait([running])
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(writer.flush(), _LAST_WRITE_S)
+            writing.cancel()
+            await asyncio.wait([writing])
+
+    async def finish(self) -> None:
+        await self.platform.meter.flush()  # whoever sees the end sees the cost
+        await self.write(self._stop, changing=True)
+
+    @staticmethod
+    def conclude(platform: Platform, db: sa.Connection, row: Row, fault: str) -> None:
+        abandon_job(platform, db, row, "failed", fault)
+
+    async def _run_to_its_stop(self) -> None:
+        self._answer = await self.despite_outages(self._run, lambda a: a.status == "error")
+        if self._answer.status == "error":
+            self._writer.hear(RunFinished(self._answer.outcome()))
+        await self._writer.flush()
+
+    async def _run(self) -> Answer:
+        row, writer, platform = self.row, self._writer, self.platform
+        await writer.settle()
+        opening, earlier = await outlasting_outages(partial(platform.database.read, self._read))
+        plan = JobPlan.model_validate(row.plan)
+        repo = Repo(plan.repo, plan.ref, plan.base)
+        limit_s = plan.timeout_s or platform.config.limits.run_s
+        call = Call(
+            (),
+            system=opening.system,
+            output=opening.output,
+            durability=Durability(writer.store, earlier),
+            workspace=CallWorkspace(
+                opening.files, log=writer.log, repo=repo, store=writer, job=row.id
+            ),
+            caller=self.payer,
+            timeout_s=max(0.1, round(limit_s - writer.run_s, 1)),
+        )
+        run = self.metered(self._bundle, row.env, keeps_text=self._keeps_text)
+        with run.recording(_latest_message(earlier), row.env, self._hear) as hear:
+            return await platform.runner.run(self._bundle, row.env, call, hear)
+
+    def _hear(self, event: Event) -> None:
+        # A failure may be an outage's, after which the run goes on. It is stored once it stands.
+        if not (
+            isinstance(event, RunFinished) and not event.task and event.outcome.status == "error"
+        ):
+            self._writer.hear(event)
+
+    def _read(self, db: sa.Connection) -> tuple[Opening, list[Event]]:
+        kinds = {Opening.type, *event_log.EVENTS} - {"logged"}
+        first, *rest = (
+            stored
+            for stored in event_log.read(db, self.platform.cipher, self.row.id, kinds)
+            if stored.number <= self._writer.read_to
+        )
+        return decode(Opening, first.document), [stored.event for stored in rest]
+
+    def _stop(self, db: sa.Connection, row: Row) -> None:
+        answer, writer = self._answer, self._writer
+        mail, answered = writer.news(db)
+        status = job_status(answer)
+        if status == "waiting":
+            goes_on = answered or not awaits_approval(db, row.id)
+        else:
+            goes_on = status == "passed" and mail
+        report = _reported(report_of(self.platform, db, row), answer)
+        turns = None if status == "waiting" else answer.turns
+        stop_job(self.platform, db, row, "queued" if goes_on else status, report, turns)
+
+
+def _reported(earlier: Report, answer: Answer) -> Report:
+    error = answer.reason or ("It called a tool that a job lacks." if answer.pending else "")
+    report = replace(earlier, result=answer.text, error=error)
+    if (changes := answer.changes) is None:
+        return report
+    return replace(
+        report,
+        diff=changes.diff or "",
+        files_changed=changes.paths,
+        repo=changes.repo,
+        commit=changes.commit,
+        branch=changes.branch or earlier.branch,
+    )
+
+
+def _latest_message(log: list[Event]) -> str:
+    queued = (e.message for e in reversed(log) if e.type == "message_queued" and not e.task)
+    return next((message.text for message in queued if not message.automatic), "")
