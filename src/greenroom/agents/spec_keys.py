@@ -45,6 +45,16 @@ def is_sandbox(value: Any) -> bool:
     return str(value).lower() in ("true", "false", "yes", "no")
 
 
+def sandbox_reach(written: Any) -> list[str]:
+    """Names all that a `sandbox` has a test run or contact. It may be as yet unchecked."""
+    given = written if isinstance(written, dict) else {}
+    return [
+        f"sandbox.{key} ({', '.join(map(str, value)) if isinstance(value, list) else value})"
+        for key in ("setup", "network", "repos", "credential")
+        if (value := given.get(key))
+    ]
+
+
 def is_spec(value: Any) -> bool:
     """Tells our `spec` from another product's: it has a key of ours, or nearly one."""
     if not isinstance(value, dict):

@@ -12,6 +12,7 @@ from greenroom.agents.frontmatter import is_markdown
 from greenroom.agents.instructions import FILE_NAME, Instructions
 from greenroom.agents.problems import Problem, did_you_mean, listed
 from greenroom.agents.skill import Skill
+from greenroom.agents.spec_keys import sandbox_reach
 from greenroom.errors import ConfigError
 from greenroom.local.loading.claude_settings import IMPORTED_FROM, RECORD
 from greenroom.local.loading.definitions import check_hooks, claim_file, load_definitions
@@ -125,7 +126,7 @@ class Project:
     def trust_needed(self, path: Path) -> str | None:
         """Returns the command that trusts a definition, if a test must wait for that.
 
-        Outside the project's own definitions, only one with `spec:` must.
+        Outside the project's own definitions, only one with `spec:` or `sandbox:` must.
         """
         if os.path.realpath(path) in {os.path.realpath(item.path) for item in self.untrusted}:
             return "greenroom trust"
@@ -134,7 +135,8 @@ class Project:
         sources = Sources(TrustCheck(self.root), None)
         claim = claim_file(sources, path)
         load_definitions(sources, [], self.settings.permission_mode or DEFAULT_MODE, claim)
-        waits = sources.trust.untrusted and claim.reading.agent and claim.reading.agent.bundle
+        agent, sandbox = claim.reading.agent, claim.reading.sections.get("sandbox")
+        waits = sources.trust.untrusted and agent and (agent.bundle or sandbox_reach(sandbox))
         return f"greenroom trust --agent {path}" if waits else None
 
     async def folder_instructions(self, folder: Path) -> tuple[list[Instructions], list[str]]:

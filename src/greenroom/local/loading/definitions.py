@@ -12,6 +12,7 @@ from greenroom.agents.frontmatter import is_markdown
 from greenroom.agents.mcp_server import command_line, describe_server
 from greenroom.agents.placeholders import shell_blocks
 from greenroom.agents.problems import Problem, SpecError, Unreadable, listed
+from greenroom.agents.spec_keys import sandbox_reach
 from greenroom.errors import ConfigError
 from greenroom.folders import config_dir
 from greenroom.local.loading.files import decode
@@ -167,6 +168,7 @@ def _narrow(
             agent = limited
             withheld.append(f"limits wider than those of {shadowed.path}")
     withheld += [describe_server(name, raw) for name, raw in reading.inline_servers.items()]
+    withheld += [f"{each} in its tests" for each in sandbox_reach(reading.sections.get("sandbox"))]
     safe = _without_reach(agent, withheld, described=reading.inline_servers)
     return safe, list(dict.fromkeys(withheld))
 
@@ -185,11 +187,8 @@ def _without_reach(
     withheld += [f"HTTP tool {tool.name} ({tool.method} {tool.url})" for tool in http]
     withheld += [f"MCP server {s.name} ({s.url})" for s in servers if s.name not in described]
     withheld += [f"OAuth client at {s.grant.issuer}" for s in servers if s.grant]
-    if agent.bundle and (sandbox := agent.bundle.spec.sandbox_settings):
-        withheld += [f"in its tests, {each}" for each in sandbox.reach()]
-    withheld += [
-        f"secret {name}" for name, _ in (agent.bundle.secrets("stage") if agent.bundle else ())
-    ]
+    secrets = agent.bundle.secrets("stage", sandbox=False) if agent.bundle else ()
+    withheld += [f"secret {name}" for name, _ in secrets]
     skills = dict(agent.own_skills)
     for name, skill in agent.own_skills.items():
         if blocks := shell_blocks(skill.body):

@@ -11,6 +11,7 @@ from greenroom.agents.spec.freeze import Catalog, freeze
 from greenroom.agents.spec.local_files import LocalFiles
 from greenroom.agents.spec.tools import InlineSkill
 from greenroom.agents.spec_files import STDIN, load_files
+from greenroom.agents.spec_keys import sandbox_reach
 from greenroom.errors import ConfigError
 from greenroom.local.project import Project
 from greenroom.local.testing.models import LocalModels
@@ -103,7 +104,7 @@ class Targets:
         self._definitions |= {slug for slug, file in origins if file.lower().endswith(".md")}
         for slug, file in origins:
             spec = self._agents[slug].spec
-            reach = spec.sandbox_settings.reach() if spec.sandbox_settings else []
+            reach = sandbox_reach(spec.document().get("sandbox"))
             if Bundle(slug=slug, spec=spec).endpoints("stage"):
                 reach.append("MCP servers or addresses of its own")
             if reach and (command := self._project.trust_needed(Path(file))):
