@@ -126,3 +126,12 @@ def shop():
 
     with open_shop() as site:
         yield site
+
+
+@pytest.fixture(scope="session")
+def gitea():
+    """A real forge on loopback. Tests share it, and each makes repositories of its own."""
+    from tests.support.gitea import Gitea
+
+    with Gitea() as server:
+        yield server

@@ -11,7 +11,7 @@ import sys
 import pytest
 
 _LEFT_OUT = "left out of a quick run"
-_SLOW_PROGRAMS = {"greenroom", "bwrap", "podman", "docker", "postgres", "chromium", "node"}
+_SLOW_PROGRAMS = {"greenroom", "bwrap", "podman", "docker", "postgres", "chromium", "node", "gitea"}
 _quick_run = None
 
 
