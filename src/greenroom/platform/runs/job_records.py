@@ -55,7 +55,7 @@ class Opening:
 
     files: dict[str, str] = field(default_factory=dict)
     system: str = ""
-    output: OutputOptions = OutputOptions()
+    output: OutputOptions = field(default_factory=OutputOptions)
     type: Literal["opening"] = "opening"
 
 

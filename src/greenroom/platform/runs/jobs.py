@@ -325,7 +325,7 @@ def cancel_job(tx: Tx, id: str) -> Job:
 
 
 async def follow_job(actor: Actor, job_id: str) -> AsyncGenerator[WorkEvent]:
-    """Streams a job from its start: `log`, `job` when its status or approvals change, and `done`."""
+    """Streams a job from its start: `log`, `job` for each new status or approval, and `done`."""
     said: list[str] = []
     log, shown, told = JobLog(said.append), None, 0
     job, new = await _progress(actor, job_id, after := 0)

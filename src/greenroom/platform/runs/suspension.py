@@ -37,7 +37,8 @@ class HeldCall(ExitStack):
             self._listener(event)
 
     async def append(self, save: BinaryIO) -> None:
-        self.saved.append(copy := self.enter_context(tempfile.TemporaryFile()))
+        copy = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self.saved.append(copy)
         await asyncio.to_thread(shutil.copyfileobj, save, copy)
 
     async def saves(self) -> AsyncIterator[BinaryIO]:
