@@ -54,6 +54,8 @@ class CallWorkspace:
     collect: "Callable[[Sandbox], Awaitable[None]] | None" = None  # at a limit or an error too
     log: Callable[[str], None] = lambda text: None  # what no event says, such as a CLI's stderr
     repo: Repo = Repo()
+    script: str = ""  # run in a repository's checkout, with `files` on top of it, before `setup`
+    in_test: bool = False  # a test says what production would have pushed
     # The workspace starts as this has it. A call that ends waiting for approval is saved there.
     store: "WorkspaceStore | None" = None
     job: str = ""  # a job's id. Its workspace is saved at each step, and its changes are reported.

@@ -52,7 +52,7 @@ _PACKAGES = ("pip", "pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging
 _PYTEST_SCRIPT = f"""\
 #!{VENV}/bin/python3
 import sys, pytest
-sys.exit(pytest.console_main())
+sys.exit(pytest.main())
 """
 
 

@@ -80,7 +80,9 @@ def _own_warnings(bundle: Bundle, env: Env) -> Iterator[str]:
         own = [tool.name for tool in (*sub.http_tools(env), *sub.spec.tools)]
         if lost := [name for name in dict.fromkeys(own) if not scope.lists(name)]:
             yield f"Its tool list keeps {', '.join(lost)} from '{slug}'. Add them to the list."
-        if idle := _not_shared(sub.spec, bundle.spec):
+        if sub.spec.harness and (sub.spec.sandbox_settings or SandboxSettings()).push:
+            yield f"As its subagent, the harness '{slug}' has a sandbox apart, and never pushes."
+        if not sub.spec.harness and (idle := _not_shared(sub.spec, bundle.spec)):
             yield (
                 f"When it delegates to '{slug}', that agent's {', '.join(idle)} are not used: "
                 "a run has one sandbox, which the first agent's `sandbox` sets up."

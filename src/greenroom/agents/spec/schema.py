@@ -12,10 +12,10 @@ from greenroom.agents.spec.fields import (
     NUMERIC,
     Filled,
     Name,
+    PartFaults,
     SecretReference,
     Section,
     Slug,
-    Url,
     check_url,
     secret_name,
 )
@@ -27,6 +27,7 @@ from greenroom.policy.addresses import HostList
 from greenroom.policy.modes import Mode
 from greenroom.policy.names import DEFAULT, FORK, canonical
 from greenroom.policy.scope import Scope
+from greenroom.sandbox.repositories.urls import RepositoryError, RepoUrl, choose_repo
 from greenroom.text import slugify
 
 Kind = Literal["chat", "harness", "remote"]
@@ -62,10 +63,10 @@ def _not_a_switch(model: Any) -> Any:
 
 
 def _repository(url: str) -> str:
-    if "?" in url or "#" in url or {".", ".."} & set(url.split("/")):
-        raise ValueError("must be a repository's plain address, with no `?`, `#` or `..`.")
-    if not urlsplit(url).path.strip("/"):
-        raise ValueError(f"must have a path, as in {url.rstrip('/')}/acme/app or …/acme/*.")
+    try:
+        RepoUrl.parse(url, pattern=True)
+    except RepositoryError as error:
+        raise ValueError(str(error)) from None
     return url
 
 
@@ -142,7 +143,7 @@ class Permissions(Section):
 class SandboxSettings(Section):
     """What a run's sandbox starts with, and its bounds."""
 
-    repos: list[Annotated[Url, AfterValidator(_repository)]] = Field(
+    repos: list[Annotated[str, AfterValidator(_repository)]] = Field(
         default_factory=list, max_length=100
     )
     """The git addresses that a job or a case may name. `*` matches within one path segment. The
@@ -172,14 +173,6 @@ class SandboxSettings(Section):
         """Returns the credential's name with each address that it may go to."""
         name = secret_name(self.credential or "")
         return [(name, url) for url in self.repos] if name else []
-
-    def reach(self) -> list[str]:
-        """Names each thing that it runs or contacts."""
-        return [
-            *([f"setup ({self.setup})"] if self.setup else []),
-            *(f"repository {url}" for url in self.repos),
-            *(f"network access to {host}" for host in self.network),
-        ]
 
 
 def _duration(text: str) -> str:
@@ -270,6 +263,22 @@ class Spec(Section):
     """What the agent must pass to reach production."""
     channels: list[Name] = Field(default_factory=list, max_length=50)
     """Tags, for information only."""
+
+    @field_validator("tests")
+    @classmethod
+    def _within_repos(cls, cases: list[Case], info: ValidationInfo) -> list[Case]:
+        if "sandbox" not in info.data:  # It has faults of its own.
+            return cases
+        repos, faults = getattr(info.data["sandbox"], "repos", []), []
+        for index, workspace in enumerate(case.workspace for case in cases):
+            try:
+                if workspace and not choose_repo(workspace.repo or "", repos) and workspace.ref:
+                    faults.append((index, "has a `ref`, and no default repository. Add `repo`."))
+            except RepositoryError as error:
+                faults.append((index, str(error)))
+        if faults:
+            raise PartFaults(faults)
+        return cases
 
     @property
     def kind(self) -> Kind:

@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from yarl import URL
@@ -66,12 +66,11 @@ class Network(AddressGuard):
         proxy = f"http://127.0.0.1:{PROXY_PORT}"
         variables = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": ",".join(own)}
         variables |= {name.upper(): value for name, value in variables.items()}
-        return variables | dict.fromkeys(
-            _NAMING_CERTIFICATES if self.files() else (), _CERTIFICATES
-        )
+        return variables | dict.fromkeys(_NAMING_CERTIFICATES if self.files else (), _CERTIFICATES)
 
+    @cached_property
     def files(self) -> dict[str, bytes]:
-        """Returns what programs need in order to check a host's certificate."""
+        """What programs need in order to check a host's certificate."""
         trusted = tls.trusted_certificates() if self.listed else b""
         return {_CERTIFICATES: trusted} if trusted else {}
 

@@ -37,7 +37,7 @@ home = pathlib.Path("{_TOOLS}")
 venv.create(home, symlinks=True, system_site_packages=True)
 packages = next(home.glob("lib/*/site-packages"))
 (packages / "sandbox.pth").write_text("\\n".join(site.getsitepackages()))
-pip, pytest = "pip._internal.cli.main import main", "pytest import console_main as main"
+pip, pytest = "pip._internal.cli.main import main", "pytest import main"
 for name, source in ("pip", pip), ("pip3", pip), ("pytest", pytest):
     script = home / "bin" / name
     script.write_text(f"#!{{home}}/bin/python3\\nfrom {{source}}\\nraise SystemExit(main())\\n")
