@@ -1,11 +1,13 @@
 """Jobs over the API, on a real CLI."""
 
 import threading
+from dataclasses import replace
 
 import pytest
 
 from tests.support.command import wait_until
-from tests.support.harnesses import shell, use_harnesses
+from tests.support.harnesses import shell, use_harnesses, use_tool
+from tests.support.jobs import answer, posted, refunder
 from tests.support.model_server import Turn
 from tests.support.work import ended, events_of
 
@@ -59,8 +61,8 @@ def test_the_log_streams_and_a_cancelled_job_keeps_it(codex, platform, model_ser
     wait_until(lambda: [run["status"] for run in platform.get("/runs")] == ["cancelled"])
 
 
-def test_a_job_starts_again_after_its_server_has_stopped(codex, start, model_server):
-    model_server.script(shell("codex", "true"), Turn(hold=threading.Event()), "Done.")
+def test_a_harness_goes_on_after_its_server_has_stopped(codex, start, model_server):
+    model_server.script(shell("codex", "echo one >a.txt"), Turn(hold=threading.Event()), "Done.")
     with start(admin_token="a-long-admin-token") as first:
         stage_coder(first, model_server)
         job = first.post("/agents/coder/job", {"task": "Go.", "wait": False})
@@ -69,7 +71,34 @@ def test_a_job_starts_again_after_its_server_has_stopped(codex, start, model_ser
     with start(admin_token="a-long-admin-token") as second:
         job = ended(second, job)
     assert (job["status"], job["result"], job["tokens_in"]) == ("passed", "Done.", 20)
-    assert "starts again" in job["logs"]
+    assert "goes on from its last step" in job["logs"] and job["files_changed"] == ["a.txt"]
+    assert "echo one >a.txt" in model_server.requests[-1].last
+
+
+@pytest.mark.parametrize("start", ["sqlite"], indirect=True)
+def test_a_harness_waits_for_approval_and_takes_a_message(codex, platform, model_server, shop):
+    hold = threading.Event()
+    model_server.script(
+        use_tool("codex", "refund", amount=5),
+        replace(shell("codex", "echo one >a.txt"), hold=hold),
+        "Done, politely.",
+    )
+    platform.connect(model_server, wire="responses")
+    platform.staged("coder", **refunder(shop, harness=CODEX, llm={}))
+    job = platform.post("/agents/coder/job", {"task": "Go."})
+    assert (job["status"], posted(shop)) == ("waiting", [])
+
+    answer(platform, job["approvals"][0])
+    wait_until(lambda: len(model_server.requests) == 2)
+    platform.post(f"/jobs/{job['id']}/messages", {"message": "Be polite.", "wait": False})
+    hold.set()
+
+    job = ended(platform, job)
+    assert (job["result"], job["files_changed"]) == ("Done, politely.", ["a.txt"])
+    assert posted(shop) == [("refund", 5)]
+    _, approved, told = (seen.last for seen in model_server.requests)
+    assert 'refund({"amount": 5})' in approved and "<tool>" in approved
+    assert told.endswith("Be polite.") and "echo one >a.txt" in told
 
 
 def test_editing_a_harness_agent_changes_nothing_in_production(codex, platform, model_server):
@@ -92,11 +121,11 @@ def test_a_job_that_cannot_start_is_refused_and_the_mock_is_labelled(platform):
     platform.staged("faq")
     platform.staged("coder", harness={"id": "codex"})
     for slug, order, status, words in [
-        ("faq", {}, 422, "only a harness agent"),
+        ("faq", {"files": {"a": ""}}, 422, "no workspace"),
         ("coder", {"env": "prod"}, 503, "not in production"),
         ("coder", {"task": " "}, 422, "empty"),
         ("coder", {"files": {"../a": ""}}, 422, "../a"),
-        ("coder", {"timeout_s": 1}, 422, "from 5 to 3600"),
+        ("coder", {"timeout_s": 1}, 422, "from 5 to 86400"),
     ]:
         refused = platform.post(f"/agents/{slug}/job", {"task": "Go."} | order, status=status)
         assert words in refused["detail"]

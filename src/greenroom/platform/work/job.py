@@ -25,7 +25,7 @@ from greenroom.platform.storage.database import outlasting_outages
 from greenroom.platform.work.assignment import Assignment
 from greenroom.platform.work.job_writer import JobWriter
 from greenroom.runtime.call import Answer, Call, CallWorkspace, Durability, Repo
-from greenroom.runtime.events import Event, RunFinished
+from greenroom.runtime.events import Event, RunFinished, RunStarted
 from greenroom.runtime.served.jobs import job_status
 from greenroom.runtime.transcript import decode
 
@@ -77,6 +77,8 @@ class JobRun(Assignment):
         row, writer, platform = self.row, self._writer, self.platform
         await writer.settle()
         opening, earlier = await outlasting_outages(partial(platform.database.read, self._read))
+        if _was_cut_short(earlier):
+            writer.log("The job was interrupted. It goes on from its last step.\n")
         plan = JobPlan.model_validate(row.plan)
         repo = Repo(plan.repo, plan.ref, plan.base)
         limit_s = plan.timeout_s or platform.config.limits.run_s
@@ -137,6 +139,11 @@ def _reported(earlier: Report, answer: Answer) -> Report:
         commit=changes.commit,
         branch=changes.branch or earlier.branch,
     )
+
+
+def _was_cut_short(log: list[Event]) -> bool:
+    ends = (e for e in reversed(log) if isinstance(e, RunStarted | RunFinished) and not e.task)
+    return isinstance(next(ends, None), RunStarted)
 
 
 def _latest_message(log: list[Event]) -> str:
