@@ -2,18 +2,18 @@
 
 import asyncio
 import base64
-from types import SimpleNamespace
 
 import pytest
 
 import greenroom
 from greenroom.models.messages import UserMessage
 from greenroom.models.model import ToolSpec
-from greenroom.runtime.call import Attachment, Call
-from greenroom.runtime.served.host import _CallSandbox
+from greenroom.runtime.call import Attachment, Call, CallWorkspace
 from greenroom.runtime.served.runner import Runner
 from greenroom.runtime.services import Limits
+from greenroom.runtime.thread import Thread
 from greenroom.sandbox import backends
+from greenroom.sandbox.errors import SandboxError
 from tests.support.evals import FIXED, need_sandbox, result_of, statistics_case
 from tests.support.model_server import Turn, call, say
 from tests.support.served import FakeHost, Site, bundle_of
@@ -68,7 +68,7 @@ async def test_it_reaches_neither_the_hosts_files_nor_its_network(
         await serve({})
     read, shell, fetch, _ = model.requests[-1].results
     assert "No such file" in read and "No such file" in shell and "refused" in shell
-    assert "cannot reach 127.0.0.1" in fetch
+    assert "may not reach 127.0.0.1" in fetch
     assert (site.requests, private.read_text()) == ([], "of the host")
     assert [sandbox.closed for sandbox in opened_sandboxes] == [True]
 
@@ -174,15 +174,21 @@ async def test_calls_wait_for_a_place_among_the_sandboxes(model, opened_sandboxe
 
 
 async def test_a_sandbox_that_is_closed_while_it_waits_keeps_no_place():
-    places = asyncio.Semaphore(0)
-    sandbox = _CallSandbox({}, SimpleNamespace(sandboxes=places), None)
-    waiting = asyncio.create_task(sandbox.open())
-    await asyncio.sleep(0)
-    await sandbox.aclose()
-    places.release()
-    with pytest.raises(OSError, match="closed"):
-        await waiting
-    assert not places.locked()
+    need_sandbox()
+    async with Runner(FakeHost(), limits=Limits(sandboxes=1)) as runner:
+        first, second, third = (
+            runner.sandbox(bundle_of({}), "prod", CallWorkspace(), Thread(print)) for _ in range(3)
+        )
+        async with first:
+            await first.open()
+            waiting = asyncio.create_task(second.open())
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
+            await second.aclose()
+        with pytest.raises(SandboxError, match="before its sandbox was ready"):
+            await waiting
+        async with third:
+            assert (await third.run("echo in")).stdout == "in\n"
 
 
 async def test_an_attachment_is_a_file_in_its_workspace(serve, model):

@@ -53,6 +53,7 @@ async def open_platform(config: Config) -> AsyncIterator[Platform]:
             dlp=partial(company_dlp, cache, cipher),
             open_budget=limiter.open_budget,
             files=StoredFiles(database),
+            cache=config.data_dir.absolute() / "cache",
         )
         platform: Platform = Platform(
             config, database, cipher, cache, meter, limiter, observer, runner, admin_key, first

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from greenroom.agents.agent import Agent
 from greenroom.agents.skill import Skill
@@ -32,6 +32,9 @@ from greenroom.tools.workspace.search import GlobSearch, GrepSearch
 from greenroom.tools.workspace.shell import shell_tools
 from greenroom.tools.wrappers import stubbed
 
+if TYPE_CHECKING:
+    from greenroom.policy.addresses import AddressGuard
+
 ASSUMED_WINDOW = 128_000  # tokens, for a model whose window nobody publishes
 
 
@@ -39,14 +42,14 @@ class BuiltinTools:
     """One agent's built-in tools on a workspace. They hold its background commands."""
 
     def __init__(
-        self, workspace: Workspace, rights: Rights, thread: Thread, *, has_network: bool
+        self, workspace: Workspace, rights: Rights, thread: Thread, network: "AddressGuard | None"
     ) -> None:
         self.workspace = workspace
         self.commands = ReportedCommands(thread)
         shell = shell_tools(workspace, self.commands)
         on_files = (ReadFile, WriteFile, EditFile, GlobSearch, GrepSearch)
         self.tools: list[Tool[Any]] = [tool(workspace) for tool in on_files]
-        self.tools += [*shell, WebFetch(has_network=has_network), TodoWrite()]
+        self.tools += [*shell, WebFetch(network), TodoWrite()]
         self.skills = SkillLoader(rights, workspace.root, shell[0], reader=self.tools[0])
 
     async def aclose(self) -> None:
@@ -83,6 +86,7 @@ async def assemble(
             mode=rights.mode,
             plan_file=host.policy.plan_file,
             project_instructions=await project.for_prompt(),
+            more_facts=await host.facts(),
             specialization=agent.instructions,
             skills=preloaded,
             delegated=thread.parent is not None,

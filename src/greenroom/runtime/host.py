@@ -24,6 +24,7 @@ from greenroom.tools.tool import Tool
 from greenroom.tools.workspace.background import BackgroundCommands
 
 if TYPE_CHECKING:
+    from greenroom.policy.addresses import AddressGuard
     from greenroom.tools.mcp.connection import McpConnection
 
 Equipment = tuple[list[Tool[Any]], list["McpConnection"], list[str]]
@@ -51,9 +52,17 @@ class Host(ABC):
     max_depth: int  # of delegation with `Task`
 
     session_id: str = ""
-    has_network: bool = True
     offers_tools: bool = True
     stubs: Mapping[str, Any] = MappingProxyType({})  # a tool's name, and its result in a test
+
+    @property
+    def network(self) -> "AddressGuard | None":
+        """What bounds `WebFetch`. With None it reaches whatever this machine does."""
+        return None
+
+    async def facts(self) -> list[str]:
+        """Returns what the prompt is to say of the workspace, beyond where it is."""
+        return []
 
     def agent(self, name: str) -> Agent | None:
         """Finds an agent to delegate to. Raises `GreenroomError` if its file is unusable."""

@@ -1,7 +1,7 @@
 """The system prompt. It runs from what all agents share to what is one agent's, for caching."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date
 from pathlib import Path
 
@@ -55,9 +55,11 @@ def system_prompt(
     skills: Mapping[Skill, str],
     delegated: bool,
     isolated: bool,
+    more_facts: Sequence[str] = (),
 ) -> str:
     """Writes the prompt. All that depends on the host stands under `# Environment`."""
     facts = [f"Workspace: {root}", f"Platform: {sys.platform}", f"Date: {date.today()}"]
+    facts += more_facts
     if isolated:
         facts.append("The workspace is your own git worktree. Stay out of the main checkout.")
     facts.append(f"Permission mode at the start of this turn: {mode}. {_MODES[mode]}")

@@ -97,10 +97,8 @@ class RunningAgent:
 
     def builtin_tools(self) -> BuiltinTools:
         if self.builtins is None:
-            network = self.host.has_network
-            self.builtins = BuiltinTools(
-                self.workspace, self.rights, self.thread, has_network=network
-            )
+            network = self.host.network
+            self.builtins = BuiltinTools(self.workspace, self.rights, self.thread, network)
             self.builtins.skills.on_load = partial(self.host.skill_loaded, self.thread)
             self.host.tasks.commands[self.thread.id] = self.builtins.commands
         self.builtins.skills.variables |= {

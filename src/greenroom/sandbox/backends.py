@@ -50,7 +50,6 @@ async def open_sandbox(
     env: Mapping[str, str] | None = None,
     bridges: Iterable[Bridge] = (),
     folder: WorkFolder | None = None,
-    bridge: Bridge | None = None,
 ) -> Sandbox:
     """Starts a throwaway sandbox with `files` in /workspace. Close it, or use `async with`.
 
@@ -60,7 +59,6 @@ async def open_sandbox(
         path = PurePosixPath(name)
         if path.is_absolute() or ".." in path.parts or not path.parts:
             raise SandboxError(f"{name!r} is not a file inside the workspace. Use a relative path.")
-    bridges = [*bridges, *filter(None, [bridge])]
     limits = limits or SandboxLimits().configured()
     plan = Plan(limits, tuple(mounts), dict(env or {}), tuple(bridges), folder=folder)
     if folder:

@@ -7,7 +7,6 @@ from pydantic import Field, field_validator
 
 from greenroom import tls
 from greenroom.policy.actions import Fetch
-from greenroom.policy.needs import host_of
 from greenroom.tools.responses import is_redirect, read_at_most, same_server
 from greenroom.tools.tool import Arguments, CallContext, ToolError, ToolOutput, TypedTool
 from greenroom.tools.workspace.base import OUTPUT_CHARACTERS, is_binary
@@ -15,6 +14,8 @@ from greenroom.tools.workspace.base import OUTPUT_CHARACTERS, is_binary
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
     from yarl import URL
+
+    from greenroom.policy.addresses import AddressGuard
 
 TIMEOUT_S = 30.0
 _BODY_BYTES = 2 << 20
@@ -46,8 +47,8 @@ class WebFetch(TypedTool[FetchArguments]):
     arguments = FetchArguments
     concurrent = True
 
-    def __init__(self, *, has_network: bool = True) -> None:
-        self._has_network = has_network
+    def __init__(self, guard: "AddressGuard | None" = None) -> None:
+        self._guard = guard
 
     def action(self, args: FetchArguments) -> Fetch:
         return Fetch(args.url)
@@ -55,12 +56,9 @@ class WebFetch(TypedTool[FetchArguments]):
     async def run(self, args: FetchArguments, context: CallContext) -> ToolOutput:
         import aiohttp
 
-        if not self._has_network:
-            host = host_of(args.url) or args.url
-            raise ToolError(f"cannot reach {host}: this sandbox has no network. Go on without it.")
         try:
             async with asyncio.timeout(TIMEOUT_S):
-                text = await _fetch(args.url)
+                text = await _fetch(args.url, self._guard)
         except TimeoutError:
             raise ToolError(f"{args.url} took over {TIMEOUT_S:g} s. Try another source.") from None
         except (aiohttp.ClientError, OSError, ValueError, LookupError) as error:
@@ -71,14 +69,20 @@ class WebFetch(TypedTool[FetchArguments]):
         return ToolOutput(text[args.offset : end] + note or "There is no text here.")
 
 
-async def _fetch(address: str) -> str:
+async def _fetch(address: str, guard: "AddressGuard | None") -> str:
     import aiohttp
     from yarl import URL
 
-    url = URL(address)
-    async with aiohttp.ClientSession(headers=_HEADERS) as session:
+    url, connector = URL(address), None
+    if guard:
+        from greenroom.tools.own.outbound import GuardedResolver
+
+        connector = aiohttp.TCPConnector(resolver=GuardedResolver(guard))
+    async with aiohttp.ClientSession(headers=_HEADERS, connector=connector) as session:
         for _ in range(_REDIRECTS + 1):
-            trust = tls.context_for(url, proxy := _proxy(url))
+            if guard:  # aiohttp asks no resolver about a host that is already an address.
+                await guard.resolve(url.raw_host or "", url.port or 0)
+            trust = tls.context_for(url, proxy := None if guard else _proxy(url))
             async with session.get(url, allow_redirects=False, proxy=proxy, ssl=trust) as response:
                 if not is_redirect(response):
                     return await _text(response)

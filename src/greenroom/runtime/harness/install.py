@@ -12,7 +12,7 @@ from greenroom.folders import data_dir
 from greenroom.runtime.harness.cli import INSTALLED, Cli
 from greenroom.sandbox import node
 from greenroom.sandbox.backends import open_sandbox
-from greenroom.sandbox.limits import SandboxLimits
+from greenroom.sandbox.limits import job_limits
 from greenroom.sandbox.local import LocalWorkspace
 from greenroom.sandbox.plan import Mount
 
@@ -28,10 +28,6 @@ def missing(cli: Cli) -> str | None:
     if folder(cli).is_dir():
         return None
     return f"{cli.id} {cli.version} is not installed. Run `greenroom harness install {cli.id}`."
-
-
-def job_limits() -> SandboxLimits:
-    return SandboxLimits(memory_mb=2048, pids=512, cpu_s=3600, disk_mb=512).configured()
 
 
 async def install(cli: Cli, *, again: bool = False) -> str:

@@ -25,12 +25,11 @@ from greenroom.runtime.harness.translator import EventTranslator, turn_limit
 from greenroom.runtime.harness.wires import ROUTES
 from greenroom.runtime.history import clip
 from greenroom.runtime.loop import NEEDS_APPROVAL, catch_up
+from greenroom.runtime.sandboxes.call_sandbox import CallSandbox
 from greenroom.runtime.services import Services
 from greenroom.runtime.thread import Halted, Waiting
 from greenroom.runtime.toolbox import Toolbox
-from greenroom.sandbox.backends import open_sandbox
 from greenroom.sandbox.plan import Bridge, Mount
-from greenroom.sandbox.sandbox import Sandbox
 from greenroom.sandbox.workspace import HOME
 from greenroom.text import one_line
 
@@ -43,7 +42,7 @@ _EARLIER_CHARACTERS = 200_000
 
 
 class HarnessRun:
-    def __init__(self, run: ExternalRun, services: Services) -> None:
+    def __init__(self, run: ExternalRun, services: Services, sandbox: CallSandbox) -> None:
         self._run, self._thread, self._services = run, run.thread, services
         chosen = run.bundle.model(run.model_env)
         assert chosen is not None
@@ -52,7 +51,7 @@ class HarnessRun:
         limits = filter(None, (run.call.max_turns, run.bundle.spec.execution.max_turns))
         self._max_turns = min(limits, default=None)
         self._tools = ToolServer(Toolbox.empty(), run.thread)
-        self._sandbox: Sandbox | None = None
+        self._sandbox = sandbox
         self._translator = EventTranslator(
             run.thread,
             f"{self._connection.name}/{self._model}",
@@ -73,8 +72,6 @@ class HarnessRun:
                         outcome = await self._work(resources)
                 except Halted as halt:
                     outcome = replace(self._outcome(halt.status, halt.reason), limit=halt.limit)
-                if run.call.workspace.collect and self._sandbox:
-                    await run.call.workspace.collect(self._sandbox)
         except (GreenroomError, OSError) as error:
             outcome = replace(outcome or self._outcome("error"), status="error", reason=str(error))
         except asyncio.CancelledError:
@@ -102,14 +99,10 @@ class HarnessRun:
         routes: dict[str, Route] = {ROUTES[cli.wire]: relay.handle, "/mcp": self._tools.handle}
         async with open_proxy(routes) as proxy:
             launch = cli.launch(self._brief(instructions, proxy.token, relay))
-            sandbox = await open_sandbox(
-                {**run.call.workspace.files, **attached},
-                limits=install.job_limits(),
-                mounts=[Mount(install.folder(cli), INSTALLED)],
-                bridge=Bridge(proxy.socket, PORT),
-            )
-            self._sandbox = await resources.enter_async_context(sandbox)
-            await sandbox.place(launch.files)
+            program = Mount(install.folder(cli), INSTALLED)
+            self._sandbox.hold_program(program, Bridge(proxy.socket, PORT))
+            sandbox = await self._sandbox.open()
+            await sandbox.place({**attached, **launch.files})
             command = f"{cli.program} {shlex.join(launch.arguments)} >>{_REPORT}"
             stdin = task.encode(errors="replace")
             process = await sandbox.start(command, env=launch.env, stdin=stdin, merge_stderr=True)
@@ -119,8 +112,7 @@ class HarnessRun:
                     run.call.workspace.log(text)
                     said = (said + text)[-500:]
             finally:
-                if process.exit_code is None:
-                    await process.kill()
+                await process.kill()  # and what it left running, which could still write
         report = await sandbox.run(f"tail -c {_REPORT_BYTES} {_REPORT}")
         verdict = cli.verdict(report.stdout)
         if verdict is None or (verdict.status == "done" and process.exit_code):
@@ -148,6 +140,7 @@ class HarnessRun:
 
         async def upstream_if_approved() -> Connection:
             if self._thread.store:
+                await self._sandbox.save()
                 await self._thread.store()
                 if self._thread.inbox and in_job:  # A CLI takes no message while it works.
                     self._thread.halt("waiting", "it starts again with a new message")

@@ -1,6 +1,5 @@
 """The host of one call to a bundle, in production or in a test."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -15,9 +14,9 @@ from greenroom.agents.skill import SKILL_FOLDERS, Skill
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
 from greenroom.agents.spec.schema import UNPRICED_TOKENS, Spec
-from greenroom.errors import GreenroomError
 from greenroom.models.messages import UserMessage
 from greenroom.models.model import Options
+from greenroom.policy.addresses import AddressGuard
 from greenroom.policy.modes import DEFAULT_MODE, Mode
 from greenroom.policy.rights import Policy, Rights
 from greenroom.runtime.approvals import Approvals
@@ -29,16 +28,19 @@ from greenroom.runtime.host import Equipment, Host
 from greenroom.runtime.loop import Setup
 from greenroom.runtime.model_choice import ModelChoice
 from greenroom.runtime.running import RunningAgent
+from greenroom.runtime.sandboxes.call_sandbox import CallSandbox, Sandboxes
 from greenroom.runtime.served.prepared import Prepared, PreparedBundles
 from greenroom.runtime.services import Services
 from greenroom.runtime.tasks import Tasks
 from greenroom.runtime.thread import Thread
+from greenroom.runtime.toolbox import Surround
 from greenroom.sandbox.lazy import LazySandbox
 from greenroom.tools.tool import Tool
+from greenroom.tools.workspace.background import BackgroundCommands
 from greenroom.tools.workspace.coding_client import coding_client_tools
 
 if TYPE_CHECKING:
-    from greenroom.sandbox.sandbox import Files, Sandbox
+    from greenroom.sandbox.sandbox import Files
 
 
 @dataclass(frozen=True)
@@ -48,19 +50,21 @@ class Serving:
     services: Services
     prepared: PreparedBundles
     files: FileStore
-    sandboxes: asyncio.Semaphore
-    run_external: Callable[[ExternalRun], Awaitable[Outcome]]
+    sandboxes: Sandboxes
+    run_external: Callable[[ExternalRun, CallSandbox | None], Awaitable[Outcome]]
 
 
 class ServedHost(Host):
     """Gives a call's agents what their bundle froze, and one sandbox if any of them needs it."""
 
-    has_network = False
     max_depth = 1
 
-    def __init__(self, serving: Serving, env: Env, call: Call, thread: Thread) -> None:
+    def __init__(
+        self, serving: Serving, bundle: Bundle, env: Env, call: Call, thread: Thread
+    ) -> None:
         self.call = call
-        self.workspace = self._sandbox = _CallSandbox(call.workspace.files, serving, thread)
+        self.sandbox = CallSandbox(serving.sandboxes, bundle, env, call.workspace, thread)
+        self.workspace = self.sandbox
         self.approvals = Approvals()
         self.tasks = Tasks(serving.services.limits.sub_agents)
         self.skills, self.agents, self.stubs = {}, {}, call.stubs
@@ -75,8 +79,14 @@ class ServedHost(Host):
         return Policy(root, DEFAULT_MODE, readable=(SKILL_FOLDERS,), confined=True, disk=disk)
 
     @property
-    def sandbox_failed(self) -> bool:
-        return self._sandbox.failure is not None
+    def network(self) -> AddressGuard:
+        return self.sandbox.network
+
+    async def facts(self) -> list[str]:
+        return await self.sandbox.facts()
+
+    def surround(self, cwd: Path, commands: BackgroundCommands | None) -> Surround | None:
+        return None if commands is None else partial(self.sandbox.saving, commands)
 
     async def prepared(self, bundle: Bundle | None) -> Prepared:
         assert bundle is not None
@@ -88,15 +98,17 @@ class ServedHost(Host):
                 prepared.runs += 1
                 for skill in prepared.agent.own_skills.values():
                     if skill.files:
-                        self._sandbox.add(partial(self._files_of, skill))
+                        self.sandbox.add(partial(self._files_of, skill))
         return self._in_use[bundle.hash]
 
     async def instructions(self, folder: Path) -> tuple[list[Instructions], list[str]]:
-        root, base, problems = self.workspace.root, self.call.workspace.base, list[Problem]()
+        root, problems = self.workspace.root, list[Problem]()
 
         async def read(path: Path) -> tuple[Path, str] | None:
-            file = base.get(str(path).removeprefix(f"{root}/"))
-            return None if file is None else (path, file.data.decode("utf-8-sig", "replace"))
+            if not path.is_relative_to(root):
+                return None
+            data = await self.sandbox.read_at_base(str(path.relative_to(root)))
+            return None if data is None else (path, data.decode("utf-8-sig", "replace"))
 
         found = await read_instructions(root / folder / FILE_NAME, root, read, problems)
         return [found] if found else [], list(map(str, problems))
@@ -142,7 +154,9 @@ class ServedHost(Host):
         if thread is not self._thread:  # Only its report reaches the caller, so it may start again.
             call = Call((), caller=call.caller, model_env=call.model_env, timeout_s=call.timeout_s)
         run = ExternalRun(agent.bundle, self._env, call, thread, self.tasks, assemble)
-        return await self._serving.run_external(run)
+        return await self._serving.run_external(
+            run, self.sandbox if thread is self._thread else None
+        )
 
     def place(self, files: "Files") -> UserMessage:
         """Puts a caller's files in the sandbox, and returns the note that tells the model."""
@@ -150,55 +164,22 @@ class ServedHost(Host):
         async def load() -> "Files":
             return files
 
-        self._sandbox.add(load)
+        self.sandbox.add(load)
         return UserMessage.of(f"Attached to the message above: {', '.join(files)}", automatic=True)
 
     async def collect(self) -> None:
         """Shows the caller the sandbox as the agents left it, if they have used it."""
-        if self.call.workspace.collect and self._sandbox.started and not self.sandbox_failed:
-            await self.call.workspace.collect(await self._sandbox.open())
+        if self.call.workspace.collect and self.sandbox.started and not self.sandbox.failure:
+            await self.call.workspace.collect(await self.sandbox.open())
 
     async def aclose(self) -> None:
         for prepared in self._in_use.values():
             prepared.runs -= 1
-        await self._sandbox.aclose()
+        await self.sandbox.aclose()
 
     async def _files_of(self, skill: Skill) -> "Files":
         tree = await self._serving.files.tree(skill.files or "")
         return {f"{skill.folder}/{path}": file for path, file in tree.items()}
-
-
-class _CallSandbox(LazySandbox):
-    """Waits for a place among the process's sandboxes, and ends the call if it cannot start."""
-
-    def __init__(self, files: "Files", serving: Serving, thread: Thread) -> None:
-        super().__init__(files)
-        self._places, self._thread = serving.sandboxes, thread
-        self._has_place = False
-        self._queueing = asyncio.Lock()
-
-    async def open(self) -> "Sandbox":
-        async with self._queueing:
-            if not (self._has_place or self._closed):
-                self._has_place = await self._places.acquire()
-            if self._closed:  # while it waited
-                self._leave_place()
-        try:
-            return await super().open()
-        except GreenroomError as error:
-            self._thread.halt("error", str(error))
-            raise
-
-    async def aclose(self) -> None:
-        try:
-            await super().aclose()
-        finally:
-            self._leave_place()
-
-    def _leave_place(self) -> None:
-        if self._has_place:
-            self._has_place = False
-            self._places.release()
 
 
 class CalledAgent(RunningAgent):
@@ -227,6 +208,7 @@ class CalledAgent(RunningAgent):
     async def assemble(self, more_tools: Sequence[Tool[Any]] = (), **options: Any) -> Setup:
         agent, call, rights = self.agent, self.host.call, self.rights
         assert agent.bundle is not None
+        await self.host.sandbox.begin()
         takes_tools = agent.bundle.spec.takes_client_tools
         sent = {tool.name: tool for tool in call.client_tools if takes_tools}
         theirs = [tool for name, tool in sent.items() if rights.may_hand_over(name)]

@@ -9,6 +9,7 @@ from greenroom.agents.spec.fields import PartFaults
 from greenroom.errors import ConfigError
 from greenroom.runtime.call import Repo
 from greenroom.runtime.events import Outcome
+from greenroom.runtime.sandboxes.call_sandbox import check_repo
 
 MAX_FILES_BYTES = 2 * 2**20
 MAX_TASK_CHARACTERS = 500_000
@@ -33,6 +34,7 @@ def check_job(
     if files and not (spec.harness or (spec.sandbox and spec.kind == "chat")):
         fix = "Give it `sandbox: true`" if spec.kind == "chat" else "Put their text in the task"
         raise ConfigError(f"{bundle.slug} has no workspace for `files`. {fix}.")
+    check_repo(bundle, repo, has_files=bool(files))
     if timeout_s is not None and not TIMEOUTS_S[0] <= timeout_s <= TIMEOUTS_S[1]:
         raise ConfigError("timeout_s must be from {} to {} seconds.".format(*TIMEOUTS_S))
     try:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import fields, replace
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import Self
 
 from greenroom.agents.file_store import FileStore, MemoryFiles
@@ -12,13 +13,15 @@ from greenroom.agents.spec.advice import bundle_warnings
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
 from greenroom.errors import GreenroomError
+from greenroom.folders import cache_dir
 from greenroom.models.messages import AssistantMessage, Message, ToolResult, UserMessage
 from greenroom.runtime.budget import Budget
-from greenroom.runtime.call import Answer, Call, Durability, ExternalRun
+from greenroom.runtime.call import Answer, Call, CallWorkspace, Durability, ExternalRun
 from greenroom.runtime.dlp.rules import DlpSource, default_dlp
 from greenroom.runtime.events import CANCELLED, Listener, Outcome
 from greenroom.runtime.loop import end_unstarted
 from greenroom.runtime.resuming import resume
+from greenroom.runtime.sandboxes.call_sandbox import CallSandbox, Sandboxes
 from greenroom.runtime.served.host import CalledAgent, ServedHost, Serving
 from greenroom.runtime.served.prepared import MemoryStore, PreparedBundles
 from greenroom.runtime.services import Limits, Services, Vault
@@ -42,6 +45,7 @@ class Runner:
         dlp: DlpSource = default_dlp,
         open_budget: Callable[[str, str], Budget | None] = lambda agent, caller: None,
         files: FileStore | None = None,
+        cache: Path | None = None,  # for clones, results of `setup` and workspaces on disk
     ) -> None:
         self.services = services = Services(vault, limits, allow_hosts, dashboard)
         self.open_budget = open_budget
@@ -49,7 +53,7 @@ class Runner:
         self._dlp = dlp
         self._jobs = asyncio.Semaphore(services.limits.jobs)
         self._prepared = PreparedBundles(services, memory)
-        sandboxes = asyncio.Semaphore(services.limits.sandboxes)
+        self._sandboxes = sandboxes = Sandboxes(services, cache or cache_dir() / "sandboxes")
         self._serving = Serving(services, self._prepared, self.files, sandboxes, self.run_external)
         self._imported: set[str] = set()
 
@@ -59,15 +63,26 @@ class Runner:
         """A failure is an `Answer` too. Cancelling it cancels its tools and subagents."""
         thread = _CallThread(listener or (lambda event: None), call.messages, call.durability)
         thread.budget = self.open_budget(bundle.slug, call.caller)
-        host = ServedHost(self._serving, env, call, thread)
+        host = ServedHost(self._serving, bundle, env, call, thread)
         try:
             outcome = await self._run(host, bundle, thread)
+            outcome, changes = await host.sandbox.finish(outcome)
         finally:
             await host.aclose()
-        return Answer(**{key: getattr(outcome, key) for key in _OUTCOME}, added=tuple(thread.added))
+        ended = {key: getattr(outcome, key) for key in _OUTCOME}
+        return Answer(**ended, added=tuple(thread.added), changes=changes)
 
-    async def run_external(self, run: ExternalRun) -> Outcome:
-        """Runs a harness or a remote agent. Their code is imported on first use, off the loop."""
+    def sandbox(
+        self, bundle: Bundle, env: Env, workspace: CallWorkspace, thread: Thread
+    ) -> CallSandbox:
+        """Makes a sandbox as a call to the bundle would have it. Close it, or use `async with`."""
+        return CallSandbox(self._sandboxes, bundle, env, workspace, thread)
+
+    async def run_external(self, run: ExternalRun, sandbox: CallSandbox | None = None) -> Outcome:
+        """Runs a harness or a remote agent. Their code is imported on first use, off the loop.
+
+        A harness that is given no `sandbox` gets one of its own.
+        """
         remote = run.bundle.spec.remote
         if (module := "remote.exchange" if remote else "harness.job") not in self._imported:
             try:
@@ -83,7 +98,10 @@ class Runner:
             return await RemoteRun(run, remote.at(run.env), self.services, self._dlp).run()
         from greenroom.runtime.harness.job import HarnessRun
 
-        return await HarnessRun(run, self.services).run(self._jobs)
+        if sandbox:
+            return await HarnessRun(run, self.services, sandbox).run(self._jobs)
+        async with self.sandbox(run.bundle, run.env, run.call.workspace, run.thread) as own:
+            return await HarnessRun(run, self.services, own).run(self._jobs)
 
     async def warnings(self, bundle: Bundle, env: Env) -> list[str]:
         """Returns all that a deploy should say. It may ask a provider for its list of models."""
@@ -97,6 +115,7 @@ class Runner:
         return warnings
 
     async def aclose(self) -> None:
+        await self._sandboxes.aclose()
         await self._prepared.aclose()
         await self.services.aclose()
 
@@ -125,7 +144,7 @@ class Runner:
             await agent.put_tools_away()
         await host.collect()
         # Like a model that is down, a sandbox that cannot start says nothing about the agent.
-        return replace(outcome, failure="unavailable") if host.sandbox_failed else outcome
+        return replace(outcome, failure="unavailable") if host.sandbox.unavailable else outcome
 
     async def _own_warnings(self, bundle: Bundle, env: Env) -> list[str]:
         if bundle.is_mock(env) or bundle.spec.remote:

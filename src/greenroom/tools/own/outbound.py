@@ -91,7 +91,7 @@ class Outbound:
     def _open(self) -> aiohttp.ClientSession:
         if self._session is None:
             self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(resolver=_GuardedResolver(self.guard), limit=0),
+                connector=aiohttp.TCPConnector(resolver=GuardedResolver(self.guard), limit=0),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=aiohttp.ClientTimeout(total=None),
                 headers={"User-Agent": "Greenroom"},
@@ -99,7 +99,9 @@ class Outbound:
         return self._session
 
 
-class _GuardedResolver(AbstractResolver):
+class GuardedResolver(AbstractResolver):
+    """Gives aiohttp only addresses that the guard has passed."""
+
     def __init__(self, guard: AddressGuard) -> None:
         self._guard = guard
 

@@ -1,0 +1,408 @@
+"""One call's sandbox, from the fetch of its repository to the push of its changes."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from greenroom.agents.spec.bundle import Bundle
+from greenroom.agents.spec.kinds import Env
+from greenroom.agents.spec.schema import SandboxSettings
+from greenroom.errors import ConfigError, GreenroomError
+from greenroom.models.messages import UserMessage
+from greenroom.policy.actions import Action, Allow, Command, Edit, LoadSkill
+from greenroom.runtime.call import CallWorkspace, Repo
+from greenroom.runtime.events import Notice, Outcome
+from greenroom.runtime.sandboxes.network import Network
+from greenroom.runtime.sandboxes.setup import INSTALLING, SetupCache, SetupFailed, allow_installing
+from greenroom.runtime.services import Services
+from greenroom.runtime.thread import Thread
+from greenroom.sandbox import backends
+from greenroom.sandbox.errors import SandboxError
+from greenroom.sandbox.lazy import LazySandbox
+from greenroom.sandbox.limits import job_limits
+from greenroom.sandbox.plan import Bridge, Mount
+from greenroom.sandbox.repositories.cache import CloneCache
+from greenroom.sandbox.repositories.changes import Changes
+from greenroom.sandbox.repositories.remote import Access
+from greenroom.sandbox.repositories.tracked import TrackedWorkspace
+from greenroom.sandbox.repositories.urls import RepositoryError, RepoUrl, check_ref, choose_repo
+from greenroom.sandbox.sandbox import File, Files, Sandbox
+from greenroom.sandbox.work_folder import WorkFolder, remove_abandoned
+from greenroom.text import counted, one_line
+from greenroom.tools.workspace.background import BackgroundCommands
+
+NO_SETTINGS = SandboxSettings()
+_MOST_NOTICES = 20
+_FINISH_S = 1800
+
+
+class WorkspaceTooLarge(GreenroomError):
+    """The sandbox was ended, as its files took too much of the disk."""
+
+
+def check_repo(bundle: Bundle, repo: Repo, *, has_files: bool = False) -> str:
+    """Returns the address that a run works on, or "" for none. Raises `ConfigError`."""
+    if has_files and repo == Repo():
+        return ""
+    try:
+        url = choose_repo(repo.url, (bundle.spec.sandbox_settings or NO_SETTINGS).repos)
+        for ref in filter(None, (repo.ref, repo.base)):
+            check_ref(ref)
+    except RepositoryError as error:
+        raise ConfigError(str(error)) from None
+    if not url and repo != Repo():
+        raise ConfigError(
+            f"`ref` and `base` need a repository, and {bundle.slug} has no default one. "
+            "Name one of its sandbox.repos in `repo`."
+        )
+    return url
+
+
+class Sandboxes:
+    """What the sandboxes of one process share: their places, and the caches in `folder`."""
+
+    def __init__(self, services: Services, folder: Path) -> None:
+        self.services = services
+        self.places = asyncio.Semaphore(services.limits.sandboxes)
+        self.clones = CloneCache(folder / "repositories")
+        self.setups = SetupCache(folder / "setups")
+        self._workspaces = folder / "workspaces"
+        self._clearing: asyncio.Task[None] | None = None
+
+    def new_folder(self) -> WorkFolder:
+        if self._clearing is None or self._clearing.done():
+            self._clearing = asyncio.create_task(remove_abandoned(self._workspaces))
+        return WorkFolder(self._workspaces)
+
+    async def aclose(self) -> None:
+        if self._clearing:
+            await self._clearing
+
+
+class CallSandbox(LazySandbox):
+    """Starts as the agent's `sandbox` and the call's workspace say, and ends the call if it cannot.
+
+    A run calls `begin` before its first model call, and `finish` after its last.
+    """
+
+    def __init__(
+        self, shared: Sandboxes, bundle: Bundle, env: Env, given: CallWorkspace, thread: Thread
+    ) -> None:
+        super().__init__()
+        self.settings = bundle.spec.sandbox_settings or NO_SETTINGS
+        self._shared, self._bundle, self._env = shared, bundle, env
+        self._given, self._thread = given, thread
+        self._mounts: Sequence[Mount] = ()
+        self._bridges: Sequence[Bridge] = ()
+        self._said: set[str] = set()
+        self._fetching: asyncio.Task[TrackedWorkspace] | None = None
+        self._starting: asyncio.Task[Sandbox] | None = None
+        self._launched: Sandbox | None = None  # from before it is set up
+        self._held = AsyncExitStack()
+
+    @cached_property
+    def network(self) -> Network:
+        return Network(self.settings.network, self._shared.services.outbound.guard, self._refused)
+
+    @property
+    def unavailable(self) -> bool:
+        """Whether it failed for a cause that lies with this machine, and not with the agent."""
+        own = (SetupFailed, RepositoryError, WorkspaceTooLarge)
+        return self.failure is not None and not isinstance(self.failure, own)
+
+    def hold_program(self, mount: Mount, bridge: Bridge) -> None:
+        """Adds a harness's CLI and the port of its proxy. The sandbox must not have started."""
+        self._mounts, self._bridges = [mount], [bridge]
+
+    async def begin(self) -> None:
+        """Fetches the repository. It waits for the sandbox only if there is a `setup` to run."""
+        if self.settings.repos or self._is_job:
+            await self.tracked()
+            await self.save()  # A job that goes on must find the commit that it started from.
+        if self.settings.setup and not self._bundle.spec.harness:
+            await self.open()
+
+    async def tracked(self) -> TrackedWorkspace:
+        self._fetching = self._fetching or asyncio.create_task(self._fetch())
+        return await asyncio.shield(self._fetching)
+
+    async def read_at_base(self, path: str) -> bytes | None:
+        """Reads a file as it was before the change that the agent works on, and before its own."""
+        if file := self._given.base.get(path):
+            return file.data
+        if not (self.settings.repos or self._is_job):
+            return None
+        tracked = await self.tracked()
+        if tracked.repo:
+            return await tracked.read(path)
+        return _bytes_of(tracked.files[path]) if self._is_job and path in tracked.files else None
+
+    async def facts(self) -> list[str]:
+        """Returns what the agent should know of its sandbox, a sentence at a time."""
+        settings, facts = self.settings, []
+        if settings.repos and (tracked := await self.tracked()).repo:
+            facts.append(f"The workspace is a clone of {tracked.repo}, at {tracked.commit}.")
+            if tracked.base:
+                facts.append(f"That commit would be merged into {tracked.base}.")
+            then = "Your changes are pushed to a branch for you when you finish." * settings.push
+            facts.append(f"You cannot fetch or push it yourself. {then}".strip())
+        if settings.setup:
+            facts.append(f"This set-up has been run: {one_line(settings.setup, 500)}")
+        if settings.network:
+            facts.append(f"The only hosts that you can reach: {', '.join(settings.network)}")
+        return facts
+
+    async def open(self) -> Sandbox:
+        try:
+            self._check_size()
+            return await super().open()
+        except GreenroomError as error:
+            self._thread.halt("error", str(error))
+            raise
+
+    async def save(self) -> None:
+        """Stores a job's changes. If it cannot, the run ends: a later step could outlive them."""
+        try:
+            self._check_size()
+            if self._is_job and self._given.store:
+                await (await self.tracked()).save()
+        except GreenroomError as error:
+            self._thread.halt("error", str(error))
+            raise
+
+    @asynccontextmanager
+    async def saving(
+        self, commands: BackgroundCommands, action: Action, allow: Allow
+    ) -> AsyncIterator[None]:
+        """Surrounds a tool call, and saves after one that may have written or shown a write."""
+        writes = isinstance(action, Edit | Command | LoadSkill) and not allow.because_read_only
+        cancelled = False
+        try:
+            yield
+        except asyncio.CancelledError:
+            cancelled = True
+            raise
+        finally:
+            if (writes or commands) and self.started and not cancelled:
+                await self.save()
+
+    async def finish(self, outcome: Outcome) -> tuple[Outcome, Changes | None]:
+        """Saves and pushes. Returns the outcome that then stands, and a job's changes."""
+        changes = None
+        if not (self._fetching or self._loads or self._is_job):
+            return outcome, None
+        try:
+            async with asyncio.timeout(_FINISH_S):
+                await self._stop_starting()
+                self._check_size()
+                if changes := await self._last_save(outcome):
+                    changes = replace(changes, branch=await self._push(outcome, changes))
+        except (GreenroomError, OSError) as error:
+            cause = str(error) or "Saving and pushing its changes took too long."
+            earlier = [outcome.reason] if outcome.status == "error" else []
+            reason = " ".join(dict.fromkeys([*earlier, cause]))
+            outcome = replace(outcome, status="error", reason=reason, limit=None)
+            changes = changes or await self._saved_changes()
+        return outcome, changes if self._is_job else None
+
+    async def aclose(self) -> None:
+        async with self._held:
+            self._closed = True
+            await self._stop_starting()
+            await super().aclose()
+            if self._fetching:
+                self._fetching.cancel()
+                await asyncio.wait([self._fetching])
+                if tracked := self._fetched:
+                    await tracked.aclose()
+
+    @property
+    def _is_job(self) -> bool:
+        """Whether it is the workspace of a job. One whose agents have no files has none."""
+        specs = (each.spec for each in self._bundle.walk())
+        return bool(self._given.job) and any(spec.sandbox or spec.harness for spec in specs)
+
+    @property
+    def _fetched(self) -> TrackedWorkspace | None:
+        task = self._fetching
+        ended_well = task and task.done() and not task.cancelled() and not task.exception()
+        return task.result() if task and ended_well else None
+
+    async def _fetch(self) -> TrackedWorkspace:
+        given, shared = self._given, self._shared
+        url = check_repo(self._bundle, given.repo, has_files=bool(given.files))
+        resolve = shared.services.outbound.guard.resolve
+        return await TrackedWorkspace.open(
+            shared.clones,
+            store=given.store,
+            files={} if given.script else given.files,
+            access=Access(resolve=resolve, credential=self._token, repos=self.settings.repos),
+            url=url,
+            ref=given.repo.ref,
+            base=given.repo.base,
+            note=self._notice,
+        )
+
+    async def _token(self, url: str) -> str | None:
+        """Gives the credential for an address on the host of one of `repos`, if it may go there."""
+        asked = RepoUrl.parse(url)
+        for name, listed in self.settings.secrets():
+            pattern = RepoUrl.parse(listed, pattern=True)
+            if replace(pattern, segments=()) == replace(asked, segments=()):
+                try:
+                    return await self._shared.services.credentials.secret(name, url)
+                except GreenroomError:
+                    if asked.matches(pattern):
+                        raise
+        return None
+
+    async def _start(self) -> Sandbox:
+        # A task of its own, as a tool call that is cancelled must not leave it half set up.
+        self._starting = self._starting or asyncio.create_task(self._build())
+        await asyncio.wait([self._starting])
+        if self._starting.cancelled():
+            raise SandboxError("The run ended before its sandbox was ready.")
+        return self._starting.result()
+
+    async def _stop_starting(self) -> None:
+        if self._starting and not self.started:
+            self._starting.cancel()
+            await asyncio.gather(self._starting, return_exceptions=True)
+
+    async def _build(self) -> Sandbox:
+        given, settings, shared = self._given, self.settings, self._shared
+        if not self._bundle.spec.harness:  # which has waited for a place of its own kind
+            await self._held.enter_async_context(shared.places)
+        tracked = await self.tracked()
+        files = given.files if given.script else tracked.files
+        installs = bool(settings.setup or settings.network)
+        folder = shared.new_folder() if tracked.repo or given.job or installs else None
+        if folder:
+            self._held.push_async_callback(folder.aclose)
+            if tracked.repo:
+                await tracked.checkout(folder.workspace)
+        async with AsyncExitStack() as stack:
+            setup = None
+            if folder and settings.setup:
+                turn = shared.setups.turn(self._setup_key(tracked, files), settings.setup, folder)
+                setup = await stack.enter_async_context(turn)
+            sandbox = await self._launch(files, folder, setup.mounts if setup else [], installs)
+            if given.script:
+                await _run_script(sandbox, given.script)
+            if installs:
+                await allow_installing(sandbox)
+            if setup:
+                await setup.perform(sandbox)
+        if given.store or given.job or (given.in_test and settings.push):
+            await tracked.start(sandbox, set_up=bool(setup))
+        return sandbox
+
+    async def _launch(
+        self, files: Files, folder: WorkFolder | None, mounts: list[Mount], installs: bool
+    ) -> Sandbox:
+        spec, bridges, variables = self._bundle.spec, self._bridges, {}
+        if spec.sandbox:
+            bridges = self.network.bridges(bridges)
+            variables = self.network.variables() | (INSTALLING if installs else {})
+        sandbox = await backends.open_sandbox(
+            files,
+            limits=job_limits() if folder or spec.harness else None,
+            mounts=[*self._mounts, *mounts],
+            env=variables,
+            bridges=bridges,
+            folder=folder,
+        )
+        self._launched = await self._held.enter_async_context(sandbox)
+        if spec.sandbox and self.network.files:
+            await sandbox.place(self.network.files)
+        return sandbox
+
+    def _setup_key(self, tracked: TrackedWorkspace, files: Files) -> str:
+        settings = self.settings
+        inputs = [
+            self._bundle.slug,
+            self._env,
+            settings.setup,
+            settings.network,
+            backends.identity(),
+        ]
+        inputs += [tracked.repo, tracked.commit, tracked.base, self._given.script]
+        digest = hashlib.sha256(ascii(inputs).encode())
+        for path, file in sorted(files.items()):
+            kind = (file.executable, file.link) if isinstance(file, File) else ()
+            digest.update(ascii((path, kind)).encode() + hashlib.sha256(_bytes_of(file)).digest())
+        return digest.hexdigest()
+
+    def _check_size(self) -> None:
+        if self._launched and self._launched.outgrown:
+            self.failure = WorkspaceTooLarge(f"The sandbox was ended: {self._launched.outgrown}.")
+            raise self.failure
+
+    async def _last_save(self, outcome: Outcome) -> Changes | None:
+        given = self._given
+        if self._fetching and not self._fetched:  # The outcome already says why.
+            return None
+        if self._is_job or (given.in_test and self.settings.push and self.started):
+            if self._starting and not self.started:
+                return await self._saved_changes()
+            changes = await (await self.tracked()).changes()
+            if changes.diff is None:
+                self._notice("The diff is left out, as it is too large.")
+            return changes
+        if given.store and outcome.needs_approval and (self._fetching or self._loads):
+            if self._loads:  # which may be the caller's attachments
+                await self.open()
+            await (await self.tracked()).save()
+        return None
+
+    async def _saved_changes(self) -> Changes | None:
+        """Tells the changes from the store alone, for when the sandbox is lost."""
+        if self._is_job and self._given.store:
+            with suppress(GreenroomError, OSError):
+                async with aclosing(await self._fetch()) as tracked:
+                    return await tracked.changes()
+        return None
+
+    async def _push(self, outcome: Outcome, changes: Changes) -> str:
+        job, lost = self._given.job, self._starting and not self.started
+        if not (self.settings.push and changes.repo) or outcome.status == "waiting" or lost:
+            return ""
+        if self._env == "prod" and job:
+            asked = (m for m in reversed(self._thread.messages) if isinstance(m, UserMessage))
+            task = next((message.text for message in asked if not message.automatic), "")
+            subject = one_line(task.strip().partition("\n")[0], 72) or "Make the job's changes"
+            message = f"{subject}\n\nBy the agent {self._bundle.slug}, in the job {job}."
+            return await (await self.tracked()).push(job, message, self)
+        if changes.paths:
+            self._notice(
+                f"In production, its changes to {counted(len(changes.paths), 'file')} would be "
+                f"pushed to the branch greenroom/{job or 'JOB'} of {changes.repo}."
+            )
+        return ""
+
+    def _refused(self, text: str) -> None:
+        if sandbox := self._launched:
+            sandbox.tell(text)
+        if len(self._said) < _MOST_NOTICES:
+            self._notice(text)
+
+    def _notice(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._thread.emit(Notice(text))
+
+
+async def _run_script(sandbox: Sandbox, script: str) -> None:
+    done = await sandbox.run("bash -es", stdin=script.encode(), merge_stderr=True)
+    if done.exit_code:
+        raise SetupFailed(f"The workspace cannot be prepared: {done.stdout.strip()[-1000:]}")
+
+
+def _bytes_of(file: str | bytes | File) -> bytes:
+    if isinstance(file, str):
+        return file.encode(errors="replace")
+    return file if isinstance(file, bytes) else file.data
