@@ -102,6 +102,12 @@ class Gitea:
         answer = self._http.post(f"/users/{user}/tokens", json=body, auth=(user, _PASSWORD))
         return answer.raise_for_status().json()["sha1"]
 
+    def revoke(self, token):
+        path, auth = f"/users/{self.owner}/tokens", (self.owner, _PASSWORD)
+        for each in self._http.get(path, auth=auth, params={"limit": 50}).json():
+            if token.endswith(each["token_last_eight"]):
+                self._http.delete(f"{path}/{each['id']}", auth=auth).raise_for_status()
+
     def create(self, files=None, *, name=None, private=True):
         """Makes a repository, with `files` as the first commit of `main`."""
         name = name or f"app-{secrets.token_hex(4)}"

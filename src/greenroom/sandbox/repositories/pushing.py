@@ -58,9 +58,7 @@ class Push:
             if folder in links and not is_gits_own(path)
         }
         for folder in sorted(inside):
-            self._note(
-                f"The changes inside the submodule {folder} are in the diff, but not pushed."
-            )
+            self._note(f"The changes inside the submodule {folder} are not pushed.")
 
     async def send(
         self, branch: str, message: str, record: PushRecord, save: Callable[[], Awaitable[None]]
@@ -111,7 +109,9 @@ class Push:
         """Finds the submodules that the agent's commits add, remove, or set to another commit."""
         if self._head == self._start:
             return {}
-        listed = await self._git.run("diff-tree", "-rz", "--no-renames", self._start, self._head)
+        listed = await self._git.run(
+            "diff-tree", "-r", "-z", "--no-renames", self._start, self._head
+        )
         rows = re.findall(r":(\d+) (\d+) \w+ (\w+) \w+\0([^\0]*)\0", os.fsdecode(listed))
         rows = [row for row in rows if GITLINK in row[:2]]
         # A nested repository that was only swept up by `git add` goes as its files.

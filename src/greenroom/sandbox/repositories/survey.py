@@ -182,6 +182,6 @@ def _require_room(found: Mapping[str, Entry]) -> None:
         largest = max(found, key=lambda path: found[path].size)
         raise RepositoryError(
             f"Cannot save the workspace: {len(found):,} files with {size >> 20:,} MiB have "
-            f"changed, and the limits are {MAX_CHANGED_FILES:,} and {MAX_CHANGED_BYTES >> 20:,} MiB. "
-            f"The largest is {largest!r}. Name what can be made again in a .gitignore."
+            f"changed, and the limits are {MAX_CHANGED_FILES:,} and {MAX_CHANGED_BYTES >> 20:,} "
+            f"MiB. The largest is {largest!r}. Name what can be made again in a .gitignore."
         )

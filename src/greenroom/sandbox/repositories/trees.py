@@ -1,10 +1,13 @@
 """Turns a workspace's changes into git's trees, and compares two of those."""
 
 import asyncio
+import base64
 import os
 import re
 import shutil
 import stat
+import string
+import zlib
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
@@ -17,6 +20,7 @@ from greenroom.sandbox.repositories.saves import Layer
 MAX_DIFF_BYTES = 8 << 20
 _NONE = "0" * 40
 _EXACT = "* -text -eol -ident -working-tree-encoding\n"
+_LENGTHS = string.ascii_uppercase + string.ascii_lowercase  # of a row in a binary patch, from 1
 _FILE_HEADER = re.compile(rb"^(?=diff --git )", re.MULTILINE)
 
 
@@ -113,7 +117,7 @@ class TreeBuilder:
         return (await self._run("write-tree")).decode().strip()
 
     async def _run(self, *args: str, stdin: bytes = b"") -> bytes:
-        settings = {"core.bare": "false", "core.protectNTFS": "false", "core.safecrlf": "false"}
+        settings = {"core.protectNTFS": "false", "core.safecrlf": "false"}
         return await self.git.run(*args, stdin=stdin, settings=settings, env=self._env)
 
 
@@ -121,20 +125,33 @@ async def compare(git: GitFolder, before: str, after: str) -> tuple[tuple[str, .
     """Returns the paths that differ and the patch, which is None if it is too large."""
     git = GitFolder(git.path)  # With no work tree and no index, no attribute alters the patch.
     diff = ("diff-tree", "-r", "--no-renames", before, after)
-    bare = {"core.bare": "true"}
-    names = await git.run(*diff, "--name-only", "-z", settings=bare)
+    names = await git.run(*diff, "--name-only", "-z")
     paths = tuple(names.decode(errors="replace").split("\0")[:-1])
     try:
-        patch = await git.run(*diff, "--binary", settings=bare, most=MAX_DIFF_BYTES)
+        patch = await git.run(*diff, "--binary", most=MAX_DIFF_BYTES)
         if not _is_text(patch):
-            # A patch is stored as text, so a file in another encoding goes as a binary one.
-            coded = await git.run(*diff, "--binary", settings=bare | {"core.bigFileThreshold": "0"})
-            pairs = zip(_FILE_HEADER.split(patch), _FILE_HEADER.split(coded), strict=True)
-            patch = b"".join(plain if _is_text(plain) else binary for plain, binary in pairs)
+            whole, patch = await git.run(*diff, "--binary", "--full-index"), b""
+            for part in _FILE_HEADER.split(whole):
+                patch += part if _is_text(part) else await _as_binary(git, part)
+                if len(patch) > MAX_DIFF_BYTES:
+                    return paths, None
     except TooMuchOutput:
         return paths, None
-    return paths, patch.decode(errors="replace") if len(patch) <= MAX_DIFF_BYTES else None
+    return paths, patch.decode()
 
 
 def _is_text(patch: bytes) -> bool:
     return b"\0" not in patch and patch.decode(errors="replace").encode() == patch
+
+
+async def _as_binary(git: GitFolder, patch: bytes) -> bytes:
+    """Spells one file's patch in ASCII. Git does so only for what it takes to be binary."""
+    header = patch.partition(b"\n--- ")[0]
+    blob = header.rpartition(b"..")[2][:40].decode()
+    content = b"" if blob == _NONE else await git.run("cat-file", "blob", blob)
+    packed = await asyncio.to_thread(zlib.compress, content)
+    if len(packed) > MAX_DIFF_BYTES:
+        raise TooMuchOutput
+    rows = (packed[at : at + 52] for at in range(0, len(packed), 52))
+    lines = (_LENGTHS[len(row) - 1].encode() + base64.b85encode(row, pad=True) for row in rows)
+    return b"\n".join([header, b"GIT binary patch", b"literal %d" % len(content), *lines, b"\n"])
