@@ -11,7 +11,7 @@ from greenroom.evals.results import Check
 from greenroom.models.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage
 from greenroom.models.usage import Usage
 from greenroom.runtime import events, transcript
-from greenroom.runtime.call import Answer, Call
+from greenroom.runtime.call import Answer, Call, CallWorkspace
 from greenroom.runtime.events import Event, Listener, Outcome
 
 
@@ -32,6 +32,7 @@ class Attempt:
         messages.append(UserMessage.of(case.input))
         self.call = Call(
             messages,
+            workspace=CallWorkspace(in_test=True),
             caller=context.caller,
             tools=context.tools.get(bundle.slug, ()),
             stubs=case.stubs,

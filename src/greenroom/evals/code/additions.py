@@ -19,7 +19,8 @@ _MODULE = re.compile(r"(\w+)(?:/__init__)?(?:\.py|(?:\.[\w-]+)?\.so)", re.ASCII)
 # `test` is Python's own test suite, which nothing imports, and a common name for a project's.
 _FIND_INSTALLED = (
     "import importlib.util as u, sys; print(*(n for n in sys.stdin.read().split() if n != 'test' "
-    "and (n in sys.stdlib_module_names or u.find_spec(n))))"
+    "and (n in sys.stdlib_module_names or (s := u.find_spec(n)) "
+    "and not str(s.origin).startswith('/workspace/'))))"  # as after `pip install -e .`
 )
 
 

@@ -5,22 +5,22 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from greenroom.agents.file_store import FileStore
 from greenroom.agents.spec.cases import CaseWorkspace
 from greenroom.errors import GreenroomError
 from greenroom.evals.attempt import Attempt, answered
 from greenroom.evals.code import safeguards
 from greenroom.evals.code.additions import forbidden_additions
-from greenroom.evals.code.changes import Tree, files_changed, overlaid, snapshot, tree_of
+from greenroom.evals.code.changes import Tree, files_changed, overlaid, tree_of
 from greenroom.evals.code.check import run_check
 from greenroom.evals.code.fixture import Fixture, make_fixture
+from greenroom.evals.code.set_up import SetUpProject, needs_set_up
 from greenroom.evals.results import Check, CheckRun, WorkspaceResult
-from greenroom.runtime.call import CallWorkspace
 from greenroom.runtime.events import Outcome
 from greenroom.runtime.served.host import takes_client_tools
-from greenroom.sandbox.backends import open_sandbox
 from greenroom.sandbox.errors import SandboxError
 from greenroom.sandbox.sandbox import Sandbox
+
+Project = Fixture | SetUpProject
 
 
 @dataclass(frozen=True)
@@ -42,14 +42,14 @@ class CodeEvaluation:
         self._timeout_s = timeout_s
         self._repository = repository
         self._hidden = tree_of(workspace.hidden)
-        self._start: tuple[Fixture, CheckRun | None] | GreenroomError | None = None
+        self._start: tuple[Project, CheckRun | None] | GreenroomError | None = None
         self._starting = asyncio.Lock()
 
     async def run(self, attempt: Attempt) -> Evaluated:
         workspace, kind = self._workspace, attempt.bundle.spec.kind
         if kind == "remote":
             raise GreenroomError(f"A {kind} agent cannot take a case with `workspace`.")
-        fixture, before = await self._started(attempt.context.runner.files)
+        fixture, before = await self._started(attempt)
         started = time.monotonic()
         work = await work_on(attempt, workspace, fixture)
         agent_s = time.monotonic() - started
@@ -61,7 +61,7 @@ class CodeEvaluation:
             checks.append(safeguards.untouched(workspace, given, left))
         if before:
             guarded = {path: given[path] for path in workspace.protected} | self._hidden
-            last, safe = await self._last_check(given, left)
+            last, safe = await self._last_check(attempt, fixture, left)
             checks += [*safe, safeguards.check_passed(guarded, before, last)]
             attempt.warnings += safeguards.weaknesses(guarded, given, left, before, last)
         changed = await asyncio.to_thread(files_changed, given, left)
@@ -70,12 +70,12 @@ class CodeEvaluation:
         )
         return Evaluated(work.outcome, agent_s, checks, result)
 
-    async def _started(self, store: FileStore) -> tuple[Fixture, CheckRun | None]:
+    async def _started(self, attempt: Attempt) -> tuple[Project, CheckRun | None]:
         async with self._starting:
             if self._start is None:
                 try:
-                    made = await make_fixture(self._workspace, store, repository=self._repository)
-                    self._start = made, await self._first_check(made.files)
+                    made = await self._make(attempt)
+                    self._start = made, await self._first_check(attempt, made)
                 except SandboxError:
                     raise  # the next trial may have better luck
                 except GreenroomError as error:
@@ -84,16 +84,24 @@ class CodeEvaluation:
             raise self._start
         return self._start
 
-    async def _first_check(self, given: Tree) -> CheckRun | None:
+    async def _make(self, attempt: Attempt) -> Project:
+        if needs_set_up(attempt.bundle, self._workspace):
+            return await SetUpProject.make(attempt, self._workspace)
+        store = attempt.context.runner.files
+        return await make_fixture(self._workspace, store, repository=self._repository)
+
+    async def _first_check(self, attempt: Attempt, project: Project) -> CheckRun | None:
         if not self._workspace.check:
             return None
-        async with await open_sandbox(overlaid(given, self._hidden)) as sandbox:
+        async with project.holding(attempt, overlaid(project.files, self._hidden)) as sandbox:
             return await run_check(sandbox, self._workspace.check, self._timeout_s)
 
-    async def _last_check(self, given: Tree, left: Tree) -> tuple[CheckRun, list[Check]]:
+    async def _last_check(
+        self, attempt: Attempt, project: Project, left: Tree
+    ) -> tuple[CheckRun, list[Check]]:
         workspace, copy = self._workspace, overlaid(left, self._hidden)
-        async with await open_sandbox(copy) as sandbox:
-            known = {**given, **self._hidden}
+        async with project.holding(attempt, copy) as sandbox:
+            known = {**project.files, **self._hidden}
             additions = await forbidden_additions(workspace, known, copy, sandbox)
             last = await run_check(sandbox, workspace.check, self._timeout_s)
             return last, [
@@ -109,7 +117,7 @@ class Work:
     rounds: int
 
 
-async def work_on(attempt: Attempt, workspace: CaseWorkspace, fixture: Fixture) -> Work:
+async def work_on(attempt: Attempt, workspace: CaseWorkspace, fixture: Project) -> Work:
     """Has the agent work on the fixture, within the case's limits."""
     spec, lost = attempt.bundle.spec, ""
     left: Tree | None = fixture.files
@@ -117,7 +125,7 @@ async def work_on(attempt: Attempt, workspace: CaseWorkspace, fixture: Fixture) 
     async def collect(sandbox: Sandbox) -> None:
         nonlocal left, lost
         try:
-            left = await snapshot(sandbox)
+            left = await fixture.snapshot(sandbox)
         except SandboxError as error:
             left, lost = None, str(error)
 
@@ -134,7 +142,7 @@ async def work_on(attempt: Attempt, workspace: CaseWorkspace, fixture: Fixture) 
     bounded = "max_rounds" in workspace.model_fields_set or not spec.sandbox
     call = replace(
         attempt.call,
-        workspace=CallWorkspace(fixture.files, fixture.base, stands_in, collect),
+        workspace=replace(fixture.start, coding_tools=stands_in, collect=collect, in_test=True),
         max_turns=workspace.max_rounds + 1 if bounded else None,  # The last is its answer.
     )
     outcome: Outcome = await attempt.ask(call)

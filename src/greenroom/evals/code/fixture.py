@@ -1,18 +1,22 @@
 """The files that a case starts from."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from greenroom.agents.file_store import FileStore
 from greenroom.agents.problems import did_you_mean
 from greenroom.agents.spec.cases import CaseWorkspace
 from greenroom.errors import GreenroomError
-from greenroom.evals.code.changes import Tree, overlaid, tree_of, without_caches
+from greenroom.evals.attempt import Attempt
+from greenroom.evals.code.changes import Tree, overlaid, snapshot, tree_of, without_caches
 from greenroom.evals.code.patch import Patch, read_patch
+from greenroom.runtime.call import CallWorkspace
 from greenroom.sandbox.backends import open_sandbox
 from greenroom.sandbox.sandbox import File, Sandbox
 
 # With these, the same files make the same commits on any day and any machine.
-_COMMITTER = {
+COMMITTER = {
     f"GIT_{role}_{key}": value
     for role in ("AUTHOR", "COMMITTER")
     for key, value in {
@@ -33,6 +37,19 @@ class Fixture:
     files: Tree  # with `.git`, where it is a repository
     base: Tree  # before the patch. Instructions come from here, so that a change cannot give any.
 
+    @property
+    def start(self) -> CallWorkspace:
+        return CallWorkspace(self.files, self.base)
+
+    async def snapshot(self, sandbox: Sandbox) -> Tree:
+        return await snapshot(sandbox)
+
+    @asynccontextmanager
+    async def holding(self, attempt: Attempt, files: Tree) -> AsyncIterator[Sandbox]:
+        """Gives a sandbox with `files` in place of the project's."""
+        async with await open_sandbox(files) as sandbox:
+            yield sandbox
+
 
 async def make_fixture(
     workspace: CaseWorkspace, store: FileStore, *, repository: bool = False
@@ -46,17 +63,21 @@ async def make_fixture(
     if repository or workspace.dir or workspace.patch or not workspace.check:
         patch = read_patch(await store.read(workspace.patch), files) if workspace.patch else None
         files = await _committed(files, patch)
+    require_protected(workspace, files)
+    return Fixture(files, base)
+
+
+def require_protected(workspace: CaseWorkspace, files: Tree) -> None:
     for path in workspace.protected:
         if path not in files:
             raise GreenroomError(
                 f"`protected` names '{path}', which the project lacks.{did_you_mean(path, files)}"
             )
-    return Fixture(files, base)
 
 
 async def _committed(files: Tree, patch: Patch | None) -> dict[str, File]:
     """Makes the repository in a sandbox, since such files could configure git to run anything."""
-    async with await open_sandbox(files, env=_COMMITTER) as sandbox:
+    async with await open_sandbox(files, env=COMMITTER) as sandbox:
         await _git(sandbox, _START, "The workspace cannot become a git repository")
         if patch:
             apply = f"git apply --index --whitespace=nowarn -p{patch.strip}"
