@@ -109,7 +109,7 @@ class GitFolder:
         output = bytearray()
         try:
             async with asyncio.timeout(TIMEOUT_S):
-                if process.stdin and isinstance(stdin, bytes):
+                if process.stdin and isinstance(stdin, bytes) and not process.stdin.is_closing():
                     process.stdin.write(stdin)
                     process.stdin.close()
                 while chunk := await process.stdout.read(1 << 18):
