@@ -32,6 +32,7 @@ class CliOptions:
     prompt_cache: bool
     context_window: int | None
     retries: int
+    reads_project: bool = True  # its instructions, settings, hooks, skills and definitions
 
     @property
     def headers(self) -> dict[str, str]:

@@ -5,7 +5,9 @@ import shlex
 from collections.abc import Iterable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from pathlib import Path
 
+from greenroom.agents.instructions import Instructions
 from greenroom.errors import GreenroomError
 from greenroom.models.connection import Connection
 from greenroom.models.messages import AssistantMessage, Message, UserMessage
@@ -122,14 +124,18 @@ class HarnessRun:
     async def _instructions(self) -> str:
         """Assembles the agent, and makes the calls that it had left open. Returns its prompt."""
         setup = await self._run.assemble()
-        for notice in setup.notices:
+        files, problems = list[Instructions](), list[str]()
+        if self._run.bundle.spec.sandbox:  # The CLI is then kept from reading the work tree's.
+            files, problems = await self._sandbox.instructions(Path())
+        for notice in (*setup.notices, *problems):
             self._thread.emit(events.Notice(notice))
         self._tools = ToolServer(setup.toolbox, self._thread)
         try:
             await catch_up(self._thread, setup.toolbox)
         except Waiting:
             raise Halted("waiting", NEEDS_APPROVAL) from None
-        return setup.system
+        facts = "\n".join(await self._sandbox.facts())
+        return "\n\n".join(filter(None, (*map(str, files), facts, setup.system)))
 
     async def _relay(self, resources: AsyncExitStack) -> Relay:
         services, retry_policy = self._services, RetryPolicy.from_environment()
@@ -171,6 +177,7 @@ class HarnessRun:
             prompt_cache=bundle.spec.execution.prompt_cache,
             context_window=self._connection.context_window or relay.facts.context_window,
             retries=relay.retry_policy.retries,
+            reads_project=not bundle.spec.sandbox,
         )
 
     def _judged(self, verdict: CliResult, failure: GreenroomError | None) -> Outcome:

@@ -8,6 +8,8 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from greenroom.agents.instructions import FILE_NAME, Instructions, read_instructions
+from greenroom.agents.problems import Problem
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
 from greenroom.agents.spec.schema import SandboxSettings
@@ -130,8 +132,19 @@ class CallSandbox(LazySandbox):
         self._fetching = self._fetching or asyncio.create_task(self._fetch())
         return await asyncio.shield(self._fetching)
 
-    async def read_at_base(self, path: str) -> bytes | None:
-        """Reads a file as it was before the change that the agent works on, and before its own."""
+    async def instructions(self, folder: Path) -> tuple[list[Instructions], list[str]]:
+        """Reads a folder's AGENTS.md as it was before the change that the agent works on."""
+        root, problems = self.root, list[Problem]()
+
+        async def read(path: Path) -> tuple[Path, str] | None:
+            inside = path.is_relative_to(root)
+            data = await self._read_at_base(str(path.relative_to(root))) if inside else None
+            return None if data is None else (path, data.decode("utf-8-sig", "replace"))
+
+        found = await read_instructions(root / folder / FILE_NAME, root, read, problems)
+        return [found] if found else [], list(map(str, problems))
+
+    async def _read_at_base(self, path: str) -> bytes | None:
         if file := self._given.base.get(path):
             return file.data
         if not (self.settings.repos or self._is_job):

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from greenroom.agents.agent import Agent
 from greenroom.agents.file_store import FileStore
-from greenroom.agents.instructions import FILE_NAME, Instructions, read_instructions
-from greenroom.agents.problems import Problem
+from greenroom.agents.instructions import Instructions
 from greenroom.agents.skill import SKILL_FOLDERS, Skill
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
@@ -102,16 +101,7 @@ class ServedHost(Host):
         return self._in_use[bundle.hash]
 
     async def instructions(self, folder: Path) -> tuple[list[Instructions], list[str]]:
-        root, problems = self.workspace.root, list[Problem]()
-
-        async def read(path: Path) -> tuple[Path, str] | None:
-            if not path.is_relative_to(root):
-                return None
-            data = await self.sandbox.read_at_base(str(path.relative_to(root)))
-            return None if data is None else (path, data.decode("utf-8-sig", "replace"))
-
-        found = await read_instructions(root / folder / FILE_NAME, root, read, problems)
-        return [found] if found else [], list(map(str, problems))
+        return await self.sandbox.instructions(folder)
 
     async def model(self, agent: Agent, thread: Thread) -> ModelChoice | None:
         inherits = agent.has_workspace and agent.model is None

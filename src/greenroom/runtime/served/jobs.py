@@ -53,4 +53,5 @@ def job_status(outcome: Outcome) -> Literal["waiting", "passed", "failed", "time
         return "waiting"
     if outcome.limit == "time":
         return "timeout"
-    return "passed" if outcome.status == "done" else "failed"
+    # It may also have got as far as its caller's tools, which go on in a call of their own.
+    return "passed" if outcome.status == "done" or outcome.pending else "failed"

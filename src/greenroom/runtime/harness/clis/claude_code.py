@@ -30,6 +30,7 @@ def _launch(options: CliOptions) -> Launch:
         "max-turns": options.max_turns,
         "append-system-prompt-file": _INSTRUCTIONS,
         "mcp-config": _SERVERS,
+        "setting-sources": None if options.reads_project else "user",
         "output-format": "json",
         "permission-mode": "bypassPermissions",  # the sandbox is the boundary
         "disallowed-tools": "WebFetch,WebSearch",

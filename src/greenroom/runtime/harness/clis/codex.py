@@ -14,7 +14,7 @@ from greenroom.runtime.harness.cli import (
     given,
     json_lines,
 )
-from greenroom.sandbox.workspace import HOME
+from greenroom.sandbox.workspace import HOME, WORKSPACE
 
 _TOKEN = "GREENROOM_JOB_TOKEN"
 
@@ -38,6 +38,9 @@ def _launch(options: CliOptions) -> Launch:
         "model_providers.job.request_max_retries": 0,  # the two kinds would multiply
         "model_providers.job.stream_max_retries": options.retries,
     }
+    if not options.reads_project:
+        settings |= {"project_doc_max_bytes": 0, "skills.include_instructions": False}
+        settings[f'projects."{WORKSPACE}".trust_level'] = "untrusted"
     if options.has_tools:
         server = {"url": MCP_URL, "bearer_token_env_var": _TOKEN, "required": True}
         settings |= {f"mcp_servers.{MCP_NAME}.{key}": value for key, value in server.items()}

@@ -24,6 +24,7 @@ _SWITCHED_OFF = (
     "session-title-llm",  # a model call for a title that nobody reads
     "tool-web",
 )
+_READING_THE_PROJECT = ("agent-instructions", "skill-filesystem")
 
 
 def _launch(options: CliOptions) -> Launch:
@@ -40,7 +41,8 @@ def _launch(options: CliOptions) -> Launch:
         "system-prompt": {"personaPrefix": options.instructions},
     }
     patch: list[dict[str, Any]] = [{"id": id, "config": each} for id, each in configs.items()]
-    patch += [{"id": id, "disabled": True} for id in _SWITCHED_OFF]
+    off = (*_SWITCHED_OFF, *(() if options.reads_project else _READING_THE_PROJECT))
+    patch += [{"id": id, "disabled": True} for id in off]
     if options.has_tools:
         server = {"serverName": MCP_NAME, "url": MCP_URL, "headers": options.headers}
         config = {"transport": "streamable-http", "failOnStartupError": True, **server}

@@ -32,8 +32,12 @@ _PYTHON = (
 # PYTHONPATH would lend its modules to the agent's own commands. Left to itself, it also takes the
 # task only as an argument, which has a size limit, and starts before its MCP servers answer.
 _START = f"""\
-import sys
+import os, sys
 sys.path.insert(0, "{INSTALLED}")
+if os.environ.get("HERMES_IGNORE_RULES"):  # which a one-shot run does not heed
+    from agent import prompt_builder, subdirectory_hints
+    prompt_builder.build_context_files_prompt = lambda *args, **options: ""
+    subdirectory_hints._HINT_FILENAMES.clear()
 if "--version" not in sys.argv:
     sys.argv.append("--oneshot=" + sys.stdin.read())
     from tools.mcp_tool import discover_mcp_tools
@@ -66,9 +70,10 @@ def _launch(options: CliOptions) -> Launch:
         "tools": {"tool_search": {"enabled": "off"}},
         "security": {"tirith_enabled": False},  # a scanner that it would download
     }
+    env = {"HERMES_HOME": f"{HOME}/.hermes", "HERMES_DISABLE_LAZY_INSTALLS": "1", "DOLLAR": "$"}
     return Launch(
         [f"--toolsets={','.join(['file', 'terminal', *servers])}", "--usage-file=/dev/stdout"],
-        {"HERMES_HOME": f"{HOME}/.hermes", "HERMES_DISABLE_LAZY_INSTALLS": "1", "DOLLAR": "$"},
+        env | ({} if options.reads_project else {"HERMES_IGNORE_RULES": "1"}),
         {f"{HOME}/.hermes/config.yaml": yaml.safe_dump(config)},
     )
 
