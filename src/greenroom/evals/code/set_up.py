@@ -16,7 +16,8 @@ from greenroom.evals.code.changes import CACHES, Tree, tree_of, without_caches
 from greenroom.evals.code.fixture import COMMITTER, make_fixture, require_protected
 from greenroom.evals.code.patch import read_patch
 from greenroom.runtime.call import CallWorkspace, Repo
-from greenroom.runtime.sandboxes.call_sandbox import CallSandbox, check_repo
+from greenroom.runtime.sandboxes.call_sandbox import CallSandbox
+from greenroom.runtime.sandboxes.repository import check_repo
 from greenroom.runtime.thread import Thread
 from greenroom.sandbox.errors import SandboxError
 from greenroom.sandbox.sandbox import Sandbox

@@ -12,13 +12,17 @@ from greenroom.agents.instructions import FILE_NAME, Instructions, read_instruct
 from greenroom.agents.problems import Problem
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
-from greenroom.agents.spec.schema import SandboxSettings
-from greenroom.errors import ConfigError, GreenroomError
-from greenroom.models.messages import UserMessage
+from greenroom.errors import GreenroomError
 from greenroom.policy.actions import Action, Allow, Command, Edit, LoadSkill
-from greenroom.runtime.call import CallWorkspace, Repo
+from greenroom.runtime.call import CallWorkspace
 from greenroom.runtime.events import Notice, Outcome
 from greenroom.runtime.sandboxes.network import Network
+from greenroom.runtime.sandboxes.repository import (
+    NO_SETTINGS,
+    access_for,
+    check_repo,
+    commit_message,
+)
 from greenroom.runtime.sandboxes.setup import INSTALLING, SetupCache, SetupFailed, allow_installing
 from greenroom.runtime.services import Services
 from greenroom.runtime.thread import Thread
@@ -29,39 +33,19 @@ from greenroom.sandbox.limits import job_limits
 from greenroom.sandbox.plan import Bridge, Mount
 from greenroom.sandbox.repositories.cache import CloneCache
 from greenroom.sandbox.repositories.changes import Changes
-from greenroom.sandbox.repositories.remote import Access
 from greenroom.sandbox.repositories.tracked import TrackedWorkspace
-from greenroom.sandbox.repositories.urls import RepositoryError, RepoUrl, check_ref, choose_repo
+from greenroom.sandbox.repositories.urls import RepositoryError
 from greenroom.sandbox.sandbox import File, Files, Sandbox
 from greenroom.sandbox.work_folder import WorkFolder, remove_abandoned
 from greenroom.text import counted, one_line
 from greenroom.tools.workspace.background import BackgroundCommands
 
-NO_SETTINGS = SandboxSettings()
 _MOST_NOTICES = 20
 _FINISH_S = 1800
 
 
 class WorkspaceTooLarge(GreenroomError):
     """The sandbox was ended, as its files took too much of the disk."""
-
-
-def check_repo(bundle: Bundle, repo: Repo, *, has_files: bool = False) -> str:
-    """Returns the address that a run works on, or "" for none. Raises `ConfigError`."""
-    if has_files and repo == Repo():
-        return ""
-    try:
-        url = choose_repo(repo.url, (bundle.spec.sandbox_settings or NO_SETTINGS).repos)
-        for ref in filter(None, (repo.ref, repo.base)):
-            check_ref(ref)
-    except RepositoryError as error:
-        raise ConfigError(str(error)) from None
-    if not url and repo != Repo():
-        raise ConfigError(
-            f"`ref` and `base` need a repository, and {bundle.slug} has no default one. "
-            "Name one of its sandbox.repos in `repo`."
-        )
-    return url
 
 
 class Sandboxes:
@@ -248,30 +232,16 @@ class CallSandbox(LazySandbox):
     async def _fetch(self) -> TrackedWorkspace:
         given, shared = self._given, self._shared
         url = check_repo(self._bundle, given.repo, has_files=bool(given.files))
-        resolve = shared.services.outbound.guard.resolve
         return await TrackedWorkspace.open(
             shared.clones,
             store=given.store,
             files={} if given.script else given.files,
-            access=Access(resolve=resolve, credential=self._token, repos=self.settings.repos),
+            access=access_for(self.settings, shared.services),
             url=url,
             ref=given.repo.ref,
             base=given.repo.base,
             note=self._notice,
         )
-
-    async def _token(self, url: str) -> str | None:
-        """Gives the credential for an address on the host of one of `repos`, if it may go there."""
-        asked = RepoUrl.parse(url)
-        for name, listed in self.settings.secrets():
-            pattern = RepoUrl.parse(listed, pattern=True)
-            if replace(pattern, segments=()) == replace(asked, segments=()):
-                try:
-                    return await self._shared.services.credentials.secret(name, url)
-                except GreenroomError:
-                    if asked.matches(pattern):
-                        raise
-        return None
 
     async def _start(self) -> Sandbox:
         # A task of its own, as a tool call that is cancelled must not leave it half set up.
@@ -385,10 +355,9 @@ class CallSandbox(LazySandbox):
         if not (self.settings.push and changes.repo) or outcome.status == "waiting" or lost:
             return ""
         if self._env == "prod" and job:
-            asked = (m for m in reversed(self._thread.messages) if isinstance(m, UserMessage))
-            task = next((message.text for message in asked if not message.automatic), "")
-            subject = one_line(task.strip().partition("\n")[0], 72) or "Make the job's changes"
-            message = f"{subject}\n\nBy the agent {self._bundle.slug}, in the job {job}."
+            message = commit_message(self._thread.messages, self._bundle.slug, job)
+            if self._thread.store:  # It never returns for a job that is cancelled, or another's.
+                await self._thread.store()
             return await (await self.tracked()).push(job, message, self)
         if changes.paths:
             self._notice(
