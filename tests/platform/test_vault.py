@@ -6,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from greenroom.platform.registry.secret_hosts import read_host, refused_place
 from greenroom.platform.storage.tables import metadata
 from tests.support.mcp_servers.oauth import OAuthServer
 from tests.support.model_server import KEY, ModelServer, Turn, call
@@ -75,6 +76,36 @@ def test_a_new_value_and_new_hosts_hold_from_the_next_request(platform, echo):
     assert "may not be sent to 127.0.0.1" in platform.chat("crm", "Go")["reply"]
     assert echo.got == [VALUE, "Bearer second"]
     platform.deploy("crm", status=422)
+
+
+def test_a_path_prefix_holds_at_a_deploy_and_at_each_request(platform, model_server, echo):
+    tool = {"name": "look", "description": "Looks", "url": f"{echo.url}v1/{{team}}/x"}
+    tool |= {"method": "GET", "headers": {"Authorization": "secret://crm"}}
+    tool["parameters"] = {"type": "object", "properties": {"team": {"type": "string"}}}
+    platform.agent("teams", llm={"connection": "main"}, tools=[tool])
+    model_server.respond(lambda s: Turn(s.last) if s.results else call("look", team=s.last))
+    put(platform, VALUE, "127.0.0.1/v2")
+    assert "may not be sent to 127.0.0.1/v1/" in platform.deploy("teams", status=422)["detail"]
+
+    assert put(platform, VALUE, "http://127.0.0.1:80/v1/%61cme/")["hosts"] == ["127.0.0.1/v1/acme"]
+    platform.deploy("teams")
+
+    assert "may not be sent to 127.0.0.1/v1/acme2/x" in platform.chat("teams", "acme2")["reply"]
+    assert platform.chat("teams", "acme")["reply"] == "You sent [secret]"
+    assert echo.got == [VALUE]
+
+
+def test_a_prefix_is_matched_by_whole_segments_after_normalising():
+    hosts = [read_host("Git.Example.com/acme/app"), read_host("::1")]
+    inside = ["acme/app", "acme/app.git/info", "x/../acme/./%61pp/", "acme/app/a%2Fb?c=/../.."]
+    outside = ["", "acme", "acme/app2", "acme%2Fapp", "Acme/app", "acme/app/../b", "acme/*"]
+    outside += [f"acme/app/{up}/b" for up in ("%2e%2e", "%252e.", "..;", "..%2f..", "..%5c")]
+    covered = [
+        p for p in inside + outside if not refused_place(hosts, f"https://git.example.com/{p}")
+    ]
+    assert covered == inside and not refused_place(hosts, "http://[::1]:80/any")
+    with pytest.raises(ValueError, match="no wildcard"):
+        read_host("git.example.com/acme/*")
 
 
 def test_a_catalog_servers_client_secret_is_bound_and_its_hosts_hold(platform, model_server):

@@ -24,7 +24,12 @@ async def ls(client: Client) -> Answer:
 
 @command.command("set")
 @click.argument("name")
-@click.option("--host", "hosts", multiple=True, help="Where it may be sent. May be repeated.")
+@click.option(
+    "--host",
+    "hosts",
+    multiple=True,
+    help="Where it may be sent: a host, or one with a path prefix. May be repeated.",
+)
 @click.option("--from-env", "variable", metavar="VARIABLE", help="Take the value from there.")
 @with_server
 async def set_(client: Client, name: str, hosts: tuple[str, ...], variable: str | None) -> Answer:

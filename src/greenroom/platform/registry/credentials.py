@@ -3,10 +3,11 @@
 from dataclasses import replace
 from functools import lru_cache
 
-from greenroom.agents.spec.fields import host_of, secret_name
+from greenroom.agents.spec.fields import secret_name
 from greenroom.errors import GreenroomError
 from greenroom.models.connection import Connection, Headers
 from greenroom.platform.registry.connections import open_keys
+from greenroom.platform.registry.secret_hosts import refused_place
 from greenroom.platform.registry.vault import open_secrets
 from greenroom.platform.storage.cache import Cache
 from greenroom.platform.storage.cipher import Cipher
@@ -43,8 +44,8 @@ class StoredVault:
         )
         if name not in found:
             raise GreenroomError(f"The secret '{name}' is not in the vault.")
-        if (host := host_of(url)) not in found[name].hosts:
-            raise GreenroomError(f"The secret '{name}' may not be sent to {host}.")
+        if place := refused_place(found[name].hosts, url):
+            raise GreenroomError(f"The secret '{name}' may not be sent to {place}.")
         hide(found[name].value)
         return found[name].value
 

@@ -9,10 +9,11 @@ import sqlalchemy as sa
 from pydantic import AfterValidator, Field
 
 from greenroom.agents.problems import Problem
-from greenroom.agents.spec.fields import check_url, host_of
+from greenroom.agents.spec.fields import host_of
 from greenroom.platform.core.operations import Tx, changes, reads
 from greenroom.platform.core.shapes import Deleted, EntryName, Input, Page, View, some_of
 from greenroom.platform.errors import Conflict, Forbidden, Invalid, NotFound
+from greenroom.platform.registry.secret_hosts import read_host, refused_place
 from greenroom.platform.storage.cipher import Cipher
 from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import deployments, secrets
@@ -25,23 +26,17 @@ def _one_line(value: str) -> str:
     return value
 
 
-def _host(text: str) -> str:
-    if text.count(":") > 1 and "[" not in text and "/" not in text:
-        text = f"[{text}]"
-    try:
-        return host_of(check_url(text if "://" in text else f"https://{text}"))
-    except ValueError:
-        raise ValueError("must be one host, such as api.example.com, with no wildcard.") from None
-
-
 Credential = Annotated[str, Field(max_length=16_384), AfterValidator(_one_line)]
 
 
 class NewSecret(Input):
     name: EntryName
     value: Credential = Field(repr=False)
-    hosts: list[Annotated[str, AfterValidator(_host)]] = Field(default_factory=list, max_length=100)
-    """Without any, it keeps the hosts it has. A new secret is then bound by its first deploy."""
+    hosts: list[Annotated[str, AfterValidator(read_host)]] = Field(
+        default_factory=list, max_length=100
+    )
+    """Each may have a path prefix, as in `git.example.com/acme`. Without any, it keeps the hosts
+    it has. A new secret is then bound by its first deploy."""
 
 
 class Secret(View):
@@ -110,18 +105,19 @@ def bind_secrets(tx: Tx, uses: Iterable[tuple[str, str]]) -> list[str]:
     """Checks that each named secret may go to its URL, and says which ones this bound."""
     wanted: dict[str, set[str]] = {}
     for name, url in uses:
-        wanted.setdefault(name, set()).add(host_of(url))
+        wanted.setdefault(name, set()).add(url)
     rows = tx.db.execute(secrets.select().where(secrets.c.name.in_(wanted)))
     stored = {row.name: row for row in rows}
     problems, bound = [], []
-    for name, hosts in sorted(wanted.items()):
+    for name, urls in sorted(wanted.items()):
         if (row := stored.get(name)) is None:
             message = f"is not in the vault. An admin adds it with `greenroom secrets set {name}`."
             problems.append(Problem(f"secret://{name}", message))
         elif not row.hosts:
-            bound.append({**row._mapping, "hosts": sorted(hosts)})
-        elif strangers := sorted(hosts - set(row.hosts)):
-            message = f"may not be sent to {some_of(strangers)}. An admin can change its hosts."
+            bound.append({**row._mapping, "hosts": sorted(set(map(host_of, urls)))})
+        elif strangers := {refused_place(row.hosts, url, template=True) for url in urls} - {""}:
+            places = some_of(sorted(strangers))
+            message = f"may not be sent to {places}. An admin can change its hosts."
             problems.append(Problem(f"secret://{name}", message))
     if problems:
         raise Invalid.of(*problems)
