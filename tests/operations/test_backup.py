@@ -196,7 +196,7 @@ def test_a_backup_of_an_earlier_release_is_brought_up_to_date(start, tmp_path):
             db.execute(tables.state.insert().values(id=1, revision=7, vault_fingerprint="f"))
             db.execute(sa.text("CREATE TABLE of_a_neighbour (id INTEGER)"))
         rows = back_up(config, engine, tmp_path / "backup", with_key=False).rows
-    assert "hidden_rounds" not in rows and "of_a_neighbour" not in rows
+    assert "sign_ins" not in rows and "of_a_neighbour" not in rows
     restored(tmp_path / "backup", tmp_path / "new")
     now = contents(Config(data_dir=tmp_path / "new"))
-    assert (now["platform_state"], now["hidden_rounds"]) == ([(1, 7, "f")], [])
+    assert (now["platform_state"], now["sign_ins"]) == ([(1, 7, "f")], [])

@@ -10,9 +10,11 @@ from greenroom.platform.core.settings import company_dlp
 from greenroom.platform.identity.sign_ins import sign_in, signed_in
 from greenroom.platform.maintenance import rotation
 from greenroom.platform.maintenance.startup import find_key
+from greenroom.platform.runs import event_log
 from greenroom.platform.storage import tables
 from greenroom.platform.storage.cipher import FINGERPRINT, VaultKey
-from greenroom.platform.storage.types import now
+from greenroom.runtime.events import Logged
+from greenroom.runtime.transcript import encode
 from tests.support.command import wait_until
 from tests.support.gateway import ask, user
 from tests.support.model_server import KEY, Call, Turn
@@ -78,17 +80,14 @@ def test_what_is_sealed_during_rotations_is_never_under_a_retired_key(platform, 
     monkeypatch.setattr(rotation, "_BATCH", 3)
     enough, core = threading.Event(), platform.core
 
-    def keep(number, db):
-        row = {"id": str(number), "owner": "", "created_at": now()}
-        row["sealed"] = core.cipher.seal(db, tables.rounds.c.sealed, row, "round")
-        db.execute(tables.rounds.insert(), row)
+    platform.agent("faq")
 
     def write():
         number = 0
         while number < 8 or not enough.is_set():
             number += 1
             platform.put("/secrets", {"name": f"secret-{number}", "value": "value"})
-            platform.run(core.database.record(lambda db, number=number: keep(number, db)))
+            platform.run(event_log.keep(core, str(number), "faq", "", [Logged("round")]))
         return number
 
     with ThreadPoolExecutor() as pool:
@@ -101,7 +100,8 @@ def test_what_is_sealed_during_rotations_is_never_under_a_retired_key(platform, 
         written = writing.result()
     rotate(platform)
     found = opened(platform)
-    assert (found["secrets"], found["hidden_rounds"]) == (["value"] * written, ["round"] * written)
+    assert found["secrets"] == ["value"] * written
+    assert found["event_log_records"] == [encode(Logged("round"))] * written
 
 
 def test_with_keys_in_the_environment_a_replica_that_lacks_the_new_one_says_so(start, model_server):

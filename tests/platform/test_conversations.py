@@ -6,9 +6,9 @@ import pytest
 from a2a.types import a2a_pb2 as types
 from a2a.utils.errors import TaskNotFoundError
 
-from greenroom.platform.runs.conversations import LEASE
-from greenroom.platform.runs.hidden_turns import KEPT_FOR
-from greenroom.platform.storage.tables import turns
+from greenroom.platform.maintenance.retention import sweep
+from greenroom.platform.runs.task_table import LEASE
+from greenroom.platform.storage.tables import logs, records
 from greenroom.platform.storage.types import now
 from tests.support.command import until
 from tests.support.model_server import Turn
@@ -47,7 +47,7 @@ async def test_another_replica_goes_on_follows_and_cancels(platform, start, mode
     await until(lambda: model_server.requests[2].abandoned)
     conversation = [("user", "I am Ana"), ("assistant", "Hello, Ana."), ("user", "Who am I?")]
     assert model_server.requests[1].entries[-3:] == conversation
-    assert "I am Ana" not in str(platform.sql(turns.select()))
+    assert "I am Ana" not in str(platform.sql(records.select()))
 
 
 async def test_no_other_key_agent_or_environment_sees_a_task_or_its_context(platform, model_server):
@@ -89,10 +89,11 @@ async def test_tasks_are_listed_in_pages_and_expire(platform):
         assert (await listed(status=types.TASK_STATE_REJECTED))[0] == ""
         assert (await listed(status_timestamp_after=first.tasks[1].status.timestamp))[0] == "cb"
 
-        platform.sql(turns.update().values(created_at=now() - KEPT_FOR))
+        platform.sql(logs.update().values(expires_at=now()))
         assert (await listed())[0] == ""
         await a2a_send(client, "d")
-    assert len(platform.sql(turns.select())) == 1
+    platform.run(sweep(platform.core.database))
+    assert len(platform.sql(logs.select())) == 1
 
 
 async def test_one_request_reads_only_so_much(platform, model_server, monkeypatch):
@@ -110,7 +111,7 @@ async def test_a_task_whose_server_is_gone_has_failed(platform, model_server):
     async with a2a_client(platform, "faq", streaming=False) as client:
         [begun] = await a2a_send(client, "Slow", configuration=AT_ONCE)
         assert begun.task.status.state == types.TASK_STATE_WORKING
-        platform.sql(turns.update().values(renewed_at=now() - LEASE))
+        platform.sql(logs.update().values(renewed_at=now() - LEASE))
         task = await client.get_task(types.GetTaskRequest(id=begun.task.id))
     assert task.status.state == types.TASK_STATE_FAILED
     assert task.status.message.parts[0].text == "The server that ran it stopped."

@@ -4,8 +4,9 @@ from datetime import timedelta
 
 import pytest
 
-from greenroom.platform.runs import hidden_turns
+from greenroom.platform.maintenance.retention import sweep
 from greenroom.platform.storage import tables
+from greenroom.platform.storage.types import now
 from tests.support.gateway import ask, ask_streamed, user
 from tests.support.model_server import Call, Turn, call
 
@@ -52,7 +53,7 @@ def test_another_replica_goes_on_from_a_mixed_round(
     model_server.validate = True
     model_server.script(call("calculator", expression="1+1"), MIXED, call("read"), "Done.")
     messages = answered([user("Go")], send(stage(wire), [user("Go")], tools=TOOLS))
-    assert "Private" not in str(platform.sql(tables.rounds.select()))
+    assert "Private" not in str(platform.sql(tables.records.select()))
     with start(token=platform.token) as replica:
         client = replica.openai("coder")
         messages = answered(messages, send(client, messages, tools=TOOLS), "more text")
@@ -68,21 +69,22 @@ def test_a_round_with_nothing_hidden_is_not_stored(platform, stage, model_server
     client = stage()
     ask(client, answered([user("Go")], ask(client, "Go", tools=TOOLS)), tools=TOOLS)
     assert model_server.requests[1].results == ["file text"]
-    assert not platform.sql(tables.rounds.select())
+    assert not platform.sql(tables.logs.select())
 
 
-def test_a_round_is_only_its_callers_and_only_until_it_expires(
-    platform, stage, model_server, monkeypatch
-):
+def test_a_round_is_only_its_callers_and_only_until_it_expires(platform, stage, model_server):
     model_server.script(MIXED, "Other key.", "Expired.", MIXED)
     client = stage()
     messages = answered([user("Go")], ask(client, "Go", tools=TOOLS))
     ask(platform.key("invoke").openai("coder"), messages, tools=TOOLS)
-    monkeypatch.setattr(hidden_turns, "KEPT_FOR", timedelta())
+    [kept] = platform.sql(tables.logs.select())
+    assert round((kept.expires_at - kept.created_at) / timedelta(hours=1)) == 24
+    platform.sql(tables.logs.update().values(expires_at=now()))
     ask(client, messages, tools=TOOLS)
     assert [seen.results for seen in model_server.requests[1:]] == [["file text"]] * 2
     ask(client, "Go", tools=TOOLS)
-    assert len(platform.sql(tables.rounds.select())) == 1
+    platform.run(sweep(platform.core.database))
+    assert len(platform.sql(tables.logs.select())) == 1
 
 
 def test_after_a_deploy_a_round_keeps_its_results_and_loses_its_reasoning(

@@ -33,6 +33,7 @@ class MeteredRun:
     live: Live
     channel: str  # the protocol that it came by
     queued: bool = False  # also recorded after each model call, so its cost outlives a worker
+    comes_back: bool = False  # its caller does after an approval, and so can still run its tools
     id: str = field(default_factory=lambda: f"run_{secrets.token_hex(12)}")
     trace: Trace = field(init=False)
 
@@ -48,7 +49,7 @@ class MeteredRun:
         await admit(self.actor, live.bundle.slug)
         asked = next((m.text for m in reversed(call.messages) if isinstance(m, UserMessage)), "")
         if live.bundle.may_wait:
-            with HeldCall(call, listener) as held:
+            with HeldCall(self.id, call, listener, self.comes_back) as held:
                 answer = await self._run(asked, held.call, held.hear)
                 if answer.needs_approval:
                     seconds = self.trace.elapsed_ms / 1000

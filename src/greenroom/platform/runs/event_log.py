@@ -6,11 +6,12 @@ A record is an event as a session's transcript spells it, or another JSON object
 import dataclasses
 import json
 from collections.abc import Collection, Iterable, Iterator
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any, NamedTuple, get_args
 
 import sqlalchemy as sa
 
+from greenroom.platform.core.platform import Platform
 from greenroom.platform.storage.cipher import Cipher
 from greenroom.platform.storage.tables import logs, records
 from greenroom.platform.storage.types import now
@@ -31,17 +32,27 @@ class Stored(NamedTuple):
         return decode_event(self.document)
 
 
-def open_log(
-    db: sa.Connection,
-    id: str,
-    agent: str,
-    owner: str,
-    *,
-    job: str | None = None,
-    expires_at: datetime | None = None,
-) -> None:
-    row = {"id": id, "agent": agent, "owner": owner, "job": job, "expires_at": expires_at}
+def open_log(db: sa.Connection, id: str, agent: str, owner: str, **columns: Any) -> None:
+    row = {"id": id, "agent": agent, "owner": owner, **columns}
     db.execute(logs.insert(), row | {"format": FORMAT, "created_at": now()})
+
+
+async def keep(
+    platform: Platform, id: str, agent: str, owner: str, new: Iterable[Any], **columns: Any
+) -> None:
+    """Stores what a call needs in order to go on, as a log that expires."""
+
+    def write(db: sa.Connection) -> None:
+        platform.cipher.sealing_key(db)
+        open_log(db, id, agent, owner, expires_at=now() + KEPT_FOR, **columns)
+        append(db, platform.cipher, id, new)
+
+    await platform.database.record(write)
+
+
+def kept_for(owner: str) -> sa.ColumnElement[bool]:
+    """Narrows a query to an owner's logs, less those that have expired and are not yet swept."""
+    return (logs.c.owner == owner) & (logs.c.expires_at.is_(None) | (logs.c.expires_at > now()))
 
 
 def append(db: sa.Connection, cipher: Cipher, log: str, new: Iterable[Any]) -> list[int]:
@@ -69,6 +80,17 @@ def read(
         if len(page) < PAGE:
             return
         after = page[-1].number
+
+
+def read_whole(
+    db: sa.Connection, cipher: Cipher, ids: Collection[str] | sa.Select[str]
+) -> dict[str, list[Stored]]:
+    """Reads several short logs at once."""
+    query = records.select().where(records.c.log.in_(ids)).order_by(*records.primary_key)
+    rows, found = db.execute(query).all(), dict[str, list[Stored]]()
+    for row, text in zip(rows, cipher.open(db, records.c.sealed, rows), strict=True):
+        found.setdefault(row.log, []).append(Stored(row.number, json.loads(text)))
+    return found
 
 
 def find(

@@ -4,27 +4,25 @@ A caller that runs tools sends back only the calls that it was given. The agent'
 results and its reasoning are stored, and the ids of the caller's calls say where.
 """
 
-import json
 import re
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import timedelta
 from typing import Literal
 
 import sqlalchemy as sa
-from pydantic import TypeAdapter
 
 from greenroom.models.messages import AssistantMessage, Message, Reasoning, ToolCall, ToolResult
 from greenroom.platform.core.operations import Actor
+from greenroom.platform.runs import event_log
 from greenroom.platform.runs.live import Live
-from greenroom.platform.storage.tables import rounds
-from greenroom.platform.storage.types import now
+from greenroom.platform.storage.tables import logs
 from greenroom.runtime.call import Answer
+from greenroom.runtime.events import MessageAdded, ToolFinished
 from greenroom.runtime.history import without_reasoning
-from greenroom.runtime.transcript import encode
+from greenroom.runtime.transcript import decode
 
-KEPT_FOR = timedelta(days=1)
 MAX_RESTORED = 1000  # the latest of one conversation
 
 _CALL_ID = re.compile(r"(call_gr[0-9a-f]{24})_[0-9]+")
@@ -32,30 +30,29 @@ _CALL_ID = re.compile(r"(call_gr[0-9a-f]{24})_[0-9]+")
 
 @dataclass(frozen=True, slots=True)
 class _HiddenTurns:
+    """The last record of their log. Only 0.1.0 stored `messages` here, and not as events."""
+
     bundle: str
-    messages: tuple[Message, ...]
     pending: tuple[str, ...]  # the model's own ids, to which its reasoning may be bound
-    format: Literal[1] = 1
-
-
-_STORED = TypeAdapter(_HiddenTurns)
+    messages: tuple[Message, ...] = ()
+    type: Literal["hidden_turns"] = "hidden_turns"
 
 
 async def hand_over(actor: Actor, live: Live, answer: Answer) -> list[ToolCall]:
     """Returns the calls that the caller is to run, after storing what it cannot send back."""
     if not answer.pending or not _hides_anything(answer):
         return list(answer.pending)
-    id = f"call_gr{secrets.token_hex(12)}"
-    kept = _HiddenTurns(live.bundle.hash, answer.added, tuple(call.id for call in answer.pending))
-
-    def write(db: sa.Connection) -> None:
-        row = {"id": id, "owner": owner_of(actor, live), "created_at": now()}
-        row["sealed"] = actor.platform.cipher.seal(db, rounds.c.sealed, row, encode(kept))
-        # After sealing: a rotation takes its locks in that order too.
-        db.execute(rounds.delete().where(rounds.c.created_at < now() - KEPT_FOR))
-        db.execute(rounds.insert(), row)
-
-    await actor.platform.database.record(write)
+    id, added = f"call_gr{secrets.token_hex(12)}", answer.added
+    names = {call.id: call.name for m in added if m.role == "assistant" for call in m.calls}
+    log = [
+        *(
+            ToolFinished(names[m.call_id], m) if m.role == "tool" else MessageAdded(m)
+            for m in added
+        ),
+        _HiddenTurns(live.bundle.hash, tuple(call.id for call in answer.pending)),
+    ]
+    with suppress(sa.exc.IntegrityError):  # The agent was deleted as it ran.
+        await event_log.keep(actor.platform, id, live.bundle.slug, owner_of(actor, live), log)
     return [replace(call, id=f"{id}_{index}") for index, call in enumerate(answer.pending)]
 
 
@@ -64,21 +61,24 @@ async def restored(actor: Actor, live: Live, messages: Sequence[Message]) -> Seq
     ids = [id for message in messages if (id := _stored_id(message))]
     if not ids:
         return messages
-    query = rounds.select().where(
-        rounds.c.id.in_(ids[-MAX_RESTORED:]),
-        rounds.c.owner == owner_of(actor, live),
-        rounds.c.created_at >= now() - KEPT_FOR,
+    own = sa.select(logs.c.id).where(
+        logs.c.id.in_(ids[-MAX_RESTORED:]), event_log.kept_for(owner_of(actor, live))
     )
 
     def read(db: sa.Connection) -> dict[str, _HiddenTurns]:
-        rows = db.execute(query).all()
-        opened = zip(rows, actor.platform.cipher.open(db, rounds.c.sealed, rows), strict=True)
-        return {row.id: _STORED.validate_python(json.loads(text)) for row, text in opened}
+        stored = event_log.read_whole(db, actor.platform.cipher, own)
+        return {id: _turns_of(log) for id, log in stored.items()}
 
     found = await actor.platform.database.read(read)
     whole = _spliced(_without_own_calls(messages, found), found)
     intact = all(id in found and found[id].bundle == live.bundle.hash for id in ids)
     return whole if intact else without_reasoning(whole)
+
+
+def _turns_of(log: list[event_log.Stored]) -> _HiddenTurns:
+    *said, last = (stored.document for stored in log)
+    messages = [event.get("message") or event["result"] for event in said]
+    return decode(_HiddenTurns, last | {"messages": messages or last["messages"]})
 
 
 def _without_own_calls(

@@ -7,6 +7,7 @@ from typing import BinaryIO, Literal
 
 from pydantic import BaseModel
 
+from greenroom.models.model import ToolSpec
 from greenroom.models.usage import Usage
 from greenroom.runtime.call import OutputOptions
 
@@ -56,6 +57,8 @@ class Opening:
     files: dict[str, str] = field(default_factory=dict)
     system: str = ""
     output: OutputOptions = field(default_factory=OutputOptions)
+    run: str = ""  # the call that became this job
+    client_tools: tuple[ToolSpec, ...] = ()  # of a caller that comes back for the rest
     type: Literal["opening"] = "opening"
 
 

@@ -16,7 +16,7 @@ from greenroom.models.messages import UserMessage
 from greenroom.models.usage import Usage
 from greenroom.platform.core.operations import Tx
 from greenroom.platform.core.platform import Platform
-from greenroom.platform.runs import event_log
+from greenroom.platform.runs import event_log, task_table
 from greenroom.platform.runs.job_records import JobFigures, JobPlan, JobStatus, Opening, Report
 from greenroom.platform.runs.live import Live
 from greenroom.platform.runs.work_table import Row, WorkTable, parts, seconds_running
@@ -153,6 +153,10 @@ def stop_job(
     db.execute(jobs.update().filter_by(id=row.id).values(report=figures.model_dump(), **columns))
     if status == "queued":
         queue_again(db, row)
+    elif ends:
+        task_table.end_with_job(db, platform.cipher, row.id, status, report)
+    else:
+        task_table.move_with_job(db, row.id, "waiting")
 
 
 def abandon_job(
@@ -170,6 +174,7 @@ def queue_again(db: sa.Connection, row: Row, **columns: Any) -> None:
     columns |= {"status": "queued", "resumed": row.resumed + 1}
     columns |= dict.fromkeys(("finished_at", "expires_at"))
     db.execute(jobs.update().filter_by(id=row.id).values(columns))
+    task_table.move_with_job(db, row.id, "working")
     enqueue(db, _work_id(row.id, row.resumed + 1))
 
 

@@ -11,8 +11,15 @@ from typing import BinaryIO
 from greenroom.models.messages import UserMessage
 from greenroom.platform.core.operations import Tx, changes
 from greenroom.platform.runs.job_records import JobFigures, JobPlan, Opening, Report, pieces_of
-from greenroom.platform.runs.job_table import create_job, lock_job, stop_job, store_records
+from greenroom.platform.runs.job_table import (
+    abandon_job,
+    create_job,
+    lock_job,
+    stop_job,
+    store_records,
+)
 from greenroom.platform.runs.live import Live
+from greenroom.platform.runs.task_table import attach_job
 from greenroom.runtime import events
 from greenroom.runtime.call import Answer, Call, Durability
 from greenroom.runtime.events import Event, Listener
@@ -22,8 +29,15 @@ from greenroom.runtime.transcript import is_recorded
 class HeldCall(ExitStack):
     """Holds a call's events and its workspace's save, in case the call must wait."""
 
-    def __init__(self, call: Call, listener: Listener | None) -> None:
+    def __init__(self, run: str, call: Call, listener: Listener | None, comes_back: bool) -> None:
         super().__init__()
+        # The job may lack the caller's tools, so it cannot be made to call one.
+        self.opening = Opening(
+            system=call.system,
+            output=replace(call.output, must_call_tool=False),
+            run=run,
+            client_tools=tuple(call.client_tools) if comes_back else (),
+        )
         self._listener = listener
         workspace = replace(call.workspace, store=self)
         self.call = replace(call, durability=Durability(self._no_mail), workspace=workspace)
@@ -61,18 +75,19 @@ def suspend(
     figures.add(answer.usage)
     id = create_job(tx, live, plan, task, status="waiting", report=figures.model_dump())
     row = lock_job(tx.db, id)
-    # The job has none of the caller's tools, so it cannot be made to call one.
-    opening = Opening(system=call.system, output=replace(call.output, must_call_tool=False))
     # The caller's history counts as written under the run's prompt, and so follows its start.
     first = next(n for n, e in enumerate(held.events, 1) if e.type == "run_started")
     given = events.HistoryReplaced(tuple(call.messages), "fork")
-    log = [opening, *held.events[:first], given, *held.events[first:]]
+    log = [held.opening, *held.events[:first], given, *held.events[first:]]
     store_records(platform, tx.db, row, live.bundle, log)
     for save in held.saved:
         save.seek(0)
         for piece in pieces_of(save):
             store_records(platform, tx.db, row, live.bundle, [piece])
-    stop_job(platform, tx.db, row, "waiting", Report())
+    if attach_job(tx.db, held.opening.run, id):
+        stop_job(platform, tx.db, row, "waiting", Report())
+    else:
+        abandon_job(platform, tx.db, row, "cancelled")
     asked = tuple(event for event in held.events if isinstance(event, events.ApprovalAsked))
     return replace(answer, job=id, approvals=asked)
 
@@ -81,3 +96,8 @@ def waiting_note(answer: Answer) -> str:
     """Says to a caller who reads only text that the call waits, and where it goes on."""
     tools = ", ".join(dict.fromkeys(asked.call.name for asked in answer.approvals))
     return f"This waits for a person to approve {tools}. It goes on as the job {answer.job}."
+
+
+def waiting_field(answer: Answer) -> dict[str, dict[str, str]]:
+    """Says the same to a program, in a protocol that has no way of its own."""
+    return {"greenroom": {"job": answer.job, "status": "waiting"}} if answer.job else {}

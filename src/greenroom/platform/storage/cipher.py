@@ -44,9 +44,12 @@ class VaultKey:
         return _FORMAT + base64.b64encode(sealed).decode()
 
     def open(self, column: sa.Column[str], row: Row) -> str:
-        data = base64.b64decode(row[column.name].removeprefix(_FORMAT))
-        nonce, sealed = data[:_NONCE_BYTES], data[_NONCE_BYTES:]
-        return self._aes.decrypt(nonce, sealed, _place(column, row)).decode()
+        """A migration has no key, so it puts the old table's name before a value that it moves."""
+        table, _, text = row[column.name].rpartition(_FORMAT)
+        data, place = base64.b64decode(text), _place(column, row)
+        if table in column.info.get("moved_from", ()):  # where its key was the first part of this
+            place = json.dumps([table, *json.loads(place)[1:3]]).encode()
+        return self._aes.decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], place).decode()
 
 
 def _place(column: sa.Column[str], row: Row) -> bytes:

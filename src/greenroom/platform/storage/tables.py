@@ -277,6 +277,12 @@ logs = sa.Table(
     column("format", sa.Integer),
     column("created_at", Time),
     deadline(),
+    # Only an A2A task has these. Its `job` is the one that it became, whose log is another.
+    column("conversation", Text, nullable=True),
+    column("state", Text, nullable=True),
+    column("updated_at", Time, nullable=True),
+    column("renewed_at", Time, nullable=True),
+    sa.Index(None, "owner", "conversation"),
 )
 
 records = sa.Table(
@@ -285,7 +291,7 @@ records = sa.Table(
     column("log", Text, sa.ForeignKey("event_logs.id", ondelete="CASCADE"), primary_key=True),
     column("number", sa.Integer, primary_key=True, autoincrement=False),
     column("kind", Text),
-    column("sealed", Sealed),
+    column("sealed", Sealed, info={"moved_from": ("hidden_rounds", "conversation_turns")}),
 )
 
 # The call that each is about is a record of its job's log.
@@ -368,17 +374,6 @@ run_traces = sa.Table(
 )
 expires(run_traces, "transcripts", by=runs.c.started_at)
 
-# What a caller that runs tools did not see of a run. Rows expire.
-rounds = sa.Table(
-    "hidden_rounds",
-    metadata,
-    column("id", Text, primary_key=True),
-    column("owner", Text),  # the key, environment and agent that may go on from it
-    column("sealed", Sealed),
-    column("created_at", Time, index=True),
-)
-expires(rounds, "transcripts", by=rounds.c.created_at)
-
 # Agents' memory. storage/text_search.py indexes `terms`, on SQLite with triggers, which a migration
 # that copies this table must make again.
 notes = sa.Table(
@@ -396,23 +391,6 @@ notes = sa.Table(
     column("created_at", Time),
     sa.UniqueConstraint("space", "env", "digest"),
 )
-
-# A message and its answer, for callers that leave the conversation to the server. Rows expire.
-turns = sa.Table(
-    "conversation_turns",
-    metadata,
-    column("id", Text, primary_key=True),  # of its run
-    of_agent(),
-    column("owner", Text),  # the key, environment and agent that may see it
-    column("conversation", Text),
-    column("state", Text),
-    column("sealed", Sealed),
-    column("created_at", Time, index=True),
-    column("updated_at", Time),
-    column("renewed_at", Time),
-    sa.Index(None, "owner", "conversation"),
-)
-expires(turns, "transcripts", by=turns.c.created_at)
 
 budgets = sa.Table(
     "budgets",

@@ -85,6 +85,7 @@ class JobRun(Assignment):
         call = Call(
             (),
             system=opening.system,
+            client_tools=() if plan.payer else opening.client_tools,  # A follow-up runs none.
             output=opening.output,
             durability=Durability(writer.store, earlier),
             workspace=CallWorkspace(
@@ -127,8 +128,7 @@ class JobRun(Assignment):
 
 
 def _reported(earlier: Report, answer: Answer) -> Report:
-    error = answer.reason or ("It called a tool that a job lacks." if answer.pending else "")
-    report = replace(earlier, result=answer.text, error=error)
+    report = replace(earlier, result=answer.text, error=answer.reason)
     if (changes := answer.changes) is None:
         return report
     return replace(

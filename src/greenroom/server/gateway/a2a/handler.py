@@ -21,15 +21,23 @@ from a2a.utils.proto_utils import validate_proto_required_fields
 from google.protobuf.json_format import MessageToDict, SerializeToJsonError
 
 from greenroom.platform.core.operations import Actor
-from greenroom.platform.errors import Refusal
+from greenroom.platform.errors import NotFound, Refusal
 from greenroom.platform.runs.calls import MeteredRun
 from greenroom.platform.runs.conversations import Conversations, StoredTask
 from greenroom.platform.runs.live import Live
+from greenroom.platform.runs.task_table import OPEN
+from greenroom.platform.runs.waiting_calls import answer_call
 from greenroom.server.errors import as_refusal
-from greenroom.server.gateway.a2a.shapes import STATES, ending_of, read_call, read_message, task_of
+from greenroom.server.gateway.a2a.shapes import (
+    STATES,
+    ending_of,
+    read_answers,
+    read_call,
+    read_message,
+    task_of,
+)
 from greenroom.server.gateway.a2a.work import TaskRun
 
-POLL_S = 0.5
 MAX_CONTEXT_ID = 200
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -48,6 +56,10 @@ class Handler(RequestHandler):
         self, params: a2a.SendMessageRequest, context: ServerCallContext
     ) -> a2a.Task:
         with self._refusals():
+            if task := await self._answer(params):
+                if not params.configuration.return_immediately:
+                    task = await self._stopped(task)
+                return tasks.apply_history_length(task_of(task), params.configuration)
             work = await self._start(params, streamed=False)
             if not params.configuration.return_immediately:
                 await work.ended.wait()
@@ -58,6 +70,11 @@ class Handler(RequestHandler):
         self, params: a2a.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Update]:
         with self._refusals():
+            if task := await self._answer(params):
+                yield tasks.apply_history_length(task_of(task), params.configuration)
+                for ending in ending_of(await self._stopped(task)):
+                    yield ending
+                return
             work = await self._start(params, streamed=True)
             _raise_if_busy(work)
             yield tasks.apply_history_length(task_of(work.begun), params.configuration)
@@ -73,7 +90,7 @@ class Handler(RequestHandler):
         self, params: a2a.CancelTaskRequest, context: ServerCallContext
     ) -> a2a.Task:
         with self._refusals():
-            task = await self._store.end(await self._find(params.id), "canceled")
+            task = await self._store.cancel(await self._find(params.id))
             if task.state != "canceled":
                 raise errors.TaskNotCancelableError(f"The task has already {task.state}.")
             return task_of(task)
@@ -82,14 +99,13 @@ class Handler(RequestHandler):
         self, params: a2a.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Update]:
         with self._refusals():
-            if (task := await self._find(params.id)).state != "working":
+            if (task := await self._find(params.id)).state not in OPEN:
                 raise errors.UnsupportedOperationError("The task has ended. Get it instead.")
             yield task_of(task)
-            while task.state == "working":
-                await asyncio.sleep(POLL_S)
-                task = await self._find(params.id)
-            for update in ending_of(task):
-                yield update
+            while task.state in OPEN:
+                task = await self._store.changed(task)
+                for update in ending_of(task):
+                    yield update
 
     async def on_list_tasks(
         self, params: a2a.ListTasksRequest, context: ServerCallContext
@@ -126,14 +142,30 @@ class Handler(RequestHandler):
     ) -> NoReturn:
         raise errors.UnsupportedOperationError("There is no extended card.")
 
-    async def _start(self, params: a2a.SendMessageRequest, *, streamed: bool) -> TaskRun:
+    async def _answer(self, params: a2a.SendMessageRequest) -> StoredTask | None:
+        """Checks a message. If it is to a task, answers that task's approvals and returns it."""
         _check(params)
-        message, store = params.message, self._store
-        if message.task_id:
-            await self._find(message.task_id)
+        if not params.message.task_id:
+            return None
+        task = await self._find(params.message.task_id)
+        if not (task.job and task.state in OPEN):
             raise errors.UnsupportedOperationError(
-                "A task takes one message. Send this one with the contextId and no taskId."
+                "A task takes a further message only while it waits for approval. "
+                "Send this one with the contextId and no taskId."
             )
+        try:
+            await answer_call(self._actor, task.job, read_answers(params.message))
+        except NotFound:
+            raise errors.InvalidParamsError("This task has asked for no such approval.") from None
+        return await self._find(task.id)
+
+    async def _stopped(self, task: StoredTask) -> StoredTask:
+        while task.state == "working":
+            task = await self._store.changed(task)
+        return task
+
+    async def _start(self, params: a2a.SendMessageRequest, *, streamed: bool) -> TaskRun:
+        message, store = params.message, self._store
         earlier = await store.answered(message.context_id) if message.context_id else []
         call = read_call(earlier, message, streamed=streamed)
         run = MeteredRun(self._actor, self._live, "a2a")

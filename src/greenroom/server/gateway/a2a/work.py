@@ -72,7 +72,8 @@ class TaskRun:
     async def _settle(self, running: asyncio.Task[Answer]) -> None:
         end = self._store.end
         try:
-            if running.cancelled():  # If by the caller, it has been ended already.
+            # A task that its caller has ended, or that has become a job, stays as it is.
+            if running.cancelled():
                 self.task = await end(self.task, "failed", reason=SERVER_STOPPED)
             elif isinstance(error := running.exception(), Exception):
                 self.refusal = as_refusal(error)
@@ -81,9 +82,10 @@ class TaskRun:
                 answer = running.result()
                 reason = answer.reason and f"It stopped short: {answer.reason}."
                 self.task = await end(self.task, "completed", answer.text, reason)
+            while self.task.state == "working":  # Its approval was answered at once.
+                self.task = await self._store.changed(self.task)
         except Exception as error:
-            said = replace(self.task.said, reason=str(as_refusal(error)))
-            self.task = replace(self.task, state="failed", said=said)
+            self.task = replace(self.task, state="failed", reason=str(as_refusal(error)))
         finally:
             self.admitted.set()
             self.ended.set()
