@@ -215,8 +215,9 @@ async def test_another_worker_goes_on_from_the_same_commit(gitea, worker, bubble
         run.sandbox, "made.log", "by-setup"
     )
 
-    await run("git add lib; git commit -qm Bump")
+    await run("git rm -q --cached a; echo /a >>.git/info/exclude; git add lib; git commit -qm Bump")
     branch = await tracked.push("sub", "Rest", run.sandbox)
+    assert remote.served("ls-tree", "--name-only", branch, "a", "s", "by-setup") == "s"
     assert remote.served("rev-parse", f"{branch}:lib") == await run("git -C lib rev-parse HEAD")
     assert remote.served("cat-file", "-s", f"{branch}:run.bat") == str(len("one\ntwo\n"))
     assert "submodule lib are not pushed" in worker.notes[-1]

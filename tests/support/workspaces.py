@@ -2,7 +2,6 @@
 
 import io
 import os
-import shutil
 import subprocess
 from contextlib import AsyncExitStack
 
@@ -95,7 +94,6 @@ def applied(diff, folder):
             elif os.path.isfile(path):
                 with open(path, "rb") as file:
                     found[name] = (file.read(), bool(os.stat(path).st_mode & 0o100), False)
-    shutil.rmtree(folder)
     return found
 
 

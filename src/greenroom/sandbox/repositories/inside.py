@@ -4,7 +4,7 @@ The worker never opens the workspace's folder itself, so no link there can lead 
 files. This program keeps nothing between runs, and uses the standard library alone.
 
 A file's state is `[mode, digest, stamp, staged]`. The stamp changes whenever the file may have,
-and `staged` is what the repository's index holds for it.
+and `staged` is what the repository's index holds for it, or `UNTRACKED`.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 CACHES = ("__pycache__/", "*.pyc", ".pytest_cache/", "node_modules/")
+UNTRACKED = "-"  # for a file from the start that git has since been told to ignore
 _TICK_NS = 20_000_000  # A file's times move in steps that are shorter than this.
 
 
@@ -46,6 +47,7 @@ class Survey:
         self._start, self._known, self._in_repository = start, known, in_repository
         self._staged: dict[str, str] = {}
         self._indexes: dict[str, str] = {}
+        self._trusted = False  # whether the top repository itself said what is ignored
         self._began = time.time_ns()
 
     def walk(self) -> None:
@@ -67,6 +69,8 @@ class Survey:
                     continue
                 if in_git and (name.endswith(".lock") or name.startswith("tmp_")):
                     continue  # Put back, a lock would stop git for good.
+                if hidden and self._trusted:
+                    self._staged[path] = UNTRACKED
                 try:
                     if self._look(path, in_git):
                         waiting.append((f"{path}/", None if hidden else ignored))
@@ -89,6 +93,7 @@ class Survey:
             for line in staged:
                 self._staged[prefix + line.partition("\t")[2]] = line[7:15]
             names = _git("--git-dir=.git", *listing, cwd=folder)
+            self._trusted |= not prefix and names is not None
         if names is None:
             import tempfile
 

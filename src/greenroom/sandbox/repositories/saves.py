@@ -5,7 +5,7 @@ A save is a gzip stream: one line of JSON, and then the contents of the files th
     format   1
     start    in the first save: the repository and its commits, or else the given files
     push     how far pushing has come, when that has changed
-    entries  [path, mode, digest, size] for each path that differs anew. Mode 0 is a deletion.
+    entries  [path, mode, digest, size, untracked] for each that differs anew. Mode 0 is a deletion.
     undone   the paths that are again as they were at the start
 """
 
@@ -30,6 +30,7 @@ class Entry:
     mode: int  # with the kind of file, as `stat` gives it
     digest: str = ""  # for a link, where it points
     size: int = 0
+    untracked: bool = False  # It is kept for the agent, and is gone as far as git is concerned.
 
     @property
     def is_file(self) -> bool:

@@ -7,12 +7,14 @@ import shlex
 import stat
 import zlib
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from greenroom.sandbox.checkpoints.store import lineage
+from greenroom.sandbox.repositories.inside import UNTRACKED
 from greenroom.sandbox.repositories.saves import GONE, Entry, Layer, require_inside
 from greenroom.sandbox.repositories.urls import RepositoryError
 from greenroom.sandbox.workspace import Workspace
@@ -75,12 +77,7 @@ class Surveyor:
         for path in entries.keys() - found.keys():
             self._changes.drop(path)
             unsaved.add(path)
-        new = {
-            path: entry
-            for path, entry in found.items()
-            if not (old := entries.get(path))
-            or (old.mode, old.digest) != (entry.mode, entry.digest)
-        }
+        new = {path: entry for path, entry in found.items() if entries.get(path) != entry}
         for path, entry in new.items():
             if not entry.is_file:
                 self._changes.put(path, entry)
@@ -117,7 +114,7 @@ class Surveyor:
         # Its own digest, so that a file which changed since the survey is copied again.
         by_index = entry.digest.startswith("index:") and size == entry.size
         name = entry.digest if by_index else digest.hexdigest()[:24]
-        self._changes.put(path, Entry(entry.mode, name, size))
+        self._changes.put(path, replace(entry, digest=name, size=size))
         return True
 
     def _steps(self) -> Iterator[tuple[list[Any], bytes]]:
@@ -169,10 +166,8 @@ def _read_answer(packed: bytes) -> tuple[dict[str, Entry], dict[str, Any], set[s
         found[path] = GONE
         if state:
             size = int(state[2].partition(":")[0] or 0)
-            found[path], known[path] = (
-                Entry(int(state[0]) & 0o170777, str(state[1]), abs(size)),
-                state,
-            )
+            mode, untracked = int(state[0]) & 0o170777, state[3] == UNTRACKED
+            found[path], known[path] = Entry(mode, str(state[1]), abs(size), untracked), state
     return found, known, set(answer["closed"])
 
 

@@ -15,7 +15,7 @@ from greenroom.sandbox.checkpoints.store import lineage
 from greenroom.sandbox.git import join_paths
 from greenroom.sandbox.repositories.checkout import GITLINK, Source
 from greenroom.sandbox.repositories.host_git import GitFolder, TooMuchOutput
-from greenroom.sandbox.repositories.saves import Layer
+from greenroom.sandbox.repositories.saves import GONE, Layer
 
 MAX_DIFF_BYTES = 8 << 20
 _NONE = "0" * 40
@@ -70,7 +70,7 @@ class TreeBuilder:
     async def apply(self, layer: Layer, skipped: Collection[str] = ()) -> str:
         """Returns the tree with a layer's changes, but for those in the `skipped` folders."""
         entries = {
-            path: entry
+            path: GONE if entry.untracked else entry
             for path, entry in layer.entries.items()
             if not is_gits_own(path)
             and not stat.S_ISDIR(entry.mode)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from urllib.parse import quote, unquote
 
 from greenroom.errors import GreenroomError
@@ -49,7 +50,7 @@ class RepoUrl:
             segments = tuple(map(unquote, found["path"][1:].removesuffix("/").split("/")))
             starred = not pattern and any("*" in segment for segment in segments)
             if 0 < port < 65536 and not starred and not any(map(_UNCLEAR.search, segments)):
-                return cls(scheme, found["host"].lower().removesuffix("."), port, segments)
+                return cls(scheme, found["host"].lower().rstrip("."), port, segments)
         raise RepositoryError(
             f"{text[:200]!r} is not a repository's address. "
             "Write it like https://git.example.com/acme/app, with no query and no `..`."
@@ -74,8 +75,6 @@ class RepoUrl:
 
 
 def _fits(name: str, pattern: str) -> bool:
-    from fnmatch import fnmatchcase
-
     return fnmatchcase(name, pattern.replace("[", "[[]"))
 
 
