@@ -51,11 +51,12 @@ async def sign_out(platform: Platform, session: str) -> None:
 
 async def _issue(platform: Platform, kind: Kind, key_digest: str) -> str:
     actor = await authenticate_digest(platform, key_digest)
-    actor.caller.require("user", "use the console")
+    if not actor.caller.has("approve"):
+        actor.caller.require("user", "use the console")
     return await _store(actor, kind, key_digest)
 
 
-@changes("user")
+@changes("any")
 def _store(tx: Tx, kind: Kind, key_digest: str) -> str:
     token = secrets.token_urlsafe(32)
     row = {"digest": digest_of(token), "kind": kind, "masked_key_digest": _mask(key_digest, token)}

@@ -1,7 +1,7 @@
 """Approvals: the calls that jobs wait with, and the one answer that each gets."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -42,6 +42,15 @@ class Approval(View):
     may_answer: bool = Field(description="Whether this key may answer it.")
 
 
+class ApprovalState(View):
+    """How an approval stands, without its call."""
+
+    id: str
+    status: ApprovalStatus
+    expires_at: datetime
+    answered_by: str | None
+
+
 class ApprovalFilter(Page):
     agent: str | None = None
     job: str | None = None
@@ -56,11 +65,24 @@ class Decision(Input):
 @reads("any")
 def list_approvals(tx: Tx, wanted: ApprovalFilter) -> list[Approval]:
     """Lists the pending approvals, oldest first. An `invoke` key sees those that it may answer."""
-    caller = tx.caller
-    query = _pending(tx).where(caller.visible(approvals.c.agent), *wanted.matching(approvals))
-    if not (caller.has("user") or caller.has("approve")):
-        query = query.where(approvals.c.caller == caller.key_id)
-    return [_shown(tx, row) for row in tx.db.execute(wanted.of(query)).all()]
+    return [each for each in watch_approvals.within(tx, wanted) if isinstance(each, Approval)]
+
+
+@reads("any")
+def watch_approvals(
+    tx: Tx, wanted: ApprovalFilter, known: Collection[str] = ()
+) -> list[Approval | ApprovalState]:
+    """Like `list_approvals`, for a reader who has some already, and so needs only their state."""
+    query = _pending(tx).where(_seen_by(tx.caller), *wanted.matching(approvals))
+    rows = tx.db.execute(wanted.of(query)).all()
+    return [_state(tx, row) if row.id in known else _shown(tx, row) for row in rows]
+
+
+@reads("any")
+def approval_states(tx: Tx, ids: Collection[str]) -> list[ApprovalState]:
+    """Says how these stand, pending or not. One that is gone or hidden is left out."""
+    query = approvals.select().where(approvals.c.id.in_(ids), _seen_by(tx.caller))
+    return [_state(tx, row) for row in tx.db.execute(query)]
 
 
 def approvals_of(tx: Tx, job: str) -> list[Approval]:
@@ -134,6 +156,19 @@ def _fate(row: Row) -> str:
     if row.answered_by:
         return f"it was {row.status} by {row.answered_by}"
     return "its call has ended" if row.status == "withdrawn" else "its time has run out"
+
+
+def _seen_by(caller: Caller) -> sa.ColumnElement[bool]:
+    sees_all = caller.has("user") or caller.has("approve")
+    own = sa.true() if sees_all else approvals.c.caller == caller.key_id
+    return caller.visible(approvals.c.agent) & own
+
+
+def _state(tx: Tx, row: Row) -> ApprovalState:
+    state = ApprovalState.model_validate(row)
+    if state.status == "pending" and state.expires_at <= tx.now:
+        state.status = "expired"  # before a worker has noticed
+    return state
 
 
 def _may_answer(caller: Caller, row: Row) -> bool:
