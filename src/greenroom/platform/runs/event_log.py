@@ -102,6 +102,12 @@ def find(
     return next(iter(_opened(db, cipher, query)), None)
 
 
+def pick(db: sa.Connection, cipher: Cipher, log: str, numbers: Collection[int]) -> list[Stored]:
+    """Returns the events with these numbers, in order."""
+    query = _of(log, EVENTS).where(records.c.number.in_(numbers)).order_by(records.c.number)
+    return _opened(db, cipher, query) if numbers else []
+
+
 def _of(log: str, kinds: Collection[str]) -> sa.Select[*tuple[Any, ...]]:
     return records.select().filter_by(log=log).where(records.c.kind.in_(kinds))
 
