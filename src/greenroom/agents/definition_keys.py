@@ -19,7 +19,7 @@ KEYS = (
 # A spec's keys that a definition takes only under `spec:`.
 SPEC_ONLY = (
     *("llm", "harness", "remote", "cors", "execution", "instructions", "mcps", "sub_agents"),
-    *("memory", "plugins", "delegation", "channels", "approvals"),
+    *("memory", "plugins", "delegation", "channels", "approvals", "notify"),
 )
 # Other products' ways to hold an agent back. Running without them would widen it.
 _GUARDS = ("hooks", "permission", "permissions", "readonly")

@@ -66,6 +66,8 @@ def _own_warnings(bundle: Bundle, env: Env) -> Iterator[str]:
     yield from spec_warnings(bundle.spec)
     if "approvals" in bundle.spec.model_fields_set and not bundle.may_wait:
         yield "It has `approvals`, but no call waits for one. Name such calls in `ask`."
+    if env == "stage" and bundle.spec.notify and not bundle.spec.notify.stage:
+        yield "It has no `notify.stage.url`, so its jobs on stage notify nobody."
     if bundle.is_mock(env):
         place = "in production" if env == "prod" else "on stage"
         yield f"It has no connection {place}, so it is the mock, which echoes its input."
@@ -104,7 +106,7 @@ def _not_shared(sub: Spec, parent: Spec) -> list[str]:
 
 def live_tool_warnings(bundle: Bundle) -> list[str]:
     """Warns a test run of tools that can change something and have no stage address or stub."""
-    warnings = []
+    warnings = ["Tests never send `notify`'s messages."] if bundle.spec.notify else []
     for each in bundle.walk():
         for staged, live in zip(each.http_tools("stage"), each.http_tools("prod"), strict=True):
             stubbed = bundle.spec.tests and all(live.name in c.stubs for c in bundle.spec.tests)

@@ -16,6 +16,7 @@ from greenroom.agents.spec.fields import (
     SecretReference,
     Section,
     Slug,
+    Url,
     check_url,
     secret_name,
 )
@@ -202,6 +203,31 @@ class ApprovalSettings(Section):
         return parse_duration(self.timeout)
 
 
+class NotifyAddress(Section):
+    """Where stage's messages go."""
+
+    url: Url
+    """Replaces the address."""
+    secret: SecretReference | None = None
+    """Replaces the secret."""
+
+
+class Notify(Section):
+    """A Standard Webhooks message, which is sent when a job waits or ends. Tests send none."""
+
+    url: Url
+    """Must be a public address, unless the server is started with `--allow-host` for it."""
+    secret: SecretReference
+    """Signs each message, as `secret://name`. Its first deploy binds it to this agent."""
+    stage: NotifyAddress | None = None
+    """Without it, stage sends nothing."""
+
+    def at(self, env: str) -> tuple[str, str] | None:
+        """Returns that environment's address and the name of its secret, if it sends anything."""
+        place = self.stage if env == "stage" else self
+        return place and (place.url, secret_name(place.secret or self.secret) or "")
+
+
 class Delegation(Section):
     """How the agent runs when another gives it a `Task`."""
 
@@ -257,6 +283,8 @@ class Spec(Section):
     """Gives it the terminal's prompt, tools, skills and subagents, in a sandbox of its own."""
     approvals: ApprovalSettings = Field(default_factory=ApprovalSettings)
     """For the calls that `permissions.ask` names."""
+    notify: Notify | None = None
+    """Tells an address when a job waits or ends."""
     delegation: Delegation = Field(default_factory=Delegation)
     """For when it is another agent's subagent."""
     tests: list[Case] = Field(default_factory=list, max_length=500)
@@ -287,6 +315,11 @@ class Spec(Section):
     @property
     def sandbox_settings(self) -> SandboxSettings | None:
         return SandboxSettings() if self.sandbox is True else self.sandbox or None
+
+    def signers(self, *envs: str) -> list[str]:
+        """Names the secrets that sign its outgoing webhooks in these environments."""
+        places = (self.notify and self.notify.at(env) for env in envs)
+        return sorted({name for _, name in filter(None, places)})
 
     @property
     def scope(self) -> Scope:

@@ -1,3 +1,5 @@
+from typing import Any
+
 import click
 
 from greenroom.cli.answers import Answer, table, when, with_server
@@ -18,7 +20,7 @@ def command() -> None:
 async def ls(client: Client) -> Answer:
     """List secrets and their hosts. No command shows a value."""
     secrets = await client.get_all("secrets")
-    rows = ((s["name"], when(s["updated_at"]), ", ".join(s["hosts"]) or _UNBOUND) for s in secrets)
+    rows = ((s["name"], when(s["updated_at"]), _hosts(s)) for s in secrets)
     return Answer(secrets, table(("NAME", "UPDATED", "HOSTS"), rows, "The vault is empty."))
 
 
@@ -37,7 +39,7 @@ async def set_(client: Client, name: str, hosts: tuple[str, ...], variable: str 
     value = from_variable(variable) if variable else read_hidden("Value")
     new = {"name": name, "value": value, "hosts": hosts}
     secret = await client.request("PUT", "secrets", body=new)
-    return Answer(secret, f"Saved {name}. Hosts: {', '.join(secret['hosts']) or _UNBOUND}.")
+    return Answer(secret, f"Saved {name}. Hosts: {_hosts(secret)}.")
 
 
 @command.command()
@@ -46,3 +48,9 @@ async def set_(client: Client, name: str, hosts: tuple[str, ...], variable: str 
 async def rm(client: Client, name: str) -> Answer:
     """Delete a secret that nothing deployed uses."""
     return Answer(await client.request("DELETE", "secrets", name), f"Deleted {name}.")
+
+
+def _hosts(secret: dict[str, Any]) -> str:
+    if agent := secret.get("signs_for"):
+        return f"none: it signs for {agent}"
+    return ", ".join(secret["hosts"]) or _UNBOUND

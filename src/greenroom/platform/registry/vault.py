@@ -1,5 +1,6 @@
 """Secrets: encrypted at rest, sent only to their hosts, and never shown again."""
 
+import base64
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -16,7 +17,13 @@ from greenroom.platform.errors import Conflict, Forbidden, Invalid, NotFound
 from greenroom.platform.registry.secret_hosts import read_host, refused_place
 from greenroom.platform.storage.cipher import Cipher
 from greenroom.platform.storage.database import upsert
-from greenroom.platform.storage.tables import deployments, secrets
+from greenroom.platform.storage.tables import deployments, secrets, signers
+
+_SIGNING_BYTES = 24  # the least that Standard Webhooks allows
+SIGNING_FORM = (
+    f"must be {_SIGNING_BYTES} or more random bytes in base64, with or without `whsec_` before "
+    "them, to sign webhooks. `openssl rand -base64 32` makes one."
+)
 
 
 def _one_line(value: str) -> str:
@@ -43,6 +50,7 @@ class Secret(View):
     name: str
     hosts: list[str]
     updated_at: datetime
+    signs_for: str | None = Field(default=None, description="The agent whose webhooks it signs.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,9 +63,14 @@ class OpenSecret:
 def put_secret(tx: Tx, new: NewSecret) -> Secret:
     if not new.value:
         raise Invalid.of(Problem("value", "must not be empty."))
+    signs_for = tx.db.scalar(sa.select(signers.c.agent).filter_by(secret=new.name))
+    if signs_for and new.hosts:
+        raise Invalid.of(Problem("hosts", f"must be empty: the secret signs for '{signs_for}'."))
+    if signs_for and not can_sign(new.value):
+        raise Invalid.of(Problem("value", SIGNING_FORM))
     bound = tx.db.scalar(sa.select(secrets.c.hosts).where(secrets.c.name == new.name))
     secret = Secret(name=new.name, hosts=sorted(set(new.hosts)) or bound or [], updated_at=tx.now)
-    row = secret.model_dump()
+    row, secret.signs_for = secret.model_dump(exclude={"signs_for"}), signs_for
     row["sealed"] = tx.platform.cipher.seal(tx.db, secrets.c.sealed, row, new.value)
     upsert(tx.db, secrets, [row])
     tx.audit("secret.put", new.name, hosts=secret.hosts)
@@ -72,7 +85,8 @@ def require_free(tx: Tx, name: str) -> None:
 
 @reads("admin")
 def list_secrets(tx: Tx, page: Page) -> list[Secret]:
-    rows = tx.db.execute(page.of(secrets.select().order_by(secrets.c.name)))
+    query = sa.select(secrets, signers.c.agent.label("signs_for")).outerjoin(signers)
+    rows = tx.db.execute(page.of(query.order_by(secrets.c.name)))
     return [Secret.model_validate(row) for row in rows]
 
 
@@ -108,10 +122,13 @@ def bind_secrets(tx: Tx, uses: Iterable[tuple[str, str]]) -> list[str]:
         wanted.setdefault(name, set()).add(url)
     rows = tx.db.execute(secrets.select().where(secrets.c.name.in_(wanted)))
     stored = {row.name: row for row in rows}
+    signing = set(tx.db.scalars(sa.select(signers.c.secret).where(signers.c.secret.in_(wanted))))
     problems, bound = [], []
     for name, urls in sorted(wanted.items()):
         if (row := stored.get(name)) is None:
-            message = f"is not in the vault. An admin adds it with `greenroom secrets set {name}`."
+            problems.append(absent(name))
+        elif name in signing:
+            message = "signs webhooks, so it is never sent. Use another secret."
             problems.append(Problem(f"secret://{name}", message))
         elif not row.hosts:
             bound.append({**row._mapping, "hosts": sorted(set(map(host_of, urls)))})
@@ -130,6 +147,20 @@ def bind_secrets(tx: Tx, uses: Iterable[tuple[str, str]]) -> list[str]:
     for each in bound:
         tx.audit("secret.bind", each["name"], hosts=each["hosts"])
     return [f"The secret '{s['name']}' is now bound to {', '.join(s['hosts'])}." for s in bound]
+
+
+def absent(name: str) -> Problem:
+    message = f"is not in the vault. An admin adds it with `greenroom secrets set {name}`."
+    return Problem(f"secret://{name}", message)
+
+
+def can_sign(value: str) -> bool:
+    digits = value.removeprefix("whsec_").rstrip("=")
+    try:
+        key = base64.b64decode(digits + "=" * (-len(digits) % 4), validate=True)
+    except ValueError:
+        return False
+    return len(key) >= _SIGNING_BYTES
 
 
 def open_secrets(db: sa.Connection, cipher: Cipher, names: Iterable[str]) -> dict[str, OpenSecret]:

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from greenroom.agents.spec.advice import bundle_warnings
 from greenroom.agents.spec.bundle import Bundle
-from greenroom.agents.spec.kinds import Env
+from greenroom.agents.spec.kinds import ENVS, Env
 from greenroom.platform.core.operations import Actor, Tx, changes, reads
 from greenroom.platform.core.shapes import Input, Page, View
 from greenroom.platform.errors import Conflict, Stale
@@ -19,6 +19,7 @@ from greenroom.platform.registry.bundles import (
     require_rights_over,
     store_bundle,
 )
+from greenroom.platform.registry.signing import bind_signer
 from greenroom.platform.registry.vault import bind_secrets
 from greenroom.platform.registry.versions import current
 from greenroom.platform.releases.gate import Review, review
@@ -117,6 +118,8 @@ def deploy_bundle(tx: Tx, bundle: Bundle, version: int, env: Env, note: str = ""
     _require_env(tx, env)
     require_rights_over(tx.caller, bundle)
     notes = bind_secrets(tx, (use for member in bundle.walk() for use in member.secrets()))
+    for name in bundle.spec.signers(*ENVS):
+        notes += bind_signer(tx, name, bundle.slug, "outgoing")
     notes += memory_warnings(tx.db, bundle)
     gate, evidence = None, {"note": note} if note else {}
     if env == "prod":
@@ -208,6 +211,7 @@ def _place(
 def _credentials(bundle: Bundle, env: Env) -> list[str]:
     members = bundle.walk()
     secrets = {f"secret:{name}" for member in members for name, _ in member.secrets(env)}
+    secrets |= {f"secret:{name}" for name in bundle.spec.signers(env)}
     models = (chosen for member in members for chosen in member.models(env))
     return sorted(secrets | {f"connection:{connection.name}" for connection, _ in models})
 
@@ -251,6 +255,7 @@ def credentials_gone(db: sa.Connection, bundle: Bundle) -> Iterator[str]:
     """Warns of what was deleted since production last ran a bundle that is being restored."""
     members = bundle.walk()
     named = {name for member in members for name, _ in member.secrets("prod")}
+    named.update(bundle.spec.signers("prod"))
     for name in sorted(named - set(db.scalars(sa.select(secrets.c.name)))):
         yield f"It needs the secret '{name}', which was deleted. An admin must set it again."
     used = {(on.name, on.base_url) for member in members for on, _ in member.models("prod")}

@@ -6,7 +6,7 @@ Each is a step of a transaction that holds the job's row, so that they take turn
 import secrets
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sa
@@ -16,7 +16,7 @@ from greenroom.models.messages import UserMessage
 from greenroom.models.usage import Usage
 from greenroom.platform.core.operations import Tx
 from greenroom.platform.core.platform import Platform
-from greenroom.platform.runs import event_log, task_table
+from greenroom.platform.runs import event_log, outbox, task_table
 from greenroom.platform.runs.job_records import JobFigures, JobPlan, JobStatus, Opening, Report
 from greenroom.platform.runs.live import Live
 from greenroom.platform.runs.work_table import Row, WorkTable, parts, seconds_running
@@ -65,7 +65,13 @@ def lock_job(db: sa.Connection, id: str) -> Row:
 def release_columns(live: Live) -> dict[str, Any]:
     """Says in a job's row what it runs."""
     bundle = live.bundle
-    return {"version": live.version, "bundle": bundle.hash, "mock": bundle.is_mock(live.env)}
+    place = bundle.spec.notify and bundle.spec.notify.at(live.env)
+    return {
+        "version": live.version,
+        "bundle": bundle.hash,
+        "mock": bundle.is_mock(live.env),
+        "notify": place and {"url": place[0], "signer": place[1]},
+    }
 
 
 def create_job(tx: Tx, live: Live, plan: JobPlan, task: str, **columns: Any) -> str:
@@ -86,7 +92,8 @@ def store_records(
     numbers = event_log.append(db, platform.cipher, row.id, new)
     for number, record in zip(numbers, new, strict=True) if bundle.may_wait else ():
         if isinstance(record, ApprovalAsked):
-            _add_approval(db, row, bundle, number, record)
+            expires_at = _add_approval(db, row, bundle, number, record)
+            outbox.notify_waiting(db, platform.cipher, row, record, expires_at)
         elif isinstance(record, ToolFinished):  # Its subagent may have been stopped as it waited.
             _withdraw(db, row, approvals.c.call == _call_key(record.task, record.result.call_id))
     return numbers
@@ -94,7 +101,9 @@ def store_records(
 
 def _add_approval(
     db: sa.Connection, row: Row, bundle: Bundle, number: int, asked: ApprovalAsked
-) -> None:
+) -> datetime:
+    """Returns the time at which it expires."""
+    expires_at = now() + timedelta(seconds=bundle.spec.approvals.timeout_s)
     # A subagent's author may have kept its approvals from callers.
     deciding = (each for each in bundle.walk() if each is bundle or each.spec.scope.ask)
     by_caller = all(each.spec.approvals.by == "caller" for each in deciding)
@@ -107,9 +116,10 @@ def _add_approval(
         "caller": row.plan["key_id"] if by_caller else None,
         "status": "pending",
         "created_at": now(),
-        "expires_at": now() + timedelta(seconds=bundle.spec.approvals.timeout_s),
+        "expires_at": expires_at,
     }
     db.execute(approvals.insert(), approval)
+    return expires_at
 
 
 def _call_key(task: str | None, call_id: str) -> str:
@@ -155,6 +165,7 @@ def stop_job(
         queue_again(db, row)
     elif ends:
         task_table.end_with_job(db, platform.cipher, row.id, status, report)
+        outbox.notify_ended(db, platform.cipher, row, status, report)
     else:
         task_table.move_with_job(db, row.id, "waiting")
 

@@ -37,6 +37,7 @@ from greenroom.platform.runs.job_table import (
     with_log,
 )
 from greenroom.platform.runs.live import Live, live_agent, load_live
+from greenroom.platform.runs.outbox import OutboxEntry, entries_of
 from greenroom.platform.runs.work_table import (
     UNFINISHED,
     Row,
@@ -124,6 +125,7 @@ class Job(JobState):
     cost_usd: float | None
     duration_s: float
     warnings: list[str] = Field(default=[])
+    outbox: list[OutboxEntry] = Field(default=[], description="What `notify` has sent of it.")
 
 
 class JobFilter(Page):
@@ -291,7 +293,9 @@ def get_job(tx: Tx, id: str) -> Job:
         log.hear(event := stored.event)
         if isinstance(event, Notice):
             warnings[event.text] = None
-    facts: dict[str, Any] = {"logs": log.text, "warnings": list(warnings)}
+    sent = entries_of(tx.db, id)
+    warnings |= dict.fromkeys(entry.warning for entry in sent if entry.warning)
+    facts: dict[str, Any] = {"logs": log.text, "warnings": list(warnings), "outbox": sent}
     facts["approvals"] = approvals_of(tx, id)
     facts |= {"repo": report["repo"] or plan.repo, "ref": plan.ref, "base": plan.base}
     facts |= {"branch": report["branch"] or None, **figures.model_dump()}

@@ -22,11 +22,13 @@ os.environ.pop("DBOS__CLOUD", None)
 from dbos import DBOS, DBOSClient, EnqueueOptions
 from dbos import error as dbos_errors
 
-QUEUES = ("test", "job")
+QUEUES = ("test", "job", "msg")
 MAX_RECOVERIES = 10  # so that work which kills its worker does not do so for ever
 # Stored with each workflow. Under other names, what an earlier release queued would never run.
 _APPLICATION, _VERSION, _WORKFLOW = "greenroom", "1", "work"
 _ACTIVE = ("ENQUEUED", "PENDING")
+_ENDED = ("SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED")
+_MESSAGES_AT_ONCE = 32  # They only wait, and a silent receiver must not hold up the others.
 
 _perform: Callable[[str], Coroutine[Any, Any, None]]
 
@@ -52,7 +54,7 @@ def migrate_queues(engine: sa.Engine) -> None:
         ) from None
 
 
-def enqueue(db: sa.Connection, work_id: str) -> None:
+def enqueue(db: sa.Connection, work_id: str, delay_s: float = 0) -> None:
     """Queues work when this transaction commits. An id that DBOS already has is left alone."""
     options = EnqueueOptions(
         workflow_name=_WORKFLOW,
@@ -60,6 +62,8 @@ def enqueue(db: sa.Connection, work_id: str) -> None:
         queue_name=queue_of(work_id),
         workflow_id=work_id,
     )
+    if delay_s:
+        options["delay_seconds"] = delay_s
     _client(db.engine).enqueue_in_transaction(db, options, work_id)
 
 
@@ -80,7 +84,8 @@ async def taking_work(
 
     def launch() -> None:
         for queue in QUEUES:  # first, as a running DBOS looks for new queues only once a second
-            _client(engine).register_queue(queue, worker_concurrency=at_once)
+            most = _MESSAGES_AT_ONCE if queue == "msg" else at_once
+            _client(engine).register_queue(queue, worker_concurrency=most)
         DBOS(
             config={
                 "name": _APPLICATION,
@@ -117,14 +122,14 @@ def wake() -> None:
 
 @dataclass(frozen=True)
 class Survey:
-    ids: set[str]  # of all workflows
+    ids: set[str]  # of all workflows but the delayed ones
     waiting: set[str]  # those that no worker has
     workers: set[str]  # that have one, dead or alive
     ended: dict[str, str]  # each with what to say if its work is still unfinished
 
 
 def survey() -> Survey:
-    listed = DBOS.list_workflows(load_input=False, load_output=False)
+    listed = DBOS.list_workflows(status=[*_ACTIVE, *_ENDED], load_input=False, load_output=False)
     return Survey(
         ids={w.workflow_id for w in listed},
         waiting={w.workflow_id for w in listed if w.status == "ENQUEUED"},

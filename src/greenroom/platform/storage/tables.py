@@ -98,6 +98,15 @@ secrets = sa.Table(
     column("updated_at", Time),
 )
 
+# The secrets that sign webhooks, each for one agent and one direction.
+signers = sa.Table(
+    "signing_secrets",
+    metadata,
+    column("secret", Text, sa.ForeignKey("secrets.name", ondelete="CASCADE"), primary_key=True),
+    of_agent(),
+    column("direction", Text),
+)
+
 catalog = sa.Table(
     "catalog",
     metadata,
@@ -263,6 +272,7 @@ jobs = sa.Table(
     column("resumed", sa.Integer, server_default="0"),  # how often it has been queued again
     column("idempotency", Text, nullable=True, index=True, unique=True),  # a digest, with its key's
     deadline(),
+    column("notify", sa.JSON, nullable=True),  # its bundle's address and secret's name, for its env
 )
 expires(jobs, "transcripts", by=jobs.c.finished_at)
 
@@ -312,6 +322,22 @@ approvals = sa.Table(
     column("answered_at", Time, nullable=True),
     sa.Index(None, "job", "status"),
     sa.Index(None, "status", "expires_at"),
+)
+
+# The requests that the platform sends about a job.
+outbox = sa.Table(
+    "outbox",
+    metadata,
+    column("id", Text, primary_key=True),
+    column("job", Text, sa.ForeignKey("jobs.id", ondelete="CASCADE"), index=True),
+    column("agent", Text),
+    column("type", Text),
+    column("sealed", Sealed),
+    column("status", Text),
+    column("attempts", sa.Integer),
+    column("error", Text),
+    column("created_at", Time),
+    column("due_at", Time, nullable=True, index=True),  # set while it is pending
 )
 
 # The results of an unfinished test run's cases.

@@ -6,6 +6,7 @@ import logging
 import threading
 import time
 from collections.abc import Coroutine
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ import sqlalchemy as sa
 
 from greenroom.platform.core.operations import Actor
 from greenroom.platform.core.platform import Platform
+from greenroom.platform.runs import outbox
 from greenroom.platform.runs.approvals import NOBODY, expire_approvals, next_expiry
 from greenroom.platform.storage import queues
 from greenroom.platform.storage.database import OUTAGE, RETRY_S
@@ -21,18 +23,21 @@ from greenroom.platform.work.assignment import Assignment
 from greenroom.platform.work.cases import Cases
 from greenroom.platform.work.job import JobRun
 from greenroom.platform.work.leases import Lease, worker_id
+from greenroom.platform.work.sending import Sending
 
 LINGER_S = 10.0  # with nothing to do, before DBOS is stopped
 REPAIR_S = 1.0  # between looks for what dead workers left
 
-_KINDS: dict[str, type[Assignment]] = {kind.channel: kind for kind in (Cases, JobRun)}
+_ASSIGNMENTS = (Cases, JobRun)
+_KINDS: dict[str, type[Assignment] | type[Sending]] = {"msg": Sending}
+_KINDS |= {kind.channel: kind for kind in _ASSIGNMENTS}
 _DBOS = threading.Lock()  # a process has one, however many platforms it opens
 
 log = logging.getLogger(__name__)
 
 
 class Worker:
-    """Does the test runs and jobs that DBOS hands to this process."""
+    """Does the test runs, jobs and messages that DBOS hands to this process."""
 
     def __init__(self, platform: Platform) -> None:
         self.running: dict[asyncio.Task[None], str] = {}  # each with the id of its work
@@ -47,7 +52,8 @@ class Worker:
             pause = partial(self._database.until_change, self._platform.config.poll_s)
             try:
                 # From the cache, so that an idle worker makes no query of its own.
-                if await self._platform.cache.get("work", _unfinished) and _DBOS.acquire(False):
+                due = await self._platform.cache.get("work", _work_is_due)
+                if due and due <= now() and _DBOS.acquire(False):
                     try:
                         with worker_id(self._database.engine) as name:
                             await self._work(name)
@@ -150,7 +156,13 @@ async def keep_expiring_approvals(platform: Platform) -> None:
 
 
 def _unfinished(db: sa.Connection) -> list[str]:
-    return [work_id for kind in _KINDS.values() for work_id in kind.table.unfinished(db)]
+    assigned = (work_id for kind in _ASSIGNMENTS for work_id in kind.table.unfinished(db))
+    return [*assigned, *outbox.due(db)]
+
+
+def _work_is_due(db: sa.Connection) -> datetime | None:
+    """Says from when there is work. A message that waits for its next attempt needs no DBOS."""
+    return now() if _unfinished(db) else outbox.next_due(db)
 
 
 async def _first_of(*coroutines: Coroutine[Any, Any, object]) -> None:

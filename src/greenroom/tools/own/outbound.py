@@ -40,9 +40,12 @@ class Outbound:
         headers: Mapping[str, str],
         credentials: Credentials,
         json: Any = None,
+        *,
+        exactly: bytes | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Takes `headers` as a spec writes them. The caller sets the deadline.
 
+        A body given as `exactly` goes only to `url`, so a redirect is then the answer.
         Raises `GreenroomError`, also for a connection that fails while the body is read.
         """
         first = target = URL(url)
@@ -57,10 +60,11 @@ class Outbound:
                     target,
                     headers=sent,
                     json=json,
+                    data=exactly,
                     allow_redirects=False,
                     ssl=tls.context_for(target),
                 ) as response:
-                    if not is_redirect(response):
+                    if exactly is not None or not is_redirect(response):
                         yield response
                         return
                 target = target.join(URL(response.headers["Location"])).with_user(None)

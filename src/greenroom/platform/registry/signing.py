@@ -1,0 +1,55 @@
+"""Secrets that sign webhooks. Each belongs to one agent and one direction, and is never sent."""
+
+from typing import Literal
+
+import sqlalchemy as sa
+
+from greenroom.agents.problems import Problem
+from greenroom.errors import GreenroomError
+from greenroom.platform.core.operations import Tx
+from greenroom.platform.errors import Forbidden, Invalid
+from greenroom.platform.registry.vault import SIGNING_FORM, absent, can_sign, open_secrets
+from greenroom.platform.storage.cipher import Cipher
+from greenroom.platform.storage.tables import signers
+
+Direction = Literal["outgoing", "incoming"]
+
+
+def bind_signer(tx: Tx, name: str, agent: str, direction: Direction) -> list[str]:
+    """Checks that a secret may sign for an agent, and says so if this has bound it."""
+    secret = open_secrets(tx.db, tx.platform.cipher, [name]).get(name)
+    if secret is None:
+        raise Invalid.of(absent(name))
+    if (bound := _binding(tx.db, name)) == (agent, direction):
+        return []
+    if bound or secret.hosts:
+        use = "signs other webhooks" if bound else "has hosts, which it is sent to"
+        fix = "Use a secret of its own, which an admin sets with no --host."
+        raise Invalid.of(Problem(f"secret://{name}", f"{use}, so it cannot sign these. {fix}"))
+    if not tx.caller.has("admin"):
+        raise Forbidden(
+            f"The secret '{name}' signs for no agent yet. "
+            "An admin must make this first deploy, which binds it."
+        )
+    if not can_sign(secret.value):
+        raise Invalid.of(Problem(f"secret://{name}", SIGNING_FORM))
+    tx.db.execute(signers.insert(), {"secret": name, "agent": agent, "direction": direction})
+    tx.audit("secret.bind", name, agent=agent, direction=direction)
+    return [f"The secret '{name}' now signs only the {direction} webhooks of '{agent}'."]
+
+
+def open_signer(
+    db: sa.Connection, cipher: Cipher, name: str, agent: str, direction: Direction
+) -> str:
+    """Returns a secret's value, if it is bound to this agent and direction."""
+    if _binding(db, name) != (agent, direction):
+        raise GreenroomError(
+            f"The secret '{name}' no longer signs for '{agent}'. "
+            "An admin must set it, and deploy the agent again."
+        )
+    return open_secrets(db, cipher, [name])[name].value
+
+
+def _binding(db: sa.Connection, name: str) -> tuple[str, str] | None:
+    row = db.execute(signers.select().filter_by(secret=name)).first()
+    return (row.agent, row.direction) if row else None
