@@ -52,6 +52,7 @@ class ApprovalState(View):
 
 
 class ApprovalFilter(Page):
+    id: str | None = None
     agent: str | None = None
     job: str | None = None
 
