@@ -42,7 +42,8 @@ def _section(name: str) -> str:
     lines += ["| Field | Takes | Default | Meaning |", "|---|---|---|---|"]
     for key, field in section["properties"].items():
         default = "required" if key in section.get("required", ()) else _default(field)
-        lines.append(f"| `{key}` | {_takes(field)} | {default} | {field['description']} |")
+        meaning = " ".join(field["description"].split())  # A row must be one line.
+        lines.append(f"| `{key}` | {_takes(field)} | {default} | {meaning} |")
     return "\n".join(lines)
 
 
