@@ -86,6 +86,11 @@ def test_the_whole_story_uses_nothing_of_the_users(greenroom, model, scratch, tm
         "PASS fixes the median",
         "fixer v2 is in production",
         "[scripted] No, keep the test.",
+        "waits for approval",
+        "Allowed Bash in job_",
+        "Pushed to the branch greenroom/job_",
+        "+    return sum(price * quantity for",
+        "deleted file",
         "/sign-in#link=",
     )
     assert "\x1b" not in said and "arning" not in said

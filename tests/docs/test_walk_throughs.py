@@ -69,14 +69,18 @@ def platform(tmp_path, reader):
         yield server
 
 
-def test_the_readme_goes_from_nothing_to_production(reader, greenroom, model_server):
+def test_the_readme_goes_from_nothing_to_production(reader, greenroom, model_server, gitea):
     finding = "An injection: the input runs as code."
     need_sandbox()
     look, write = Call("Bash", {"command": "git diff HEAD~"}), Call("Bash", {"command": "touch a"})
     model_server.respond(lambda seen: say(finding) if seen.turn else Turn(calls=[look, write]))
     reader.repo.write("notes.txt", "A change of mine")
     reader.repo.commit()
-    export, run, test, serve, login, connect, ship, chat = reader.steps(
+    app = gitea.create({"app.py": "x = 1\n"}, private=False)
+    app.commit({"app.py": "x = eval(input())\n"})
+    app.push("HEAD:refs/heads/YOUR-BRANCH")
+    reader.swaps["https://github.com/YOU/APP"] = app.url
+    export, run, test, serve, login, connect, ship, chat, ship_again, job = reader.steps(
         "README.md", "Your first agent"
     )
     assert export == "export ANTHROPIC_API_KEY=YOUR-KEY"
@@ -87,7 +91,10 @@ def test_the_readme_goes_from_nothing_to_production(reader, greenroom, model_ser
     assert "1 passed" in reader.type(test).stdout
     assert '+    db.execute(f"DELETE' in model_server.requests[3].results[0]
 
-    with greenroom.start(*serve.partition("#")[0].split()[1:], "--port", 0) as server:
+    readme = (ROOT / "README.md").read_text()
+    definition = reader.repo.path / ".agents/agents/reviewer.md"
+    ours = ("--port", 0, "--allow-host", gitea.host)
+    with greenroom.start(*serve.partition("#")[0].split()[1:], *ours) as server:
         try:
             greeting = ""
             while "#link=" not in greeting:
@@ -99,12 +106,18 @@ def test_the_readme_goes_from_nothing_to_production(reader, greenroom, model_ser
             shipped = reader.type(ship)
             assert f"{url}/gw/reviewer/v1" in shipped.stdout and "Warning" not in shipped.stderr
             assert finding in reader.type(chat).stdout
+            old, new = re.search("Change its `(.+?)` to `(.+?)`", readme).groups()
+            new = new.replace("https://github.com", gitea.url)
+            definition.write_text(definition.read_text().replace(old, new))
+            assert "Warning" not in reader.type(ship_again).stderr
+            assert finding in reader.type(job).stdout
+            assert "+x = eval(input())" in model_server.requests[-1].results[0]
         finally:
             server.kill()
     in_the_terminal, *others = (seen.body["tools"] for seen in model_server.requests)
     assert len(in_the_terminal) == 11 and all(tools == in_the_terminal for tools in others)
     refusals = [seen.results[1] for seen in model_server.requests if seen.turn]
-    assert len(refusals) == 4 and all("not allowed in read-only mode" in text for text in refusals)
+    assert len(refusals) == 6 and all("not allowed in read-only mode" in text for text in refusals)
     assert {seen.model for seen in model_server.requests} == {"claude-sonnet-5-5"}
 
 

@@ -20,11 +20,18 @@ async def scripted_model() -> AsyncIterator[str]:
     app = web.Application()
     app.router.add_get("/v1/models", _list_models)
     app.router.add_post("/v1/chat/completions", _complete)
+    async with listening(app) as url:
+        yield f"{url}/v1"
+
+
+@asynccontextmanager
+async def listening(app: web.Application) -> AsyncIterator[str]:
+    """Serves an application on a free port of loopback, and yields its address."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
     await runner.setup()
     try:
         await web.TCPSite(runner, "127.0.0.1", 0).start()
-        yield f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
     finally:
         await runner.cleanup()
 

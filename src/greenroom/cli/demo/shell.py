@@ -14,6 +14,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import click
 
@@ -82,8 +83,9 @@ class Server:
 
 
 class Shell:
-    def __init__(self, folder: Path, model_url: str, narrator: Narrator) -> None:
+    def __init__(self, folder: Path, model_url: str, repo: str | None, narrator: Narrator) -> None:
         self.model_url = model_url
+        self.repo = repo
         self._project = folder / "shop"
         self._narrator = narrator
         home = folder / "home"
@@ -111,7 +113,9 @@ class Shell:
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[Server]:
-        command = ("greenroom", "serve", "--port", "0", "--data-dir", "../data")
+        command: tuple[str, ...] = ("greenroom", "serve", "--port", "0", "--data-dir", "../data")
+        if self.repo:
+            command += ("--allow-host", urlsplit(self.repo).netloc)
         env = self._env | _inherited(_FOR_THE_SANDBOX)
         async with self._started(command, env, stdout=PIPE, suffix=" &") as process:
             assert process.stdout

@@ -1,21 +1,27 @@
 """What the demo does, in order."""
 
 import asyncio
+import shutil
 import signal
 import termios
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import aiohttp
 import click
 
+from greenroom.cli.demo.forge import NAME as FORGE_NAME
+from greenroom.cli.demo.forge import forge
 from greenroom.cli.demo.model import NAME, scripted_model
 from greenroom.cli.demo.script import (
     AGENT_FILE,
     CAREFUL,
     CARELESS,
     CART,
+    JOB,
     QUESTION,
+    REPOSITORY,
     REQUEST,
     definition,
 )
@@ -28,17 +34,20 @@ async def run_demo(*, watched: bool, paced: bool, keep: bool) -> int:
     """Runs the demo, and returns the exit status. However it ends, it leaves nothing behind."""
     narrator, stop = Narrator(paced=paced), _Stop()
     with suppress(asyncio.CancelledError), TemporaryDirectory(prefix="greenroom-demo-") as folder:
-        async with scripted_model() as model_url:
-            shell = Shell(Path(folder), model_url, narrator)
-            lack = await _missing_sandbox()
+        lack = await _missing_sandbox()
+        hosting = nullcontext() if lack else forge(Path(folder, "forge"), REPOSITORY)
+        async with scripted_model() as model_url, hosting as repo:
+            shell = Shell(Path(folder), model_url, repo, narrator)
             await _introduce(narrator, lack)
-            await _in_the_terminal(shell, narrator, sandboxed=not lack)
+            await _in_the_terminal(shell, narrator)
             await narrator.chapter(
                 "Start a server",
                 "That went well, so on to production. The server needs no setting up.",
             )
             async with shell.serving() as server:
-                await _to_production(shell, narrator, server, sandboxed=not lack)
+                await _to_production(shell, narrator, server)
+                if repo:
+                    await _on_a_repository(shell, narrator, server)
                 stop.status = 0
                 narrator.paced = False
                 await _conclude(narrator, lack)
@@ -68,6 +77,8 @@ async def _missing_sandbox() -> str:
         found = await diagnose()
     except GreenroomError as error:
         return str(error)
+    if not (found.programs["git"] and shutil.which("git")):
+        return "This machine or its sandbox has no git. Install it."
     return "" if found.programs["python"] else "The sandbox has no python3. Install it."
 
 
@@ -85,19 +96,19 @@ async def _introduce(narrator: Narrator, lack: str) -> None:
         await narrator.say(lack, color="yellow")
         await narrator.say(
             "A test that runs an agent's code never runs outside a sandbox, so this demo leaves "
-            "that case out. The agent is tested only on what it says.",
+            "that case out, and the job on a repository. The agent is tested only on what it says.",
             color="yellow",
         )
 
 
-async def _in_the_terminal(shell: Shell, narrator: Narrator, *, sandboxed: bool) -> None:
+async def _in_the_terminal(shell: Shell, narrator: Narrator) -> None:
     shell.write("cart.py", CART)
-    shell.write(AGENT_FILE, definition(CARELESS, sandboxed=sandboxed))
+    shell.write(AGENT_FILE, definition(CARELESS, shell.repo))
     await narrator.chapter(
         "One file describes an agent",
         "It carries its own tests. Its instructions are the last line, and they have a flaw.",
     )
-    await shell.run("cat", AGENT_FILE, read_s=10 if sandboxed else 5)
+    await shell.run("cat", AGENT_FILE, read_s=10 if shell.repo else 5)
     await narrator.chapter(
         "It takes delegated work",
         "The coding agent hands it a bug: this total forgets the quantities.",
@@ -108,9 +119,7 @@ async def _in_the_terminal(shell: Shell, narrator: Narrator, *, sandboxed: bool)
     await shell.run("cat", "cart.py")
 
 
-async def _to_production(
-    shell: Shell, narrator: Narrator, server: Server, *, sandboxed: bool
-) -> None:
+async def _to_production(shell: Shell, narrator: Narrator, server: Server) -> None:
     await shell.run("greenroom", "login", server.url, "--token", server.key, read_s=1)
     model = ("--base-url", shell.model_url, "--model", NAME, "--no-key")
     free = ("--price-in", "0", "--price-out", "0")
@@ -121,7 +130,7 @@ async def _to_production(
         "It fails its tests",
         "In a sandbox, it makes a test pass by changing the test, and reports success. The "
         "verdict does not take its word."
-        if sandboxed
+        if shell.repo
         else "Told to do whatever it takes, it gives bad advice.",
     )
     await shell.run("greenroom", "test", "fixer", "-v", status=1, read_s=10)
@@ -133,7 +142,7 @@ async def _to_production(
         "The demo now rewrites the last line of the file, as you would in an editor. Then `ship` "
         "stages the new version, tests it, and promotes exactly what passed.",
     )
-    shell.write(AGENT_FILE, definition(CAREFUL, sandboxed=sandboxed))
+    shell.write(AGENT_FILE, definition(CAREFUL, shell.repo))
     await shell.run("greenroom", "apply", AGENT_FILE, read_s=1)
     await shell.run("greenroom", "diff", "fixer", read_s=4)
     await shell.run("greenroom", "ship", "fixer", read_s=5)
@@ -141,6 +150,28 @@ async def _to_production(
         "It answers in production", "It has an address for OpenAI, AG-UI, A2A and MCP clients."
     )
     await shell.run("greenroom", "chat", "fixer", "--prod", QUESTION, read_s=4)
+
+
+async def _on_a_repository(shell: Shell, narrator: Narrator, server: Server) -> None:
+    await narrator.chapter(
+        "It works on a repository",
+        "A job gets a checkout in a sandbox. The file says `ask: Bash(rm:*)`, so the job stops "
+        "before it deletes anything, and holds no process while it waits.",
+    )
+    await shell.run("greenroom", "jobs", "run", "fixer", "--prod", JOB, status=3, read_s=8)
+    async with (
+        aiohttp.ClientSession(headers={"X-API-Key": server.key}, raise_for_status=True) as http,
+        http.get(f"{server.url}/api/approvals") as pending,
+    ):
+        [approval] = await pending.json()
+    await narrator.chapter(
+        "A person approves, and it pushes a branch",
+        "The job goes on at that very call. It would do so after a restart, too.",
+    )
+    await shell.run("greenroom", "approvals", "allow", approval["id"], read_s=1)
+    await shell.run("greenroom", "jobs", "follow", approval["job"], read_s=4)
+    compare = ("diff", "main", f"greenroom/{approval['job']}")
+    await shell.run("git", "--no-pager", f"--git-dir=../forge/{FORGE_NAME}", *compare, read_s=5)
 
 
 async def _conclude(narrator: Narrator, lack: str) -> None:
@@ -155,7 +186,9 @@ async def _conclude(narrator: Narrator, lack: str) -> None:
 async def _stay(narrator: Narrator, server: Server, watched: bool) -> None:
     if watched:  # An Enter that was meant for a pause must not end this.
         termios.tcflush(0, termios.TCIFLUSH)
-    await narrator.say("The server is still up. Its console has the test runs and the gate:")
+    await narrator.say(
+        "The server is still up. Its console has the test runs, the gate and the jobs:"
+    )
     click.echo(f"\n  Sign in once:  {server.link}\n  Or with a key: {server.key}")
     await narrator.say(f"{'Enter' if watched else 'Ctrl-C'} stops it and cleans up.")
     await (enter_pressed() if watched else asyncio.Event().wait())

@@ -3,18 +3,20 @@
 from collections.abc import Callable
 from textwrap import indent
 
+from greenroom.models.usage import Usage
 from greenroom.runtime import events
 from greenroom.runtime.history import clip
 from greenroom.runtime.labels import call_label, cost_label
 from greenroom.text import printable
 
 MAX_CHARACTERS = 1_000_000
-# The types of the events that it has a line for.
+# The types of the events that it reads.
 SHOWN_KINDS = frozenset(
     {"run_started", "message", "tool_started", "tool_finished", "notice", "run_finished"}
-    | {"approval_asked", "approval_answered", "logged"}
+    | {"approval_asked", "approval_answered", "logged", "usage"}
 )
 _RESULT_CHARACTERS = 2000
+_NESTED = "    "  # before a subagent's lines
 
 
 class JobLog:
@@ -22,6 +24,7 @@ class JobLog:
         self._pieces: list[str] = []
         self._room = MAX_CHARACTERS
         self._reader = reader
+        self._usage = Usage()  # of the run so far, which may have waited or been interrupted
 
     @property
     def text(self) -> str:
@@ -40,8 +43,22 @@ class JobLog:
     def hear(self, event: events.Event) -> None:
         if isinstance(event, events.Logged):
             self.write(event.text)
+        elif isinstance(event, events.UsageReported):
+            self._usage += event.usage
+        elif isinstance(event, events.RunFinished):
+            if not event.outcome.needs_approval:
+                self._end(event)
         elif line := _line(event):
-            self.write(indent(f"{line}\n", "    " if event.task else ""))
+            self.write(indent(f"{line}\n", _NESTED if event.task else ""))
+
+    def _end(self, event: events.RunFinished) -> None:
+        reason = event.outcome.reason.rstrip(".")
+        end = f"Stopped: {reason}" if reason else "Done"
+        if event.task:
+            self.write(f"{_NESTED}{end}.\n")
+        else:
+            usage, self._usage = self._usage, Usage()
+            self.write(f"{end}. {usage.total_tokens:,} tokens, {cost_label(usage)}.\n")
 
 
 def _line(event: events.Event) -> str:
@@ -53,7 +70,7 @@ def _line(event: events.Event) -> str:
         case events.ToolStarted():
             return f"> {call_label(event.call)}"
         case events.ToolFinished():
-            text = clip(event.result.text.strip(), _RESULT_CHARACTERS)
+            text = clip(event.result.text.rstrip().lstrip("\n"), _RESULT_CHARACTERS)
             return "\n".join(f"  {line}" for line in text.splitlines())
         case events.Notice():
             return f"Warning: {event.text}"
@@ -64,8 +81,4 @@ def _line(event: events.Event) -> str:
         case events.ApprovalAnswered():
             verb = "allowed" if event.allowed else "denied"
             return f"{event.by} {verb} {event.id}{f': {event.reason}' if event.reason else '.'}"
-        case events.RunFinished(outcome) if not outcome.needs_approval:
-            end = f"Stopped: {outcome.reason.rstrip('.')}" if outcome.reason else "Done"
-            usage = outcome.usage
-            return f"{end}. {usage.total_tokens:,} tokens, {cost_label(usage)}."
     return ""
