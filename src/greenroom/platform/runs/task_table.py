@@ -42,7 +42,8 @@ def attach_job(db: sa.Connection, run: str, job: str) -> bool:
 def move_with_job(db: sa.Connection, job: str, state: State, **columns: Any) -> str | None:
     """Changes a job's task, and returns its id. One that has ended stays so, whatever follows."""
     task = logs.update().filter_by(job=job).where(logs.c.state.in_(OPEN)).returning(logs.c.id)
-    return db.scalar(task.values(state=state, updated_at=now(), **columns))
+    id: str | None = db.scalar(task.values(state=state, updated_at=now(), **columns))
+    return id
 
 
 def end_with_job(

@@ -1,6 +1,6 @@
 """What the caller of a call that has become a job may do with it: answer, cancel and follow it."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from greenroom.platform.runs.approvals import Approval, Decision, answer_approva
 from greenroom.platform.runs.job_records import Opening, Report
 from greenroom.platform.runs.job_table import abandon_job, has_ended, lock_job
 from greenroom.platform.runs.live import Live
-from greenroom.platform.runs.work_table import poll_again
+from greenroom.platform.runs.work_table import UNFINISHED, poll_again
 from greenroom.platform.storage.tables import approvals, jobs, logs
 
 _SHOWN = event_log.EVENTS - {"logged", "history_replaced"}
@@ -29,7 +29,8 @@ class Waited(NamedTuple):
 
 class Progress(NamedTuple):
     records: list[event_log.Stored]
-    waits_for: list[Approval]  # if the job waits, and there are no more records
+    waits_for: Sequence[Approval] = ()  # if the job waits, and there are no more records
+    waits_at: int = 0  # the number of its last record then
 
 
 def _own_jobs(tx: Tx, live: Live) -> sa.Select[str]:
@@ -91,6 +92,8 @@ def _progress(tx: Tx, live: Live, job: str, after: int) -> Progress:
         raise NotFound("The job that this call became has been deleted.")
     found = event_log.read(tx.db, tx.platform.cipher, job, _SHOWN, after)
     records = list(islice(found, event_log.PAGE))
-    if not records and has_ended(status):
+    if records or status in UNFINISHED:
+        return Progress(records)
+    if has_ended(status):
         raise NotFound("The job that this call became has ended, and has nothing more to show.")
-    return Progress(records, approvals_of(tx, job) if status == "waiting" and not records else [])
+    return Progress([], approvals_of(tx, job), event_log.last_number(tx.db, job))

@@ -9,7 +9,7 @@ from greenroom.agents.spec.fields import PartFaults
 from greenroom.errors import ConfigError
 from greenroom.runtime.call import Repo
 from greenroom.runtime.events import Outcome
-from greenroom.runtime.sandboxes.call_sandbox import check_repo
+from greenroom.runtime.sandboxes.repository import check_repo
 
 MAX_FILES_BYTES = 2 * 2**20
 MAX_TASK_CHARACTERS = 500_000

@@ -25,6 +25,7 @@ from greenroom.platform.runs.hidden_turns import hand_over, restored
 from greenroom.runtime.call import Attachment, Call
 from greenroom.server.errors import as_refusal
 from greenroom.server.gateway import reading
+from greenroom.server.gateway.agui.resuming import interrupt, resume
 from greenroom.server.gateway.agui.stream import Stream
 from greenroom.server.gateway.exchange import Exchange
 from greenroom.server.gateway.reading import read_body
@@ -36,14 +37,20 @@ _UNANSWERED = (Text("Error: the caller gave this call no result."),)
 async def handle(exchange: Exchange) -> None:
     actor, response, live = exchange.actor, exchange.response, await exchange.live()
     asked = read_body(RunAgentInput, await exchange.request.body())
-    call = read_call(asked)
-    call = replace(call, messages=await restored(actor, live, call.messages))
-    run = MeteredRun(actor, live, "agui")
-    response.add_headers({"x-request-id": run.id})
+    run = MeteredRun(actor, live, "agui", comes_back=True)
     stream = Stream(asked, run.id)
     try:
-        answer = await relay(exchange, run, call, stream.of)
-        last = stream.finished(answer, await hand_over(actor, live, answer))
+        if asked.resume:
+            last = await resume(exchange, live, stream, asked.resume)
+        else:
+            call = read_call(asked)
+            call = replace(call, messages=await restored(actor, live, call.messages))
+            response.add_headers({"x-request-id": run.id})
+            answer = await relay(exchange, run, call, stream.of)
+            if answer.job:
+                last = await interrupt(exchange, live, stream, answer)
+            else:
+                last = stream.finished(answer, await hand_over(actor, live, answer))
     except Exception as error:
         if isinstance(error, ClientDisconnect) or not response.streaming:
             raise

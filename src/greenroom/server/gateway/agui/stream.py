@@ -1,7 +1,7 @@
 """A run's events, written as AG-UI's."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any
 
@@ -13,8 +13,7 @@ from greenroom.models.messages import AssistantMessage, ToolCall, ToolResult
 from greenroom.models.usage import Usage
 from greenroom.platform.errors import Refusal
 from greenroom.runtime import events
-from greenroom.runtime.call import Answer
-from greenroom.runtime.events import Event, TaskInfo
+from greenroom.runtime.events import Event, Outcome, TaskInfo
 
 Events = Iterator[agui.BaseEvent]
 _ENCODER = EventEncoder()
@@ -25,7 +24,9 @@ class AgentStream:
 
     def __init__(self, new_id: Callable[[], str], subagent: str | None = None) -> None:
         self._new_id = new_id
-        self._subagent = subagent
+        self.subagent = subagent
+        self.start: agui.SubagentStartedEvent | None = None
+        self.unanswered: set[str] = set()  # the calls that the client has, with no result yet
         self._by: dict[str, Any] = {"subagent_run_id": subagent}
         self._turn = ""  # the message that its text and calls belong to
         self._answered = False  # a result has come, so what it says next is a new turn
@@ -63,8 +64,12 @@ class AgentStream:
         if self._answered or not self._turn:
             self._turn, self._answered = self._new_id(), False
 
+    def forget_turn(self) -> None:
+        self._turn = ""
+
     def call(self, call: ToolCall) -> Events:
         yield from self.pause()
+        self.unanswered.add(call.id)
         fields = {"tool_call_id": self.call_id(call.id), **self._by}
         yield agui.ToolCallStartEvent(
             tool_call_name=mend(call.name), parent_message_id=self._turn or None, **fields
@@ -75,6 +80,7 @@ class AgentStream:
     def result(self, result: ToolResult) -> Events:
         yield from self.pause()
         self._answered = True
+        self.unanswered.discard(result.call_id)
         yield agui.ToolCallResultEvent(
             message_id=self._new_id(),
             tool_call_id=self.call_id(result.call_id),
@@ -85,7 +91,7 @@ class AgentStream:
 
     def call_id(self, id: str) -> str:
         """Makes a call's id unique in the run, as two agents' models may choose the same one."""
-        return mend(f"{self._subagent}-{id}" if self._subagent else id)
+        return mend(f"{self.subagent}-{id}" if self.subagent else id)
 
 
 class Stream:
@@ -94,27 +100,65 @@ class Stream:
     def __init__(self, asked: agui.RunAgentInput, run_id: str) -> None:
         self._asked = asked
         self._run_id = run_id  # ours, which no other run of the thread has
+        self._first_run_id = run_id  # names subagents, which outlast an interrupt
         self._numbers = count(1)
         self._started = False
         self._agents: dict[str | None, AgentStream] = {None: AgentStream(self._new_id)}
         self._usage: dict[str, Usage] = defaultdict(Usage)
+        self._starts = Counter[str]()  # of each task
+        self._asking: dict[str, tuple[str, str | None]] = {}  # an approval's call and subagent
+        self._resumed: list[agui.SubagentStartedEvent] = []  # to be announced again
 
     def of(self, event: Event) -> bytes:
         return self._frames(self._translate(event))
 
-    def finished(self, answer: Answer, calls: Sequence[ToolCall]) -> bytes:
+    def continue_from(self, run_id: str) -> None:
+        self._first_run_id = run_id
+
+    def recall(self, event: Event) -> None:
+        """Takes in an event that the client had in an earlier run, and sends nothing."""
+        list(self._translate(event))
+        self._usage.clear()
+        for agent in self._agents.values():
+            agent.forget_turn()
+        self._resumed = [agent.start for agent in self._agents.values() if agent.start]
+
+    def finished(self, outcome: Outcome, calls: Sequence[ToolCall]) -> bytes:
         main = self._agents[None]
         last = [*main.pause(), *(event for call in calls for event in main.call(call))]
-        if answer.status == "limit":
-            last.append(agui.CustomEvent(name="greenroom.limit", value={"reason": answer.reason}))
+        if outcome.status == "limit":
+            last.append(agui.CustomEvent(name="greenroom.limit", value={"reason": outcome.reason}))
         pending = [main.call_id(call.id) for call in calls]
-        finished = agui.RunFinishedEvent(
+        success = agui.RunFinishedSuccessOutcome(pending_tool_call_ids=pending or None)
+        return self._frames([*last, *self._end(success)])
+
+    def interrupted(self, interrupts: Mapping[str, agui.Interrupt]) -> bytes:
+        """Ends the run with an interrupt for each approval's id, which it ties to its call."""
+        for approval, each in interrupts.items():
+            each.tool_call_id, each.subagent_run_id = self._asking[approval]
+        outcome = agui.RunFinishedInterruptOutcome(interrupts=[*interrupts.values()])
+        return self._frames(self._end(outcome))
+
+    def cancelled(self) -> bytes:
+        return self._frames(self._end(agui.RunFinishedCancelledOutcome()))
+
+    def _end(self, outcome: agui.RunFinishedOutcome) -> Events:
+        for agent in reversed(self._agents.values()):
+            yield from agent.pause()
+            if (id := agent.subagent) and isinstance(outcome, agui.RunFinishedInterruptOutcome):
+                own = [each.id for each in outcome.interrupts if each.subagent_run_id == id]
+                waits = agui.SubagentFinishedSuspendedOutcome(interrupt_ids=own or None)
+                yield agui.SubagentFinishedEvent(subagent_run_id=id, outcome=waits)
+            elif id:
+                yield agui.SubagentErrorEvent(
+                    subagent_run_id=id, message="cancelled", code="cancelled"
+                )
+        yield agui.RunFinishedEvent(
             thread_id=self._asked.thread_id,
             run_id=self._asked.run_id,
-            outcome=agui.RunFinishedSuccessOutcome(pending_tool_call_ids=pending or None),
+            outcome=outcome,
             usage=self._tokens(),
         )
-        return self._frames([*last, finished])
 
     def failed(self, refusal: Refusal) -> bytes:
         closing = [event for agent in self._agents.values() for event in agent.pause()]
@@ -135,28 +179,36 @@ class Stream:
                 agent.take_turn()
             case events.Retrying():
                 yield from agent.pause()
-            case events.ToolStarted(call):
+            case events.ToolStarted(call) if call.id not in agent.unanswered:  # Else it has waited.
                 agent.take_turn()
                 yield from agent.call(call)
             case events.ToolFinished(result=result):
                 yield from agent.result(result)
+            case events.ApprovalAsked(id, call=call):
+                self._asking[id] = agent.call_id(call.id), agent.subagent
             case events.UsageReported(model, usage):
                 self._usage[model] += usage
             case events.TaskUpdated(info):
                 yield from self._subagent(info, agent)
 
     def _subagent(self, info: TaskInfo, parent: AgentStream) -> Events:
-        id = f"{self._run_id}-{info.id}"
         if info.active and info.id not in self._agents:
-            self._agents[info.id] = AgentStream(self._new_id, id)
-            yield agui.SubagentStartedEvent(
+            self._starts[info.id] += 1  # A task that is given more work needs a new id.
+            again = f"-{self._starts[info.id]}" if self._starts[info.id] > 1 else ""
+            id = f"{self._first_run_id}-{info.id}{again}"
+            self._agents[info.id] = child = AgentStream(self._new_id, id)
+            child.start = agui.SubagentStartedEvent(
                 subagent_run_id=id,
                 name=mend(info.type),
                 description=mend(info.description) or None,
-                parent_subagent_run_id=info.parent and f"{self._run_id}-{info.parent}",
+                parent_subagent_run_id=parent.subagent,
                 parent_tool_call_id=parent.call_id(info.call_id) if info.call_id else None,
             )
-        elif not info.active and (agent := self._agents.pop(info.id, None)):
+            yield child.start
+        elif info.active or info.status == "waiting":  # It may yet go on in this run.
+            return
+        elif agent := self._agents.pop(info.id, None):
+            id = agent.subagent or ""
             yield from agent.pause()
             report = mend(info.report)
             if info.status == "done":
@@ -175,7 +227,7 @@ class Stream:
                 parent_run_id=self._asked.parent_run_id,
                 protocol_version=agui.PROTOCOL_VERSION,
             )
-            text = _ENCODER.encode(started) + text
+            text = "".join(map(_ENCODER.encode, [started, *self._resumed])) + text
         return text.encode()
 
     def _tokens(self) -> list[agui.TokenUsage] | None:

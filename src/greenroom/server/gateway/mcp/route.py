@@ -11,9 +11,10 @@ from greenroom.platform.core.operations import Actor
 from greenroom.platform.core.shapes import Input
 from greenroom.platform.errors import Busy
 from greenroom.platform.runs.calls import MeteredRun
+from greenroom.platform.runs.suspension import waiting_field, waiting_note
 from greenroom.runtime.call import Call
 from greenroom.server.gateway.exchange import Exchange, introduce
-from greenroom.server.gateway.mcp.server import ServedTool, serve_tools
+from greenroom.server.gateway.mcp.server import Answered, ServedTool, serve_tools
 
 
 class Arguments(Input):
@@ -29,13 +30,15 @@ async def handle(exchange: Exchange) -> None:
     bundle, (name, description) = live.bundle, introduce(live)
     busy: list[Busy] = []  # Other failures are the tool's own. This one is a status, as elsewhere.
 
-    async def ask(actor: Actor, arguments: dict[str, Any]) -> str:
+    async def ask(actor: Actor, arguments: dict[str, Any]) -> Answered:
         call = Call([UserMessage.of(validate(Arguments, arguments).message)])
         try:
             answer = await MeteredRun(actor, live, "mcp").run(call)
         except Busy as refusal:
             busy.append(refusal)
             raise
+        if answer.job:
+            return {"message": waiting_note(answer), **waiting_field(answer)}
         short = f"\n\n[It stopped short: {answer.reason}.]" if answer.status == "limit" else ""
         return answer.text + short
 

@@ -7,8 +7,9 @@ from typing import Any
 from greenroom.models.encoding import encode
 from greenroom.models.messages import ToolCall
 from greenroom.platform.runs.calls import MeteredRun
+from greenroom.platform.runs.suspension import waiting_field, waiting_note
 from greenroom.runtime import events
-from greenroom.runtime.call import Answer
+from greenroom.runtime.call import Answer, Call
 from greenroom.runtime.events import Event
 from greenroom.server.gateway.exchange import frame
 
@@ -16,20 +17,36 @@ _FINISH = {"done": "stop", "waiting": "tool_calls", "limit": "length"}
 _TEXT_CHUNK = b'%b{"content":%b},"finish_reason":null}]}\n\n'
 
 
-def completion(run: MeteredRun, answer: Answer, calls: Sequence[ToolCall]) -> dict[str, Any]:
+def completion(
+    run: MeteredRun, call: Call, answer: Answer, calls: Sequence[ToolCall]
+) -> dict[str, Any]:
     message: dict[str, Any] = {"role": "assistant", "content": answer.text or None}
     if calls:
-        message["tool_calls"] = [_tool_call(call) for call in calls]
-    choice = {"index": 0, "message": message, "finish_reason": _FINISH[answer.status]}
-    return _head(run, "chat.completion") | {"choices": [choice], "usage": _usage(run, answer)}
+        message["tool_calls"] = [_tool_call(each) for each in calls]
+    if answer.job:
+        message |= {"content": None} | _note(call, answer)
+    choice = {"index": 0, "message": message, "finish_reason": _finish(answer)}
+    body = {"choices": [choice], "usage": _usage(run, answer)}
+    return _head(run, "chat.completion") | body | waiting_field(answer)
+
+
+def _note(call: Call, answer: Answer, gap: str = "") -> dict[str, str]:
+    """Says that the call waits. A client that asked for JSON would fail to parse it as content."""
+    if call.output.schema is not None:
+        return {"refusal": waiting_note(answer)}
+    return {"content": gap + waiting_note(answer)}
+
+
+def _finish(answer: Answer) -> str:
+    return "stop" if answer.job else _FINISH[answer.status]
 
 
 class Chunks:
-    def __init__(self, run: MeteredRun) -> None:
+    def __init__(self, run: MeteredRun, call: Call) -> None:
         self._run = run
+        self._call = call
         self._head = _head(run, "chat.completion.chunk")
-        # All but the delta is the same in every chunk, so it is encoded once.
-        self._opening = b'data: %b,"choices":[{"index":0,"delta":' % encode(self._head)[:-1]
+        self._opening = _opening(self._head)
         self._role = {"role": "assistant"}  # of the first chunk alone
         self._spoke = False
         self._gap = ""  # between the texts of two model calls
@@ -52,7 +69,11 @@ class Chunks:
     def last(self, answer: Answer, calls: Sequence[ToolCall], *, with_usage: bool) -> bytes:
         numbered = ({"index": index, **_tool_call(call)} for index, call in enumerate(calls))
         frames = [self._chunk({"tool_calls": [call]}) for call in numbered]
-        frames.append(self._chunk({}, encode(_FINISH[answer.status])))
+        if answer.job:
+            self._head |= waiting_field(answer)
+            self._opening = _opening(self._head)
+            frames.append(self._chunk(_note(self._call, answer, self._gap)))
+        frames.append(self._chunk({}, encode(_finish(answer))))
         if with_usage:
             frames.append(frame(self._head | {"choices": [], "usage": _usage(self._run, answer)}))
         return b"".join([*frames, b"data: [DONE]\n\n"])
@@ -61,6 +82,11 @@ class Chunks:
         if self._role:
             delta, self._role = self._role | delta, {}
         return b'%b%b,"finish_reason":%b}]}\n\n' % (self._opening, encode(delta), finish)
+
+
+def _opening(head: dict[str, Any]) -> bytes:
+    """All but the delta is the same from chunk to chunk, so it is encoded once."""
+    return b'data: %b,"choices":[{"index":0,"delta":' % encode(head)[:-1]
 
 
 def _head(run: MeteredRun, kind: str) -> dict[str, Any]:

@@ -41,14 +41,14 @@ async def complete(exchange: Exchange) -> None:
         response.add_headers({"x-greenroom-ignored": ignored})
         run.trace.see(Notice(f"The agent runs as it was tested, so it ignores: {ignored}."))
     if asked.stream:
-        chunks = Chunks(run)
+        chunks = Chunks(run, call)
         answer = await relay(exchange, run, call, chunks.of)
         calls = await hand_over(actor, live, answer)
         with_usage = bool(asked.stream_options and asked.stream_options.include_usage)
         await response.stream(chunks.last(answer, calls, with_usage=with_usage), last=True)
     else:
         answer = await for_client(exchange.request, run.run(call))
-        await response.json(completion(run, answer, await hand_over(actor, live, answer)))
+        await response.json(completion(run, call, answer, await hand_over(actor, live, answer)))
 
 
 async def list_models(exchange: Exchange) -> None:
