@@ -66,8 +66,8 @@ def open_shop():
     async def start():
         return await Site().__aenter__()
 
-    site = loop.run_until_complete(start())
     (thread := threading.Thread(target=loop.run_forever)).start()
+    site = asyncio.run_coroutine_threadsafe(start(), loop).result()
     try:
         yield site
     finally:
