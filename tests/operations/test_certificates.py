@@ -1,17 +1,11 @@
 """Every outbound client, against a real TLS server whose authority is private."""
 
 import asyncio
-import ipaddress
-import ssl
 import threading
-from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from greenroom import tls
 from greenroom.agents.mcp_server import McpServer
@@ -27,37 +21,15 @@ from greenroom.tools.mcp.connection import McpConnection
 from greenroom.tools.own.credentials import Credentials
 from greenroom.tools.own.outbound import Outbound
 from greenroom.tools.own.outbound_mcp import McpOutbound
+from tests.support.certificates import private_authority
 from tests.support.providers import Provider
 from tests.support.tool_calls import use
-
-
-def certificate(name, key, signer, extension):
-    now = datetime.now(UTC)
-    return (
-        x509.CertificateBuilder(
-            x509.Name.from_rfc4514_string("CN=Authority"),
-            x509.Name.from_rfc4514_string(f"CN={name}"),
-            key.public_key(),
-            x509.random_serial_number(),
-            now - timedelta(days=1),
-            now + timedelta(days=1),
-        )
-        .add_extension(extension, critical=False)  # as lax as many a company's
-        .sign(signer, hashes.SHA256())
-        .public_bytes(serialization.Encoding.PEM)
-    )
 
 
 @pytest.fixture
 def server(tmp_path):
     """It answers 404 to everything, and counts the requests that got through."""
-    signer, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
-    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    authority, own = tmp_path / "authority.pem", tmp_path / "server.pem"
-    authority.write_bytes(certificate("Authority", signer, signer, x509.BasicConstraints(True, 0)))
-    private = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    secret = key.private_bytes(serialization.Encoding.PEM, *private)
-    own.write_bytes(certificate("Server", key, signer, address) + secret)
+    authority, context = private_authority(tmp_path)
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -70,8 +42,6 @@ def server(tmp_path):
         def log_message(self, *words):
             pass
 
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(own)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
         server.url, server.authority = f"https://127.0.0.1:{server.server_port}", authority

@@ -176,7 +176,7 @@ class CallSandbox(LazySandbox):
         self, commands: BackgroundCommands, action: Action, allow: Allow
     ) -> AsyncIterator[None]:
         """Surrounds a tool call, and saves after one that may have written or shown a write."""
-        writes = isinstance(action, Edit | Command | LoadSkill) and not allow.because_read_only
+        writes = isinstance(action, Edit | Command | LoadSkill)
         cancelled = False
         try:
             yield
