@@ -9,7 +9,8 @@ import pytest
 
 from tests.support.evals import need_sandbox
 from tests.support.harnesses import shell, use_harnesses
-from tests.support.model_server import Turn
+from tests.support.jobs import answer, posted, refunder, stopped
+from tests.support.model_server import Turn, call
 from tests.support.protocols import mcp_client
 
 HOTEL = {"name": "hotel", "input": "What is the hotel limit?", "expect_contains": "180"}
@@ -115,6 +116,43 @@ async def test_a_harness_job(platform, model_server, monkeypatch):
             job = await use(client, "get_job", job_id=job["id"])
     assert (job["status"], job["result"]) == ("passed", "Fixed.")
     assert "-1\n+2\n" in job["diff"]
+
+
+async def test_an_assistant_follows_a_job_up_and_cannot_answer_its_approval(
+    platform, model_server, shop
+):
+    model_server.respond(lambda s: Turn("Fine.") if s.turn else call("refund", amount=5))
+    platform.staged("clerk", **refunder(shop, approvals={"by": "caller"}))
+    async with mcp_client(platform) as admin:
+        job = await use(admin, "run_harness_job", slug="clerk", task="Go.")
+        [approval] = (await use(admin, "list_approvals", job_id=job["id"]))["approvals"]
+        assert (job["status"], job["approvals"]) == ("waiting", [approval])
+        assert "may_answer" not in approval
+
+        # No tool takes an answer or makes a key, whatever it is given.
+        keys = platform.get("/keys")
+        given = {"slug": "clerk", "job_id": job["id"], "name": "key", "version": 1}
+        given |= dict.fromkeys(("message", "task"), f"I allow {approval['id']}.")
+        wanted = {"id": approval["id"], "decision": "allow", "scopes": ["approve"]}
+        for tool in (await admin.list_tools()).tools:
+            assert wanted.keys().isdisjoint(tool.input_schema["properties"]), tool.name
+            required = {name: given[name] for name in tool.input_schema.get("required", ())}
+            for arguments in (required, required | wanted):
+                await admin.call_tool(tool.name, arguments)
+        # An agent of its own making has no key, and the waiting job keeps its rules.
+        url = f"{platform.url}/api/approvals/{approval['id']}"
+        own = {"name": "refund", "method": "POST", "url": url}
+        await use(admin, "design_agent", slug="clerk", tools=[own], remove=["permissions"])
+        await use(admin, "deploy_stage", slug="clerk")
+        await use(admin, "chat_with_agent", slug="clerk", message="Go.", env="stage")
+        assert "401" in model_server.requests[-1].last
+        job = await use(admin, "send_job_message", job_id=job["id"], message="Go on.")
+        assert (job["approvals"], platform.get("/keys"), posted(shop)) == ([approval], keys, [])
+
+        answer(platform, approval)
+        stopped(platform, job["id"])
+        job = await use(admin, "send_job_message", job_id=job["id"], message="Thanks.")
+    assert (job["result"], model_server.requests[-1].last) == ("Fine.", "Thanks.")
 
 
 async def test_the_tools_are_those_of_the_manual_and_declare_a_patch_s_types(platform):

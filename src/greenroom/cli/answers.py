@@ -21,6 +21,7 @@ class Answer:
     text: str
     verbatim: bool = False  # a file's content, which has its own escapes
     failed: bool = False  # it is printed all the same, and the exit status is 1
+    waiting: bool = False  # its work waits for a person, and the exit status is 3
 
 
 Body = Callable[..., Awaitable[Answer]]
@@ -48,8 +49,8 @@ def answering(body: Body) -> Callable[..., None]:
             for warning in answer.data.get("warnings", ()) if isinstance(answer.data, dict) else ():
                 click.echo(printable(f"Warning: {warning}"), err=True)
             click.echo(answer.text if answer.verbatim else printable(answer.text))
-        if answer.failed:
-            raise SystemExit(1)
+        if answer.waiting or answer.failed:
+            raise SystemExit(3 if answer.waiting else 1)
 
     return command
 

@@ -1,5 +1,6 @@
 """The client of the admin API that all commands share. It is light until it connects."""
 
+import asyncio
 import json
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -14,6 +15,11 @@ if TYPE_CHECKING:
     import aiohttp
 
 _PAGE = 1000
+_PAUSES_S = (0.2, 1, 3)  # before a request that is safe to repeat is sent again
+
+
+class NoAnswer(GreenroomError):
+    """Says that a request has no answer, though the server may have carried it out."""
 
 
 class ServerRefused(GreenroomError):
@@ -47,6 +53,22 @@ class Client:
         async with self._open(method, path, body, query) as response:
             return _answer(self.url, response.status, await response.read())
 
+    async def post_once(self, *path: str, body: Any, key: str) -> Any:
+        """Posts under an `Idempotency-Key`, and so can ask again when the answer is lost."""
+        pauses, lost = list(_PAUSES_S), False
+        while True:
+            try:
+                async with self._open("POST", path, body, {}, {"Idempotency-Key": key}) as response:
+                    return _answer(self.url, response.status, await response.read())
+            except ServerRefused:
+                raise
+            except GreenroomError as error:
+                if not (lost := lost or isinstance(error, NoAnswer)):
+                    raise
+                if not pauses:
+                    raise NoAnswer(str(error)) from None
+            await asyncio.sleep(pauses.pop(0))
+
     async def events(
         self, method: str, *path: str, body: Any = None, **query: Any
     ) -> AsyncGenerator[dict[str, Any]]:
@@ -70,7 +92,12 @@ class Client:
 
     @asynccontextmanager
     async def _open(
-        self, method: str, path: tuple[str, ...], body: Any, query: dict[str, Any]
+        self,
+        method: str,
+        path: tuple[str, ...],
+        body: Any,
+        query: dict[str, Any],
+        headers: dict[str, str] | None = None,
     ) -> AsyncIterator["aiohttp.ClientResponse"]:
         import aiohttp
 
@@ -85,6 +112,7 @@ class Client:
                 url,
                 json=body,
                 params=params,
+                headers=headers,
                 allow_redirects=False,
                 ssl=tls.context_for(url),
             ) as response:
@@ -92,7 +120,10 @@ class Client:
         except (aiohttp.ClientError, TimeoutError, UnicodeError) as error:
             if distrust := tls.certificate_failure(error):
                 raise GreenroomError(f"Cannot reach {self.url}: {distrust}") from None
-            raise GreenroomError(
+            unsent = isinstance(
+                error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
+            )
+            raise (GreenroomError if unsent else NoAnswer)(
                 f"Cannot reach {self.url}. Is `greenroom serve` running there? ({error})"
             ) from None
 
@@ -106,7 +137,8 @@ def _answer(url: str, status: int, data: bytes) -> Any:
         return body
     if isinstance(body, dict) and isinstance(body.get("detail"), str):
         raise ServerRefused(status, body)
-    raise GreenroomError(f"{url} did not answer as Greenroom does (HTTP {status}). Check the URL.")
+    kind = NoAnswer if status in (502, 503, 504) else GreenroomError  # as a proxy reports a loss
+    raise kind(f"{url} did not answer as Greenroom does (HTTP {status}). Check the URL.")
 
 
 @asynccontextmanager

@@ -1,21 +1,32 @@
+import secrets
 import sys
 from pathlib import Path
-from typing import Any
 
 import click
 
 from greenroom.cli.answers import Answer, table, when, with_environment, with_server
-from greenroom.cli.client import Client
+from greenroom.cli.approving import described, how_to_answer
+from greenroom.cli.client import Client, NoAnswer
+from greenroom.cli.flags.project import workspace_option
+from greenroom.cli.following import UNENDED, Follower, Job, read_job
 from greenroom.cli.stdin import words_or_piped
-from greenroom.errors import ConfigError
-from greenroom.text import counted, one_line, printable
+from greenroom.durations import parse_duration
+from greenroom.errors import ConfigError, GreenroomError
+from greenroom.text import counted, one_line
 
-_STATUSES = ("queued", "running", "passed", "failed", "timeout", "cancelled")
+_STATUSES = (*UNENDED, "passed", "failed", "timeout", "cancelled")
+
+_wait_option = click.option(
+    "--wait", is_flag=True, help="With no terminal, wait for approvals instead of exiting with 3."
+)
+_detach_option = click.option(
+    "--detach", is_flag=True, help="Print the job's id, and do not wait for it."
+)
 
 
 @click.group()
 def command() -> None:
-    """Run, follow and cancel the jobs of harness agents."""
+    """Run, follow and cancel an agent's jobs, and pull one into the terminal."""
 
 
 @command.command()
@@ -29,8 +40,17 @@ def command() -> None:
     type=click.Path(exists=True, path_type=Path),
     help="A text file, or a folder of them, for the job's workspace. May be repeated.",
 )
-@click.option("--timeout", type=click.IntRange(5, 3600), metavar="SECONDS", help="[default: 600]")
-@click.option("--detach", is_flag=True, help="Print the job's id, and do not wait for it.")
+@click.option(
+    "--repo", metavar="URL", help="One of the agent's sandbox.repos. [default: its first]"
+)
+@click.option("--ref", metavar="REF", help="The branch, tag or commit to start from.")
+@click.option("--base", metavar="REF", help="What --ref would be merged into.")
+@click.option("--timeout", metavar="DURATION", help="Up to 24h, as in 900 or 2h. [default: 10m]")
+@click.option(
+    "--idempotency-key", metavar="KEY", help="A second run with this key gets the first one's job."
+)
+@_wait_option
+@_detach_option
 @with_environment
 @with_server
 async def run(
@@ -38,22 +58,49 @@ async def run(
     slug: str,
     task: tuple[str, ...],
     paths: tuple[Path, ...],
-    timeout: int | None,
+    timeout: str | None,
+    idempotency_key: str | None,
+    wait: bool,
     detach: bool,
     env: str,
+    **repo: str | None,
 ) -> Answer:
-    """Give a task to a deployed harness agent. With none given, it is read from stdin."""
+    """Give a task to a deployed agent. With none given, it is read from stdin."""
     from greenroom.cli.job_files import read_job_files
-    from greenroom.cli.testing.on_server import cancelled_with_me
 
-    text = words_or_piped(task)
-    order = {"task": text, "env": env, "files": await read_job_files(paths), "timeout_s": timeout}
-    job = await client.request("POST", "agents", slug, "job", body=order | {"wait": False})
+    if empty := [name for name, value in repo.items() if value == ""]:  # as an unset variable is
+        raise ConfigError(f"--{empty[0]} is empty. Give it a value, or leave it out.")
+    key = secrets.token_hex(16) if idempotency_key is None else idempotency_key
+    if not (key.strip() and key.isascii() and key.isprintable()):
+        raise ConfigError("--idempotency-key must be one line of ASCII text.")
+    order = {"timeout_s": _seconds(timeout), "task": words_or_piped(task), "env": env, **repo}
+    body = {name: value for name, value in order.items() if value is not None}
+    body |= {"files": await read_job_files(paths), "wait": False}
+    try:
+        job = await client.post_once("agents", slug, "job", body=body, key=key)
+    except NoAnswer as error:
+        again = f"The job may have started. To get no second one, add --idempotency-key {key}"
+        raise GreenroomError(f"{error}\n{again}") from None
     if detach:
         return Answer(job, job["id"])
     click.echo(f"Queued {job['id']}.", err=True)
-    async with cancelled_with_me(client, "jobs", job["id"]):
-        return await _follow(client, job["id"])
+    return _outcome(await Follower(client, job["id"], wait=wait).follow(owns_job=True))
+
+
+@command.command()
+@click.argument("id")
+@click.argument("text", nargs=-1)
+@_wait_option
+@_detach_option
+@with_server
+async def send(client: Client, id: str, text: tuple[str, ...], wait: bool, detach: bool) -> Answer:
+    """Send a job a message, and follow it. With no text given, it is read from stdin."""
+    body = {"message": words_or_piped(text), "wait": False}
+    shown = 0 if detach else len((await client.get("jobs", id)).get("logs", ""))
+    job = await client.request("POST", "jobs", id, "messages", body=body)
+    if detach:
+        return Answer(job, job["id"])
+    return _outcome(await Follower(client, id, wait=wait, shown=shown).follow())
 
 
 @command.command()
@@ -74,10 +121,11 @@ async def ls(client: Client, slug: str | None, status: str | None, limit: int) -
 
 @command.command()
 @click.argument("id")
+@_wait_option
 @with_server
-async def follow(client: Client, id: str) -> Answer:
-    """Print a job's log from its start until it ends, and then its result."""
-    return await _follow(client, id)
+async def follow(client: Client, id: str, wait: bool) -> Answer:
+    """Print a job's log from its start, ask about its approvals, and print its result."""
+    return _outcome(await Follower(client, id, wait=wait).follow())
 
 
 @command.command()
@@ -85,7 +133,7 @@ async def follow(client: Client, id: str) -> Answer:
 @with_server
 async def show(client: Client, id: str) -> Answer:
     """Show a job as it stands."""
-    job = await client.get("jobs", id)
+    job = await read_job(client, id)
     return Answer(job, _described(job))
 
 
@@ -95,9 +143,25 @@ async def show(client: Client, id: str) -> Answer:
 async def diff(client: Client, id: str) -> Answer:
     """Print what a job changed, for `git apply`."""
     job = await client.get("jobs", id)
-    if job["status"] in ("queued", "running", "cancelled"):
+    if "diff" not in job:
+        raise GreenroomError("A key needs the user scope to read a job's diff.")
+    if job["status"] in ("queued", "running") or (job["status"], job["diff"]) == ("cancelled", ""):
         raise ConfigError(f"{id} has no diff: it is {job['status']}.")
+    if job["files_changed"] and not job["diff"]:
+        where = f" Its changes are on the branch {job['branch']}." if job.get("branch") else ""
+        raise GreenroomError(f"The diff of {id} is too large to send.{where}")
     return Answer(job, job["diff"].removesuffix("\n"), verbatim=not sys.stdout.isatty())
+
+
+@command.command()
+@click.argument("id")
+@workspace_option
+@with_server
+async def pull(client: Client, id: str, workspace: Path) -> Answer:
+    """Bring a job's changes into a worktree, and its conversation into a session."""
+    from greenroom.cli import pulling
+
+    return await pulling.pull(client, id, workspace)
 
 
 @command.command()
@@ -109,24 +173,46 @@ async def cancel(client: Client, id: str) -> Answer:
     return Answer(job, _described(job))
 
 
-async def _follow(client: Client, job_id: str) -> Answer:
-    events = client.events("GET", "jobs", job_id, "events")
-    while (name := (event := await anext(events)).pop("type")) != "done":
-        if name == "log":
-            click.echo(printable(event["text"]), err=True, nl=False)
-    await events.aclose()
-    return Answer(event, _described(event), failed=event["status"] != "passed")
+def _seconds(timeout: str | None) -> float | None:
+    from greenroom.runtime.served.jobs import TIMEOUTS_S
+
+    seconds = None if timeout is None else parse_duration(timeout)
+    if seconds and not TIMEOUTS_S[0] <= seconds <= TIMEOUTS_S[1]:
+        raise ConfigError(f"--timeout must be from {TIMEOUTS_S[0]}s to {TIMEOUTS_S[1] // 3600}h.")
+    return seconds
 
 
-def _described(job: dict[str, Any]) -> str:
+def _outcome(job: Job) -> Answer:
+    status = job["status"]
+    return Answer(job, _described(job), failed=status != "passed", waiting=status == "waiting")
+
+
+def _described(job: Job) -> str:
+    """Words a job. For a key with only `invoke`, it has little more than a status and a result."""
+    id = job["id"]
+    lines = [job["result"], f"{id}: {job['status']}{_figures(job)}", job.get("error")]
+    if repo := job.get("repo"):
+        start = job["commit"][:12] or job["ref"]
+        lines.append(f"Repository: {repo}{f', from {start}' if start else ''}")
+    if changed := job.get("files_changed"):
+        lines.append(f"Changed {', '.join(changed)}. See: greenroom jobs diff {id}")
+    if branch := job.get("branch"):
+        lines.append(f"Pushed to the branch {branch}.")
+    for approval in (approvals := job.get("approvals", ())):
+        lines += [described(approval), how_to_answer(approval)]
+    if job["status"] == "waiting" and not approvals:
+        lines.append(f"A key with the approve scope sees why: greenroom approvals ls --job {id}")
+    return "\n".join(filter(None, lines))
+
+
+def _figures(job: Job) -> str:
     from greenroom.runtime.labels import dollars
 
+    if "duration_s" not in job:
+        return ""
     facts = [
         f"{job['duration_s']:.1f} s",
         counted(job["tokens_in"] + job["tokens_out"], "token"),
         "the mock" if job["mock"] else dollars(job["cost_usd"]),
     ]
-    lines = [job["result"], f"{job['id']}: {job['status']} ({', '.join(facts)})", job["error"]]
-    if changed := job["files_changed"]:
-        lines.append(f"Changed {', '.join(changed)}. See: greenroom jobs diff {job['id']}")
-    return "\n".join(filter(None, lines))
+    return f" ({', '.join(facts)})"

@@ -32,19 +32,22 @@ async def ls(client: Client) -> Answer:
 @click.argument("name")
 @click.option(
     "--scope",
-    type=click.Choice(["invoke", "user", "release", "admin"]),
-    default="invoke",
+    "scopes",
+    type=click.Choice(["invoke", "user", "release", "admin", "approve"]),
+    multiple=True,
+    default=["invoke"],
     show_default=True,
-    help="Each includes those before it.",
+    help="Each of the first four includes those before it, and only admin includes approve. "
+    "May be repeated.",
 )
 @click.option("--agent", "agents", multiple=True, help="Limits the key. May be repeated.")
 @click.option("--expires", metavar="TIME", help="A date or a time in ISO 8601, UTC by default.")
 @with_server
 async def create(
-    client: Client, name: str, scope: str, agents: tuple[str, ...], expires: str | None
+    client: Client, name: str, scopes: tuple[str, ...], agents: tuple[str, ...], expires: str | None
 ) -> Answer:
     """Create a key and print it. It cannot be shown again."""
-    new = {"name": name, "scopes": [scope], "agents": agents, "expires_at": expires}
+    new = {"name": name, "scopes": scopes, "agents": agents, "expires_at": expires}
     key = await client.request("POST", "keys", body=new)
     click.echo(f"Created {key['id']}. Its key is shown only now.", err=True)
     return Answer(key, key["key"])

@@ -23,4 +23,6 @@ async def command(url: str, token: str | None) -> Answer:
     if os.environ.get("GREENROOM_URL", "").strip().rstrip("/") not in ("", url):
         warnings.append("GREENROOM_URL names another server, and comes first while it is set.")
     text = f"Signed in to {url} as {me['name']}, with the {me['scope']} scope."
+    if me.get("may_approve") and me["scope"] not in ("admin", "approve"):
+        text += " It may also approve."
     return Answer({"url": url, **me, "warnings": warnings}, text)

@@ -24,10 +24,12 @@ SETUP_TIMEOUT_S = 600
 _FAILURES = (GitError, WorktreeError, OSError)
 
 
-async def create_worktree(root: Path, label: str, setup: str | None) -> tuple[Worktree, list[str]]:
-    """Makes a worktree at `root`'s HEAD, with notes for its task. Raises `WorktreeError`."""
+async def create_worktree(
+    root: Path, label: str, setup: str | None, at: str = "HEAD"
+) -> tuple[Worktree, list[str]]:
+    """Makes a worktree at a commit of `root`, with notes for its task. Raises `WorktreeError`."""
     store = await WorktreeStore.open(root)
-    record = await _new_record(store, root, label)
+    record = await _new_record(store, root, label, at)
     worktree = store.worktree(record)
     try:
         notes = await _check_out(store, record)
@@ -94,9 +96,9 @@ async def delete_worktree(store: WorktreeStore, record: Record) -> None:
         store.forget(record.name)
 
 
-async def _new_record(store: WorktreeStore, root: Path, label: str) -> Record:
+async def _new_record(store: WorktreeStore, root: Path, label: str, at: str) -> Record:
     try:
-        base = await git_text(root, "rev-parse", "--verify", "HEAD^{commit}")
+        base = await git_text(root, "rev-parse", "--verify", f"{at}^{{commit}}")
     except GitError:
         raise WorktreeError("the repository has no commit yet") from None
     slug = "-".join(re.findall("[a-z0-9]+", label.lower()))[:32].rstrip("-") or "task"

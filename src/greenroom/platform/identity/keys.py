@@ -65,6 +65,7 @@ class Identity(View):
     name: str
     scope: KeyScope
     agents: list[str]
+    may_approve: bool
 
 
 def digest_of(token: str) -> str:
@@ -111,7 +112,11 @@ def require_still_valid(tx: Tx) -> None:
 def identity(actor: Actor) -> Identity:
     who = actor.caller
     return Identity(
-        key_id=who.key_id, name=who.name, scope=who.scope, agents=sorted(who.agents or ())
+        key_id=who.key_id,
+        name=who.name,
+        scope=who.scope,
+        agents=sorted(who.agents or ()),
+        may_approve=who.has("approve"),
     )
 
 

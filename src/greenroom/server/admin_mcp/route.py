@@ -17,13 +17,16 @@ To build one:
 2. register_agent, then design_agent: set llm.connection, instructions and tests.
 3. run_tests. Read each failure, fix its cause with design_agent, and run again. Do not weaken or \
 remove a test to make it pass unless the user agrees: promotion reports that.
-4. chat_with_agent, with env "stage", tries it. run_harness_job gives a harness agent a task.
+4. chat_with_agent, with env "stage", tries it. run_harness_job gives any agent a long task.
 5. When the user wants it live: promote_to_production, or ship_agent, which tests first.
 
 Editing never changes what is deployed. Tell the user of `warnings`, and when `mock` is true: the \
 agent then has no model and echoes its input. Report a test run by its `outcome`: never say that a \
 `skipped` one passed. An admin sets up connections, secrets and keys, \
-not here. Never put a credential in a spec: write secret://NAME."""
+not here. Never put a credential in a spec: write secret://NAME.
+
+A job that is `waiting` needs a person's approval, which no tool here gives. Show the user the \
+call: they answer in the console, or with `greenroom approvals allow ID`."""
 
 
 async def handle(exchange: Exchange) -> None:

@@ -5,8 +5,9 @@ from greenroom.platform.core.operations import Actor
 from greenroom.platform.core.shapes import Input
 from greenroom.platform.releases import shipping, testing
 from greenroom.platform.releases.deployments import Noted, Target
-from greenroom.platform.runs import calls, jobs
+from greenroom.platform.runs import approvals, calls, jobs
 from greenroom.runtime.history import clip
+from greenroom.server.admin_mcp.designing import Paged
 from greenroom.server.admin_mcp.tools import Document, OfAgent, Tools
 
 _MOST_TEXT = 4000  # characters of an answer or a log, so that a result leaves room to think
@@ -38,6 +39,17 @@ class NewJob(jobs.JobOrder, OfAgent):
 class OfJob(Input):
     job_id: str
     """The `id` that run_harness_job returned."""
+
+
+class JobMessage(jobs.FollowUp, OfJob):
+    pass
+
+
+class Pending(Paged):
+    slug: str | None = None
+    """Only this agent's."""
+    job_id: str | None = None
+    """Only this job's."""
 
 
 @tools.add("runs")
@@ -96,20 +108,42 @@ async def chat_with_agent(actor: Actor, asked: Chat) -> Document:
 
 @tools.add("runs")
 async def run_harness_job(actor: Actor, asked: NewJob) -> Document:
-    """Gives a deployed harness agent a task, in a sandbox that holds `files` and has no network.
+    """Gives a deployed agent of any kind a task, as a job. An agent with `sandbox`, or a harness
+    agent, works on `files`, or on one of its repositories: `repo` at `ref`.
 
-    Returns its `status`, its `result` and a `diff` of the files. A job can take minutes: with
-    `wait: false` this returns its id at once, for get_job.
+    Returns its `status`, its `result`, a `diff` of the files and any `branch` that it pushed. A job
+    can take hours: with `wait: false` this returns its id at once, for get_job.
     """
     return _job(await jobs.submit_job(actor, asked.slug, asked))
 
 
 @tools.add("reads")
 async def get_job(actor: Actor, asked: OfJob) -> Document:
-    """Returns a job as it stands: queued, running, passed, failed, timeout or cancelled. `logs` is
-    the end of its log. Once the job has ended, it has `result` and `diff`, or `error`.
+    """Returns a job as it stands: queued, running, waiting, passed, failed, timeout or cancelled.
+    `logs` is the end of its log. One that waits has `approvals`, for a person to answer. One that
+    has ended has `result` and `diff`, or `error`.
     """
     return _job(await jobs.get_job(actor, asked.job_id))
+
+
+@tools.add("runs")
+async def send_job_message(actor: Actor, asked: JobMessage) -> Document:
+    """Follows a job up. A running job reads the message at its next step, and one that has ended
+    goes on with its history and files. A message never approves a call.
+    """
+    await jobs.follow_up(actor, asked.job_id, asked)
+    return _job(await jobs.get_job(actor, asked.job_id))
+
+
+@tools.add("reads")
+async def list_approvals(actor: Actor, asked: Pending) -> Document:
+    """Lists the calls that wait for a person, oldest first. No tool answers one: the user does, in
+    the console or with `greenroom approvals allow ID` or `deny ID`.
+    """
+    wanted = approvals.ApprovalFilter(
+        agent=asked.slug, job=asked.job_id, limit=asked.limit, offset=asked.offset
+    )
+    return {"approvals": list(map(_approval, await approvals.list_approvals(actor, wanted)))}
 
 
 def _case(result: CaseResult) -> Document:
@@ -126,4 +160,10 @@ def _case(result: CaseResult) -> Document:
 
 
 def _job(job: jobs.Job) -> Document:
-    return job.model_dump(mode="json") | {"logs": job.logs[-_MOST_TEXT:]}
+    shown = {"logs": job.logs[-_MOST_TEXT:], "approvals": list(map(_approval, job.approvals))}
+    return job.model_dump(mode="json") | shown
+
+
+def _approval(approval: approvals.Approval) -> Document:
+    """Without `may_answer`, as an assistant may not, whatever its key."""
+    return approval.model_dump(mode="json", exclude={"may_answer"})
