@@ -225,7 +225,7 @@ class Notify(Section):
     def at(self, env: str) -> tuple[str, str] | None:
         """Returns that environment's address and the name of its secret, if it sends anything."""
         place = self.stage if env == "stage" else self
-        return place and (place.url, secret_name(place.secret or self.secret) or "")
+        return (place.url, secret_name(place.secret or self.secret) or "") if place else None
 
 
 class Delegation(Section):
@@ -318,7 +318,7 @@ class Spec(Section):
 
     def signers(self, *envs: str) -> list[str]:
         """Names the secrets that sign its outgoing webhooks in these environments."""
-        places = (self.notify and self.notify.at(env) for env in envs)
+        places = map(self.notify.at, envs) if self.notify else ()
         return sorted({name for _, name in filter(None, places)})
 
     @property

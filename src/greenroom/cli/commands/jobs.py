@@ -74,7 +74,7 @@ async def run(
     if not (key.strip() and key.isascii() and key.isprintable()):
         raise ConfigError("--idempotency-key must be one line of ASCII text.")
     order = {"timeout_s": _seconds(timeout), "task": words_or_piped(task), "env": env, **repo}
-    body = {name: value for name, value in order.items() if value is not None}
+    body: dict[str, object] = {name: value for name, value in order.items() if value is not None}
     body |= {"files": await read_job_files(paths), "wait": False}
     try:
         job = await client.post_once("agents", slug, "job", body=body, key=key)
