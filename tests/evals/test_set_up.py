@@ -29,8 +29,9 @@ async def test_a_patch_becomes_the_last_commit_of_a_repository(gitea, model, tmp
     (tmp_path / "change.diff").write_text(patch)
     workspace = {"repo": remote.url, "files": {"test_calc.py": TESTS}, "patch": "change.diff"}
     workspace["check"] = "test ! -e old.txt && grep -q Approve AGENTS.md && python3 -m unittest"
+    tests = json.dumps([{"input": "Fix it.", "workspace": workspace}])
     (tmp_path / "fixer.md").write_text(
-        f"---\ndescription: Fixes.\ntests: [{{input: Fix it., workspace: {json.dumps(workspace)}}}]\n"
+        f"---\ndescription: Fixes.\ntests: {tests}\n"
         f"sandbox: {{repos: ['{gitea.url}/acme/*'], credential: 'secret://forge'}}\n---\nFix."
     )
     monkeypatch.chdir(tmp_path)

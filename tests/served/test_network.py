@@ -54,7 +54,8 @@ async def test_real_programs_install_over_https(tmp_path, monkeypatch):
             done = await sandbox.run(
                 f"""set -e
                 {index.install} && python3 -c 'import rounding; print(rounding.cents(1))' &
-                npm install --loglevel=error --fetch-retries=0 --no-audit --registry {index.url} rounding >&2; wait
+                export npm_config_fetch_retries=0 npm_config_audit=false
+                npm install --registry {index.url} rounding >&2; wait
                 node -p 'require("rounding").a'
                 git ls-remote --heads {index.url}/x | cut -f2
                 curl -sS {index.url}/large | wc -c"""
