@@ -108,7 +108,7 @@ def pick(db: sa.Connection, cipher: Cipher, log: str, numbers: Collection[int]) 
     return _opened(db, cipher, query) if numbers else []
 
 
-def _of(log: str, kinds: Collection[str]) -> sa.Select[*tuple[Any, ...]]:
+def _of(log: str, kinds: Collection[Any]) -> sa.Select[*tuple[Any, ...]]:
     return records.select().filter_by(log=log).where(records.c.kind.in_(kinds))
 
 
