@@ -11,12 +11,14 @@ from pathlib import Path
 from playwright.sync_api import expect
 
 from benchmarks.measure import clean_folder
+from scripts.console_jobs_scene import set_jobs
 from tests.support.browser import chromium, press, say, sign_in, tab
 from tests.support.console_scene import set_scene
+from tests.support.gitea import Gitea
 from tests.support.model_server import ModelServer
 from tests.support.platform import PlatformServer
 
-IN_DOCS = ("agents", "tests", "deploy", "spec", "playground")
+IN_DOCS = ("agents", "tests", "deploy", "spec", "playground", "job", "approvals")
 AGENT = "/agents/travel-policy"
 
 
@@ -39,14 +41,15 @@ def chat(page):
     expect(page.get_by_role("button", name="Save as a test case")).to_be_visible()
 
 
-def views(platform):
+def ask_for_a_refund(page):
+    say(page, "My lamp came broken.")
+    expect(page.get_by_role("link", name="Open the job")).to_be_visible()
+
+
+def views(platform, jobs):
     """Each picture's address, and what is done there first."""
     run = platform.chat("travel-policy", "Four days in Tokyo?")["run"]
-    objective = "Works on a task in a sandbox, and hands back a diff."
-    coder = {"name": "Coder", "objective": objective, "spec": {"harness": {"id": "codex"}}}
-    platform.post("/agents", coder)
-    platform.deploy("coder")
-    job = platform.post("/agents/coder/job", {"task": "Add a --version flag."})["id"]
+    ended, waiting, cancelled = jobs
     return {
         "agents": ("/", None),
         "spec": (AGENT, mistype),
@@ -55,8 +58,14 @@ def views(platform):
         "code-tests": ("/agents/code-fixer/tests?case=fixes+the+median", None),
         "playground": ("/agents/release-notes/playground", chat),
         "run": (f"{AGENT}/runs/{run}", None),
-        "jobs": ("/agents/coder/jobs", None),
-        "job": (f"/agents/coder/jobs/{job}", None),
+        "jobs": ("/agents/fixer/jobs", None),
+        "new-job": ("/agents/fixer/jobs#add", None),
+        "job": (f"/agents/fixer/jobs/{ended}", None),
+        "job-waiting": (f"/agents/fixer/jobs/{waiting}", None),
+        "job-cancelled": (f"/agents/fixer/jobs/{cancelled}", None),
+        "approvals": ("/approvals", None),
+        "playground-waiting": ("/agents/shop-desk/playground", ask_for_a_refund),
+        "new-key": ("/keys#add", None),
         "connect": (f"{AGENT}/connect", None),
         "connection": ("/catalog#add", None),
         **{n: (f"/{n}", None) for n in ("new", "catalog", "vault", "keys")},
@@ -65,8 +74,7 @@ def views(platform):
     }
 
 
-def photograph(platform, folder, *, everything):
-    wanted = {name: view for name, view in views(platform).items() if everything or name in IN_DOCS}
+def photograph(platform, wanted, folder, *, everything):
     looks = product(("light", "dark"), (1280, 390)) if everything else [("light", 1280)]
     with chromium() as browser:
         for scheme, width in looks:
@@ -74,21 +82,27 @@ def photograph(platform, folder, *, everything):
             with tab(browser, platform.url, device_scale_factor=2 - everything, **options) as page:
                 sign_in(page, platform.token)
                 for name, (address, prepare) in wanted.items():
+                    page.goto("about:blank")  # or a change after the `#` would load nothing
                     page.goto(address)
                     if prepare:
                         prepare(page)
                     file = f"{name}-{width}-{scheme}" if everything else f"console-{name}"
-                    page.screenshot(path=folder / f"{file}.png")
+                    page.screenshot(path=folder / f"{file}.png", full_page=everything)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--all", type=Path, metavar="FOLDER")
-    elsewhere = parser.parse_args().all
+    parser.add_argument("names", nargs="*", help="only these pictures")
+    options = parser.parse_args()
+    elsewhere = options.all
     folder = (elsewhere or Path("docs/images")).absolute()
     with clean_folder() as data, ModelServer() as model, PlatformServer(data / "data") as platform:
         set_scene(platform, model)
-        photograph(platform, folder, everything=bool(elsewhere))
+        with Gitea() as gitea:
+            known = views(platform, set_jobs(platform, model, gitea))
+        wanted = {name: known[name] for name in options.names or (known if elsewhere else IN_DOCS)}
+        photograph(platform, wanted, folder, everything=bool(elsewhere))
 
 
 if __name__ == "__main__":

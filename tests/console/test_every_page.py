@@ -20,7 +20,7 @@ MARKUP = "</textarea></pre>'\"><i id=planted>x</i><script>planted=1</script>"
 def addresses(platform, slug, **ids):
     """Of every page. `ids` has an id for each tab that takes one."""
     paths = [path for method, path, scope in routes(platform) if method == "GET" and scope]
-    paths.remove("/agents/{slug}/jobs/{id}/patch")  # a download
+    paths = [path for path in paths if not path.endswith(("/patch", "/text"))]  # plain text
     filled = [p.format(slug=slug, id=ids[p.split("/")[3]] if "{id}" in p else "") for p in paths]
     return filled + [f"/catalog?kind={kind}" for kind in ("skills", "mcps", "plugins")]
 
@@ -44,8 +44,15 @@ def test_markup_is_shown_as_text_and_nothing_overflows_a_phone(page, platform, m
     model_server.script(write("<b>new", text), text)
     model_server.respond(lambda seen: verdict(False, text))
     test = platform.post("/agents/faq/test", {})
-    model_server.script(*[call("absent", query=text), Turn(text=text, reasoning=text)] * 2)
+    exchange = call("absent", query=text), Turn(text=text, reasoning=text)
+    model_server.script(*exchange)
     ids = {"tests": test["id"], "runs": platform.chat("faq", text)["run"]}
+    platform.staged(
+        "clerk", llm={"connection": "main"}, sandbox=True, permissions={"ask": ["Bash"]}
+    )
+    model_server.script(call("Bash", command=text, **{text: [text]}))
+    waiting = platform.post("/agents/clerk/job", {"task": text})
+    assert waiting["approvals"]
 
     def check(where):
         assert page.locator("#planted").count() == 0, where
@@ -53,13 +60,17 @@ def test_markup_is_shown_as_text_and_nothing_overflows_a_phone(page, platform, m
         assert page.evaluate(CUT_OFF) == [], where
 
     page.set_viewport_size({"width": 390, "height": 800})
-    for address in addresses(platform, "faq", **ids, jobs=a_job(platform, text)):
+    for address in addresses(platform, "faq", **ids, jobs=waiting["id"]):
+        if address.endswith("/news"):  # parts of a page
+            assert "<i id=planted" not in page.request.get(address).text(), address
+            continue
         assert page.goto(address).ok, address
         check(address)
     page.goto("/agents/faq/tests")
     for part in (".answer", ".added-line", ".output pre"):
         expect(page.locator(f".case {part}").last).to_contain_text(MARKUP)
     page.goto("/agents/faq/playground")
+    model_server.script(*exchange)
     say(page, text)
     expect(page.locator(".turn footer")).to_be_visible()
     expect(page.locator(".turn .answer")).to_have_text(text)

@@ -131,8 +131,11 @@ def test_the_jobs_tab_stages_the_agent_and_hands_over_a_patch(console, platform)
     assert "Stage v1</button>" not in console.get(jobs).text
     job = platform.post("/agents/coder/job", {"task": "Tidy up"})["id"]
     patch = "diff --git a/<i> b/<i>\n--- a/<i>\n+++ b/<i>\n@@ -1 +1 @@\n-a\r\n+é\r\n"
-    [(report,)] = platform.sql(tables.jobs.select().with_only_columns(tables.jobs.c.report))
-    platform.sql(tables.jobs.update().values(report=report | {"diff": patch}))
+    # As a job was stored before jobs had events.
+    [(plan,)] = platform.sql(tables.jobs.select().with_only_columns(tables.jobs.c.plan))
+    report = {"diff": patch, "result": "All tidy.", "logs": "It began."}
+    platform.sql(tables.jobs.update().values(plan=plan | {"format": 1}, report=report))
+    assert all(text in console.get(f"{jobs}/{job}").text for text in ("All tidy.", "It began."))
     assert "&lt;i&gt;</code>" in console.get(f"{jobs}/{job}").text
     assert console.get(f"{jobs}/{job}/patch").content == patch.encode()
 

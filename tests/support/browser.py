@@ -43,11 +43,11 @@ def tab(browser, url, **options):
         assert errors == []
 
 
-def sign_in(page, key):
+def sign_in(page, key, home="/"):
     page.goto("/sign-in")
     page.get_by_label("API key").fill(key)
     page.keyboard.press("Enter")
-    page.wait_for_url(re.compile(r":\d+/$"))
+    page.wait_for_url(re.compile(rf":\d+{home}$"))
 
 
 def press(within, name):

@@ -51,6 +51,14 @@ def ago(time: datetime) -> str:
     return "just now"
 
 
+def ahead(time: datetime) -> str:
+    left = (time - now()).total_seconds()
+    for size, unit in ((86_400, "d"), (3600, "h"), (60, "min")):
+        if left >= 2 * size:
+            return f"in {left // size:.0f} {unit}"
+    return "in under 2 min"
+
+
 def indented(text: str) -> str:
     """Indents JSON for reading. Any other text stays as it is."""
     try:
@@ -67,7 +75,8 @@ def place(env: str) -> str:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    each.__name__: each for each in (money, number, seconds, milliseconds, ago, indented, place)
+    each.__name__: each
+    for each in (money, number, seconds, milliseconds, ago, ahead, indented, place)
 }
 
 

@@ -1,4 +1,4 @@
-"""A form's fields, and the two answers that static/forms.js knows."""
+"""A form's fields, and the three answers that static/forms.js knows."""
 
 from collections.abc import Iterable
 from typing import Annotated, Any, TypeVar
@@ -44,6 +44,11 @@ Form = Annotated[Fields, Depends(_fields)]
 def done(go: str, notice: str = "", warnings: Iterable[str] = ()) -> Response:
     """Sends the browser to another page, which shows the notice."""
     return JSONResponse({"go": go, "notice": notice, "warnings": list(warnings)})
+
+
+def accepted() -> Response:
+    """Keeps the browser on its page, which empties the form and brings itself up to date."""
+    return JSONResponse({"accepted": True})
 
 
 def shown(request: Request, template: str, /, **context: Any) -> Response:

@@ -9,8 +9,9 @@ from fastapi.responses import HTMLResponse
 
 from greenroom.agents.yaml_text import write_yaml
 from greenroom.platform.agents.views import AgentView
-from greenroom.platform.core.operations import KeyScope
+from greenroom.platform.core.operations import Need
 from greenroom.server.console import formats
+from greenroom.server.console.exact import listed_arguments, pieces
 from greenroom.server.console.formats import diff_lines, file_changes
 from greenroom.text import counted, printable
 
@@ -27,11 +28,12 @@ _templates = jinja2.Environment(
 class Link(NamedTuple):
     title: str
     path: str
-    scope: KeyScope = "user"  # a key without it is not shown the link
+    scope: Need = "user"  # a key without it is not shown the link
 
 
 SECTIONS = (
     Link("Agents", "/"),
+    Link("Approvals", "/approvals", "any"),
     Link("Catalog", "/catalog"),
     Link("Vault", "/vault", "admin"),
     Link("Keys", "/keys", "admin"),
@@ -59,6 +61,8 @@ _templates.filters |= formats.FILTERS | {
     "counted": counted,
     "diff_lines": diff_lines,
     "file_changes": file_changes,
+    "listed_arguments": listed_arguments,
+    "pieces": pieces,
     "printable": printable,
     "yaml": write_yaml,
 }

@@ -11,7 +11,7 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 
-from greenroom.platform.core.operations import KeyScope
+from greenroom.platform.core.operations import Caller, Need
 from greenroom.platform.errors import Forbidden, Refusal, Unauthenticated
 from greenroom.platform.identity.keys import digest_of
 from greenroom.platform.identity.sign_ins import signed_in
@@ -34,7 +34,7 @@ SIZE = 50
 
 
 class ConsoleRoute(APIRoute):
-    scope: KeyScope | None  # None needs no session
+    scope: Need | None  # None needs no session
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
@@ -76,10 +76,16 @@ class ConsoleRoute(APIRoute):
             return RedirectResponse(
                 "/sign-in" + f"?{urlencode({'next': here})}" * (here != "/"), 303
             )
+        if request.url.path == "/" and isinstance(refusal, Forbidden):
+            return RedirectResponse(home_of(request.state.actor.caller), 303)
         return error_page(request, refusal)
 
 
-def console_router(scope: KeyScope | None = "user", prefix: str = "") -> APIRouter:
+def home_of(caller: Caller) -> str:
+    return "/" if caller.has("user") else "/approvals"
+
+
+def console_router(scope: Need | None = "user", prefix: str = "") -> APIRouter:
     """Returns a router that refuses a key without the scope early. The platform checks again."""
     route = type("ConsoleRoute", (ConsoleRoute,), {"scope": scope})
     return APIRouter(route_class=route, prefix=prefix, include_in_schema=False)
@@ -103,13 +109,13 @@ class Pager:
     """Shows a long list a page at a time, with no count of the whole."""
 
     def __init__(self, request: Request, page: Annotated[int, Query(ge=1, le=10**6)] = 1) -> None:
-        self._url, self._page = request.url, page
+        self._url, self.page = request.url.remove_query_params("open"), page
         # One row more than is shown tells whether there is a next page.
         self.window: dict[str, Any] = {"limit": SIZE + 1, "offset": (page - 1) * SIZE}
 
     def of(self, found: list[T]) -> Rows[T]:
-        previous = self._link(self._page - 1) if self._page > 1 else None
-        return Rows(found[:SIZE], previous, self._link(self._page + 1) if found[SIZE:] else None)
+        previous = self._link(self.page - 1) if self.page > 1 else None
+        return Rows(found[:SIZE], previous, self._link(self.page + 1) if found[SIZE:] else None)
 
     def _link(self, page: int) -> str:
         return f"?{self._url.include_query_params(page=page).query}"

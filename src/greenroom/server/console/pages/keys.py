@@ -21,6 +21,8 @@ async def show(request: Request, who: Who, pager: Paged) -> Response:
 
 @router.post("")
 async def create(request: Request, who: Who, form: Form) -> Response:
+    if form.pop("approve", ""):
+        form["scopes"] = f"{form.get('scopes', '')} approve"
     key = await keys.create_key(who, form.read(keys.NewKey, lists=["scopes", "agents"]))
     return shown(request, "parts/new_key.html", key=key)
 

@@ -16,6 +16,7 @@ from greenroom.platform.agents.views import get_agent
 from greenroom.platform.core.shapes import Input
 from greenroom.platform.runs.calls import MeteredRun
 from greenroom.platform.runs.live import live_agent
+from greenroom.platform.runs.suspension import waiting_note
 from greenroom.runtime.call import Call
 from greenroom.runtime.events import Event, TextDelta
 from greenroom.server.api.routing import Who
@@ -82,7 +83,8 @@ class _Stream(Response):
         except Exception as error:
             last = {"html": self._html(refusal=as_refusal(error))}
         else:
-            last = {"html": self._html(answer=answer), "answer": answer.text}
+            said = waiting_note(answer) if answer.job else answer.text
+            last = {"html": self._html(answer=answer), "answer": said}
         await response.stream(exchange.frame(last), last=True)
 
     def _translate(self, event: Event) -> bytes:

@@ -8,7 +8,7 @@ from greenroom.platform.errors import Forbidden, Invalid
 from greenroom.platform.identity import sign_ins
 from greenroom.server.console.forms import Form, done
 from greenroom.server.console.rendering import page
-from greenroom.server.console.routing import COOKIE, console_router
+from greenroom.server.console.routing import COOKIE, console_router, home_of
 
 router = console_router(None)
 
@@ -31,7 +31,8 @@ async def sign_in(request: Request, form: Form, next: str = "/") -> Response:
             session = await sign_ins.sign_in(platform, form.get("key", ""))
     except Forbidden as refusal:
         raise Invalid(str(refusal)) from None  # another key will do
-    response = done(next if _LOCAL.fullmatch(next) else "/")
+    caller = (await sign_ins.signed_in(platform, session, "")).caller
+    response = done(next if _LOCAL.fullmatch(next) and caller.has("user") else home_of(caller))
     lifetime = int(sign_ins.LIFETIMES["session"].total_seconds())
     https = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
     response.set_cookie(COOKIE, session, lifetime, httponly=True, secure=https, samesite="lax")

@@ -1,6 +1,7 @@
 // Every form that posts is sent from here, so a refusal leaves what was typed in place.
 
 import { element, toast } from "./dom.js";
+import { refresh } from "./live.js";
 
 const UNREACHABLE = "The server does not answer. Try again.";
 const csrf = document.querySelector("meta[name=csrf-token]");
@@ -30,7 +31,7 @@ export function unreachable() {
 }
 
 export async function submit(form, fields, button) {
-  if (button.ariaBusy) return;
+  if (button.ariaBusy || button.ariaDisabled) return;
   if (form.dataset.confirm && !(await confirmed(form.dataset.confirm, button))) return;
   const result = document.getElementById(form.dataset.result) ?? form.querySelector(".result");
   result?.replaceChildren();
@@ -41,7 +42,9 @@ export async function submit(form, fields, button) {
     // Not `form.action`, which a field of that name would shadow.
     const answer = await (await post(form.getAttribute("action"), fields)).json();
     if (answer.go) return leave(form, answer);
+    if (answer.accepted) return await stay(form, button, fields);
     note.innerHTML = answer.html;
+    if (form.closest("[data-grows]")) refresh(); // It may have been refused for being out of date.
   } catch {
     note.append(unreachable());
   }
@@ -68,6 +71,14 @@ function markFaults(form, result) {
     field.ariaInvalid = "true";
   }
   form.querySelector("[aria-invalid]")?.focus();
+}
+
+async function stay(form, button, sent) {
+  for (const field of form.querySelectorAll("textarea")) {
+    field.value = field.value.replace(sent.get(field.name), ""); // What was typed since stays.
+  }
+  await refresh();
+  button.ariaBusy = null;
 }
 
 function leave(form, { go, notice, warnings }) {

@@ -20,6 +20,13 @@ document.addEventListener("click", ({ target }) => {
   target.closest("summary")?.parentNode.setAttribute("data-chosen", "");
 });
 
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+  if (!event.target.matches(".composer textarea")) return;
+  event.preventDefault();
+  event.target.form.requestSubmit();
+});
+
 function open(dialog) {
   dialog.querySelector(".result").replaceChildren();
   dialog.showModal();

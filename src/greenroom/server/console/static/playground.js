@@ -1,6 +1,6 @@
 // The chat. The server draws each turn; only the words that are still arriving are added here.
 
-import { element, redraw } from "./dom.js";
+import { element, parsed, redrawWithin } from "./dom.js";
 import { post, unreachable } from "./forms.js";
 
 const form = document.getElementById("composer");
@@ -31,7 +31,7 @@ async function converse(input, turn) {
       arriving ??= turn.appendChild(element("p", "said answer"));
       arriving.append(text);
     } else {
-      redraw(turn, () => (turn.innerHTML = html));
+      redrawWithin(turn, parsed(html));
       arriving = null;
     }
     if (atEnd) chat.scrollTop = chat.scrollHeight;
@@ -77,12 +77,6 @@ form?.addEventListener("submit", async (event) => {
   setRunning(new AbortController());
   await send(input);
   setRunning(null);
-});
-
-form?.elements.input.addEventListener("keydown", (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  form.requestSubmit();
 });
 
 stop?.addEventListener("click", () => running.abort());
