@@ -5,6 +5,16 @@ import unicodedata
 
 # Every control character but tab and newline, direction overrides, and halves of surrogate pairs.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Letters, marks and symbols that draw nothing.
+_DRAWS_NOTHING = (
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc"
+    "\U0001d159\U000e0100-\U000e01ef]"
+)
+
+
+def is_unseen(character: str) -> bool:
+    """Says whether a reader could miss a character, or take it for a plain space."""
+    return not character.isprintable() or bool(re.match(_DRAWS_NOTHING, character))
 
 
 def printable(text: str) -> str:

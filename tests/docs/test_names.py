@@ -79,7 +79,9 @@ def test_every_flag_in_the_text_exists():
     ours = [
         span
         for span in SPANS
-        if not span.startswith((*OTHER_PROGRAMS, "kill ", "docker ", "diff -", "VISUAL="))
+        if not span.startswith(
+            (*OTHER_PROGRAMS, "kill ", "openssl ", "docker ", "diff -", "VISUAL=")
+        )
     ]
     named = {flag for span in ours for flag in FLAG.findall(span)}
     existing = {flag for command in COMMANDS.values() for flag in flags_of(command)}

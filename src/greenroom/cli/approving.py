@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import re
 import sys
 import termios
 from typing import Any
@@ -11,20 +10,16 @@ from typing import Any
 import click
 
 from greenroom.cli.answers import when
+from greenroom.text import is_unseen
 
 Approval = dict[str, Any]
 
-# Python calls these printable, and they take no room: fillers and variation selectors.
-_BLANK = re.compile("[\u034f\u115f\u1160\u3164\uffa0\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 _DECISIONS = {"a": "allow", "allow": "allow", "d": "deny", "deny": "deny"}
 
 
 def visible(line: str) -> str:
     """Spells each character that a terminal would act on or not show, as JSON does."""
-    return "".join(
-        char if char.isprintable() and not _BLANK.match(char) else json.dumps(char)[1:-1]
-        for char in line
-    ).replace("\x7f", "\\u007f")
+    return "".join(json.dumps(char)[1:-1] if is_unseen(char) else char for char in line)
 
 
 def described(approval: Approval) -> str:
