@@ -29,7 +29,7 @@ def test_doctor_names_the_back_end_and_its_limits(backend, greenroom, model):
     assert [found[topic]["status"] for topic in ("git", "model", "project")] == ["ok"] * 3
     assert found["sandbox"]["summary"] == backend
     limits = dict(line.split(": ", 1) for line in found["sandbox"]["details"])
-    assert list(limits) == ["memory", "cpu", "processes", "disk", "output"]
+    assert list(limits) == ["memory", "cpu", "processes", "disk", "workspace", "output"]
     assert limits["memory"].startswith("300 MiB")
     assert "pytest missing" not in found["inside it"]["summary"]
     assert not model.requests
