@@ -5,19 +5,22 @@ import re
 from fastapi.routing import iter_route_contexts
 from starlette.routing import Mount
 
-from greenroom.platform.core.operations import SCOPES
+from greenroom.platform.core.operations import LADDER, SCOPES
 from greenroom.server.app import ROOT_ROUTES
 from greenroom.server.console.routing import ConsoleRoute
 from greenroom.server.gateway.app import PREFIXES, ROUTES
 
 OPEN = None
+TAKEN = {"any": SCOPES, "approve": ("admin", "approve")}
+TAKEN |= {scope: LADDER[rank:] for rank, scope in enumerate(LADDER)}
+# A key with only `invoke` may also read and follow up a job that it caused.
 LEAST_SCOPE = {
     "GET /api/health": OPEN,
     "GET /api/ready": OPEN,
     "GET /metrics": "admin",
     "GET /api/spec/schema": OPEN,
     "GET /api/openapi.json": OPEN,
-    "GET /api/me": "invoke",
+    "GET /api/me": "any",
     "GET /api/agents": "user",
     "POST /api/agents": "user",
     "GET /api/agents/{slug}": "user",
@@ -77,6 +80,10 @@ LEAST_SCOPE = {
     "GET /api/jobs/{id}": "user",
     "GET /api/jobs/{id}/events": "user",
     "POST /api/jobs/{id}/cancel": "user",
+    "GET /api/jobs/{id}/log": "user",
+    "POST /api/jobs/{id}/messages": "user",
+    "GET /api/approvals": "any",
+    "POST /api/approvals/{id}": "approve",
     "GET /api/audit": "admin",
     "POST /mcp": "user",
     "GET /v1/models": "invoke",
@@ -98,6 +105,7 @@ LEAST_SCOPE = {
 
 # Enough to get past the check of the body, to the check of the key's agents.
 BODIES = {"job": {"task": "Fix it."}, "rollback": {"version": 1}, "chat": {"message": "Hello"}}
+BODIES |= {"messages": {"message": "Hello"}, "{id}": {"decision": "deny"}}
 
 
 def send(client, route):
@@ -127,7 +135,7 @@ def test_each_route_takes_its_scope_and_those_above_and_nothing_else(platform):
     for route, least in LEAST_SCOPE.items():
         for name, client in callers.items():
             status = send(client, route)
-            if least is OPEN or name in SCOPES[SCOPES.index(least) :]:
+            if least is OPEN or name in TAKEN[least]:
                 assert status not in (401, 403) and status < 500, (route, name)
             else:
                 assert status == (403 if name in SCOPES else 401), (route, name)
