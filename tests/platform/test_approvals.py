@@ -224,3 +224,15 @@ def test_a_call_becomes_a_job_that_keeps_no_plain_text(platform, shop, model_ser
     platform.sql(tables.jobs.update().values(expires_at=now()))
     platform.run(sweep(platform.core.database))
     assert platform.sql(tables.records.select()) == platform.sql(tables.approvals.select()) == []
+
+
+@on_sqlite
+def test_reading_a_job_goes_through_no_other_jobs_approvals(platform, clerk):
+    job = clerk(call("refund", amount=5))
+    with platform.queries() as seen:
+        platform.get(f"/jobs/{job['id']}")
+
+    [query] = (each for each in seen if "FROM approvals" in each)
+    with platform.core.database.engine.connect() as db:
+        plan = db.exec_driver_sql(f"EXPLAIN QUERY PLAN {query}", ("",) * query.count("?")).all()
+    assert "ix_approvals_job_status (job=? AND status=?)" in str(plan)

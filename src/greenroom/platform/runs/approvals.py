@@ -74,7 +74,8 @@ def watch_approvals(
     tx: Tx, wanted: ApprovalFilter, known: Collection[str] = ()
 ) -> list[Approval | ApprovalState]:
     """Like `list_approvals`, for a reader who has some already, and so needs only their state."""
-    query = _pending(tx).where(_seen_by(tx.caller), *wanted.matching(approvals))
+    query = _PENDING.where(approvals.c.expires_at > tx.now)
+    query = query.where(_seen_by(tx.caller), *wanted.matching(approvals))
     rows = tx.db.execute(wanted.of(query)).all()
     return [_state(tx, row) if row.id in known else _shown(tx, row) for row in rows]
 
@@ -88,9 +89,9 @@ def approval_states(tx: Tx, ids: Collection[str]) -> list[ApprovalState]:
 
 def approvals_of(tx: Tx, job: str) -> list[Approval]:
     """Lists a job's pending approvals, for a caller who may see that job."""
-    return [
-        _shown(tx, row) for row in tx.db.execute(_pending(tx).where(approvals.c.job == job)).all()
-    ]
+    rows = tx.db.execute(_PENDING.where(approvals.c.job == job)).all()
+    # With the time in the query, SQLite would go through those of all jobs.
+    return [_shown(tx, row) for row in rows if row.expires_at > tx.now]
 
 
 @changes("any")
@@ -177,11 +178,7 @@ def _may_answer(caller: Caller, row: Row) -> bool:
 
 
 _WITH_ENV = sa.select(approvals, jobs.c.env).join(jobs, jobs.c.id == approvals.c.job)
-
-
-def _pending(tx: Tx) -> sa.Select[*tuple[Any, ...]]:
-    query = _WITH_ENV.where(approvals.c.status == "pending", approvals.c.expires_at > tx.now)
-    return query.order_by(approvals.c.number)
+_PENDING = _WITH_ENV.where(approvals.c.status == "pending").order_by(approvals.c.number)
 
 
 def _asked(tx: Tx, row: Row) -> ApprovalAsked:
