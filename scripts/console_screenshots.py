@@ -5,6 +5,7 @@ With `--all FOLDER` it photographs every page there, light and dark, wide and na
 """
 
 import argparse
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -46,10 +47,9 @@ def ask_for_a_refund(page):
     expect(page.get_by_role("link", name="Open the job")).to_be_visible()
 
 
-def views(platform, jobs):
+def views(platform):
     """Each picture's address, and what is done there first."""
     run = platform.chat("travel-policy", "Four days in Tokyo?")["run"]
-    ended, waiting, cancelled = jobs
     return {
         "agents": ("/", None),
         "spec": (AGENT, mistype),
@@ -58,13 +58,6 @@ def views(platform, jobs):
         "code-tests": ("/agents/code-fixer/tests?case=fixes+the+median", None),
         "playground": ("/agents/release-notes/playground", chat),
         "run": (f"{AGENT}/runs/{run}", None),
-        "jobs": ("/agents/fixer/jobs", None),
-        "new-job": ("/agents/fixer/jobs#add", None),
-        "job": (f"/agents/fixer/jobs/{ended}", None),
-        "job-waiting": (f"/agents/fixer/jobs/{waiting}", None),
-        "job-cancelled": (f"/agents/fixer/jobs/{cancelled}", None),
-        "approvals": ("/approvals", None),
-        "playground-waiting": ("/agents/shop-desk/playground", ask_for_a_refund),
         "new-key": ("/keys#add", None),
         "connect": (f"{AGENT}/connect", None),
         "connection": ("/catalog#add", None),
@@ -74,7 +67,22 @@ def views(platform, jobs):
     }
 
 
-def photograph(platform, wanted, folder, *, everything):
+def job_views(platform, model):
+    with Gitea() as gitea:
+        ended, waiting, cancelled = set_jobs(platform, model, gitea)
+    return {
+        "jobs": ("/agents/fixer/jobs", None),
+        "new-job": ("/agents/fixer/jobs#add", None),
+        "job": (f"/agents/fixer/jobs/{ended}", None),
+        "job-waiting": (f"/agents/fixer/jobs/{waiting}", None),
+        "job-cancelled": (f"/agents/fixer/jobs/{cancelled}", None),
+        "approvals": ("/approvals", None),
+        "playground-waiting": ("/agents/shop-desk/playground", ask_for_a_refund),
+    }
+
+
+def photograph(platform, known, names, folder, *, everything):
+    wanted = {name: view for name, view in known.items() if not names or name in names}
     looks = product(("light", "dark"), (1280, 390)) if everything else [("light", 1280)]
     with chromium() as browser:
         for scheme, width in looks:
@@ -99,10 +107,10 @@ def main():
     folder = (elsewhere or Path("docs/images")).absolute()
     with clean_folder() as data, ModelServer() as model, PlatformServer(data / "data") as platform:
         set_scene(platform, model)
-        with Gitea() as gitea:
-            known = views(platform, set_jobs(platform, model, gitea))
-        wanted = {name: known[name] for name in options.names or (known if elsewhere else IN_DOCS)}
-        photograph(platform, wanted, folder, everything=bool(elsewhere))
+        names = options.names or (() if elsewhere else IN_DOCS)
+        take = partial(photograph, platform, names=names, folder=folder, everything=bool(elsewhere))
+        take(views(platform))
+        take(job_views(platform, model))  # afterwards, so that its agents are in no other picture
 
 
 if __name__ == "__main__":

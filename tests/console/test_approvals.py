@@ -48,7 +48,6 @@ def test_on_a_phone_nothing_moves_and_a_late_answer_is_told_so(
     assert any("said: Too late" in str(seen.results) for seen in model_server.requests)
 
     page.evaluate("Object.defineProperty(document, 'hidden', {value: true})")  # no more updates
-    page.wait_for_load_state("networkidle")
     press(cards.nth(3), "Allow")
     expect(cards.nth(3)).to_contain_text("Allowed by approve")
     answer(sam, third, "deny")

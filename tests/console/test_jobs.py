@@ -158,6 +158,8 @@ def test_a_long_job_keeps_its_place_and_an_update_costs_no_more(page, platform, 
                 address = html.unescape(found[1])
             append(platform, job, step("next"))
             with replica.queries() as seen:
+                console.get(address)  # which may also fill a cache
+                seen.clear()
                 return len(console.get(address).text), len(seen)
 
         (size, queries), (long_size, long_queries) = map(cost_of_a_step, (short, long))
