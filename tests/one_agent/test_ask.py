@@ -64,11 +64,11 @@ def test_a_slip_that_would_lose_a_rule_skips_the_file(line):
     assert read(line).agent is None
 
 
-async def test_publishing_keeps_it_and_says_who_cannot_be_asked(project):
+async def test_publishing_keeps_it(project):
     project.agent("a", model="c", ask="Bash(git push:*)", sandbox="true")
     loaded = await read_spec_files([Path(".agents/agents/a.md")])
     assert loaded.content.agents[0].spec.document()["permissions"] == {"ask": ["Bash(git push:*)"]}
-    assert "matches Bash(git push:*) is denied" in "".join(loaded.warnings)
+    assert not loaded.warnings
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,9 @@ def test_only_production_tells_its_address_and_it_stores_no_text(platform, shop,
     staged = platform.staged("clerk", **refunder(shop, notify=notify, tests=tests))
     assert "notify nobody" in str(staged["warnings"])
     model_server.script("Tested.", "Staged.", call("refund", amount=31337))
-    assert "Tests never send `notify`" in str(platform.post("/agents/clerk/test")["warnings"])
+    tested = platform.post("/agents/clerk/test")
+    assert "Tests never send `notify`" in str(tested["warnings"])
+    assert "would send job.ended (passed) to 127.0.0.1" in str(tested["results"])
     platform.post("/agents/clerk/job", {"task": "Go."})
     assert platform.sql(tables.outbox.select()) == []
     platform.deploy("clerk", "prod")

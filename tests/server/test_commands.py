@@ -192,8 +192,8 @@ def test_a_variable_is_read_as_its_flag_is(greenroom, command, variable, flag):
     assert f"Invalid value for '{flag}'" in refused.stderr
 
 
-def test_apply_says_that_a_server_has_nobody_to_ask(greenroom, platform):
-    (greenroom.cwd / "faq.yaml").write_text("permissions: {ask: ['Bash(git push:*)']}\n")
+def test_apply_gives_a_specs_warning_once(greenroom, platform):
+    (greenroom.cwd / "faq.yaml").write_text("permissions: {ask: [Bsah]}\n")
     for flags in (["--dry-run"], [], []):
         done = greenroom("apply", "faq.yaml", *flags, env=platform.env)
-        assert (done.stdout + done.stderr).count("matches Bash(git push:*) is denied") == 1
+        assert (done.stdout + done.stderr).count("Did you mean Bash?") == 1

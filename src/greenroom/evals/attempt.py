@@ -5,6 +5,7 @@ from typing import Any
 
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.cases import Case
+from greenroom.agents.spec.fields import host_of
 from greenroom.agents.spec.kinds import Env
 from greenroom.evals.context import TrialContext
 from greenroom.evals.results import Check
@@ -13,6 +14,7 @@ from greenroom.models.usage import Usage
 from greenroom.runtime import events, transcript
 from greenroom.runtime.call import Answer, Call, CallWorkspace
 from greenroom.runtime.events import Event, Listener, Outcome
+from greenroom.runtime.served.jobs import job_status
 
 
 class Attempt:
@@ -46,7 +48,11 @@ class Attempt:
 
     async def ask(self, call: Call) -> Answer:
         """Runs the agent on a call, with stage's tools whichever model runs."""
-        return await self.context.runner.run(self.bundle, "stage", call, self.hear)
+        answer = await self.context.runner.run(self.bundle, "stage", call, self.hear)
+        if notify := self.bundle.spec.notify:
+            sent = f"job.ended ({job_status(answer)}) to {host_of(notify.url)}"
+            self.hear(events.Logged(f"In production, a job would send {sent}."))
+        return answer
 
     def hear(self, event: Event) -> None:
         if isinstance(event, events.UsageReported):

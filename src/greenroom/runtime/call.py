@@ -68,6 +68,7 @@ class Durability:
     # Returns once every event so far is stored, with the messages that were sent meanwhile.
     store: Callable[[], Awaitable[Sequence[UserMessage]]]
     earlier: Sequence[Event] = ()  # the log that it goes on from, in place of `Call.messages`
+    seconds_taken: float = 0  # of its time limit, by earlier processes
 
 
 @dataclass(frozen=True, slots=True)

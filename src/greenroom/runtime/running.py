@@ -55,10 +55,11 @@ class RunningAgent:
 
     async def run(self, timeout_s: float | None = None) -> Outcome:
         """Runs it until it answers. Its listener gets both ends of the run, come what may."""
-        name, thread, started = self.agent.name, self.thread, time.monotonic()
+        name, thread = self.agent.name, self.thread
+        started = time.monotonic() - thread.seconds_taken
         try:
             if (kind := self.agent.kind) != "chat":
-                if self.rights.ask_rules:
+                if self.rights.ask_rules != self.agent.scope.asked:  # Its own all do.
                     thread.emit(Notice(f"Ask rules do not bind what a {kind} agent does itself."))
                 return await self.host.run_external(self.agent, thread, self.assemble)
         except GreenroomError as error:
@@ -74,8 +75,8 @@ class RunningAgent:
             cancelled = isinstance(error, asyncio.CancelledError)
             end_unstarted(name, thread, CANCELLED if cancelled else BROKEN)
             raise
-        left_s = timeout_s and max(0, round(timeout_s - (time.monotonic() - started), 1))
-        return await run_loop(setup, thread, left_s)
+        thread.seconds_taken = time.monotonic() - started
+        return await run_loop(setup, thread, timeout_s)
 
     async def assemble(self, more_tools: Sequence[Tool[Any]] = (), **options: Any) -> Setup:
         """Makes it ready for one run, with the tools by which it delegates."""

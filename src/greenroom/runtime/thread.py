@@ -110,6 +110,7 @@ class Thread:
         self.open_turn: AssistantMessage | None = None  # the last of `messages`
         self.calls: dict[str, CallState] = {}
         self.turns_taken = 0
+        self.seconds_taken = 0.0
         self._scope: asyncio.Timeout | None = None
         self._halt: Halted | None = None
 
@@ -200,10 +201,11 @@ class Thread:
     async def running(self, timeout_s: float | None = None) -> AsyncIterator[None]:
         """The span of one run. Raises `Halted` after `halt`, or when the time is up."""
         self.run_usage, self._halt, timer = Usage(), None, None
+        taken, self.seconds_taken = self.seconds_taken, 0
         if timeout_s is not None:
             reason = f"the time limit of {timeout_s:g} s was reached"
             timer = asyncio.get_running_loop().call_later(
-                timeout_s, self.halt, "limit", reason, "time"
+                timeout_s - taken, self.halt, "limit", reason, "time"
             )
         try:
             async with asyncio.timeout(None) as self._scope:

@@ -6,6 +6,7 @@ from typing import Any
 
 from greenroom.agents.problems import Location
 from greenroom.agents.tool_lists import implied_tools
+from greenroom.policy.names import BUILTIN_TOOLS, canonical
 
 Broken = Iterator[tuple[Location, str]]
 
@@ -24,9 +25,11 @@ def broken_rules(raw: dict[str, Any], slug: str | None) -> Broken:
     elif raw.get("harness") is not None:
         for location in connections:
             yield location, "a spec cannot set both `llm.connection` and `harness`. Remove one."
-        for key in ("sub_agents", "permissions"):
-            if raw.get(key):
-                yield (key,), f"a harness agent cannot have `{key}`."
+        if raw.get("sub_agents"):
+            yield ("sub_agents",), "a harness agent cannot have `sub_agents`."
+        if not _binds_only_own_tools(raw.get("permissions") or {}):
+            fix = "It may only have `ask`, for the tools of its spec"
+            yield ("permissions",), f"a harness agent cannot have `permissions` for its CLI. {fix}."
     if not connections and isinstance(llm := raw.get("llm"), dict) and llm.get("fallback"):
         yield ("llm", "fallback"), "needs an `llm.connection` to take over from."
     for key in _NAMED_LISTS:
@@ -40,6 +43,13 @@ def broken_rules(raw: dict[str, Any], slug: str | None) -> Broken:
     for index, name in enumerate(names_in(raw.get("tools"))):
         if name in taken:
             yield ("tools", index, "name"), f"the agent already has a tool '{name}'. Rename this."
+
+
+def _binds_only_own_tools(permissions: Any) -> bool:
+    if not isinstance(permissions, dict) or permissions.keys() - {"ask"}:
+        return False
+    names = (canonical(rule).partition("(")[0].strip() for rule in names_in(permissions.get("ask")))
+    return {*BUILTIN_TOOLS, "*"}.isdisjoint(names)
 
 
 def names_in(entries: Any) -> list[str]:

@@ -81,18 +81,17 @@ class JobRun(Assignment):
             writer.log("The job was interrupted. It goes on from its last step.\n")
         plan = JobPlan.model_validate(row.plan)
         repo = Repo(plan.repo, plan.ref, plan.base)
-        limit_s = plan.timeout_s or platform.config.limits.run_s
         call = Call(
             (),
             system=opening.system,
             client_tools=() if plan.payer else opening.client_tools,  # A follow-up runs none.
             output=opening.output,
-            durability=Durability(writer.store, earlier),
+            durability=Durability(writer.store, earlier, writer.run_s),
             workspace=CallWorkspace(
                 opening.files, log=writer.log, repo=repo, store=writer, job=row.id
             ),
             caller=self.payer,
-            timeout_s=max(0.1, round(limit_s - writer.run_s, 1)),
+            timeout_s=plan.timeout_s,
         )
         run = self.metered(self._bundle, row.env, keeps_text=self._keeps_text)
         with run.recording(_latest_message(earlier), row.env, self._hear) as hear:

@@ -173,6 +173,7 @@ class _CallThread(Thread):
         self.added: list[Message] = []
         if durability:
             self.store = partial(self._store, durability)
+            self.seconds_taken = durability.seconds_taken
 
     async def _store(self, durability: Durability) -> None:
         for message in await durability.store():
