@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -18,7 +19,7 @@ from greenroom.platform.runs.calls import MeteredRun
 from greenroom.platform.runs.live import Live
 from greenroom.platform.runs.work_table import Row, WorkTable
 from greenroom.platform.storage.database import OUTAGE, outlasting_outages
-from greenroom.platform.work.leases import holds_lease
+from greenroom.platform.work.leases import RENEWALS, holds_lease
 
 T = TypeVar("T")
 
@@ -90,13 +91,24 @@ class Assignment(ABC):
 
         def write(db: sa.Connection) -> tuple[T] | None:
             self.platform.cipher.sealing_key(db)
-            row = holds_lease(db, self._worker) and self.table.lock(db, self._work_id)
-            return (change(db, row),) if row else None
+            # The row first: whoever takes the work over reads it only after this transaction.
+            row = self.table.lock(db, self._work_id)
+            return (change(db, row),) if row and holds_lease(db, self._worker) else None
 
+        began = time.monotonic()
         transaction = partial(database.change if changing else database.record, write)
-        if written := await outlasting_outages(transaction):
+        if (written := await outlasting_outages(transaction)) and await self._kept_lease(began):
             return written[0]
         return await asyncio.Future()  # until the worker notices, and cancels this
+
+    async def _kept_lease(self, held_at: float) -> bool:
+        """Looks again after a long write. The worker may have hung in it, and will act on it."""
+        look = partial(self.platform.database.read, partial(holds_lease, worker=self._worker))
+        while time.monotonic() - held_at > self.platform.config.lease_s / RENEWALS:
+            held_at = time.monotonic()
+            if not await outlasting_outages(look):
+                return False
+        return True
 
     @property
     def payer(self) -> str:
