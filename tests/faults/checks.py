@@ -24,16 +24,17 @@ class Evidence:
     killed: set  # pids
     logs: str
     rows: dict  # by table
+    results: dict  # by job, as the database has them encrypted
     model_failed: bool
 
     @classmethod
-    def gather(cls, cluster, load, model, *, model_failed=False):
+    def gather(cls, cluster, load, model, results, *, model_failed=False):
         rows = {
             name: [row._asdict() for row in cluster.sql(sa.select(table))]
             for name, table in tables.metadata.tables.items()
         }
         asked = Counter(seen.last for seen in model.server.requests)
-        return cls(load.ledger, asked, cluster.killed, cluster.logs, rows, model_failed)
+        return cls(load.ledger, asked, cluster.killed, cluster.logs, rows, results, model_failed)
 
     def acknowledged(self, *kinds):
         return [entry for entry in self.ledger if entry.kind in kinds and entry.acknowledged]
@@ -47,17 +48,17 @@ class Evidence:
         return found[0]["spec"].get("instructions", "") if found else ""
 
 
-def check(*forgeries):
-    return lambda function: CHECKS.setdefault(function, forgeries) and function
+def check(*forgeries, among=CHECKS):
+    return lambda function: among.setdefault(function, forgeries) and function
 
 
-def violations(evidence):
-    return [f"{each.__name__}: {found}" for each in CHECKS for found in each(evidence)]
+def violations(evidence, checks=CHECKS):
+    return [f"{each.__name__}: {found}" for each in checks for found in each(evidence)]
 
 
-def unnoticed_forgeries(evidence):
+def unnoticed_forgeries(evidence, checks=CHECKS):
     original = pickle.dumps(evidence)  # a much quicker deep copy
-    for each, forgeries in CHECKS.items():
+    for each, forgeries in checks.items():
         for number, forge in enumerate(forgeries):
             forge(forged := pickle.loads(original))
             if not list(each(forged)):
@@ -167,6 +168,7 @@ def production_runs_only_what_passed(e):
 @check(
     _alter("test_runs", {"status": "failed"}, status="cancelled"),
     _alter("jobs", {}, status="failed"),
+    lambda e: e.results.update(dict.fromkeys(e.results, "forged")),
     _tell("call", 200, text="forg"),
 )
 def a_fault_changes_no_answer(e):
@@ -176,10 +178,7 @@ def a_fault_changes_no_answer(e):
         if (run["status"] != right or errors) and not (e.model_failed and errors):
             yield run["id"], run["status"], errors
     for job in e.rows["jobs"]:
-        if (job["status"], job["report"].get("result")) != (
-            "passed",
-            f"[mock:coder] {job['task']}",
-        ):
+        if (job["status"], e.results[job["id"]]) != ("passed", f"[mock:coder] {job['task']}"):
             yield job
     yield from (entry for entry in e.acknowledged("call") if entry.body["text"] != entry.name)
 

@@ -1,5 +1,6 @@
-"""Two replicas, two workers and PostgreSQL, as real processes. It signals none but these."""
+"""Replicas, as many workers and PostgreSQL, as real processes. It signals none but these."""
 
+import re
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -21,9 +22,10 @@ def eventually(condition):
 
 
 class Cluster(ExitStack):
-    def __init__(self, greenroom, **env):
+    def __init__(self, greenroom, *flags, size=2, lease_s=LEASE_S, **env):
         super().__init__()
-        self._greenroom, self._env = greenroom, env
+        self._greenroom, self._size, self._lease_s, self.env = greenroom, size, lease_s, env
+        self._flags = flags  # of every process
         self.replicas, self.workers = [], []
         self.killed = set()  # pids
         self._logs = []
@@ -31,15 +33,15 @@ class Cluster(ExitStack):
     def start(self):
         """All at once, on an empty database: they race to migrate it and to make a vault key."""
         self.postgres = self.enter_context(Postgres())
-        url = self._env["GREENROOM_DATABASE_URL"] = self.postgres.new_database()
+        url = self.env["GREENROOM_DATABASE_URL"] = self.postgres.new_database()
         url = sa.make_url(url).set(drivername="postgresql+psycopg")
         self.engine = sa.create_engine(url, poolclass=sa.NullPool)
         self.replenish()
 
     def replenish(self):
         """As a supervisor would."""
-        missing = [self._add_replica] * (2 - len(self.replicas))
-        missing += [self._add_worker] * (2 - len(self.workers))
+        missing = [self._add_replica] * (self._size - len(self.replicas))
+        missing += [self._add_worker] * (self._size - len(self.workers))
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(lambda add: add(), missing))
 
@@ -74,16 +76,21 @@ class Cluster(ExitStack):
 
         eventually(renewed_often)
 
+    def has_lost_its_lease(self, worker):
+        return worker.pid in map(pid_of, re.findall(r"Worker (\S+) lost its lease", self.logs))
+
     def _add_replica(self):
-        started = self.enter_context(replica(self._greenroom, "--no-worker", **self._env))
+        started = self.enter_context(
+            replica(self._greenroom, "--no-worker", *self._flags, **self.env)
+        )
         started.http.timeout = 2 * HANG_S
         self._logs.append(lambda: started.stderr)
         self.replicas.append(started)
 
     def _add_worker(self):
         log = self.enter_context(tempfile.NamedTemporaryFile("a"))  # noqa: SIM115
-        flags = ("--data-dir", "data", "--lease", LEASE_S)
-        process = self._greenroom.start("worker", *flags, env=self._env, stderr=log)
+        flags = ("--data-dir", "data", "--lease", self._lease_s, *self._flags)
+        process = self._greenroom.start("worker", *flags, env=self.env, stderr=log)
         self.enter_context(process)
         self.callback(process.kill)
         self._logs.append(read := Path(log.name).read_text)

@@ -32,24 +32,30 @@ def endure(greenroom, model_server, plan, *, model_failed=False, **env):
                 fault(faults.Scene(cluster, load, model))
                 cluster.replenish()
             load.wait_for_service()
-        settle(cluster)
-        evidence = Evidence.gather(cluster, load, model, model_failed=model_failed)
+        results = settle(cluster)
+        evidence = Evidence.gather(cluster, load, model, results, model_failed=model_failed)
     report(evidence)
     assert not violations(evidence), "\n".join(violations(evidence))
     return evidence
 
 
 def settle(cluster):
-    """With no client left, work ends by itself, and each process stops cleanly."""
+    """With no client left, work ends by itself, and each process stops cleanly.
+
+    Returns the result of each job.
+    """
     for table in (tables.test_runs, tables.jobs):
         unfinished = sa.select(table.c.id).filter_by(finished_at=None)
         eventually(lambda query=unfinished: not cluster.sql(query))
+    jobs = cluster.sql(sa.select(tables.jobs.c.id))
+    results = {id: cluster.replicas[0].get(f"/jobs/{id}")["result"] for (id,) in jobs}
     for api in cluster.replicas:
         api.get("/ready")
         api.stop()
     for worker in cluster.workers:
         worker.terminate()
         assert worker.wait() == 0
+    return results
 
 
 def report(evidence):
