@@ -148,6 +148,18 @@ def test_who_may_see_and_answer(platform, clerk, shop, model_server):
 
 
 @on_sqlite
+def test_a_call_that_cannot_be_shown_exactly_is_refused(platform, clerk, shop, model_server):
+    calls = [Call("refund", f'{{"amount": 1, "x": {"[" * 400}{"]" * 400}}}')]
+    calls += [Call("TodoWrite", f'{{"todos": [], "x": {x}}}') for x in ("1e999", "NaN")]
+    job = clerk(
+        Turn(calls=calls), "No.", sandbox=True, permissions={"ask": ["refund", "TodoWrite"]}
+    )
+
+    assert (job["status"], posted(shop), platform.get("/approvals")) == ("passed", [], [])
+    assert ["Simplify them" in result for result in model_server.requests[-1].results] == [True] * 3
+
+
+@on_sqlite
 def test_an_unanswered_approval_is_denied(platform, clerk, shop, model_server):
     job = clerk(call("refund", amount=5), "I could not.", approvals={"timeout": "2h"})
     [row] = platform.sql(tables.approvals.select())

@@ -1,6 +1,7 @@
 """The one permission check: what the policy decides and, where it asks, what a person answers."""
 
 import asyncio
+import math
 import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -10,8 +11,11 @@ from greenroom.models.messages import ToolCall
 from greenroom.policy.actions import Action, Allow, Ask, Decision, Deny
 from greenroom.policy.rights import Rights
 from greenroom.runtime.events import ApprovalAsked, ToolDenied
+from greenroom.runtime.labels import arguments_of
 from greenroom.runtime.thread import CallState, Thread, Waiting
 from greenroom.tools.tool import CallContext, Tool, ToolError
+
+_MOST_DEPTH = 50  # of the arguments of a call that waits
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,9 +109,22 @@ async def ask_ahead(rights: Rights, thread: Thread, call: ToolCall, action: Acti
 def _ask(
     rights: Rights, thread: Thread, call: ToolCall, state: CallState, ask: Ask, diff: str | None
 ) -> None:
+    if not _can_be_shown(arguments_of(call), _MOST_DEPTH):
+        raise ToolError(
+            f"a person must approve this call, so its arguments may nest at most {_MOST_DEPTH} "
+            "deep, and every number must be finite. Simplify them and call again."
+        )
     id = f"approval_{os.urandom(12).hex()}"
     state.asked = ApprovalAsked(id, rights.name, call, ask.reason, diff)
     thread.emit(state.asked)
+
+
+def _can_be_shown(value: Any, depth: int) -> bool:
+    """Says whether the API and its clients can carry a value exactly."""
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return depth > 0 and all(_can_be_shown(item, depth - 1) for item in items)
+    return not isinstance(value, float) or math.isfinite(value)
 
 
 def _as_answered(state: CallState, decision: Allow | Ask) -> Allow | Deny:
