@@ -35,7 +35,7 @@ async def proxied(model_server, wire, **fields):
         return replace(upstream, api_key=job.key)
 
     async def send(body=ASK, path=ROUTES[wire], method="POST", **headers):
-        headers = {"Authorization": f"Bearer {proxy.token}", **headers}
+        headers = {"Authorization": f"Bearer {token}", **headers}
         connector = aiohttp.UnixConnector(str(proxy.socket))
         async with (
             aiohttp.ClientSession(connector=connector) as session,
@@ -50,7 +50,7 @@ async def proxied(model_server, wire, **fields):
     upstream = model_server.connection(wire, api_key="", **fields)
     relay = Relay(upstream, key, ModelFacts(), transport, RetryPolicy(), narrator)
     try:
-        async with open_proxy({ROUTES[wire]: relay.handle}) as proxy:
+        async with open_proxy() as proxy, proxy.serving({ROUTES[wire]: relay.handle}) as token:
             yield job
     finally:
         await transport.aclose()
@@ -93,9 +93,9 @@ async def close_during(work):
         await work()
         return web.Response()
 
-    async with open_proxy({"/mcp": route}) as proxy:
+    async with open_proxy() as proxy, proxy.serving({"/mcp": route}) as token:
         _, writer = await asyncio.open_unix_connection(proxy.socket)
-        writer.write(f"POST /mcp HTTP/1.0\r\nx-api-key: {proxy.token}\r\n\r\n".encode())
+        writer.write(f"POST /mcp HTTP/1.0\r\nx-api-key: {token}\r\n\r\n".encode())
         await started.wait()
     writer.close()
 
@@ -127,7 +127,7 @@ async def test_a_call_that_ends_as_it_closes_logs_no_error(turns, caplog):
 @pytest.mark.parametrize("turns", range(8))
 async def test_closing_it_does_not_wait_for_a_client_that_just_connected(turns):
     with socket.socket(socket.AF_UNIX) as client:
-        async with asyncio.timeout(4), open_proxy({}) as proxy:
+        async with asyncio.timeout(4), open_proxy() as proxy:
             client.connect(str(proxy.socket))
             for _ in range(turns):  # accepting it takes several turns of the event loop
                 await asyncio.sleep(0)

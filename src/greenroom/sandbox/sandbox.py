@@ -27,6 +27,11 @@ class File:
     executable: bool = False
     link: bool = False
 
+    @staticmethod
+    def of(content: "str | bytes | File") -> "File":
+        data = content.encode(errors="replace") if isinstance(content, str) else content
+        return File(data) if isinstance(data, bytes) else data
+
 
 Files = Mapping[str, str | bytes | File]
 
@@ -106,9 +111,7 @@ class Sandbox(Workspace):
         """Creates many files in one step."""
         fields: list[object] = []
         for name, content in files.items():
-            if isinstance(content, str):
-                content = content.encode(errors="replace")
-            file = File(content) if isinstance(content, bytes) else content
+            file = File.of(content)
             kind = wire.LINK if file.link else wire.EXECUTABLE if file.executable else wire.PLAIN
             fields += [self.root / name, kind, file.data]
         try:

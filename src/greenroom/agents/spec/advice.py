@@ -6,9 +6,11 @@ from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
 from greenroom.agents.spec.schema import Permissions, SandboxSettings, Spec
 from greenroom.policy.modes import Mode
-from greenroom.policy.names import BUILTIN_TOOLS, is_known, suggest
+from greenroom.policy.names import BUILTIN_TOOLS, canonical, is_known, suggest
+from greenroom.policy.scope import Scope
 from greenroom.spelling import closest
 
+_AS_A_CLI = tuple(map(canonical, ("Bash", "Read", "Edit", "Write")))
 _CHAT_ONLY = {"parallel_tools", "compact", "context_budget", "light_model"}
 
 
@@ -82,19 +84,34 @@ def _own_warnings(bundle: Bundle, env: Env) -> Iterator[str]:
         own = [tool.name for tool in (*sub.http_tools(env), *sub.spec.tools)]
         if lost := [name for name in dict.fromkeys(own) if not scope.lists(name)]:
             yield f"Its tool list keeps {', '.join(lost)} from '{slug}'. Add them to the list."
-        if sub.spec.harness and (sub.spec.sandbox_settings or SandboxSettings()).push:
+        apart = sub.spec.harness and not bundle.spec.sandbox
+        if apart and (sub.spec.sandbox_settings or SandboxSettings()).push:
             yield f"As its subagent, the harness '{slug}' has a sandbox apart, and never pushes."
-        if not sub.spec.harness and (idle := _not_shared(sub.spec, bundle.spec)):
+        if not apart and (idle := _not_shared(sub.spec, bundle.spec)):
             yield (
                 f"When it delegates to '{slug}', that agent's {', '.join(idle)} are not used: "
                 "a run has one sandbox, which the first agent's `sandbox` sets up."
             )
         if sub.spec.remote and bundle.spec.permissions:
             yield f"Its permissions cannot bind the remote agent '{slug}', which runs elsewhere."
-        if sub.spec.harness and scope.ask:
+        if sub.spec.harness and not apart and not frees_harness(scope, bundle.spec.mode):
+            yield (
+                f"It cannot delegate to the harness '{slug}', whose own commands and edits its "
+                f"permissions cannot bind. Give it all of {', '.join(_AS_A_CLI)} with no rule on "
+                "them, or use a chat agent."
+            )
+        elif apart and scope.ask:
             yield f"Its ask rules cannot bind the commands and edits of the harness '{slug}'."
     if memory := bundle.spec.memory:
         yield f"All callers share its memory (scope: {memory.scope}). One can read another's notes."
+
+
+def frees_harness(scope: Scope, mode: Mode | None) -> bool:
+    """Whether these permissions allow all that a CLI could do in their agent's sandbox."""
+    return mode not in (Mode.READ_ONLY, Mode.PLAN) and all(
+        scope.covers(tool) and not (scope.limits_by_pattern(tool) or scope.asks_about(tool))
+        for tool in _AS_A_CLI
+    )
 
 
 def _not_shared(sub: Spec, parent: Spec) -> list[str]:

@@ -11,7 +11,7 @@ from greenroom.models.connection import WireName
 from greenroom.models.model import Effort
 
 # As a job sees them.
-INSTALLED = Path("/opt/harness")
+INSTALLED = Path("/opt/harness")  # has a folder for each CLI, named by its id
 PORT = 48080
 PROXY = f"http://127.0.0.1:{PORT}"
 MCP_URL = f"{PROXY}/mcp"
@@ -22,6 +22,7 @@ MCP_NAME = "agent"
 class CliOptions:
     """What one job tells its CLI. None leaves a setting to the CLI."""
 
+    folder: Path  # for its own files, as several CLIs may work in one sandbox
     model: str
     token: str = field(repr=False)
     instructions: str  # skills included
@@ -46,6 +47,7 @@ class Launch:
     arguments: list[str]
     env: Mapping[str, str]
     files: Mapping[str, str]  # by absolute path
+    cwd: Path | None = None  # by default the workspace
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,7 @@ async def _pip(cli: Cli, into: Path, path: str) -> list[str]:
 
 
 async def _try_out(cli: Cli, fetched: Path) -> None:
-    mounts = [Mount(fetched, INSTALLED)]
+    mounts = [Mount(fetched, INSTALLED / cli.id)]
     async with await open_sandbox(limits=job_limits(), mounts=mounts) as sandbox:
         done = await sandbox.run(f"{cli.program} --version", timeout_s=120, merge_stderr=True)
     if done.exit_code:

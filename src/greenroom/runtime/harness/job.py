@@ -1,13 +1,16 @@
 """One run of a CLI: its proxy, its sandbox and its outcome."""
 
 import asyncio
+import secrets
 import shlex
 from collections.abc import Iterable, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from greenroom.agents.instructions import Instructions
+from greenroom.agents.spec.advice import frees_harness
+from greenroom.agents.spec.bundle import Bundle
 from greenroom.errors import GreenroomError
 from greenroom.models.connection import Connection
 from greenroom.models.messages import AssistantMessage, Message, UserMessage
@@ -20,7 +23,7 @@ from greenroom.runtime.call import ExternalRun
 from greenroom.runtime.events import Outcome, Status
 from greenroom.runtime.harness import install, settings
 from greenroom.runtime.harness.cli import INSTALLED, PORT, CliOptions, CliResult
-from greenroom.runtime.harness.proxy import Route, open_proxy
+from greenroom.runtime.harness.proxy import Proxy, Route, open_proxy
 from greenroom.runtime.harness.relay import Relay
 from greenroom.runtime.harness.tool_server import ToolServer
 from greenroom.runtime.harness.translator import EventTranslator, turn_limit
@@ -35,16 +38,35 @@ from greenroom.sandbox.plan import Bridge, Mount
 from greenroom.sandbox.workspace import HOME
 from greenroom.text import one_line
 
-_REPORT = f"{HOME}/report"  # the CLI's standard output
-_REPORT_BYTES = 900_000  # its end, where the verdict is
+_REPORT_BYTES = 900_000  # the end of the CLI's standard output, where the verdict is
 _EARLIER = "The conversation so far. Files that were changed in it were not kept."
 _EARLIER_IN_JOB = "The work so far. Its calls have been made, and its files are in the workspace."
 _CALL_CHARACTERS = 4000  # of each earlier call and result
 _EARLIER_CHARACTERS = 200_000
 
 
+@dataclass(frozen=True)
+class HarnessSandbox:
+    """A sandbox that holds CLIs, and the proxy that they reach from it."""
+
+    sandbox: CallSandbox
+    proxy: Proxy
+
+
+async def hold_clis(sandbox: CallSandbox, harnesses: Iterable[Bundle]) -> HarnessSandbox:
+    """Gives a sandbox that has not started what these agents need, for as long as it lasts."""
+    try:
+        proxy = await sandbox.held.enter_async_context(open_proxy())
+    except OSError as error:
+        raise GreenroomError(f"Cannot open a harness's proxy: {error}") from None
+    clis = {cli.id: cli for cli in map(settings.cli_of, harnesses) if not install.missing(cli)}
+    sandbox.mounts += [Mount(install.folder(cli), INSTALLED / id) for id, cli in clis.items()]
+    sandbox.bridges.append(Bridge(proxy.socket, PORT))
+    return HarnessSandbox(sandbox, proxy)
+
+
 class HarnessRun:
-    def __init__(self, run: ExternalRun, services: Services, sandbox: CallSandbox) -> None:
+    def __init__(self, run: ExternalRun, services: Services, place: HarnessSandbox) -> None:
         self._run, self._thread, self._services = run, run.thread, services
         chosen = run.bundle.model(run.model_env)
         assert chosen is not None
@@ -53,7 +75,10 @@ class HarnessRun:
         limits = filter(None, (run.call.max_turns, run.bundle.spec.execution.max_turns))
         self._max_turns = min(limits, default=None)
         self._tools = ToolServer(Toolbox.empty(), run.thread)
-        self._sandbox = sandbox
+        self._sandbox, self._proxy = place.sandbox, place.proxy
+        self._is_guest = place.sandbox.bundle is not run.bundle  # in the first agent's sandbox
+        self._reads_project = not place.sandbox.bundle.spec.sandbox
+        self._folder = HOME / f".cli-{secrets.token_hex(4)}" if self._is_guest else HOME
         self._translator = EventTranslator(
             run.thread,
             f"{self._connection.name}/{self._model}",
@@ -95,19 +120,24 @@ class HarnessRun:
         if missing := install.missing(cli):
             raise GreenroomError(missing)
         instructions = await self._instructions()
-        in_job = bool(run.call.workspace.job)
-        task = task_of(self._thread.messages, attached, files_kept=in_job)
+        files_kept = bool(run.call.workspace.job) or self._is_guest
+        task = task_of(self._thread.messages, attached, files_kept=files_kept)
         relay = await self._relay(resources)
+        self._sandbox.told.append(self._translator.note)
+        resources.callback(self._sandbox.told.remove, self._translator.note)
         routes: dict[str, Route] = {ROUTES[cli.wire]: relay.handle, "/mcp": self._tools.handle}
-        async with open_proxy(routes) as proxy:
-            launch = cli.launch(self._brief(instructions, proxy.token, relay))
-            program = Mount(install.folder(cli), INSTALLED)
-            self._sandbox.hold_program(program, Bridge(proxy.socket, PORT))
+        output = self._folder / "report"
+        async with self._proxy.serving(routes) as token:
+            launch = cli.launch(self._brief(instructions, token, relay))
             sandbox = await self._sandbox.open()
             await sandbox.place({**attached, **launch.files})
-            command = f"{cli.program} {shlex.join(launch.arguments)} >>{_REPORT}"
-            stdin = task.encode(errors="replace")
-            process = await sandbox.start(command, env=launch.env, stdin=stdin, merge_stderr=True)
+            process = await sandbox.start(
+                f"{cli.program} {shlex.join(launch.arguments)} >>{output}",
+                cwd=launch.cwd,
+                env=launch.env,
+                stdin=task.encode(errors="replace"),
+                merge_stderr=True,
+            )
             said = ""
             try:
                 async for text in process.stream():
@@ -115,7 +145,7 @@ class HarnessRun:
                     said = (said + text)[-500:]
             finally:
                 await process.kill()  # and what it left running, which could still write
-        report = await sandbox.run(f"tail -c {_REPORT_BYTES} {_REPORT}")
+        report = await sandbox.run(f"tail -c {_REPORT_BYTES} {output}")
         verdict = cli.verdict(report.stdout)
         if verdict is None or (verdict.status == "done" and process.exit_code):
             verdict = CliResult("error", f"it exited with {process.exit_code}. {said}")
@@ -124,8 +154,14 @@ class HarnessRun:
     async def _instructions(self) -> str:
         """Assembles the agent, and makes the calls that it had left open. Returns its prompt."""
         setup = await self._run.assemble()
+        above = setup.toolbox.rights.parent
+        if self._is_guest and above and not frees_harness(above.scope, above.mode):
+            raise GreenroomError(
+                f"{self._run.bundle.slug} is a harness, whose own commands and edits cannot be "
+                f"held to the permissions of {above.name}. So it cannot work in that sandbox."
+            )
         files, problems = list[Instructions](), list[str]()
-        if self._run.bundle.spec.sandbox:  # The CLI is then kept from reading the work tree's.
+        if not self._reads_project:
             files, problems = await self._sandbox.instructions(Path())
         for notice in (*setup.notices, *problems):
             self._thread.emit(events.Notice(notice))
@@ -167,6 +203,7 @@ class HarnessRun:
     def _brief(self, instructions: str, token: str, relay: Relay) -> CliOptions:
         bundle = self._run.bundle
         return CliOptions(
+            folder=self._folder,
             model=self._model,
             token=token,
             instructions=settings.respelt(self._cli, instructions),
@@ -177,7 +214,7 @@ class HarnessRun:
             prompt_cache=bundle.spec.execution.prompt_cache,
             context_window=self._connection.context_window or relay.facts.context_window,
             retries=relay.retry_policy.retries,
-            reads_project=not bundle.spec.sandbox,
+            reads_project=self._reads_project,
         )
 
     def _judged(self, verdict: CliResult, failure: GreenroomError | None) -> Outcome:

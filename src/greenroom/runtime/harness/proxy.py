@@ -1,4 +1,4 @@
-"""A job's only way out: a socket of its own, with two routes and a token that dies with it."""
+"""A CLI's way to its model and its tools: a socket of its sandbox, and a token of its own."""
 
 import asyncio
 import hmac
@@ -6,7 +6,6 @@ import secrets
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from aiohttp import web
@@ -14,12 +13,44 @@ from aiohttp import web
 MAX_REQUEST_BYTES = 32 * 2**20
 
 Route = Callable[[web.BaseRequest, bytes], Awaitable[web.StreamResponse]]
+_Calls = set[asyncio.Task[web.StreamResponse]]
 
 
-@dataclass(frozen=True)
 class Proxy:
-    socket: Path
-    token: str = field(repr=False)
+    """Serves the CLIs of one sandbox, and tells them apart by their tokens."""
+
+    def __init__(self, socket: Path) -> None:
+        self.socket = socket
+        self._served: dict[str, tuple[Mapping[str, Route], _Calls]] = {}
+
+    @asynccontextmanager
+    async def serving(self, routes: Mapping[str, Route]) -> AsyncIterator[str]:
+        """Gives a token for the routes. Leaving it cancels the calls that are under way."""
+        token, calls = f"job-{secrets.token_hex(24)}", _Calls()
+        self._served[token] = routes, calls
+        try:
+            yield token
+        finally:
+            del self._served[token]
+            for call in calls:
+                call.cancel()
+            await asyncio.gather(*calls, return_exceptions=True)  # each still reports its end
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        token = next((each for each in self._served if _carries(request, each)), None)
+        if token is None:
+            return refusal(401, "This is not the job's token.")
+        routes, calls = self._served[token]
+        if request.path not in routes:
+            return refusal(404, "A job reaches only its model and its tools.")
+        if request.method != "POST":
+            return refusal(405, "Only POST is served here.")
+        body = await request.clone(client_max_size=MAX_REQUEST_BYTES).read()
+        if token not in self._served:
+            return refusal(401, "The job has ended.")
+        calls.add(call := asyncio.ensure_future(routes[request.path](request, body)))
+        call.add_done_callback(calls.discard)
+        return await call
 
 
 class AbruptRunner(web.ServerRunner):
@@ -38,33 +69,16 @@ class AbruptRunner(web.ServerRunner):
 
 
 @asynccontextmanager
-async def open_proxy(routes: Mapping[str, Route]) -> AsyncIterator[Proxy]:
-    """Serves the routes for one job. Leaving it cancels the calls that are under way."""
-    token = f"job-{secrets.token_hex(24)}"
-    calls: set[asyncio.Task[web.StreamResponse]] = set()
-
-    async def handle(request: web.BaseRequest) -> web.StreamResponse:
-        if not _carries(request, token):
-            return refusal(401, "This is not the job's token.")
-        if request.path not in routes:
-            return refusal(404, "A job reaches only its model and its tools.")
-        if request.method != "POST":
-            return refusal(405, "Only POST is served here.")
-        body = await request.clone(client_max_size=MAX_REQUEST_BYTES).read()
-        calls.add(call := asyncio.ensure_future(routes[request.path](request, body)))
-        call.add_done_callback(calls.discard)
-        return await call
-
-    runner = AbruptRunner(handle)
+async def open_proxy() -> AsyncIterator[Proxy]:
     with tempfile.TemporaryDirectory(prefix="greenroom-job-") as folder:
-        proxy = Proxy(Path(folder) / "proxy", token)
+        proxy = Proxy(Path(folder) / "proxy")
+        runner = AbruptRunner(proxy.handle)
         await runner.setup()
         try:
             await web.UnixSite(runner, proxy.socket).start()
             yield proxy
         finally:
             await runner.cleanup()
-            await asyncio.gather(*calls, return_exceptions=True)  # each still reports its end
 
 
 def refusal(status: int, message: str, code: str | None = None) -> web.Response:

@@ -48,6 +48,7 @@ class Relay:
     async def handle(self, request: web.BaseRequest, raw: bytes) -> web.StreamResponse:
         try:
             body = wires.confined(from_json(raw), self.upstream)
+            wires.add_to_results(body, self.translator.notes)
             results = list(wires.tool_results(body))
         except (ValueError, LookupError, TypeError, AttributeError):
             return refusal(400, "This is not a request to a model.")

@@ -13,6 +13,7 @@ from greenroom.runtime.history import clip
 from greenroom.runtime.thread import Thread
 from greenroom.tools.tool import RESULT_LIMIT
 
+_MOST_NOTES = 20
 _UNSEEN = "Error: the job ended before its model was given this call's result."
 
 
@@ -31,6 +32,7 @@ class EventTranslator:
         self.turns = 0
         self.spoke = False  # whether any answer held words or a call
         self.text = ""  # its last words
+        self.notes: dict[str, str] = {}  # for the end of a call's result, by the CLI's id for it
         self._thread = thread
         self._max_turns = max_turns
         self._served = served
@@ -49,6 +51,13 @@ class EventTranslator:
             return True
         self._thread.halt("limit", turn_limit(self._max_turns))
         return False
+
+    def note(self, text: str) -> None:
+        """Has the model read this after the result of each call that is under way, once."""
+        for id, _ in self._open:
+            lines = self.notes.get(id, "").splitlines()
+            if f"[{text}]" not in lines and len(lines) < _MOST_NOTES:
+                self.notes[id] = "\n".join([*lines, f"[{text}]"])
 
     def answered(self, answer: ReplyStream, reader: Reader) -> None:
         """Records a model's reply, or raises `AttemptFailed` unless it is whole."""

@@ -1,7 +1,7 @@
 """What the proxy reads and changes in a CLI's calls to its model, on each of the three wires."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from greenroom.models.connection import Connection, WireName
@@ -38,21 +38,36 @@ def _history(body: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def tool_results(body: dict[str, Any]) -> Iterator[ToolResult]:
+    for id, holder, key in _results(body):
+        content = holder.get(key)
+        if not isinstance(content, str):
+            content = "\n".join(block["text"] for block in content or () if "text" in block)
+        yield ToolResult(id, (Text(content),), bool(holder.get("is_error")))
+
+
+def add_to_results(body: dict[str, Any], notes: Mapping[str, str]) -> None:
+    """Ends the result of each call in `notes` with its text."""
+    for id, holder, key in _results(body):
+        if id not in notes:
+            continue
+        if isinstance(holder.get(key), list):
+            kind = "input_text" if key == "output" else "text"
+            holder[key].append({"type": kind, "text": notes[id]})
+        else:
+            holder[key] = f"{holder.get(key) or ''}\n{notes[id]}"
+
+
+def _results(body: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any], str]]:
+    """Finds each result: its call's id, the object that holds it, and its key there."""
     for item in _history(body):
         if item.get("role") == "tool":
-            yield _result(item["tool_call_id"], item.get("content"))
+            yield str(item["tool_call_id"]), item, "content"
         elif item.get("type") in ("function_call_output", "custom_tool_call_output"):
-            yield _result(item["call_id"], item.get("output"))
+            yield str(item["call_id"]), item, "output"
         elif isinstance(item.get("content"), list):
             for block in item["content"]:
                 if block.get("type") == "tool_result":
-                    yield _result(block["tool_use_id"], block.get("content"), block.get("is_error"))
-
-
-def _result(id: object, content: Any, is_error: object = False) -> ToolResult:
-    if not isinstance(content, str):
-        content = "\n".join(block["text"] for block in content or () if "text" in block)
-    return ToolResult(str(id), (Text(content),), bool(is_error))
+                    yield str(block["tool_use_id"]), block, "content"
 
 
 class _Messages(MessagesReader):

@@ -1,8 +1,7 @@
 """One call's sandbox, from the fetch of its repository to the push of its changes."""
 
 import asyncio
-import hashlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -22,8 +21,15 @@ from greenroom.runtime.sandboxes.repository import (
     access_for,
     check_repo,
     commit_message,
+    facts,
 )
-from greenroom.runtime.sandboxes.setup import INSTALLING, SetupCache, SetupFailed, allow_installing
+from greenroom.runtime.sandboxes.setup import (
+    INSTALLING,
+    SetupCache,
+    SetupFailed,
+    allow_installing,
+    setup_key,
+)
 from greenroom.runtime.services import Services
 from greenroom.runtime.thread import Thread
 from greenroom.sandbox import backends
@@ -37,7 +43,7 @@ from greenroom.sandbox.repositories.tracked import TrackedWorkspace
 from greenroom.sandbox.repositories.urls import RepositoryError
 from greenroom.sandbox.sandbox import File, Files, Sandbox
 from greenroom.sandbox.work_folder import WorkFolder, remove_abandoned
-from greenroom.text import counted, one_line
+from greenroom.text import counted
 from greenroom.tools.workspace.background import BackgroundCommands
 
 _MOST_NOTICES = 20
@@ -80,15 +86,17 @@ class CallSandbox(LazySandbox):
     ) -> None:
         super().__init__()
         self.settings = bundle.spec.sandbox_settings or NO_SETTINGS
-        self._shared, self._bundle, self._env = shared, bundle, env
+        self.bundle, self._shared, self._env = bundle, shared, env
         self._given, self._thread = given, thread
-        self._mounts: Sequence[Mount] = ()
-        self._bridges: Sequence[Bridge] = ()
+        # What a harness adds, before the sandbox starts.
+        self.mounts: list[Mount] = []
+        self.bridges: list[Bridge] = []
+        self.told: list[Callable[[str], None]] = []  # Each hears of the hosts that are refused.
         self._said: set[str] = set()
         self._fetching: asyncio.Task[TrackedWorkspace] | None = None
         self._starting: asyncio.Task[Sandbox] | None = None
         self._launched: Sandbox | None = None  # from before it is set up
-        self._held = AsyncExitStack()
+        self.held = AsyncExitStack()  # what ends with it
 
     @cached_property
     def network(self) -> Network:
@@ -100,16 +108,12 @@ class CallSandbox(LazySandbox):
         own = (SetupFailed, RepositoryError, WorkspaceTooLarge)
         return self.failure is not None and not isinstance(self.failure, own)
 
-    def hold_program(self, mount: Mount, bridge: Bridge) -> None:
-        """Adds a harness's CLI and the port of its proxy. The sandbox must not have started."""
-        self._mounts, self._bridges = [mount], [bridge]
-
     async def begin(self) -> None:
         """Fetches the repository. It waits for the sandbox only if there is a `setup` to run."""
         if self.settings.repos or self._is_job:
             await self.tracked()
             await self.save()  # A job that goes on must find the commit that it started from.
-        if self.settings.setup and not self._bundle.spec.harness:
+        if self.settings.setup:
             await self.open()
 
     async def tracked(self) -> TrackedWorkspace:
@@ -136,22 +140,11 @@ class CallSandbox(LazySandbox):
         tracked = await self.tracked()
         if tracked.repo:
             return await tracked.read(path)
-        return _bytes_of(tracked.files[path]) if self._is_job and path in tracked.files else None
+        return File.of(tracked.files[path]).data if self._is_job and path in tracked.files else None
 
     async def facts(self) -> list[str]:
         """Returns what the agent should know of its sandbox, a sentence at a time."""
-        settings, facts = self.settings, []
-        if settings.repos and (tracked := await self.tracked()).repo:
-            facts.append(f"The workspace is a clone of {tracked.repo}, at {tracked.commit}.")
-            if tracked.base:
-                facts.append(f"That commit would be merged into {tracked.base}.")
-            then = "Your changes are pushed to a branch for you when you finish." * settings.push
-            facts.append(f"You cannot fetch or push it yourself. {then}".strip())
-        if settings.setup:
-            facts.append(f"This set-up has been run: {one_line(settings.setup, 500)}")
-        if settings.network:
-            facts.append(f"The only hosts that you can reach: {', '.join(settings.network)}")
-        return facts
+        return facts(self.settings, await self.tracked() if self.settings.repos else None)
 
     async def open(self) -> Sandbox:
         try:
@@ -207,7 +200,7 @@ class CallSandbox(LazySandbox):
         return outcome, changes if self._is_job else None
 
     async def aclose(self) -> None:
-        async with self._held:
+        async with self.held:
             self._closed = True
             await self._stop_starting()
             await super().aclose()
@@ -217,11 +210,16 @@ class CallSandbox(LazySandbox):
                 if tracked := self._fetched:
                     await tracked.aclose()
 
-    @property
+    @cached_property
     def _is_job(self) -> bool:
         """Whether it is the workspace of a job. One whose agents have no files has none."""
-        specs = (each.spec for each in self._bundle.walk())
+        specs = (each.spec for each in self.bundle.walk())
         return bool(self._given.job) and any(spec.sandbox or spec.harness for spec in specs)
+
+    @property
+    def _half_started(self) -> bool:
+        """Whether its start is under way, or has failed."""
+        return self._starting is not None and not self.started
 
     @property
     def _fetched(self) -> TrackedWorkspace | None:
@@ -231,7 +229,7 @@ class CallSandbox(LazySandbox):
 
     async def _fetch(self) -> TrackedWorkspace:
         given, shared = self._given, self._shared
-        url = check_repo(self._bundle, given.repo, has_files=bool(given.files))
+        url = check_repo(self.bundle, given.repo, has_files=bool(given.files))
         return await TrackedWorkspace.open(
             shared.clones,
             store=given.store,
@@ -258,20 +256,22 @@ class CallSandbox(LazySandbox):
 
     async def _build(self) -> Sandbox:
         given, settings, shared = self._given, self.settings, self._shared
-        if not self._bundle.spec.harness:  # which has waited for a place of its own kind
-            await self._held.enter_async_context(shared.places)
+        if not self.bundle.spec.harness:  # which has waited for a place of its own kind
+            await self.held.enter_async_context(shared.places)
         tracked = await self.tracked()
         files = given.files if given.script else tracked.files
         installs = bool(settings.setup or settings.network)
         folder = shared.new_folder() if tracked.repo or given.job or installs else None
         if folder:
-            self._held.push_async_callback(folder.aclose)
+            self.held.push_async_callback(folder.aclose)
             if tracked.repo:
                 await tracked.checkout(folder.workspace)
         async with AsyncExitStack() as stack:
             setup = None
             if folder and settings.setup:
-                turn = shared.setups.turn(self._setup_key(tracked, files), settings.setup, folder)
+                start = [tracked.repo, tracked.commit, tracked.base, given.script]
+                key = setup_key(self.bundle.slug, self._env, settings, start, files)
+                turn = shared.setups.turn(key, settings.setup, folder)
                 setup = await stack.enter_async_context(turn)
             sandbox = await self._launch(files, folder, setup.mounts if setup else [], installs)
             if given.script:
@@ -287,38 +287,22 @@ class CallSandbox(LazySandbox):
     async def _launch(
         self, files: Files, folder: WorkFolder | None, mounts: list[Mount], installs: bool
     ) -> Sandbox:
-        spec, bridges, variables = self._bundle.spec, self._bridges, {}
+        spec, bridges, variables = self.bundle.spec, self.bridges, dict[str, str]()
         if spec.sandbox:
             bridges = self.network.bridges(bridges)
             variables = self.network.variables() | (INSTALLING if installs else {})
         sandbox = await backends.open_sandbox(
             files,
-            limits=job_limits() if folder or spec.harness else None,
-            mounts=[*self._mounts, *mounts],
+            limits=job_limits() if folder or self.bridges else None,
+            mounts=[*self.mounts, *mounts],
             env=variables,
             bridges=bridges,
             folder=folder,
         )
-        self._launched = await self._held.enter_async_context(sandbox)
+        self._launched = await self.held.enter_async_context(sandbox)
         if spec.sandbox and self.network.files:
             await sandbox.place(self.network.files)
         return sandbox
-
-    def _setup_key(self, tracked: TrackedWorkspace, files: Files) -> str:
-        settings = self.settings
-        inputs = [
-            self._bundle.slug,
-            self._env,
-            settings.setup,
-            settings.network,
-            backends.identity(),
-        ]
-        inputs += [tracked.repo, tracked.commit, tracked.base, self._given.script]
-        digest = hashlib.sha256(ascii(inputs).encode())
-        for path, file in sorted(files.items()):
-            kind = (file.executable, file.link) if isinstance(file, File) else ()
-            digest.update(ascii((path, kind)).encode() + hashlib.sha256(_bytes_of(file)).digest())
-        return digest.hexdigest()
 
     def _check_size(self) -> None:
         if self._launched and self._launched.outgrown:
@@ -330,7 +314,7 @@ class CallSandbox(LazySandbox):
         if self._fetching and not self._fetched:  # The outcome already says why.
             return None
         if self._is_job or (given.in_test and self.settings.push and self.started):
-            if self._starting and not self.started:
+            if self._half_started:
                 return await self._saved_changes()
             changes = await (await self.tracked()).changes()
             if changes.diff is None:
@@ -351,11 +335,11 @@ class CallSandbox(LazySandbox):
         return None
 
     async def _push(self, outcome: Outcome, changes: Changes) -> str:
-        job, lost = self._given.job, self._starting and not self.started
-        if not (self.settings.push and changes.repo) or outcome.status == "waiting" or lost:
+        job, waits = self._given.job, outcome.status == "waiting"
+        if not (self.settings.push and changes.repo) or waits or self._half_started:
             return ""
         if self._env == "prod" and job:
-            message = commit_message(self._thread.messages, self._bundle.slug, job)
+            message = commit_message(self._thread.messages, self.bundle.slug, job)
             if self._thread.store:  # It never returns for a job that is cancelled, or another's.
                 await self._thread.store()
             return await (await self.tracked()).push(job, message, self)
@@ -369,6 +353,8 @@ class CallSandbox(LazySandbox):
     def _refused(self, text: str) -> None:
         if sandbox := self._launched:
             sandbox.tell(text)
+        for tell in self.told:
+            tell(text)
         if len(self._said) < _MOST_NOTICES:
             self._notice(text)
 
@@ -382,9 +368,3 @@ async def _run_script(sandbox: Sandbox, script: str) -> None:
     done = await sandbox.run("bash -es", stdin=script.encode(), merge_stderr=True)
     if done.exit_code:
         raise SetupFailed(f"The workspace cannot be prepared: {done.stdout.strip()[-1000:]}")
-
-
-def _bytes_of(file: str | bytes | File) -> bytes:
-    if isinstance(file, str):
-        return file.encode(errors="replace")
-    return file if isinstance(file, bytes) else file.data

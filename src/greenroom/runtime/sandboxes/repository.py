@@ -1,4 +1,4 @@
-"""Which repository a run works on, how it may reach it, and what its commit says."""
+"""Which repository a run works on, how it may reach it, and what is said of it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,6 +10,7 @@ from greenroom.models.messages import Message, UserMessage
 from greenroom.runtime.call import Repo
 from greenroom.runtime.services import Services
 from greenroom.sandbox.repositories.remote import Access
+from greenroom.sandbox.repositories.tracked import TrackedWorkspace
 from greenroom.sandbox.repositories.urls import RepositoryError, RepoUrl, check_ref, choose_repo
 from greenroom.text import one_line
 
@@ -50,6 +51,21 @@ def access_for(settings: SandboxSettings, services: Services) -> Access:
         return None
 
     return Access(services.outbound.guard.resolve, token, settings.repos)
+
+
+def facts(settings: SandboxSettings, tracked: TrackedWorkspace | None) -> list[str]:
+    said = []
+    if tracked and tracked.repo:
+        said.append(f"The workspace is a clone of {tracked.repo}, at {tracked.commit}.")
+        if tracked.base:
+            said.append(f"That commit would be merged into {tracked.base}.")
+        pushed = " Your changes are pushed to a branch for you when you finish."
+        said.append(f"You cannot fetch or push it yourself.{pushed if settings.push else ''}")
+    if settings.setup:
+        said.append(f"This set-up has been run: {one_line(settings.setup, 500)}")
+    if settings.network:
+        said.append(f"The only hosts that you can reach: {', '.join(settings.network)}")
+    return said
 
 
 def commit_message(messages: Sequence[Message], agent: str, job: str) -> str:

@@ -1,6 +1,7 @@
 """Runs an agent's `setup` in a sandbox, and keeps what it wrote for later sandboxes."""
 
 import asyncio
+import hashlib
 import os
 import shutil
 import stat
@@ -11,11 +12,13 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+from greenroom.agents.spec.schema import SandboxSettings
 from greenroom.errors import GreenroomError
+from greenroom.sandbox import backends
 from greenroom.sandbox.errors import SandboxError
 from greenroom.sandbox.plan import Mount
 from greenroom.sandbox.process import UNATTENDED
-from greenroom.sandbox.sandbox import Sandbox
+from greenroom.sandbox.sandbox import File, Files, Sandbox
 from greenroom.sandbox.work_folder import WorkFolder
 from greenroom.sandbox.workspace import HOME
 
@@ -77,6 +80,19 @@ async def allow_installing(sandbox: Sandbox) -> None:
         raise SandboxError(f"Cannot make the sandbox's Python environment: {done.stdout[-500:]}")
     for folder in (HOME / ".local", _TOOLS):
         sandbox.put_first_on_path(folder / "bin")
+
+
+def setup_key(
+    agent: str, env: str, settings: SandboxSettings, start: list[str], files: Files
+) -> str:
+    """Names all that a result depends on. `start` and `files` say what the workspace holds."""
+    inputs = [agent, env, settings.setup, settings.network, backends.identity(), *start]
+    digest = hashlib.sha256(ascii(inputs).encode())
+    for path in sorted(files):
+        file = File.of(files[path])
+        digest.update(ascii((path, file.executable, file.link)).encode())
+        digest.update(hashlib.sha256(file.data).digest())
+    return digest.hexdigest()
 
 
 class SetupCache:

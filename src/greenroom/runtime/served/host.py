@@ -39,6 +39,7 @@ from greenroom.tools.workspace.background import BackgroundCommands
 from greenroom.tools.workspace.coding_client import coding_client_tools
 
 if TYPE_CHECKING:
+    from greenroom.runtime.harness.job import HarnessSandbox
     from greenroom.sandbox.sandbox import Files
 
 
@@ -50,7 +51,7 @@ class Serving:
     prepared: PreparedBundles
     files: FileStore
     sandboxes: Sandboxes
-    run_external: Callable[[ExternalRun, CallSandbox | None], Awaitable[Outcome]]
+    run_external: Callable[[ExternalRun, "HarnessSandbox | None"], Awaitable[Outcome]]
 
 
 class ServedHost(Host):
@@ -64,6 +65,7 @@ class ServedHost(Host):
         self.call = call
         self.sandbox = CallSandbox(serving.sandboxes, bundle, env, call.workspace, thread)
         self.workspace = self.sandbox
+        self.with_clis: HarnessSandbox | None = None  # if a harness may work in it
         self.approvals = Approvals()
         self.tasks = Tasks(serving.services.limits.sub_agents)
         self.skills, self.agents, self.stubs = {}, {}, call.stubs
@@ -144,9 +146,8 @@ class ServedHost(Host):
         if thread is not self._thread:  # Only its report reaches the caller, so it may start again.
             call = Call((), caller=call.caller, model_env=call.model_env, timeout_s=call.timeout_s)
         run = ExternalRun(agent.bundle, self._env, call, thread, self.tasks, assemble)
-        return await self._serving.run_external(
-            run, self.sandbox if thread is self._thread else None
-        )
+        shares = thread is self._thread or self.sandbox.bundle.spec.sandbox
+        return await self._serving.run_external(run, self.with_clis if shares else None)
 
     def place(self, files: "Files") -> UserMessage:
         """Puts a caller's files in the sandbox, and returns the note that tells the model."""

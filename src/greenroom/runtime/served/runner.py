@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from greenroom.agents.file_store import FileStore, MemoryFiles
 from greenroom.agents.spec.advice import bundle_warnings
@@ -27,6 +27,9 @@ from greenroom.runtime.served.prepared import MemoryStore, PreparedBundles
 from greenroom.runtime.services import Limits, Services, Vault
 from greenroom.runtime.thread import Thread
 from greenroom.tools.own.dashboard import Dashboard
+
+if TYPE_CHECKING:
+    from greenroom.runtime.harness.job import HarnessSandbox
 
 _OUTCOME = [field.name for field in fields(Outcome)]
 
@@ -78,19 +81,16 @@ class Runner:
         """Makes a sandbox as a call to the bundle would have it. Close it, or use `async with`."""
         return CallSandbox(self._sandboxes, bundle, env, workspace, thread)
 
-    async def run_external(self, run: ExternalRun, sandbox: CallSandbox | None = None) -> Outcome:
-        """Runs a harness or a remote agent. Their code is imported on first use, off the loop.
-
-        A harness that is given no `sandbox` gets one of its own.
-        """
-        remote = run.bundle.spec.remote
-        if (module := "remote.exchange" if remote else "harness.job") not in self._imported:
-            try:
-                await asyncio.to_thread(import_module, f"greenroom.runtime.{module}")
-            except asyncio.CancelledError:
-                end_unstarted(run.bundle.slug, run.thread, CANCELLED)
-                raise
-            self._imported.add(module)
+    async def run_external(
+        self, run: ExternalRun, shared: "HarnessSandbox | None" = None
+    ) -> Outcome:
+        """Runs a harness or a remote agent. A harness that is given no sandbox gets its own."""
+        bundle, remote = run.bundle, run.bundle.spec.remote
+        try:
+            await self._import("remote.exchange" if remote else "harness.job")
+        except asyncio.CancelledError:
+            end_unstarted(bundle.slug, run.thread, CANCELLED)
+            raise
         if remote:
             from greenroom.runtime.remote.exchange import RemoteRun
 
@@ -98,10 +98,11 @@ class Runner:
             return await RemoteRun(run, remote.at(run.env), self.services, self._dlp).run()
         from greenroom.runtime.harness.job import HarnessRun
 
-        if sandbox:
-            return await HarnessRun(run, self.services, sandbox).run(self._jobs)
-        async with self.sandbox(run.bundle, run.env, run.call.workspace, run.thread) as own:
-            return await HarnessRun(run, self.services, own).run(self._jobs)
+        if shared:
+            return await HarnessRun(run, self.services, shared).run(self._jobs)
+        async with self.sandbox(bundle, run.env, run.call.workspace, run.thread) as own:
+            place = await self._hold_clis(own, [bundle])
+            return await HarnessRun(run, self.services, place).run(self._jobs)
 
     async def warnings(self, bundle: Bundle, env: Env) -> list[str]:
         """Returns all that a deploy should say. It may ask a provider for its list of models."""
@@ -127,6 +128,9 @@ class Runner:
 
     async def _run(self, host: ServedHost, bundle: Bundle, thread: Thread) -> Outcome:
         try:
+            working_there = bundle.walk() if bundle.spec.sandbox else [bundle]
+            if harnesses := [each for each in working_there if each.spec.harness]:
+                host.with_clis = await self._hold_clis(host.sandbox, harnesses)
             agent = CalledAgent(host, await host.prepared(bundle), thread)
             await host.admit(agent.agent, thread)
         except GreenroomError as error:
@@ -145,6 +149,18 @@ class Runner:
         await host.collect()
         # Like a model that is down, a sandbox that cannot start says nothing about the agent.
         return replace(outcome, failure="unavailable") if host.sandbox.unavailable else outcome
+
+    async def _hold_clis(self, sandbox: CallSandbox, harnesses: list[Bundle]) -> "HarnessSandbox":
+        await self._import("harness.job")
+        from greenroom.runtime.harness.job import hold_clis
+
+        return await hold_clis(sandbox, harnesses)
+
+    async def _import(self, module: str) -> None:
+        """Imports the code of harnesses or of remote agents on first use, off the loop."""
+        if module not in self._imported:
+            await asyncio.to_thread(import_module, f"greenroom.runtime.{module}")
+            self._imported.add(module)
 
     async def _own_warnings(self, bundle: Bundle, env: Env) -> list[str]:
         if bundle.is_mock(env) or bundle.spec.remote:

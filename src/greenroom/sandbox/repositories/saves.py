@@ -63,8 +63,7 @@ class Layer:
 
     def add(self, files: Files) -> None:
         for name, given in files.items():
-            data = given.encode(errors="replace") if isinstance(given, str) else given
-            file, path = File(data) if isinstance(data, bytes) else data, Path(name).as_posix()
+            file, path = File.of(given), Path(name).as_posix()
             require_inside(path)
             if file.link:
                 target = file.data.decode(errors="surrogateescape")

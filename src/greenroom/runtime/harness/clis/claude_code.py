@@ -2,6 +2,7 @@
 
 import json
 import re
+from typing import Final
 
 from greenroom.runtime.harness.cli import (
     INSTALLED,
@@ -15,21 +16,20 @@ from greenroom.runtime.harness.cli import (
     given,
     json_lines,
 )
-from greenroom.sandbox.workspace import HOME
 
-_INSTRUCTIONS = f"{HOME}/instructions.md"
-_SERVERS = f"{HOME}/mcp.json"
+_ID: Final = "claude-code"
 # Seen in this version's requests. It takes an Opus 4 or 4.1 with no prefix for a newer model.
 _NO_EFFORT = r"claude-3-|(claude-(haiku|sonnet)-4(-[05])?|.claude-opus-4(-[01])?)(?!-\d\b)"
 
 
 def _launch(options: CliOptions) -> Launch:
+    instructions, servers = f"{options.folder}/instructions.md", f"{options.folder}/mcp.json"
     flags = {
         "model": options.model,
         "effort": options.effort,
         "max-turns": options.max_turns,
-        "append-system-prompt-file": _INSTRUCTIONS,
-        "mcp-config": _SERVERS,
+        "append-system-prompt-file": instructions,
+        "mcp-config": servers,
         "setting-sources": None if options.reads_project else "user",
         "output-format": "json",
         "permission-mode": "bypassPermissions",  # the sandbox is the boundary
@@ -54,8 +54,8 @@ def _launch(options: CliOptions) -> Launch:
         ],
         {name: str(value) for name, value in given(env).items()},
         {
-            _INSTRUCTIONS: options.instructions,
-            _SERVERS: json.dumps({"mcpServers": {MCP_NAME: server} if options.has_tools else {}}),
+            instructions: options.instructions,
+            servers: json.dumps({"mcpServers": {MCP_NAME: server} if options.has_tools else {}}),
         },
     )
 
@@ -78,11 +78,11 @@ def _sent_effort(model: str, effort: str) -> str | None:
 
 
 CLI = Cli(
-    id="claude-code",
+    id=_ID,
     registry="npm",
     package="@anthropic-ai/claude-code",
     version="2.1.358",
-    program=f"{INSTALLED}/node_modules/@anthropic-ai/claude-code-linux-*64/claude",
+    program=f"{INSTALLED}/{_ID}/node_modules/@anthropic-ai/claude-code-linux-*64/claude",
     wire="messages",
     launch=_launch,
     verdict=_verdict,

@@ -1,6 +1,7 @@
 """OpenAI's Codex CLI."""
 
 import json
+from typing import Final
 
 from greenroom.runtime.harness.cli import (
     INSTALLED,
@@ -14,8 +15,9 @@ from greenroom.runtime.harness.cli import (
     given,
     json_lines,
 )
-from greenroom.sandbox.workspace import HOME, WORKSPACE
+from greenroom.sandbox.workspace import WORKSPACE
 
+_ID: Final = "codex"
 _TOKEN = "GREENROOM_JOB_TOKEN"
 
 
@@ -49,8 +51,8 @@ def _launch(options: CliOptions) -> Launch:
     return Launch(
         ["exec", "--json", "--skip-git-repo-check", "--ephemeral", "-"],
         # It sets up `apply_patch` only if its home is outside the temporary folder.
-        {_TOKEN: options.token, "CODEX_HOME": f"{HOME}/.codex", "TMPDIR": "/dev/shm"},
-        {f"{HOME}/.codex/config.toml": "".join(lines).replace("\x7f", r"\u007f")},
+        {_TOKEN: options.token, "CODEX_HOME": f"{options.folder}/.codex", "TMPDIR": "/dev/shm"},
+        {f"{options.folder}/.codex/config.toml": "".join(lines).replace("\x7f", r"\u007f")},
     )
 
 
@@ -67,11 +69,11 @@ def _verdict(output: str) -> CliResult | None:
 
 
 CLI = Cli(
-    id="codex",
+    id=_ID,
     registry="npm",
     package="@openai/codex",
     version="0.177.3",
-    program=f"{INSTALLED}/node_modules/@openai/codex-linux-*/vendor/*/bin/codex",
+    program=f"{INSTALLED}/{_ID}/node_modules/@openai/codex-linux-*/vendor/*/bin/codex",
     wire="responses",
     launch=_launch,
     verdict=_verdict,

@@ -1,7 +1,7 @@
 """DeepSeek Harness, or dsh."""
 
 import json
-from typing import Any
+from typing import Any, Final
 
 from greenroom.runtime.harness.cli import (
     INSTALLED,
@@ -15,9 +15,11 @@ from greenroom.runtime.harness.cli import (
     given,
     json_lines,
 )
-from greenroom.sandbox.workspace import HOME
+from greenroom.sandbox.workspace import WORKSPACE
 
-_PATCH = f"{HOME}/patch.yml"
+_ID: Final = "deepseek-harness"
+_PROGRAM = "deepseek_harness_runtime/runtime/deepseek-harness-sdk-runtime-linux-*64"
+_MODE = "danger-full-access"  # the sandbox is the boundary
 _SWITCHED_OFF = (
     "session-log-deepseek",  # these two would add its log and plugin list to each request
     "plugin-package-inventory-deepseek",
@@ -35,11 +37,14 @@ def _launch(options: CliOptions) -> Launch:
         "defaultContextWindow": options.context_window,
         "retryPolicy": {"mode": "normal", "maxRetries": options.retries},
     }
-    configs = {
+    configs: dict[str, dict[str, Any]] = {
         "agent-default-model": {"provider": "deepseek-official", "model": options.model},
         "llm-deepseek": given(provider),
         "system-prompt": {"personaPrefix": options.instructions},
     }
+    if not options.reads_project:  # It reads the `.env` of the folder that it starts in.
+        configs["fs-sandbox"] = {"cwd": str(WORKSPACE)}
+        configs["sandbox-policy"] = {"mode": _MODE, "workspaceRoot": str(WORKSPACE)}
     patch: list[dict[str, Any]] = [{"id": id, "config": each} for id, each in configs.items()]
     off = (*_SWITCHED_OFF, *(() if options.reads_project else _READING_THE_PROJECT))
     patch += [{"id": id, "disabled": True} for id in off]
@@ -48,15 +53,17 @@ def _launch(options: CliOptions) -> Launch:
         config = {"transport": "streamable-http", "failOnStartupError": True, **server}
         client = {"id": "job-tools", "name": "@deepseek-ai/dsh-mcp-client", "config": config}
         patch.append({"insert": [client]})
+    file = f"{options.folder}/patch.yml"
     return Launch(
-        ["--profile", "headless", "--patch", _PATCH, "--json", "-"],
+        ["--profile", "headless", "--patch", file, "--json", "-"],
         {
             "DEEPSEEK_API_KEY": options.token,
-            "DSH_HOME": f"{HOME}/.dsh",
-            "DSH_PERMISSION_MODE": "danger-full-access",  # the sandbox is the boundary
+            "DSH_HOME": f"{options.folder}/.dsh",
+            "DSH_PERMISSION_MODE": _MODE,
             "DSH_TELEMETRY_MODE": "DISABLED",
         },
-        {_PATCH: json.dumps(patch)},
+        {file: json.dumps(patch)},
+        None if options.reads_project else options.folder,
     )
 
 
@@ -73,11 +80,11 @@ def _verdict(output: str) -> CliResult | None:
 
 
 CLI = Cli(
-    id="deepseek-harness",
+    id=_ID,
     registry="pypi",
     package="deepseek-harness-runtime-bin",
     version="0.2.1rc2",
-    program=f"{INSTALLED}/deepseek_harness_runtime/runtime/deepseek-harness-sdk-runtime-linux-*64",
+    program=f"{INSTALLED}/{_ID}/{_PROGRAM}",
     wire="messages",
     addresses={"https://api.deepseek.com": "https://api.deepseek.com/anthropic"},
     launch=_launch,

@@ -1,6 +1,7 @@
 """Nous Research's Hermes Agent."""
 
 import shlex
+from typing import Final
 
 import yaml
 
@@ -16,8 +17,8 @@ from greenroom.runtime.harness.cli import (
     Launch,
     given,
 )
-from greenroom.sandbox.workspace import HOME
 
+_ID: Final = "hermes"
 _LEAST_WINDOW = 64_000  # it refuses to start with less
 _USUAL_WINDOW = 128_000
 
@@ -33,7 +34,7 @@ _PYTHON = (
 # task only as an argument, which has a size limit, and starts before its MCP servers answer.
 _START = f"""\
 import os, sys
-sys.path.insert(0, "{INSTALLED}")
+sys.path.insert(0, "{INSTALLED}/{_ID}")
 if os.environ.get("HERMES_IGNORE_RULES"):  # which a one-shot run does not heed
     from agent import prompt_builder, subdirectory_hints
     prompt_builder.build_context_files_prompt = lambda *args, **options: ""
@@ -70,11 +71,12 @@ def _launch(options: CliOptions) -> Launch:
         "tools": {"tool_search": {"enabled": "off"}},
         "security": {"tirith_enabled": False},  # a scanner that it would download
     }
-    env = {"HERMES_HOME": f"{HOME}/.hermes", "HERMES_DISABLE_LAZY_INSTALLS": "1", "DOLLAR": "$"}
+    home = f"{options.folder}/.hermes"
+    env = {"HERMES_HOME": home, "HERMES_DISABLE_LAZY_INSTALLS": "1", "DOLLAR": "$"}
     return Launch(
         [f"--toolsets={','.join(['file', 'terminal', *servers])}", "--usage-file=/dev/stdout"],
         env | ({} if options.reads_project else {"HERMES_IGNORE_RULES": "1"}),
-        {f"{HOME}/.hermes/config.yaml": yaml.safe_dump(config)},
+        {f"{home}/config.yaml": yaml.safe_dump(config)},
     )
 
 
@@ -89,7 +91,7 @@ def _verdict(output: str) -> CliResult | None:
 
 
 CLI = Cli(
-    id="hermes",
+    id=_ID,
     registry="pypi",
     package="hermes-agent[mcp]",
     version="0.19.0",
