@@ -1,9 +1,12 @@
 """Takes turns with other processes, without holding up the event loop."""
 
 import asyncio
+import fcntl
+import os
+import tempfile
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from greenroom.atomic import write_whole
@@ -33,3 +36,22 @@ async def locked_folder(folder: Path, error: type[GreenroomError]) -> AsyncItera
         yield
     finally:
         lock.release()
+
+
+def new_locked_folder(parent: Path, kind: int, holding: ExitStack) -> Path:
+    """Makes a private folder that is locked from the start, which tells it from one abandoned."""
+    while not try_lock(folder := Path(tempfile.mkdtemp(dir=parent)), kind, holding):
+        pass  # Another process took it for abandoned just then.
+    return folder
+
+
+def try_lock(folder: Path, kind: int, holding: ExitStack) -> bool:
+    """Locks a folder itself until `holding` closes. False if it is taken, or has just gone."""
+    with ExitStack() as trying, suppress(BlockingIOError, FileNotFoundError):
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        trying.callback(os.close, descriptor)
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+        if os.path.samestat(os.fstat(descriptor), folder.stat()):
+            holding.push(trying.pop_all())
+            return True
+    return False

@@ -10,6 +10,8 @@ from aiohttp import web
 
 from greenroom.policy.addresses import AddressRefused
 from greenroom.sandbox.repositories import cache, checkout
+from greenroom.sandbox.repositories import remote as remotes
+from greenroom.sandbox.repositories import tracked as tracking
 from greenroom.sandbox.repositories.urls import RepositoryError
 from tests.support.served import Site
 from tests.support.workspaces import (
@@ -118,6 +120,29 @@ async def test_a_redirect_is_checked_and_gets_only_its_own_credential(gitea, app
             await worker.open(access=access, url=f"{old.url}/echo")
 
 
+async def test_a_job_that_goes_on_waits_for_a_forge_that_is_down(gitea, app, worker, monkeypatch):
+    def front(request):
+        if down:
+            return down.pop()(request)
+        return web.Response(status=307, headers={"Location": f"{app.url}/info/refs"})
+
+    def drop(request):
+        request.transport.abort()
+        return web.Response()
+
+    monkeypatch.setattr(remotes, "_FIRST_PAUSE_S", 0)
+    monkeypatch.setattr(tracking, "BRIEF_PATIENCE_S", 0)
+    async with Site() as site:
+        site.routes["/app/info/refs"], down = front, [lambda request: web.Response(status=503)]
+        options = {"access": access_to(gitea, allowed=[site.host]), "store": MemoryStore()}
+        with pytest.raises(RepositoryError, match="503"):
+            await worker.open(**options, url=f"{site.url}/app")
+        await (await worker.open(**options, url=f"{site.url}/app")).save()
+        down += [drop, lambda request: web.Response(status=502)]
+        assert await (await worker.open(**options)).read("a") == b"1\n"
+    assert worker.notes == [f"{site.url}/app does not answer, so the job waits for it."]
+
+
 async def test_git_connects_to_the_checked_address_through_no_proxy(
     gitea, app, worker, monkeypatch
 ):
@@ -188,7 +213,7 @@ async def test_another_worker_goes_on_from_the_same_commit(gitea, worker, bubble
     remote = published(gitea, files)
     add_submodules(lib, deep=(deep.url, deep))
     add_submodules(remote, lib=(f"../{lib.name}.git", lib), far=(f"{gitea.url}/else/x", lib))
-    store, setup = MemoryStore(), "touch made.log by-setup"
+    store, setup = MemoryStore(), "touch made.log by-setup by-python.pyc"
     options = {"access": access_to(gitea), "url": remote.url, "store": store}
     tracked, run = await worker.start(setup, **options)
     await tracked.save()
@@ -212,7 +237,7 @@ async def test_another_worker_goes_on_from_the_same_commit(gitea, worker, bubble
         await restored.checkout(tmp_path / "copy")
     assert changes.paths == ("a", "forced.log", "lib/deep/d", "lib/m", "run.bat", "s")
     assert applied(changes.diff, tmp_path / "copy") == await files_of(
-        run.sandbox, "made.log", "by-setup"
+        run.sandbox, "made.log", "by-setup", "by-python.pyc"
     )
 
     await run("git rm -q --cached a; echo /a >>.git/info/exclude; git add lib; git commit -qm Bump")

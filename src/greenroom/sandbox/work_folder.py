@@ -4,17 +4,15 @@ import asyncio
 import fcntl
 import os
 import subprocess
-import tempfile
-import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from greenroom.locks import new_locked_folder, try_lock
 from greenroom.sandbox.errors import SandboxError
 from greenroom.sandbox.process import start_process
 
 _WATCH_S = 0.2
 _RESERVE_BYTES, _RESERVE_FILES = 128 << 20, 1000  # what a sandbox must leave of the disk
-_MAKING_S = 60  # a younger folder may not have been locked yet
 _removals: set[asyncio.Task[None]] = set()
 
 
@@ -22,10 +20,11 @@ class WorkFolder:
     """Is locked for as long as its process lives, which tells it from one that was abandoned."""
 
     def __init__(self, parent: Path) -> None:
+        self._lock = ExitStack()
+        self._closed = False
         try:
             parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.path = Path(tempfile.mkdtemp(dir=parent)).resolve()
-            self._lock: int | None = _locked(self.path)
+            self.path = new_locked_folder(parent, fcntl.LOCK_EX, self._lock).resolve()
             self.workspace, self.tmp = self.path / "workspace", self.path / "tmp"
             for folder in (self.workspace, self.tmp):
                 folder.mkdir()
@@ -57,9 +56,9 @@ class WorkFolder:
 
     async def aclose(self) -> None:
         """Removes it, even if this call is cancelled."""
-        if (lock := self._lock) is not None:
-            self._lock = None
-            _removals.add(removal := asyncio.create_task(_remove(self.path, lock)))
+        if not self._closed:
+            self._closed = True
+            _removals.add(removal := asyncio.create_task(_remove(self.path, self._lock)))
             removal.add_done_callback(_removals.discard)
             await asyncio.shield(removal)
 
@@ -75,8 +74,8 @@ async def remove_abandoned(parent: Path) -> None:
     """Removes the folders whose process has died."""
     for path in list(parent.glob("*")):
         with suppress(OSError):
-            if (path / "tmp").exists() or path.stat().st_mtime < time.time() - _MAKING_S:
-                await _remove(path, _locked(path))
+            if try_lock(path, fcntl.LOCK_EX, lock := ExitStack()):
+                await _remove(path, lock)
 
 
 def _nearly_full(disk: os.statvfs_result) -> bool:
@@ -84,23 +83,11 @@ def _nearly_full(disk: os.statvfs_result) -> bool:
     return few_files or disk.f_bavail * disk.f_frsize < _RESERVE_BYTES
 
 
-def _locked(folder: Path) -> int:
-    handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError:
-        os.close(handle)
-        raise
-    return handle
-
-
-async def _remove(folder: Path, lock: int) -> None:
-    try:
+async def _remove(folder: Path, lock: ExitStack) -> None:
+    with lock:
         if (await _run("rm", "-rf", folder))[0]:  # Go, for one, leaves folders read-only.
             await _run("chmod", "-R", "u+rwX", folder)
             await _run("rm", "-rf", folder)
-    finally:
-        os.close(lock)
 
 
 async def _run(*words: str | Path) -> tuple[int, bytes]:

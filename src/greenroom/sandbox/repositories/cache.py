@@ -15,15 +15,16 @@ import hashlib
 import os
 import re
 import shutil
-import tempfile
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from greenroom.locks import new_locked_folder, try_lock
 from greenroom.sandbox.repositories.host_git import GitFailed, GitFolder, TooMuchOutput
-from greenroom.sandbox.repositories.remote import Access, Remote, reach
+from greenroom.sandbox.repositories.remote import BRIEF_PATIENCE_S, Access, Remote, reach
 from greenroom.sandbox.repositories.urls import RepositoryError, RepoUrl, check_ref
 
 FORMAT = 1
@@ -65,9 +66,7 @@ class CloneCache:
             self._top.mkdir(mode=0o700, parents=True, exist_ok=True)
             for parent in (self._work.parent, self._work, self.kept):
                 parent.mkdir(mode=0o700, exist_ok=True)
-            folder = Path(tempfile.mkdtemp(dir=self._work))
-            while not _lock(folder, fcntl.LOCK_SH, holding):  # someone tidied just then
-                folder = Path(tempfile.mkdtemp(dir=self._work))
+            folder = new_locked_folder(self._work, fcntl.LOCK_SH, holding)
         except OSError as error:
             raise RepositoryError(f"Cannot write to {self._top}: {error.strerror}.") from None
         holding.callback(shutil.rmtree, folder, ignore_errors=True)
@@ -79,7 +78,7 @@ class CloneCache:
         folder = self.kept / key
         while True:
             folder.mkdir(exist_ok=True)
-            if _lock(folder, fcntl.LOCK_SH, holding):
+            if try_lock(folder, fcntl.LOCK_SH, holding):
                 break
             await asyncio.sleep(0.02)
         for name in ("objects/pack", "tips"):
@@ -117,7 +116,7 @@ class CloneCache:
     def discard(self, folder: Path) -> bool:
         """Removes a folder unless it is in use. It is moved first, so that none is half there."""
         with ExitStack() as holding:
-            if not _lock(folder, fcntl.LOCK_EX, holding):
+            if not try_lock(folder, fcntl.LOCK_EX, holding):
                 return False
             shutil.rmtree(folder.rename(self._work / os.urandom(8).hex()), ignore_errors=True)
             return True
@@ -133,16 +132,17 @@ class Clone:
         self._entries: list[Path] = []  # more than one only after a redirect
         self._using = holding.enter_context(ExitStack())
 
-    async def fetch(self, *names: str) -> list[Revision | None]:
+    async def fetch(
+        self, *names: str, patience_s: float = BRIEF_PATIENCE_S
+    ) -> list[Revision | None]:
         """Fetches branches, tags, full refs or commits. An empty name is the default branch.
 
         All are None if the server lacks any of them.
         """
         await self.cache.require_git(self.git)
         distinct = list(dict.fromkeys(map(check_ref, names)))
-        found = await reach(
-            self.url, self.access, self.git, "fetch", lambda remote: self._get(remote, distinct)
-        )
+        get = partial(self._get, names=distinct)
+        found = await reach(self.url, self.access, self.git, "fetch", get, patience_s)
         return [found.get(name) for name in names]
 
     async def read(self, commit: str, path: str) -> bytes | None:
@@ -165,7 +165,7 @@ class Clone:
         for entry in self._entries:
             with ExitStack() as holding, suppress(RepositoryError):
                 many = len(list(entry.glob("objects/pack/*.idx"))) > _MAX_PACKS
-                if many and _lock(entry / "objects", fcntl.LOCK_EX, holding):
+                if many and try_lock(entry / "objects", fcntl.LOCK_EX, holding):
                     git = GitFolder(self.cache.scratch(holding) / "git")
                     git.create()
                     env = {"GIT_OBJECT_DIRECTORY": str(entry / "objects")}
@@ -190,7 +190,7 @@ class Clone:
             self._entries.append(entry)
         with ExitStack() as first:
             # Of jobs that come to an empty entry together, one fetches it all, and the rest wait.
-            while not _tips(entry) and not _lock(entry / "tips", fcntl.LOCK_EX, first):
+            while not _tips(entry) and not try_lock(entry / "tips", fcntl.LOCK_EX, first):
                 await asyncio.sleep(0.05)
             known = "".join(f"{tip.name} refs/known/{tip.name}\n" for tip in _tips(entry))
             (self.git.path / "packed-refs").write_text(known)
@@ -282,15 +282,3 @@ def _tips(entry: Path) -> Sequence[Path]:
 
 def _size(files: Iterable[Path]) -> int:
     return sum(file.stat().st_size for file in files)
-
-
-def _lock(folder: Path, kind: int, holding: ExitStack) -> bool:
-    """Locks a folder until `holding` closes. Returns False if it is taken, or has just gone."""
-    with ExitStack() as trying, suppress(BlockingIOError, FileNotFoundError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        trying.callback(os.close, descriptor)
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-        if os.path.samestat(os.fstat(descriptor), folder.stat()):
-            holding.push(trying.pop_all())
-            return True
-    return False

@@ -11,6 +11,7 @@ from urllib.parse import urljoin
 from greenroom.errors import GreenroomError
 from greenroom.sandbox.repositories.cache import Clone, Revision
 from greenroom.sandbox.repositories.host_git import GitFailed, GitFolder, TooMuchOutput
+from greenroom.sandbox.repositories.inside import CACHES
 from greenroom.sandbox.repositories.urls import RepositoryError, RepoUrl, is_listed
 
 MAX_FILES = 250_000  # with folders, and with those of submodules
@@ -133,6 +134,8 @@ async def check_out(source: Source, folder: Path) -> None:
     git = GitFolder(folder / ".git", folder)
     origin = f'[remote "origin"]\n\turl = {source.clone.url}\n'
     git.create(f"{origin}\tfetch = +refs/heads/*:refs/remotes/origin/*\n")
+    # Or `git add -A` would sweep up what the project's authors ignore in their own settings.
+    (git.path / "info" / "exclude").write_text("".join(f"{each}\n" for each in CACHES))
     revisions = list(filter(None, (source.base, source.head)))
     packs = git.path / "objects" / "pack"
     # A copy, since through a hard link the sandbox could write to the cache.

@@ -9,7 +9,7 @@ from pathlib import Path
 from greenroom.sandbox.checkpoints.store import lineage
 from greenroom.sandbox.repositories.checkout import GITLINK, Source, submodule_urls
 from greenroom.sandbox.repositories.host_git import GitFailed
-from greenroom.sandbox.repositories.remote import Remote, reach
+from greenroom.sandbox.repositories.remote import LONG_PATIENCE_S, Remote, reach
 from greenroom.sandbox.repositories.saves import Layer
 from greenroom.sandbox.repositories.survey import MAX_CHANGED_BYTES
 from greenroom.sandbox.repositories.trees import TreeBuilder, is_gits_own
@@ -70,7 +70,7 @@ class Push:
         if not record.commits and await self._is_nothing_after(self._start):
             return False
         for attempts_left in reversed(range(_ATTEMPTS)):
-            (found,) = await self._clone.fetch(ref)
+            (found,) = await self._clone.fetch(ref, patience_s=LONG_PATIENCE_S)
             tip = found.commit if found else ""
             ours = await self._commit(await self._last_on(tip, record), message)
             if tip and await self._contains(tip, ours):
@@ -169,7 +169,8 @@ class Push:
                 raise
             return True
 
-        return await reach(self._clone.url, self._clone.access, self._git, "push to", push)
+        clone = self._clone
+        return await reach(clone.url, clone.access, self._git, "push to", push, LONG_PATIENCE_S)
 
     async def _new_commit(self, tree: str, parents: list[str], message: str) -> str:
         text = message.replace("\0", "").strip().encode(errors="replace") + b"\n"

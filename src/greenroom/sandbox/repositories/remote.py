@@ -1,7 +1,10 @@
 """Reaches a repository's server: at the address that was checked, with the job's credential."""
 
+import asyncio
 import base64
 import re
+import socket
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,10 +15,21 @@ from greenroom.sandbox.repositories.host_git import GitFailed, GitFolder
 from greenroom.sandbox.repositories.urls import RepositoryError, RepoUrl
 
 _MAX_REDIRECTS = 5
+# How long a server that is down is tried. At a job's start, its address may simply be wrong.
+BRIEF_PATIENCE_S, LONG_PATIENCE_S = 3, 300
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.5, 15
+_DOWN = re.compile(
+    r"returned error: (429|50[234])|HTTP (429|50[234])|Failed to connect|Couldn't connect"
+    r"|Empty reply|(Recv|Send) failure|Connection reset|transfer closed|Operation too slow"
+)
 _REDIRECTED = re.compile(r"returned error: 30[12378]")
 _LOCATION = re.compile(r"<= Recv header: location: *(\S+)", re.IGNORECASE)
 _DENIED = re.compile(r"could not read Username|Authentication failed|error: 40[13]|' not found")
 T = TypeVar("T")
+
+
+class _Down(RepositoryError):
+    """The server cannot be reached just now."""
 
 
 async def _no_credential(url: str) -> None:
@@ -31,6 +45,7 @@ class Access:
     # Gives the token for a repository's address, or None if it may not go there.
     credential: Callable[[str], Awaitable[str | None]] = _no_credential
     repos: Sequence[str] = ()  # bounds the submodules
+    note: Callable[[str], None] = lambda text: None
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,15 +119,38 @@ async def reach(
     git: GitFolder,
     action: str,
     work: Callable[[Remote], Awaitable[T]],
+    patience_s: float,
 ) -> T:
-    """Does `work` on a repository, following redirects as if each target had been named."""
+    """Does `work` on a repository, and tries it again while the server is down."""
+    deadline, pause_s = time.monotonic() + patience_s, _FIRST_PAUSE_S
+    while True:
+        try:
+            return await _following_redirects(url, access, git, action, work)
+        except _Down:
+            if time.monotonic() + pause_s > deadline:
+                raise
+        if patience_s > BRIEF_PATIENCE_S:
+            access.note(f"{url} does not answer, so the job waits for it.")
+        await asyncio.sleep(pause_s)
+        pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+
+
+async def _following_redirects(
+    url: RepoUrl,
+    access: Access,
+    git: GitFolder,
+    action: str,
+    work: Callable[[Remote], Awaitable[T]],
+) -> T:
+    """Treats each target of a redirect as if it had been named."""
     for _ in range(_MAX_REDIRECTS + 1):
         remote = await _checked(url, access)
         try:
             return await work(remote)
         except GitFailed as error:
             if not _REDIRECTED.search(error.said):
-                raise RepositoryError(f"Cannot {action} {url}: {_explain(error, remote)}") from None
+                kind = _Down if _DOWN.search(error.said) else RepositoryError
+                raise kind(f"Cannot {action} {url}: {_explain(error, remote)}") from None
         url = await remote.moved_to(git)
     raise RepositoryError(f"Cannot {action} {url}: it redirects over {_MAX_REDIRECTS} times.")
 
@@ -121,7 +159,8 @@ async def _checked(url: RepoUrl, access: Access) -> Remote:
     try:
         addresses = await access.resolve(url.host.strip("[]"), url.port)
     except OSError as error:
-        raise RepositoryError(f"Cannot find the host {url.host}: {error.strerror}.") from None
+        kind = _Down if error.errno == socket.EAI_AGAIN else RepositoryError
+        raise kind(f"Cannot find the host {url.host}: {error.strerror}.") from None
     login = await access.credential(str(url)) or ""
     if login and ":" not in login:
         login = f"x-access-token:{login}"

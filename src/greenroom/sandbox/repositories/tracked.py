@@ -4,7 +4,7 @@ import asyncio
 import tempfile
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import asdict, astuple
+from dataclasses import asdict, astuple, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +13,7 @@ from greenroom.sandbox.repositories.cache import Clone, CloneCache, Revision
 from greenroom.sandbox.repositories.changes import Changes, WorkspaceStore
 from greenroom.sandbox.repositories.checkout import Explorer, Source, check_out
 from greenroom.sandbox.repositories.pushing import Push, PushRecord
-from greenroom.sandbox.repositories.remote import Access
+from greenroom.sandbox.repositories.remote import BRIEF_PATIENCE_S, LONG_PATIENCE_S, Access
 from greenroom.sandbox.repositories.saves import Layer, read_save, write_save
 from greenroom.sandbox.repositories.survey import Surveyor
 from greenroom.sandbox.repositories.trees import TreeBuilder, compare, is_gits_own
@@ -186,16 +186,18 @@ class TrackedWorkspace:
             raise RepositoryError(
                 f"The workspace is from {url}, and the agent has no sandbox.repos."
             )
-        clone = Clone(self._cache, url, access, self._holding)
+        clone = Clone(self._cache, url, replace(access, note=self._note), self._holding)
         pinned = [Revision(*each) for each in self._start["commits"]] if self._start else []
         names = [each.commit for each in pinned] or [ref, *filter(None, [base])]
-        found = list(filter(None, await clone.fetch(*names)))
+        patience_s = LONG_PATIENCE_S if pinned else BRIEF_PATIENCE_S
+        found = list(filter(None, await clone.fetch(*names, patience_s=patience_s)))
         if not found:
             wanted = " or no ".join(repr(name) if name else "default branch" for name in names)
+            fix = "Name a branch, a tag or a commit that it has. If it is empty, push one first."
             raise RepositoryError(
                 f"{url} no longer has the commit that this job started from, {names[0]}."
                 if pinned
-                else f"{url} has no {wanted}. Name a branch, a tag or a commit that it has."
+                else f"{url} has no {wanted}. {fix}"
             )
         head, *bases = pinned or found
         self._source = Source(clone, head, bases[0] if bases else None)
