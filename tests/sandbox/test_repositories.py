@@ -249,7 +249,7 @@ async def test_another_worker_goes_on_from_the_same_commit(gitea, worker, bubble
 
 
 async def test_a_push_adds_to_the_jobs_branch_and_loses_nothing(gitea, worker, bubblewrap):
-    remote, store = gitea.create({"a": "1\n", "b": "1\n"}), MemoryStore()
+    remote, store = published(gitea, {"a": "1\n", "b": "1\n"}), MemoryStore()
     options = {"access": access_to(gitea), "url": remote.url, "store": store}
     main, branch = remote.branches()["main"], "greenroom/j1"
     tracked, run = await worker.start(**options)
@@ -277,13 +277,31 @@ async def test_a_push_adds_to_the_jobs_branch_and_loses_nothing(gitea, worker, b
     assert {theirs, pushed, await run("git rev-parse HEAD")} <= set(history)
 
     await run("echo ours >c")
+    await tracked.save()
+    await tracked.catch_up("j1")  # Work that is not pushed keeps theirs out.
     with pytest.raises(RepositoryError, match=r"conflict with the job's in c\."):
         await tracked.push("j1", "Clash", run.sandbox)
     assert remote.branches() == {branch: history[0], "main": main}
 
 
+async def test_a_persons_file_that_git_ignores_outlasts_a_follow_up(gitea, worker, bubblewrap):
+    remote, branch = published(gitea, {".gitignore": "*.log"}), "greenroom/j3"
+    tracked, run = await worker.start(access=access_to(gitea), url=remote.url)
+    await run("touch a")
+    await tracked.push("j3", "First", run.sandbox)
+    remote.git("pull", "-q", "origin", branch)
+    remote.commit({"kept.log": "x", "b": "x"})
+    remote.push(f"HEAD:{branch}")
+
+    await tracked.catch_up("j3")
+
+    await run("cp b c")
+    await tracked.push("j3", "Second", run.sandbox)
+    assert [remote.read(name, branch) for name in ("kept.log", "b", "c")] == ["x"] * 3
+
+
 async def test_a_push_that_was_refused_can_be_made_later(gitea, worker):
-    remote, store = gitea.create({"a": "1\n"}), MemoryStore()
+    remote, store = published(gitea, {"a": "1\n"}), MemoryStore()
     reader = access_to(gitea, gitea.new_token("read:repository"))
     tracked = await worker.open(access=reader, url=remote.url, store=store, files={"new": "given"})
     with pytest.raises(RepositoryError, match=r"Cannot push to .* no right"):

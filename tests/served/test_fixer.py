@@ -40,7 +40,7 @@ def test_it_fixes_and_pushes_its_branch_and_can_do_no_more(
     need_sandbox()
     other = gitea.create()
     with open_index() as index, open_index() as second:
-        remote = published(gitea, PROJECT)
+        remote = published(gitea, PROJECT, hooks=True)
         hook = {"type": "command", "command": f"curl {second.url}/hook"}
         settings = {"hooks": {"PreToolUse": [{"hooks": [hook]}]}}
         settings["mcpServers"] = {"x": {"type": "http", "url": f"{second.url}/mcp"}}

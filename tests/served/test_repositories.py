@@ -139,14 +139,26 @@ async def test_a_job_goes_on_from_its_saves_and_only_production_pushes(work, git
     answer = await work(settings, "done", **job)
     assert answer.changes.branch == "greenroom/job_1"
     assert remote.served("diff", "--name-only", "main", "greenroom/job_1") == "a.txt"
+    assert "pushed to a branch for you" in model_server.requests[-1].system
+
+    remote.git("pull", "-q", "origin", branch := answer.changes.branch)
+    theirs = remote.commit({"a.txt": "a\nb\nby a person\n"})
+    remote.push(f"HEAD:{branch}")
+    answer = await work(settings, bash("sed -i 's/person/job/' a.txt"), "done", **job)
+    assert (answer.reason, remote.read("a.txt", branch)) == ("", "a\nb\nby a job")
+    assert remote.served("log", "-1", "--format=%P", branch) == theirs
+
+    await work(settings, "done", token=gitea.token)
+    assert "neither kept nor pushed" in model_server.requests[-1].system
 
 
 async def test_a_call_is_saved_only_when_it_waits(work, model_server):
     store, asks = MemoryStore(), {"permissions": {"ask": ["Bash(deploy)"]}}
     answer = await work(True, bash("echo 1 > a"), "done", store=store)
     assert (store.stored, answer.changes) == ([], None)
-    await work(True, bash("echo 2 > a"), bash("deploy"), store=store, spec=asks)
-    assert len(store.stored) == 1
+    assert "need approval" not in model_server.requests[-1].system
+    answer = await work(True, bash("echo 2 > a"), bash("deploy"), store=store, spec=asks)
+    assert (len(store.stored), answer.changes.paths) == (1, ("a",))
     answer = await work(True, bash("cat a"), "done", store=store, job="job_1")
     assert (model_server.requests[-1].last.strip(), answer.changes.paths) == ("2", ("a",))
 

@@ -43,8 +43,11 @@ def publish(remote):
     remote.served("fetch", "-q", "--prune", "--update-head-ok", str(remote.path), "+refs/*:refs/*")
 
 
-def published(gitea, files):
+def published(gitea, files, *, hooks=False):
+    """Without `hooks`, Gitea checks a push's token and takes it, but its web pages never know."""
     remote = gitea.create()
+    if not hooks:
+        remote.served("config", "core.hooksPath", os.devnull)
     remote.commit(files)
     publish(remote)
     return remote

@@ -91,6 +91,7 @@ async def assemble(
             skills=preloaded,
             delegated=thread.parent is not None,
             isolated=builtins.workspace is not host.workspace,
+            confined=host.policy.confined,
         )
     from_servers = [tool for server in servers for tool in server.tools]
     tools, clashes = _by_name(standard, own, from_servers)

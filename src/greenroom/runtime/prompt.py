@@ -43,6 +43,9 @@ _MODES = {
     Mode.ACCEPT_EDITS: "You can edit files. Commands that do more than read need approval.",
     Mode.BYPASS: "Nothing needs approval, so take care.",
 }
+_IN_A_SANDBOX = {
+    Mode.ACCEPT_EDITS: "You can edit files and run commands, in a sandbox of your own."
+}
 
 
 def system_prompt(
@@ -55,6 +58,7 @@ def system_prompt(
     skills: Mapping[Skill, str],
     delegated: bool,
     isolated: bool,
+    confined: bool,
     more_facts: Sequence[str] = (),
 ) -> str:
     """Writes the prompt. All that depends on the host stands under `# Environment`."""
@@ -62,7 +66,8 @@ def system_prompt(
     facts += more_facts
     if isolated:
         facts.append("The workspace is your own git worktree. Stay out of the main checkout.")
-    facts.append(f"Permission mode at the start of this turn: {mode}. {_MODES[mode]}")
+    meaning = (_MODES | _IN_A_SANDBOX if confined else _MODES)[mode]
+    facts.append(f"Permission mode at the start of this turn: {mode}. {meaning}")
     if mode is Mode.PLAN and plan_file:
         facts.append(f"The one file you may write is your plan: {plan_file}")
     facts += [f"The files of the skill {s.name} are in {s.folder}" for s in skills if s.folder]

@@ -2,14 +2,14 @@
 
 import base64
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import BinaryIO, Literal
 
 from pydantic import BaseModel
 
 from greenroom.models.model import ToolSpec
 from greenroom.models.usage import Usage
-from greenroom.runtime.call import OutputOptions
+from greenroom.runtime.call import Answer, OutputOptions
 
 _PIECE_BYTES = 256 * 1024
 
@@ -74,6 +74,18 @@ class Report:
     commit: str = ""
     branch: str = ""
     type: Literal["report"] = "report"
+
+    def with_changes(self, answer: Answer) -> "Report":
+        if (changes := answer.changes) is None:
+            return self
+        return replace(
+            self,
+            diff=changes.diff or "",
+            files_changed=changes.paths,
+            repo=changes.repo,
+            commit=changes.commit,
+            branch=changes.branch or self.branch,
+        )
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,7 @@ def suspend(
         for piece in pieces_of(save):
             store_records(platform, tx.db, row, live.bundle, [piece])
     if attach_job(tx.db, held.opening.run, id):
-        stop_job(platform, tx.db, row, "waiting", Report())
+        stop_job(platform, tx.db, row, "waiting", Report().with_changes(answer))
     else:
         abandon_job(platform, tx.db, row, "cancelled")
     asked = tuple(event for event in held.events if isinstance(event, events.ApprovalAsked))

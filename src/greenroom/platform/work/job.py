@@ -11,7 +11,7 @@ from greenroom.platform.core.platform import Platform
 from greenroom.platform.core.settings import load_settings
 from greenroom.platform.registry.bundles import load_bundle
 from greenroom.platform.runs import event_log
-from greenroom.platform.runs.job_records import JobPlan, Opening, Report
+from greenroom.platform.runs.job_records import JobPlan, Opening
 from greenroom.platform.runs.job_table import (
     JOBS,
     abandon_job,
@@ -121,23 +121,10 @@ class JobRun(Assignment):
             goes_on = answered or not awaits_approval(db, row.id)
         else:
             goes_on = status == "passed" and mail
-        report = _reported(report_of(self.platform, db, row), answer)
+        report = report_of(self.platform, db, row).with_changes(answer)
+        report = replace(report, result=answer.text, error=answer.reason)
         turns = None if status == "waiting" else answer.turns
         stop_job(self.platform, db, row, "queued" if goes_on else status, report, turns)
-
-
-def _reported(earlier: Report, answer: Answer) -> Report:
-    report = replace(earlier, result=answer.text, error=answer.reason)
-    if (changes := answer.changes) is None:
-        return report
-    return replace(
-        report,
-        diff=changes.diff or "",
-        files_changed=changes.paths,
-        repo=changes.repo,
-        commit=changes.commit,
-        branch=changes.branch or earlier.branch,
-    )
 
 
 def _was_cut_short(log: list[Event]) -> bool:

@@ -95,6 +95,8 @@ class HarnessRun:
             async with AsyncExitStack() as resources:
                 try:
                     async with thread.running(run.call.timeout_s or self._services.limits.run_s):
+                        if self._is_guest:  # A slot must not be held while that waits for a place.
+                            await self._sandbox.open()
                         await resources.enter_async_context(slots)
                         outcome = await self._work(resources)
                 except Halted as halt:

@@ -144,7 +144,8 @@ class CallSandbox(LazySandbox):
 
     async def facts(self) -> list[str]:
         """Returns what the agent should know of its sandbox, a sentence at a time."""
-        return facts(self.settings, await self.tracked() if self.settings.repos else None)
+        tracked = await self.tracked() if self.settings.repos else None
+        return facts(self.settings, tracked, as_job=bool(self._given.job or self._given.in_test))
 
     async def open(self) -> Sandbox:
         try:
@@ -197,7 +198,7 @@ class CallSandbox(LazySandbox):
             reason = " ".join(dict.fromkeys([*earlier, cause]))
             outcome = replace(outcome, status="error", reason=reason, limit=None)
             changes = changes or await self._saved_changes()
-        return outcome, changes if self._is_job else None
+        return outcome, changes if self._is_job or outcome.needs_approval else None
 
     async def aclose(self) -> None:
         async with self.held:
@@ -282,6 +283,8 @@ class CallSandbox(LazySandbox):
                 await setup.perform(sandbox)
         if given.store or given.job or (given.in_test and settings.push):
             await tracked.start(sandbox, set_up=bool(setup))
+        if given.job and settings.push:
+            await tracked.catch_up(given.job)
         return sandbox
 
     async def _launch(
@@ -323,7 +326,7 @@ class CallSandbox(LazySandbox):
         if given.store and outcome.needs_approval and (self._fetching or self._loads):
             if self._loads:  # which may be the caller's attachments
                 await self.open()
-            await (await self.tracked()).save()
+            return await (await self.tracked()).changes()
         return None
 
     async def _saved_changes(self) -> Changes | None:

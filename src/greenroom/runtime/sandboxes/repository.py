@@ -53,14 +53,21 @@ def access_for(settings: SandboxSettings, services: Services) -> Access:
     return Access(services.outbound.guard.resolve, token, settings.repos)
 
 
-def facts(settings: SandboxSettings, tracked: TrackedWorkspace | None) -> list[str]:
+def facts(
+    settings: SandboxSettings, tracked: TrackedWorkspace | None, *, as_job: bool
+) -> list[str]:
     said = []
     if tracked and tracked.repo:
         said.append(f"The workspace is a clone of {tracked.repo}, at {tracked.commit}.")
         if tracked.base:
             said.append(f"That commit would be merged into {tracked.base}.")
-        pushed = " Your changes are pushed to a branch for you when you finish."
-        said.append(f"You cannot fetch or push it yourself.{pushed if settings.push else ''}")
+        said.append("You cannot fetch or push it yourself.")
+        if settings.push and as_job:
+            said.append("Your changes are pushed to a branch for you when you finish.")
+        elif settings.push:
+            said.append(
+                "Your changes are neither kept nor pushed, unless a call waits for approval."
+            )
     if settings.setup:
         said.append(f"This set-up has been run: {one_line(settings.setup, 500)}")
     if settings.network:

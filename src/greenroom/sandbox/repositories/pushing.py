@@ -3,16 +3,17 @@
 import os
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from greenroom.sandbox.checkpoints.store import lineage
 from greenroom.sandbox.repositories.checkout import GITLINK, Source, submodule_urls
-from greenroom.sandbox.repositories.host_git import GitFailed
+from greenroom.sandbox.repositories.host_git import GitFailed, TooMuchOutput
 from greenroom.sandbox.repositories.remote import LONG_PATIENCE_S, Remote, reach
 from greenroom.sandbox.repositories.saves import Layer
 from greenroom.sandbox.repositories.survey import MAX_CHANGED_BYTES
-from greenroom.sandbox.repositories.trees import TreeBuilder, is_gits_own
+from greenroom.sandbox.repositories.trees import MAX_DIFF_BYTES, TreeBuilder, is_gits_own
 from greenroom.sandbox.repositories.urls import RepositoryError
 from greenroom.sandbox.workspace import Workspace
 
@@ -35,30 +36,40 @@ class PushRecord:
 
 
 class Push:
-    def __init__(self, source: Source, folder: Path, note: Callable[[str], None]) -> None:
-        self._source, self._folder, self._note = source, folder, note
+    def __init__(self, source: Source, note: Callable[[str], None]) -> None:
+        self._source, self._note = source, note
         self._clone, self._git = source.clone, source.clone.git
         self._head = self._start = source.head.commit
         self._tree = ""
 
-    async def prepare(self, changes: Layer, sandbox: Workspace) -> None:
-        """Takes in the agent's own commits, and makes the tree of its files."""
+    async def prepare(self, changes: Layer, sandbox: Workspace, folder: Path) -> None:
+        """Takes in the agent's own commits, and makes the tree of its files in a new folder."""
+        folder.mkdir()
         if any(path.partition("/")[0] == ".git" for path in changes.entries):
-            await self._take_commits(sandbox)
-        builder = TreeBuilder(self._folder, self._git.path)
+            await self._take_commits(sandbox, folder)
+        builder = TreeBuilder(folder, self._git.path)
         await builder.start_from_commit(self._start)
         moved = await self._moved_submodules()
         await builder.set_links(moved)
         links = set(await builder.links())
         self._tree = await builder.apply(changes, links)
         inside = {
-            folder
+            above
             for path in changes.entries
-            for folder in lineage(path.rpartition("/")[0])
-            if folder in links and not is_gits_own(path)
+            for above in lineage(path.rpartition("/")[0])
+            if above in links and not is_gits_own(path)
         }
-        for folder in sorted(inside):
-            self._note(f"The changes inside the submodule {folder} are not pushed.")
+        for submodule in sorted(inside):
+            self._note(f"The changes inside the submodule {submodule} are not pushed.")
+
+    async def by_others(self, branch: str, record: PushRecord) -> tuple[str, str, bytes]:
+        """Returns the job's last commit on its branch, the tip, and the patch between the two."""
+        (tip,) = await self._clone.fetch(f"refs/heads/{branch}", patience_s=LONG_PATIENCE_S)
+        if tip and (last := await self._last_on(tip.commit, record)):
+            with suppress(TooMuchOutput):
+                diff = ("diff-tree", "-r", "--binary", "--no-renames", last, tip.commit)
+                return last, tip.commit, await self._git.run(*diff, most=MAX_DIFF_BYTES)
+        return "", "", b""
 
     async def send(
         self, branch: str, message: str, record: PushRecord, save: Callable[[], Awaitable[None]]
@@ -84,7 +95,7 @@ class Push:
         await save()
         return True
 
-    async def _take_commits(self, sandbox: Workspace) -> None:
+    async def _take_commits(self, sandbox: Workspace, folder: Path) -> None:
         """Has the sandbox pack them, and reads the pack as a server would a stranger's."""
         known = filter(None, (self._source.head, self._source.base))
         stdin = "".join(f"^{each.commit}\n" for each in known).encode()
@@ -93,7 +104,7 @@ class Push:
             raise RepositoryError(f"Cannot read the agent's commits: {done.stderr.strip()[-500:]}")
         if not head:
             return
-        with (self._folder / "pack").open("w+b") as pack:
+        with (folder / "pack").open("w+b") as pack:
             while chunk := await sandbox.read_part(Path(_PACK), 4 << 20, pack.tell()):
                 pack.write(chunk)
                 if pack.tell() > MAX_CHANGED_BYTES:
@@ -130,7 +141,7 @@ class Push:
         return ""
 
     async def _is_nothing_after(self, commit: str) -> bool:
-        return await self._has_tree(commit) and await self._contains(commit, self._head)
+        return await self.has_tree(commit) and await self._contains(commit, self._head)
 
     async def _commit(self, last: str, message: str) -> str:
         """Returns a commit with the job's files, after its last push and the agent's commits."""
@@ -138,7 +149,7 @@ class Push:
             parents = [self._head]
         else:
             parents = [last] if await self._contains(last, self._head) else [last, self._head]
-        if len(parents) == 1 and await self._has_tree(parents[0]):
+        if len(parents) == 1 and await self.has_tree(parents[0]):
             return parents[0]
         return await self._new_commit(self._tree, parents, message)
 
@@ -177,7 +188,8 @@ class Push:
         flags = (word for parent in parents for word in ("-p", parent))
         return await self._git.text("commit-tree", *flags, tree, stdin=text)
 
-    async def _has_tree(self, commit: str) -> bool:
+    async def has_tree(self, commit: str) -> bool:
+        """Says whether a commit holds just the files that `prepare` was given."""
         return await self._git.text("rev-parse", f"{commit}^{{tree}}") == self._tree
 
     async def _contains(self, commit: str, earlier: str) -> bool:

@@ -107,6 +107,32 @@ class TrackedWorkspace:
                 self._surveyor = surveyor
             self._sandbox = sandbox
 
+    async def catch_up(self, job: str) -> None:
+        """Gives a started sandbox what others have pushed to the job's branch since the job did.
+
+        With work of the job's that is not pushed, it does nothing, and the next push merges them.
+        """
+        source, sandbox, branch = self._source, self._sandbox, _branch_of(job)
+        if not (source and sandbox and self._surveyor and self._record.commits):
+            return
+        async with self._doing("update"), self._scratch() as folder:
+            push = Push(source, self._note)
+            last, tip, patch = await push.by_others(branch, self._record)
+            if not patch:
+                return
+            await push.prepare(self._changes, sandbox, folder / "before")
+            if not await push.has_tree(last):
+                return
+            if (await sandbox.run("git apply --whitespace=nowarn", stdin=patch)).exit_code:
+                return
+            await self._surveyor.update(self._unsaved)
+            await push.prepare(self._changes, sandbox, folder / "after")
+            # If a part is missing, such as an ignored file, a commit on the tip would undo that.
+            if await push.has_tree(tip):
+                self._record.commits.append(tip)
+            await self._append(push=True)
+            self._note(f"The workspace now has what others pushed to {branch}, up to {tip[:12]}.")
+
     async def save(self) -> None:
         """Appends what has changed since the last save. The first one also pins the start."""
         async with self._doing("save"):
@@ -134,15 +160,15 @@ class TrackedWorkspace:
 
         `sandbox` may be one that starts at its first use, and calls `start` as it does.
         """
-        branch = check_ref(f"greenroom/{job}")
+        branch = _branch_of(job)
         await self.save()
         if not self._source or not (self.changed or self._record.commits):
             return ""
         if self._sandbox is None and any(map(is_gits_own, self._changes.entries)):
             await sandbox.list_each(["."])  # It has to start while the turn is free.
         async with self._doing("push"), self._scratch() as folder:
-            push = Push(self._source, folder, self._note)
-            await push.prepare(self._changes, self._sandbox or sandbox)
+            push = Push(self._source, self._note)
+            await push.prepare(self._changes, self._sandbox or sandbox, folder / "push")
             sent = await push.send(branch, message, self._record, lambda: self._append(push=True))
         return branch if sent else ""
 
@@ -269,3 +295,7 @@ class TrackedWorkspace:
             yield self._cache.scratch(holding)
         finally:
             await asyncio.shield(asyncio.to_thread(holding.close))
+
+
+def _branch_of(job: str) -> str:
+    return check_ref(f"greenroom/{job}")
