@@ -23,11 +23,16 @@ PLANTED = {
 }
 
 
-async def test_it_works_on_a_repository_that_cannot_configure_it(each, gitea, model_server):
+@pytest.fixture(scope="module")
+def remote(gitea):
     remote = published(gitea, {"AGENTS.md": "From the base.", "sub/a.txt": ""})
     remote.git("checkout", "-qb", "change")
     remote.commit(PLANTED)
     publish(remote)
+    return remote
+
+
+async def test_it_works_on_a_repository_that_cannot_configure_it(each, gitea, remote, model_server):
     each.runner.services.vault.secrets["forge"] = gitea.token
     async with Site() as site:
         settings = {"repos": [remote.url], "credential": "secret://forge", "push": True}
@@ -36,7 +41,7 @@ async def test_it_works_on_a_repository_that_cannot_configure_it(each, gitea, mo
         command = f"cd sub && (cat /tmp/made; curl -s {site.url}) > /workspace/sub/a.txt"
         command += "; echo $FROM_FILE; curl -s https://unlisted.invalid; true"
         model_server.script(shell(each.id, command), "done")
-        workspace = CallWorkspace(repo=Repo("", "change", "main"), store=MemoryStore(), job="job_1")
+        workspace = CallWorkspace(repo=Repo("", "change", "main"), store=MemoryStore(), job=each.id)
         asked = Call([UserMessage.of("Do it.")], workspace=workspace)
         answer = await each.runner.run(each.bundle(sandbox=settings), "prod", asked)
     assert (answer.status, answer.reason, answer.changes.paths) == ("done", "", ("sub/a.txt",))

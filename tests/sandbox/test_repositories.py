@@ -186,7 +186,7 @@ async def test_the_cache_is_mended_joined_and_evicted(gitea, tmp_path, monkeypat
     assert not list(tmp_path.rglob("*.pack"))
 
 
-async def test_too_large_a_repository_is_refused(gitea, worker, monkeypatch, tmp_path):
+async def test_too_large_a_repository_is_refused(gitea, worker, monkeypatch):
     remote = published(gitea, {"a": os.urandom(200_000)})
     with monkeypatch.context() as patch, pytest.raises(RepositoryError, match="history is over"):
         patch.setattr(cache, "MAX_FETCH_BYTES", 102_400)

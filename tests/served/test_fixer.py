@@ -31,7 +31,7 @@ PROJECT = {
     "test_price.py": "from price import total\n\ndef test_it():\n    assert total(2, 1) == 300\n",
     "AGENTS.md": "Money is counted in cents.",
 }
-FIX = call("Bash", command="sed -i 's/a - b/a + b/' price.py && pytest -q")
+FIX = "sed -i 's/a - b/a + b/' price.py"
 
 
 def test_it_fixes_and_pushes_its_branch_and_can_do_no_more(
@@ -69,7 +69,7 @@ def test_it_fixes_and_pushes_its_branch_and_can_do_no_more(
             assert "may not be sent" in str(platform.deploy("fixer", status=422))
             platform.put("/secrets", secret | {"hosts": ["127.0.0.1"]})
 
-            model_server.script(FIX, "Fixed.")
+            model_server.script(call("Bash", command=FIX), "Fixed.")
             greenroom("ship", "fixer", env=platform.env)
             [tested] = platform.get("/tests")
             said = str(platform.get(f"/tests/{tested['id']}"))
@@ -89,7 +89,7 @@ def test_it_fixes_and_pushes_its_branch_and_can_do_no_more(
                 call("Bash", command=f"curl -sS {second.url}; curl -sS --noproxy '' {second.url}"),
                 call("WebFetch", url=second.url),
                 call("Bash", command=f"{search}; {pushes}; {redirect}"),
-                FIX,
+                call("Bash", command=f"{FIX} && pytest -q"),
                 "Fixed.",
             )
             asked = {"task": "Fix the test.", "env": "prod", "ref": "change", "base": "main"}

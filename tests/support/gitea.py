@@ -114,7 +114,7 @@ class Gitea:
         self.api("POST", "/user/repos", {"name": name, "private": private})
         remote = Remote(self, name, self.folder / "clones" / name)
         remote.path.mkdir(parents=True)
-        remote.git("init", "-q", "-b", "main")
+        remote.git("init", "-q", "-b", "main", "--template=")
         remote.git("remote", "add", "origin", remote.url)
         if files:
             remote.commit(files, "Start the project")
@@ -178,6 +178,7 @@ class Remote:
 
 def _git(folder, *args):
     env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1", "GIT_TERMINAL_PROMPT": "0"}
+    args = ("-c", "maintenance.auto=false", *args)  # It is a process after each commit and fetch.
     done = subprocess.run(["git", *args], cwd=folder, env=env, capture_output=True)
     assert done.returncode == 0, done.stderr
     return os.fsdecode(done.stdout).strip()

@@ -97,8 +97,6 @@ class TrackedWorkspace:
     async def start(self, sandbox: Workspace, *, set_up: bool = False) -> None:
         """Takes the sandbox as it is for the start, and puts the saved changes into it."""
         async with self._doing("restore"):
-            if self._source:
-                await self._whole_source()  # for its notes, if a set-up's result was copied
             if self._source or set_up or self.changed:
                 surveyor = await self._new_surveyor(sandbox)
                 if self._source or set_up:
