@@ -46,7 +46,7 @@ def set_jobs(platform, model_server, gitea):
     platform.post("/agents", {"name": "Fixer", "objective": about, "spec": spec})
     platform.deploy("fixer")
     platform.promote("fixer")
-    maria = platform.key("approve", name="Maria")
+    on_call = platform.key("approve", name="on-call")
 
     def job(slug, task, *turns, env="stage"):
         model_server.script(*turns)
@@ -55,7 +55,7 @@ def set_jobs(platform, model_server, gitea):
     tag = call("Bash", command=RELEASE, description="Tag the release")
     steps = _fixing()
     ended = job("fixer", TASK, *steps[:-1], tag, steps[-1], env="prod")
-    answer(maria, ended["approvals"][0], "deny", reason="We tag releases on Fridays.")
+    answer(on_call, ended["approvals"][0], "deny", reason="We tag releases on Fridays.")
     stopped(platform, ended["id"])
     cancelled = job("fixer", "Tag the release.", tag)
     platform.post(f"/jobs/{cancelled['id']}/cancel")

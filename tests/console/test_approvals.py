@@ -28,7 +28,7 @@ def refund(platform, model_server, shop):
 def test_on_a_phone_nothing_moves_and_a_late_answer_is_told_so(
     visitor, platform, refund, shop, model_server
 ):
-    page, sam = visitor, platform.key("approve", name="Sam")
+    page, on_call = visitor, platform.key("approve", name="on-call")
     page.set_viewport_size({"width": 390, "height": 800})
     first, second, third = map(refund, (1, 2, 3))
     sign_in(page, platform.key("approve").token, "/approvals")
@@ -36,9 +36,9 @@ def test_on_a_phone_nothing_moves_and_a_late_answer_is_told_so(
     cards.nth(1).get_by_label("Reason").fill("Too")
     before = cards.evaluate_all(TOPS)
 
-    answer(sam, first)
+    answer(on_call, first)
     fourth = refund(4)
-    expect(cards.first).to_contain_text("Allowed by Sam")
+    expect(cards.first).to_contain_text("Allowed by on-call")
     expect(cards).to_have_count(4)
     assert cards.evaluate_all(TOPS)[:3] == before
     page.keyboard.type(" late.")
@@ -50,10 +50,10 @@ def test_on_a_phone_nothing_moves_and_a_late_answer_is_told_so(
     page.evaluate("Object.defineProperty(document, 'hidden', {value: true})")  # no more updates
     press(cards.nth(3), "Allow")
     expect(cards.nth(3)).to_contain_text("Allowed by approve")
-    answer(sam, third, "deny")
+    answer(on_call, third, "deny")
     press(cards.nth(2), "Allow")
-    expect(page.locator("#toasts")).to_contain_text("already answered by Sam, who denied it")
-    expect(cards.nth(2)).to_contain_text("Denied by Sam")
+    expect(page.locator("#toasts")).to_contain_text("already answered by on-call, who denied it")
+    expect(cards.nth(2)).to_contain_text("Denied by on-call")
     assert cards.evaluate_all(TOPS)[:3] == before
     for each in (first, third, fourth):
         stopped(platform, each["job"])

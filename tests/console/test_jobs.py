@@ -69,12 +69,12 @@ def test_a_job_is_followed_answered_followed_up_and_cancelled(page, platform, mo
 
     reason = page.get_by_label("Reason").last
     reason.fill("Too")
-    answer(platform.key("approve", name="Sam"), platform.get("/approvals")[0], reason="Fair.")
+    answer(platform.key("approve", name="on-call"), platform.get("/approvals")[0], reason="Fair.")
     expect(page.locator("#job-head")).to_contain_text("Waiting for 1 approval")
     page.keyboard.type(" much.")
     press(page, "Deny")
     expect(page.locator("#job-head")).to_contain_text("Passed")
-    decided = ["Allowed by Sam: Fair.", "Denied by admin: Too much."]
+    decided = ["Allowed by on-call: Fair.", "Denied by admin: Too much."]
     expect(page.locator(".call .decided")).to_have_text(decided)
     calls = ["ask_clerk(Refund both.)", "look_up", "refund", "refund"]
     expect(page.locator(".call > summary code")).to_have_text(calls)
