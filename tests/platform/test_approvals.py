@@ -10,8 +10,11 @@ from greenroom.platform.maintenance.retention import sweep
 from greenroom.platform.storage import tables
 from greenroom.platform.storage.types import now
 from tests.support.command import wait_until
+from tests.support.evals import need_sandbox
 from tests.support.jobs import answer, posted, refunder, stopped
+from tests.support.model_rules import SERVICES
 from tests.support.model_server import Call, Turn, call
+from tests.support.model_strict import StrictServer
 from tests.support.work import MAIN
 
 on_sqlite = pytest.mark.parametrize("start", ["sqlite"], indirect=True)
@@ -91,6 +94,8 @@ def test_a_subagent_waits_and_goes_on_where_it_was(platform, shop, model_server)
         "The clerk is done.",
         "All done.",
     )
+    once = {"scope_type": "agent", "scope": "clerk", "requests": 1, "window": "day"}
+    platform.post("/rate-limits", once)  # Going on is no new request.
     user = platform.key("user")
     job = user.post("/agents/desk/job", {"task": "Go."})
     [approval] = job["approvals"]
@@ -127,6 +132,17 @@ def test_a_background_task_waits_while_its_parent_has_answered(platform, shop, m
 
 
 @on_sqlite
+def test_a_call_that_waits_shows_its_changes_to_whoever_answers(platform, shop, model_server):
+    need_sandbox()
+    platform.connect(model_server)
+    platform.staged("clerk", **refunder(shop, sandbox=True))
+    model_server.script(call("Bash", command="echo 4 > owed"), call("refund", amount=4))
+    platform.chat("clerk", "Go.")
+    [approval] = platform.get("/approvals")
+    assert "+4" in platform.get(f"/jobs/{approval['job']}")["diff"]
+
+
+@on_sqlite
 def test_who_may_see_and_answer(platform, clerk, shop, model_server):
     [approval] = clerk(call("refund", amount=5), "Done.")["approvals"]
     platform.agent("other")
@@ -160,6 +176,49 @@ def test_a_call_that_cannot_be_shown_exactly_is_refused(platform, clerk, shop, m
 
 
 @on_sqlite
+def test_an_approval_shows_only_the_arguments_that_count(platform, clerk, shop):
+    write = {"file_path": "notes.txt", "path": "run.sh", "content": "", "dry_run": True}
+    calls = [Call("refund", {"amount": 5, "dry_run": True}), Call("WriteFile", write)]
+    tools = refunder(shop)["tools"]
+    tools[0]["parameters"]["additionalProperties"] = False
+    asking = {"ask": ["refund", "Edit"]}
+    job = clerk(Turn(calls=calls), tools=tools, sandbox=True, permissions=asking)
+
+    assert {each["tool"]: each["arguments"] for each in job["approvals"]} == {
+        "refund": {"amount": 5},
+        "WriteFile": {"path": "run.sh", "content": ""},
+    }
+
+
+@on_sqlite
+def test_a_call_that_is_denied_again_and_again_ends_the_job(platform, clerk, shop):
+    job = clerk(*[call("refund", amount=5)] * 4)
+    for _ in range(3):
+        answer(platform, job["approvals"][0], "deny")
+        job = stopped(platform, job["id"])
+
+    assert (job["status"], posted(shop)) == ("failed", [])
+    assert "the same refund call failed 3 times" in job["error"]
+
+
+@on_sqlite
+def test_reasoning_is_dropped_with_the_callers_tools_that_it_was_signed_for(platform, shop):
+    with StrictServer(SERVICES["anthropic"]) as claude:
+        claude.script(Turn(calls=[refund(5)], reasoning="It is broken."), "Done.")
+        entry = {"name": "main", "model_name": claude.connection().model, **claude.settings}
+        platform.post("/catalog/llm", entry)
+        platform.staged("clerk", **refunder(shop))
+        body = {"messages": [{"role": "user", "content": "Refund it."}]}
+        body["tools"] = [{"type": "function", "function": {"name": "weather"}}]
+        url = f"{platform.gateway('clerk')}/v1/chat/completions"
+        platform.http.post(url, json=body, headers=platform.headers)
+
+        job = stopped(platform, answer(platform, platform.get("/approvals")[0])["job"])
+
+    assert (job["result"], job["warnings"], claude.refusals) == ("Done.", [], [])
+
+
+@on_sqlite
 def test_an_unanswered_approval_is_denied(platform, clerk, shop, model_server):
     job = clerk(call("refund", amount=5), "I could not.", approvals={"timeout": "2h"})
     [row] = platform.sql(tables.approvals.select())
@@ -176,13 +235,14 @@ def test_an_unanswered_approval_is_denied(platform, clerk, shop, model_server):
 @on_sqlite
 def test_a_cancelled_jobs_call_never_runs(platform, clerk, shop, model_server):
     job = clerk(call("refund", amount=5), "Hello again.")
-    assert platform.post(f"/jobs/{job['id']}/cancel")["approvals"] == []
+    cancelled = platform.post(f"/jobs/{job['id']}/cancel")
+    assert (job["turns"], cancelled["turns"], cancelled["approvals"]) == (1, 1, [])
     answer(platform, job["approvals"][0], status=409)
 
     job = platform.post(f"/jobs/{job['id']}/messages", {"message": "Still there?"})
 
     assert (job["result"], posted(shop)) == ("Hello again.", [])
-    assert "interrupted" in model_server.requests[-1].results[0]
+    assert "was not made" in model_server.requests[-1].results[0]
 
 
 @on_sqlite
@@ -229,7 +289,8 @@ def test_a_call_becomes_a_job_that_keeps_no_plain_text(platform, shop, model_ser
 
     assert stopped(platform, reply["job"])["result"] == "Zebra refunded."
     assert model_server.requests[-1].user_texts == ["Refund my zebra."]
-    stored = str([platform.sql(table.select()) for table in tables.metadata.sorted_tables])
+    rows = (row for table in tables.metadata.sorted_tables for row in platform.sql(table.select()))
+    stored = str([*map(tuple, rows)])  # A row's own text is cut short.
     assert " zebra" not in stored and "Zebra " not in stored and ": 31337" not in stored
     [row] = platform.sql(tables.jobs.select())
     assert abs(row.expires_at - row.finished_at - timedelta(days=1)) < timedelta(seconds=1)

@@ -101,6 +101,21 @@ def test_a_harness_waits_for_approval_and_takes_a_message(codex, platform, model
     assert told.endswith("Be polite.") and "echo one >a.txt" in told
 
 
+@pytest.mark.parametrize("start", ["sqlite"], indirect=True)
+def test_a_harness_gets_no_new_turns_by_waiting(codex, platform, model_server, shop):
+    model_server.script(use_tool("codex", "refund", amount=5))
+    model_server.respond(lambda seen: shell("codex", "true"))
+    platform.connect(model_server, wire="responses")
+    platform.staged("coder", **refunder(shop, harness=CODEX, llm={}, execution={"max_turns": 2}))
+    job = platform.post("/agents/coder/job", {"task": "Go."})
+
+    answer(platform, job["approvals"][0])
+
+    job = ended(platform, job)
+    assert job["error"] == "the limit of 2 turns was reached"
+    assert job["turns"] == len(model_server.requests) == 2
+
+
 def test_editing_a_harness_agent_changes_nothing_in_production(codex, platform, model_server):
     def instructions_in_production():
         platform.post("/agents/coder/job", {"task": "Go.", "env": "prod"})

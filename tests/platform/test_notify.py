@@ -117,7 +117,8 @@ def test_only_production_tells_its_address_and_it_stores_no_text(platform, shop,
     settled(platform, id)
     [(_, body)] = received(shop, "/prod")
     assert (body["data"]["job"], body["data"]["approval"]["arguments"]) == (id, {"amount": 31337})
-    stored = str([platform.sql(table.select()) for table in tables.metadata.sorted_tables])
+    rows = (row for table in tables.metadata.sorted_tables for row in platform.sql(table.select()))
+    stored = str([*map(tuple, rows)])  # A row's own text is cut short.
     assert ":31337" not in stored and ": 31337" not in stored
 
 

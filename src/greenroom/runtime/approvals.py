@@ -1,10 +1,11 @@
 """The one permission check: what the policy decides and, where it asks, what a person answers."""
 
 import asyncio
+import json
 import math
 import os
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from greenroom.models.messages import ToolCall
@@ -13,7 +14,7 @@ from greenroom.policy.rights import Rights
 from greenroom.runtime.events import ApprovalAsked, ToolDenied
 from greenroom.runtime.labels import arguments_of
 from greenroom.runtime.thread import CallState, Thread, Waiting
-from greenroom.tools.tool import CallContext, Tool, ToolError
+from greenroom.tools.tool import Arguments, CallContext, Tool, ToolError
 
 _MOST_DEPTH = 50  # of the arguments of a call that waits
 
@@ -68,7 +69,7 @@ class Approvals:
         state = thread.calls.get(call.id)
         if state and (state.asked or isinstance(decision, Ask)) and not isinstance(decision, Deny):
             if isinstance(decision, Ask) and not state.asked:
-                _ask(rights, thread, call, state, decision, await tool.preview(args, context))
+                _ask(rights, thread, call, args, decision, await tool.preview(args, context))
             decision = _as_answered(state, decision)
         elif isinstance(decision, Ask) and self._approver:
             with thread.clock.paused():
@@ -99,22 +100,29 @@ class Approvals:
                 raise refusal(thread, call, reason, rules)
 
 
-async def ask_ahead(rights: Rights, thread: Thread, call: ToolCall, action: Action) -> None:
+async def ask_ahead(
+    rights: Rights, thread: Thread, call: ToolCall, tool: Tool[Any], args: Any
+) -> None:
     """Puts the question of a call that stands behind a waiting one, so both are seen together."""
-    state = thread.calls[call.id]
+    state, action = thread.calls[call.id], tool.action(args)
     if not state.asked and isinstance(decision := await rights.check(call.name, action), Ask):
-        _ask(rights, thread, call, state, decision, None)  # Its files may yet change.
+        _ask(rights, thread, call, args, decision, None)  # Its files may yet change.
 
 
 def _ask(
-    rights: Rights, thread: Thread, call: ToolCall, state: CallState, ask: Ask, diff: str | None
+    rights: Rights, thread: Thread, call: ToolCall, args: Any, ask: Ask, diff: str | None
 ) -> None:
     if not _can_be_shown(arguments_of(call), _MOST_DEPTH):
         raise ToolError(
             f"a person must approve this call, so its arguments may nest at most {_MOST_DEPTH} "
             "deep, and every number must be finite. Simplify them and call again."
         )
-    id = f"approval_{os.urandom(12).hex()}"
+    # An argument that the tool drops, such as a made-up `dry_run`, would mislead the person.
+    if isinstance(args, Arguments):
+        args = args.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    if args != arguments_of(call):
+        call = replace(call, arguments=json.dumps(args))
+    state, id = thread.calls[call.id], f"approval_{os.urandom(12).hex()}"
     state.asked = ApprovalAsked(id, rights.name, call, ask.reason, diff)
     thread.emit(state.asked)
 

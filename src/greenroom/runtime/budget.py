@@ -14,8 +14,11 @@ class Budget(Protocol):
 
     def charge(self, cost_usd: float | None) -> None: ...
 
-    async def delegate(self, agent: str) -> "Budget":
-        """Returns a subagent's. Raises `GreenroomError` when that agent may not be asked now."""
+    async def delegate(self, agent: str, resumed: bool) -> "Budget":
+        """Returns a subagent's. Raises `GreenroomError` when that agent may not be asked now.
+
+        One that is `resumed` was asked before its run was paused, and is not counted again.
+        """
 
 
 class CostLimitReached(BudgetError):
@@ -49,5 +52,5 @@ class CostLimit:
         if self.within:
             self.within.charge(cost_usd)
 
-    async def delegate(self, agent: str) -> Budget:
-        return replace(self, within=await self.within.delegate(agent)) if self.within else self
+    async def delegate(self, agent: str, resumed: bool) -> Budget:
+        return replace(self, within=self.within and await self.within.delegate(agent, resumed))

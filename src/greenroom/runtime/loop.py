@@ -130,6 +130,8 @@ class _Run:
         self.model = ""
         self.said: set[str] = set()
         self.repeats = RepeatWatch(setup.toolbox)
+        if self.turns:
+            self.repeats.recall(thread.messages, self.turns)
 
     def outcome(self, status: Status, reason: str = "", limit: Limit | None = None) -> Outcome:
         usage = self.thread.run_usage

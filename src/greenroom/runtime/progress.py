@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from greenroom.models.messages import ToolCall, ToolResult
+from greenroom.models.messages import AssistantMessage, Message, ToolCall, ToolResult
 from greenroom.runtime.toolbox import Toolbox
 
 MOST_FAILURES = 3  # of one call with one error, with no success between
@@ -16,6 +16,15 @@ class RepeatWatch:
         self._failures: Counter[int] = Counter()
         self._seen: set[int] = set()
         self._repeats = 0
+
+    def recall(self, messages: Sequence[Message], turns: int) -> None:
+        """Takes the last turns of a history, which its run took before it was paused."""
+        answers = [(n, m) for n, m in enumerate(messages, 1) if isinstance(m, AssistantMessage)]
+        for after, answer in answers[-turns:]:
+            following = messages[after : after + len(answer.calls)]
+            results = [each for each in following if isinstance(each, ToolResult)]
+            if results and len(results) == len(answer.calls):
+                self.stuck(answer.calls, results)
 
     def stuck(self, calls: Sequence[ToolCall], results: Sequence[ToolResult]) -> str | None:
         """Takes one turn's calls, and returns why the run must end, if it must."""
@@ -34,7 +43,7 @@ class RepeatWatch:
         repeated = self._seen.issuperset(steps) and not any(map(self._toolbox.is_polling, calls))
         self._repeats = self._repeats + 1 if repeated else 0
         self._seen.update(steps)
-        if self._repeats == MOST_REPEATS:
+        if self._repeats >= MOST_REPEATS:
             name = calls[0].name
             return f"it repeated its calls {MOST_REPEATS} times with the same results, last {name}"
         return None

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from greenroom.errors import GreenroomError
-from greenroom.models.messages import AssistantMessage, UserMessage
+from greenroom.models.messages import AssistantMessage, Text, ToolResult, UserMessage
 from greenroom.models.usage import Usage
 from greenroom.runtime import events
 from greenroom.runtime.events import Event, Outcome, TaskInfo
@@ -16,6 +16,7 @@ from greenroom.runtime.transcript import History
 
 _UNFINISHED = ("queued", "running", "waiting")
 _STOPPED = "The task stopped before it finished, when the run that had started it ended."
+_NOT_MADE = "Error: the call was not made, as the run ended while it waited for approval."
 
 
 @dataclass
@@ -29,6 +30,7 @@ class _AgentState:
     tasks: dict[str, TaskInfo] = field(default_factory=dict)
     last_turn: AssistantMessage | None = None  # of this run, unless a user's message came after it
     turns: int = 0  # of this run
+    model_calls: int = 0  # of this run
     usage: Usage = field(default_factory=Usage)  # of this run
 
     def take(self, event: Event) -> None:
@@ -51,15 +53,19 @@ class _AgentState:
             case events.ToolFinished(result=result):
                 self.calls[result.call_id].result = result
             case events.UsageReported(usage=usage):
-                self.usage += usage
+                self.usage, self.model_calls = self.usage + usage, self.model_calls + 1
             case events.TaskUpdated(info):
                 self.tasks[info.id] = info
 
     def end_run(self) -> None:
         """Gives up all that was open. A later run makes no call that this one had left."""
+        for id, state in self.calls.items():
+            if state.asked and not state.allowed:
+                result = ToolResult(id, (Text(_NOT_MADE),), is_error=True)
+                self.history.take(events.ToolFinished(state.asked.call.name, result))
         self.history.close_calls()
         self.calls.clear()
-        self.last_turn, self.turns, self.usage = None, 0, Usage()
+        self.last_turn, self.turns, self.model_calls, self.usage = None, 0, 0, Usage()
         for info in self.tasks.values():
             if info.status in _UNFINISHED:
                 self.tasks[info.id] = replace(info, status="cancelled", report=_STOPPED)
@@ -96,6 +102,8 @@ def _restore(member: RunningAgent, states: defaultdict[str | None, _AgentState])
     thread.fingerprint = state.history.fingerprint
     thread.inbox, thread.asides = state.inbox, state.asides
     thread.turns_taken, thread.usage = state.turns, state.usage
+    if member.agent.kind == "harness":  # Each call to a tool of its spec is a message of its own.
+        thread.turns_taken = min(state.turns, state.model_calls)
     own_loop = member.agent.kind != "chat"
     for call in thread.open_turn.calls if thread.open_turn else ():
         thread.calls[call.id] = known = state.calls[call.id]

@@ -165,8 +165,7 @@ class Toolbox:
     async def _ask_ahead(self, call: ToolCall, thread: Thread) -> None:
         with suppress(ToolError, GreenroomError):  # It fails when its turn comes.
             if tool := self.tools.get(call.name):
-                action = tool.action(tool.parse(_arguments(call)))
-                await ask_ahead(self.rights, thread, call, action)
+                await ask_ahead(self.rights, thread, call, tool, tool.parse(_arguments(call)))
 
     def _in_order(self, first: ToolCall, second: ToolCall) -> bool:
         one, other = self.tools.get(first.name), self.tools.get(second.name)

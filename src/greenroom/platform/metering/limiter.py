@@ -121,8 +121,9 @@ class _Budget:
     def charge(self, cost_usd: float | None) -> None:
         self._limiter.charge(self._scopes, cost_usd)
 
-    async def delegate(self, agent: str) -> Budget:
+    async def delegate(self, agent: str, resumed: bool) -> Budget:
         own = Scope("agent", agent)
-        await self._limiter.require_funds((own,))
-        await self._limiter.count_request((own,))
+        if not resumed:
+            await self._limiter.require_funds((own,))
+            await self._limiter.count_request((own,))
         return _Budget(self._limiter, (*self._scopes, own))

@@ -1,7 +1,7 @@
 """What is stored of a job beside its events: its plan, its figures, its result and its files."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import BinaryIO, Literal
 
@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from greenroom.models.model import ToolSpec
 from greenroom.models.usage import Usage
 from greenroom.runtime.call import Answer, OutputOptions
+from greenroom.runtime.events import MessageAdded, UsageReported
 
 _PIECE_BYTES = 256 * 1024
 
@@ -42,7 +43,22 @@ class JobFigures(BaseModel):
     cost_usd: float | None = 0.0
     duration_s: float = 0.0  # until it last stopped
     run_s: float = 0.0  # of its current run, which is what its time limit counts
+    run_turns: int = 0  # those of `turns` that are its current run's, counted from the log
     written_to: int = 0  # the number of the last record that a worker stored
+
+    def count(self, records: Iterable[object]) -> None:
+        """Adds the turns and the usage in some new records of the job's log."""
+        for record in records:
+            if isinstance(record, UsageReported):
+                self.add(record.usage)
+            elif isinstance(record, MessageAdded) and not record.task:
+                answers = record.message.role == "assistant"
+                self.turns, self.run_turns = self.turns + answers, self.run_turns + answers
+
+    def end_run(self, turns: int) -> None:
+        """Takes a run's own count of its turns in place of the log's, if it has one."""
+        self.turns += turns - self.run_turns if turns else 0
+        self.run_s = self.run_turns = 0
 
     def add(self, usage: Usage) -> None:
         total = Usage(self.tokens_in, self.tokens_out, cost_usd=self.cost_usd) + usage

@@ -142,17 +142,14 @@ def stop_job(
     row: Row,
     status: JobStatus,
     report: Report,
-    turns: int | None = None,
+    *,
+    turns: int = 0,
+    goes_on: bool = False,
 ) -> None:
-    """Has a job wait, or end. With the status `queued`, it goes on at once instead.
-
-    `turns` are those of a run that is over. None means that the run will go on.
-    """
-    figures, ends = JobFigures.model_validate(row.report or {}), has_ended(status)
-    if row.status == "running":
-        figures.duration_s = round(figures.duration_s + seconds_running(row), 3)
-    if turns is not None:
-        figures.turns, figures.run_s = figures.turns + turns, 0
+    """Has a job wait, or end, as its run has. If it `goes_on`, it is queued at once instead."""
+    figures, ends = figures_of(row), has_ended(status) and not goes_on
+    if has_ended(status):
+        figures.end_run(turns)
     columns: dict[str, Any] = {"status": status}
     if ends:
         columns["finished_at"] = now()
@@ -161,7 +158,7 @@ def stop_job(
         _withdraw(db, row)
     event_log.append(db, platform.cipher, row.id, [report])
     db.execute(jobs.update().filter_by(id=row.id).values(report=figures.model_dump(), **columns))
-    if status == "queued":
+    if goes_on:
         queue_again(db, row)
     elif ends:
         task_table.end_with_job(db, platform.cipher, row.id, status, report)
@@ -178,7 +175,7 @@ def abandon_job(
     outcome = Outcome("cancelled" if status == "cancelled" else "error", "", why or "cancelled")
     event_log.append(db, platform.cipher, row.id, [RunFinished(outcome)])
     report = replace(report_of(platform, db, row), result="", error=why)
-    stop_job(platform, db, row, status, report, turns=0)
+    stop_job(platform, db, row, status, report)
 
 
 def queue_again(db: sa.Connection, row: Row, **columns: Any) -> None:
@@ -187,6 +184,14 @@ def queue_again(db: sa.Connection, row: Row, **columns: Any) -> None:
     db.execute(jobs.update().filter_by(id=row.id).values(columns))
     task_table.move_with_job(db, row.id, "working")
     enqueue(db, _work_id(row.id, row.resumed + 1))
+
+
+def figures_of(row: Row) -> JobFigures:
+    """Returns a job's figures, with the time for which it has now been running."""
+    figures = JobFigures.model_validate(row.report or {})
+    if row.status == "running":
+        figures.duration_s = round(figures.duration_s + seconds_running(row), 3)
+    return figures
 
 
 def report_of(platform: Platform, db: sa.Connection, row: Row) -> Report:

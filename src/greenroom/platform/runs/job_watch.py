@@ -10,9 +10,8 @@ from greenroom.platform.runs import event_log
 from greenroom.platform.runs.approvals import approvals_of
 from greenroom.platform.runs.event_log import Stored
 from greenroom.platform.runs.job_records import JobFigures, JobPlan, Report
-from greenroom.platform.runs.job_table import JOBS, report_of
+from greenroom.platform.runs.job_table import JOBS, figures_of, report_of
 from greenroom.platform.runs.jobs import JobState, LogPage, get_job, read_log
-from greenroom.platform.runs.work_table import seconds_running
 from greenroom.platform.storage.tables import records
 
 
@@ -38,9 +37,6 @@ def watch_job(tx: Tx, id: str, after: int = 0, again: Collection[int] = ()) -> J
         whole = Report(old.result, old.error, old.diff, tuple(old.files_changed))
         figures = JobFigures.model_validate(old, from_attributes=True)
         return JobNews(job, plan, figures, whole, [], [], 0, False, old.logs)
-    figures = JobFigures.model_validate(row.report or {})
-    if row.status == "running":
-        figures.duration_s += seconds_running(row)
     db, cipher, last = tx.db, tx.platform.cipher, event_log.last_number(tx.db, id)
 
     def has(kinds: Collection[object], since: int) -> bool:
@@ -55,4 +51,4 @@ def watch_job(tx: Tx, id: str, after: int = 0, again: Collection[int] = ()) -> J
     job.approvals = approvals_of(tx, id)
     earlier = event_log.pick(db, cipher, id, again)
     read_to = read_to if more else max(read_to, last)
-    return JobNews(job, plan, figures, report, earlier, new, read_to, more)
+    return JobNews(job, plan, figures_of(row), report, earlier, new, read_to, more)

@@ -23,12 +23,12 @@ from greenroom.platform.registry.versions import current
 from greenroom.platform.runs import event_log
 from greenroom.platform.runs.approvals import Approval, approvals_of
 from greenroom.platform.runs.calls import admit
-from greenroom.platform.runs.job_records import JobFigures, JobPlan, JobStatus, Opening
+from greenroom.platform.runs.job_records import JobPlan, JobStatus, Opening
 from greenroom.platform.runs.job_table import (
     JOBS,
     TASK_SHOWN,
-    abandon_job,
     create_job,
+    figures_of,
     has_ended,
     lock_job,
     queue_again,
@@ -38,13 +38,8 @@ from greenroom.platform.runs.job_table import (
 )
 from greenroom.platform.runs.live import Live, live_agent, load_live
 from greenroom.platform.runs.outbox import OutboxEntry, entries_of
-from greenroom.platform.runs.work_table import (
-    UNFINISHED,
-    Row,
-    WorkEvent,
-    poll_again,
-    seconds_running,
-)
+from greenroom.platform.runs.waiting_calls import cancel_call
+from greenroom.platform.runs.work_table import UNFINISHED, Row, WorkEvent, poll_again
 from greenroom.platform.storage.tables import jobs
 from greenroom.platform.storage.types import MAX_INTEGER
 from greenroom.runtime.call import Repo
@@ -282,9 +277,7 @@ def read_job(tx: Tx, id: str) -> Job | JobBrief:
 @reads("user")
 def get_job(tx: Tx, id: str) -> Job:
     row = JOBS.find(tx, id)
-    plan, figures = JobPlan.model_validate(row.plan), JobFigures.model_validate(row.report or {})
-    if row.status == "running":
-        figures.duration_s = round(figures.duration_s + seconds_running(row), 3)
+    plan, figures = JobPlan.model_validate(row.plan), figures_of(row)
     report = asdict(report_of(tx.platform, tx.db, row))
     if not has_ended(row.status):
         report |= {"result": "", "error": ""}  # of an earlier run
@@ -323,8 +316,7 @@ def cancel_job(tx: Tx, id: str) -> Job:
     JOBS.find(tx, id, "id")
     if has_ended((row := lock_job(tx.db, id)).status):
         raise Conflict(f"This job has ended: its status is {row.status}.")
-    abandon_job(tx.platform, tx.db, row, "cancelled")
-    tx.audit("job.cancel", row.agent, job=id)
+    cancel_call.within(tx, id)
     return get_job.within(tx, id)
 
 

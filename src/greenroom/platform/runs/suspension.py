@@ -72,7 +72,7 @@ def suspend(
     call, platform = held.call, tx.platform
     plan = JobPlan(key_id=tx.caller.key_id, temporary=not live.keeps_text)
     figures = JobFigures(duration_s=seconds, run_s=seconds)
-    figures.add(answer.usage)
+    figures.count(held.events)
     id = create_job(tx, live, plan, task, status="waiting", report=figures.model_dump())
     row = lock_job(tx.db, id)
     # The caller's history counts as written under the run's prompt, and so follows its start.

@@ -123,8 +123,7 @@ class JobRun(Assignment):
             goes_on = status == "passed" and mail
         report = report_of(self.platform, db, row).with_changes(answer)
         report = replace(report, result=answer.text, error=answer.reason)
-        turns = None if status == "waiting" else answer.turns
-        stop_job(self.platform, db, row, "queued" if goes_on else status, report, turns)
+        stop_job(self.platform, db, row, status, report, turns=answer.turns, goes_on=goes_on)
 
 
 def _was_cut_short(log: list[Event]) -> bool:

@@ -136,9 +136,7 @@ class JobWriter:
         if batch and figures.written_to <= self.read_to:
             figures.written_to = store_records(self._platform, db, row, self._bundle, batch)[-1]
             figures.run_s = round(self.run_s, 3)
-            for event in batch:
-                if isinstance(event, events.UsageReported):
-                    figures.add(event.usage)
+            figures.count(batch)
             db.execute(jobs.update().filter_by(id=row.id).values(report=figures.model_dump()))
         last = event_log.last_number(db, row.id)
         own = range(figures.written_to - len(batch) + 1, figures.written_to + 1)

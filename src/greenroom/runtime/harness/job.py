@@ -82,7 +82,8 @@ class HarnessRun:
         self._translator = EventTranslator(
             run.thread,
             f"{self._connection.name}/{self._model}",
-            self._max_turns if "max_turns" in cli.lacks else None,
+            # A CLI that starts again knows nothing of the turns before the pause.
+            self._max_turns if "max_turns" in cli.lacks or run.thread.turns_taken else None,
             lambda name: self._tools.serves(name),
             run.call.workspace.log,
         )

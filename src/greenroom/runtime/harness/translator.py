@@ -29,7 +29,7 @@ class EventTranslator:
         log: Callable[[str], None],
     ) -> None:
         self.model = model
-        self.turns = 0
+        self.turns = thread.turns_taken
         self.spoke = False  # whether any answer held words or a call
         self.text = ""  # its last words
         self.notes: dict[str, str] = {}  # for the end of a call's result, by the CLI's id for it
@@ -37,7 +37,7 @@ class EventTranslator:
         self._max_turns = max_turns
         self._served = served
         self._log = log
-        self._rounds = 0
+        self._rounds = thread.turns_taken
         self._open: list[tuple[str, ToolCall]] = []  # each with the id that the CLI knows it by
 
     def may_ask(self, results: Iterable[ToolResult]) -> bool:

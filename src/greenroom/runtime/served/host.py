@@ -133,7 +133,7 @@ class ServedHost(Host):
         if known or (above and self._bundles[above].hash == agent.bundle.hash):
             return
         if above and thread.budget:
-            thread.budget = await thread.budget.delegate(agent.bundle.slug)
+            thread.budget = await thread.budget.delegate(agent.bundle.slug, thread.turns_taken > 0)
         if sandbox := agent.bundle.spec.sandbox_settings:
             cost = sandbox.max_cost_usd
             thread.budget = CostLimit(lambda: thread.usage, cost, UNPRICED_TOKENS, thread.budget)
@@ -216,13 +216,13 @@ class CalledAgent(RunningAgent):
                 self._shared.setup = setup
         if agent.kind == "chat":
             await self._take_attachments(setup)
-        # A job may go on under another bundle, which its earlier reasoning was not written for.
-        fingerprint = setup.fingerprint or agent.bundle.hash[-16:]
-        if not (call.durability and call.durability.earlier):
-            self.thread.fingerprint = fingerprint  # A caller's history has none of its own.
         # A caller cannot take the place of one of the agent's own tools, even a denied one.
         taken = setup.toolbox.tools.keys() | setup.toolbox.rights.own_tools
         theirs = [tool for tool in theirs if tool.name not in taken]
+        # A job may go on under another bundle, or without the tools of its first caller.
+        fingerprint = (setup.fingerprint or agent.bundle.hash[-16:]) + ("+" if theirs else "")
+        if not (call.durability and call.durability.earlier):
+            self.thread.fingerprint = fingerprint  # A caller's history has none of its own.
         return replace(
             setup,
             system="\n\n".join(filter(None, (setup.system, call.system))),
