@@ -1,7 +1,6 @@
 """The four real CLIs, in the real sandbox, on the scripted model."""
 
 import dataclasses
-import json
 from contextlib import nullcontext
 
 from greenroom.evals.case import run_case
@@ -68,7 +67,7 @@ async def test_an_api_failure_is_a_failure(each, model_server, monkeypatch):
 
     assert (result.status, result.result) == ("failed", "")
     assert "is revoked" in result.error and "API key" in result.error
-    assert KEY not in json.dumps(result.document())
+    assert KEY not in repr(result)
     assert each.events[-1].outcome.failure == "refused"
     # The CLI's own report says so too, whatever its exit status and its labels.
     assert verdicts[0].status == "error"

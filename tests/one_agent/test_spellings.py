@@ -28,6 +28,8 @@ EVERYTHING = {
     "judge": {"connection": "j"},
     "tests": [{"input": "Hi", "expect_contains": "hello"}],
     "channels": ["slack"],
+    "approvals": {"by": "caller"},
+    "notify": {"url": "https://ops.example.com/hook", "secret": "secret://hook"},
 }
 
 
@@ -81,7 +83,7 @@ async def test_a_harness_takes_the_definitions_model(project):
         ({"sandbox": "true"}, {"sandbox": True}, "sandbox and spec.sandbox"),
         ({}, {"instructions": "Twice."}, "the text below the frontmatter and spec.instructions"),
         ({"model": "c"}, {"llm": {"temprature": 0}}, "Did you mean 'temperature'"),
-        ({"model": "c", "sandbox": {"repos": ["x"]}}, {}, "sandbox.repos: is not a known field"),
+        ({"model": "c", "sandbox": {"repos": ["x"]}}, {}, "is not a repository.s address"),
     ],
 )
 async def test_one_thing_said_twice_or_wrongly_is_an_error(project, fields, spec, said):
