@@ -269,6 +269,7 @@ async def test_an_a2a_task_follows_its_job(platform, shop, model_server, monkeyp
         [waiting] = await a2a_send(client, "Refund it.", context_id="c")
         id, [asked] = waiting.task.id, asked_in(waiting.task.status)
         assert (asked["askedBy"], asked["mayAnswer"]) == ("clerk", False)
+        assert "amount" not in str(waiting.task)
         with pytest.raises(errors.A2AError, match="approve scope"):
             await a2a_send(client, "", decision(asked), task_id=id)
 

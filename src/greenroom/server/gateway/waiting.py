@@ -1,4 +1,7 @@
-"""How a call that waits for approval is shown to its caller, in the protocols that can ask."""
+"""How a call that waits for approval is shown to its caller, in the protocols that can ask.
+
+Only a caller who may answer is shown the call itself, which may hold what the agent has read.
+"""
 
 import json
 from typing import Any
@@ -8,21 +11,25 @@ from greenroom.platform.runs.approvals import Approval
 
 
 def question_of(approval: Approval) -> str:
-    who = "your approval" if approval.may_answer else "approval by the agent's team"
-    return mend(f"This call waits for {who}: {approval.tool} {_arguments(approval)}.")
+    if not approval.may_answer:
+        return mend(f"This call waits for approval by the agent's team: {approval.tool}.")
+    return mend(f"This call waits for your approval: {approval.tool} {_arguments(approval)}.")
 
 
 def facts_of(approval: Approval) -> dict[str, Any]:
-    facts = {
+    facts: dict[str, str | None] = {
         "approval": approval.id,
         "job": approval.job,
         "askedBy": approval.asked_by,
         "tool": approval.tool,
-        "arguments": _arguments(approval),
-        "reason": approval.reason,
-        "diff": approval.diff,
         "expiresAt": approval.expires_at.isoformat(),
     }
+    if approval.may_answer:
+        facts |= {
+            "arguments": _arguments(approval),
+            "reason": approval.reason,
+            "diff": approval.diff,
+        }
     texts = {name: mend(text) for name, text in facts.items() if text}
     return {**texts, "mayAnswer": approval.may_answer}
 
