@@ -9,6 +9,7 @@ import greenroom
 from greenroom.runtime.approvals import Approval
 from greenroom.runtime.served import host
 from tests.support.command import Greenroom
+from tests.support.jobs import answer, stopped
 from tests.support.model_server import Call, Turn, say
 from tests.support.repository import Repository
 from tests.support.served import Site
@@ -114,6 +115,14 @@ class Obliging:
     answer = review_plan = None
 
 
+def call_and_deny(platform):
+    """A served call waits at an ask rule, so a person denies there as `Obliging` does."""
+    platform.chat("main", "go", "prod")
+    while waiting := platform.get("/approvals"):
+        answer(platform, waiting[0], "deny", reason=waiting[0]["reason"])
+        stopped(platform, waiting[0]["job"])
+
+
 async def on_every_host(repo, model, platform):
     found = []
     async with opened(repo.path, Obliging(), agent="main", trust=True) as session:
@@ -127,7 +136,7 @@ async def on_every_host(repo, model, platform):
     command = Greenroom(repo.path, platform.env)
     await asyncio.to_thread(command, "apply", ".agents/agents/main.md", "--ship")
     found.append(observed(model))
-    await asyncio.to_thread(platform.chat, "main", "go", "prod")
+    await asyncio.to_thread(call_and_deny, platform)
     found.append(observed(model))
     return dict(zip(HOSTS, found, strict=True))
 
