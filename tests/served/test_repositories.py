@@ -6,7 +6,7 @@ from greenroom.agents.problems import SpecError
 from greenroom.agents.spec.advice import bundle_warnings
 from greenroom.errors import ConfigError
 from greenroom.models.messages import UserMessage
-from greenroom.runtime.call import Call, CallWorkspace, Durability, Repo
+from greenroom.runtime.call import Attachment, Call, CallWorkspace, Durability, Repo
 from greenroom.runtime.sandboxes import setup
 from greenroom.runtime.sandboxes.repository import check_repo
 from greenroom.runtime.served.runner import Runner
@@ -28,13 +28,16 @@ def work(model_server, tmp_path):
     """Each run has a runner of its own, as after a worker's death, and all share one cache."""
     need_sandbox()
 
-    async def work(settings, *turns, env="prod", token="", hear=None, spec=None, **workspace):
+    async def work(
+        settings, *turns, env="prod", token="", hear=None, spec=None, sent=(), **workspace
+    ):
         model_server.script(*turns)
         spec = {"sandbox": settings, **(spec or {})}
         bundle, work.events = bundle_of(spec, connection=model_server.connection()), Events()
         vault = FakeHost(secrets={"forge": token})
         asked = Call(
             [UserMessage.of("Do it.")],
+            files=sent,
             workspace=CallWorkspace(**workspace),
             durability=Durability(no_mail),
         )
@@ -161,6 +164,18 @@ async def test_a_call_is_saved_only_when_it_waits(work, model_server):
     assert (len(store.stored), answer.changes.paths) == (1, ("a",))
     answer = await work(True, bash("cat a"), "done", store=store, job="job_1")
     assert (model_server.requests[-1].last.strip(), answer.changes.paths) == ("2", ("a",))
+
+
+async def test_a_callers_attachment_is_kept_and_is_no_change(work, gitea, model_server):
+    settings = {"repos": [published(gitea, {"a": ""}).url], "credential": "secret://forge"}
+    kept = {"store": MemoryStore(), "token": gitea.token}
+    sent, asks = [Attachment("note.txt", "text/plain", "aGk=")], {"permissions": {"ask": ["Bash"]}}
+    await work(settings, bash("deploy"), spec=asks, sent=sent, **kept)
+    path = model_server.requests[-1].last.rpartition(" ")[2]
+
+    answer = await work(settings, call("ReadFile", path=path), "done", job="job_1", **kept)
+
+    assert model_server.requests[-1].last.endswith("hi") and answer.changes.paths == ()
 
 
 async def test_a_workspace_past_its_limit_ends_the_job_and_keeps_its_saves(

@@ -16,7 +16,6 @@ from greenroom.tools.tool import CallContext, Tool, ToolError, ToolWrapper
 
 _DATA_URL = re.compile(r"data:([\w.+/-]+)(?:;[\w=.-]+)*?;base64,")
 _RESULT_LIMIT = 2000
-_FOLDER = "attachments"
 _NAME_BYTES = 240
 
 
@@ -44,17 +43,17 @@ def file_name(file: Attachment) -> str:
     return re.split(r"[/\\]", file.filename)[-1].lstrip(".") or "attachment"
 
 
-def attached_files(attachments: Iterable[Attachment]) -> dict[str, bytes]:
-    """Decodes them, each under a path of its own in the workspace."""
+def attached_files(attachments: Iterable[Attachment], folder: str) -> dict[str, bytes]:
+    """Decodes them, each under a path of its own in a folder of the workspace."""
     files: dict[str, bytes] = {}
     for number, attachment in enumerate(attachments, 1):
         name = file_name(attachment)
         if not name.isprintable() or len(name.encode()) > _NAME_BYTES:
             raise GreenroomError(f"Give the attachment {name[:80]!r} a shorter, plainer name.")
-        while f"{_FOLDER}/{name}" in files:
+        while f"{folder}/{name}" in files:
             name = f"{number}-{name}"
         try:
-            files[f"{_FOLDER}/{name}"] = base64.b64decode(attachment.data_base64)
+            files[f"{folder}/{name}"] = base64.b64decode(attachment.data_base64)
         except ValueError:
             raise GreenroomError(f"The attachment {name!r} is not valid base64.") from None
     return files

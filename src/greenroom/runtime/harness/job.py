@@ -119,10 +119,10 @@ class HarnessRun:
 
     async def _work(self, resources: AsyncExitStack) -> Outcome:
         run, cli = self._run, self._cli
-        attached = attached_files(new_attachments(run.call))
         if missing := install.missing(cli):
             raise GreenroomError(missing)
         instructions = await self._instructions()
+        attached = attached_files(new_attachments(run.call), self._sandbox.attachments)
         files_kept = bool(run.call.workspace.job) or self._is_guest
         task = task_of(self._thread.messages, attached, files_kept=files_kept)
         relay = await self._relay(resources)

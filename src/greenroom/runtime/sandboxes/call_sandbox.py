@@ -142,6 +142,12 @@ class CallSandbox(LazySandbox):
             return await tracked.read(path)
         return File.of(tracked.files[path]).data if self._is_job and path in tracked.files else None
 
+    @property
+    def attachments(self) -> str:
+        """The folder for a caller's files. In a repository they must never become a change."""
+        in_repo = self._fetched and self._fetched.repo
+        return ".git/attachments" if in_repo else "attachments"
+
     async def facts(self) -> list[str]:
         """Returns what the agent should know of its sandbox, a sentence at a time."""
         tracked = await self.tracked() if self.settings.repos else None

@@ -238,7 +238,8 @@ class CalledAgent(RunningAgent):
         tool = next(filter(takes_files, setup.toolbox.tools.values()), None)
         if files := list(call.files) if tool is None and self.agent.vision else attached:
             if self.agent.has_workspace and tool is None:
-                self.thread.send(self.host.place(attached_files(files)))
+                placed = attached_files(files, self.host.sandbox.attachments)
+                self.thread.send(self.host.place(placed))
             else:
                 self.thread.send(await ingest(files, tool))
 
