@@ -20,6 +20,7 @@ from tests.support.harnesses import use_harnesses
 from tests.support.model_server import Turn
 from tests.support.platform import Api
 from tests.support.quick import starts
+from tests.support.replicas import ADMIN_TOKEN, replica
 from tests.support.work import MAIN, echo_cases, ended, halfway
 
 FOREVER = 3600
@@ -257,3 +258,26 @@ def test_dbos_runs_only_while_there_is_work_and_uses_no_network(tmp_path, monkey
     monkeypatch.setenv("DBOS__CLOUD", "true")
     ran = subprocess.run([sys.executable, "-c", WATCHED], cwd=tmp_path, capture_output=True)
     assert ran.stdout.split() == [b"False", b"passed", b"passed"], ran.stderr.decode()
+
+
+@pytest.mark.parametrize("start", ["postgresql"], indirect=True)
+def test_a_worker_hears_of_new_work_without_a_poll(start, greenroom):
+    listening = sa.text(
+        "SELECT pid FROM pg_stat_activity"
+        " WHERE query LIKE 'LISTEN %' AND state = 'idle' AND datname = current_database()"
+    )
+
+    def read(query):  # A change would wake the worker.
+        return worker.run(worker.core.database.read(lambda db: db.execute(query).all()))
+
+    with start(poll_s=FOREVER, admin_token=ADMIN_TOKEN) as worker:
+        env = {"GREENROOM_DATABASE_URL": worker.config.database_url}
+        with replica(greenroom, "--no-worker", "--data-dir", worker.config.data_dir, **env) as api:
+            api.staged("faq")
+            [lost] = wait_until(lambda: read(listening))
+            read(sa.select(sa.func.pg_terminate_backend(lost.pid)))
+            wait_until(lambda: set(read(listening)) - {lost})
+
+            job = api.post("/agents/faq/job", {"task": "Hi.", "wait": False})
+
+            assert ended(api, job)["status"] == "passed"

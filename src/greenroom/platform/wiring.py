@@ -71,7 +71,10 @@ async def working(platform: Platform) -> AsyncIterator[Worker]:
         return
     running = asyncio.create_task(worker.run())
     try:
-        async with _in_background(keep_expiring_approvals(platform)):
+        async with (
+            _in_background(keep_expiring_approvals(platform)),
+            _in_background(platform.database.keep_listening()),
+        ):
             yield worker
     finally:
         worker.stopping.set()

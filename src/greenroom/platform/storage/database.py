@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import math
+import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -38,6 +39,7 @@ _LIMITS = sa.text(
     "SELECT set_config('lock_timeout', :wait, true),"
     " set_config('idle_in_transaction_session_timeout', :frozen, true)"
 )
+_CHANNEL, _THIS_PROCESS = "greenroom", secrets.token_hex(8)
 
 log = logging.getLogger(__name__)
 
@@ -66,15 +68,35 @@ class Database:
         What it reads still holds when it commits, so a check and its write need no other lock.
         """
         result = await self._run("change", work)
-        self._changed.set()
-        self._changed.clear()
+        self._end_pauses()
         return result
 
     async def until_change(self, most_s: float) -> None:
-        """Pauses between two polls, but only until this process has changed something."""
+        """Pauses between two polls, but only until this process makes or hears of a change."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(most_s):
                 await self._changed.wait()
+
+    async def keep_listening(self) -> None:
+        """Takes what other processes `announce` like changes of this one. Polls find the rest."""
+        if self.engine.dialect.name != "postgresql":
+            return
+        import psycopg
+
+        _, given = self.engine.dialect.create_connect_args(self.engine.url)
+        options: dict[str, Any] = {**_NETWORK, **given, "autocommit": True}
+        while True:
+            with contextlib.suppress(psycopg.Error):
+                connection = await psycopg.AsyncConnection.connect(**options)
+                try:
+                    await connection.execute(f"LISTEN {_CHANNEL}")
+                    async for notice in connection.notifies():
+                        if notice.payload != _THIS_PROCESS:
+                            self.on_change()
+                            self._end_pauses()
+                finally:
+                    await connection.close()
+            await asyncio.sleep(RETRY_S)
 
     async def record(self, work: Transaction[T]) -> T:
         """Runs a frequent write, such as usage, that nothing caches and no check depends on."""
@@ -88,6 +110,10 @@ class Database:
         for lane in self._lanes.values():
             await asyncio.to_thread(lane.shutdown)
         await asyncio.to_thread(self.engine.dispose)
+
+    def _end_pauses(self) -> None:
+        self._changed.set()
+        self._changed.clear()
 
     async def _run(self, lane: str, work: Transaction[T]) -> T:
         def transaction() -> T:
@@ -140,6 +166,12 @@ _NEXT_REVISION = tables.state.update().values(revision=tables.state.c.revision +
 def lock_for_change(connection: sa.Connection) -> None:
     """Keeps other changes out until the commit, which has every process drop its cache."""
     connection.execute(_NEXT_REVISION)
+
+
+def announce(connection: sa.Connection) -> None:
+    """Has the processes that listen hear of this transaction as it commits. SQLite cannot."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(sa.select(sa.func.pg_notify(_CHANNEL, _THIS_PROCESS)))
 
 
 def begin(

@@ -14,7 +14,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from greenroom.errors import GreenroomError
-from greenroom.platform.storage.database import FROZEN_S, OUTAGE, open_engine
+from greenroom.platform.storage.database import FROZEN_S, OUTAGE, announce, open_engine
 
 # DBOS reads this when it is imported, and would then connect to its maker's service.
 os.environ.pop("DBOS__CLOUD", None)
@@ -65,6 +65,7 @@ def enqueue(db: sa.Connection, work_id: str, delay_s: float = 0) -> None:
     if delay_s:
         options["delay_seconds"] = delay_s
     _client(db.engine).enqueue_in_transaction(db, options, work_id)
+    announce(db)
 
 
 @asynccontextmanager
