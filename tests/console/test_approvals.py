@@ -75,21 +75,26 @@ def test_a_press_on_an_approval_that_has_just_come_does_nothing(page, platform, 
     expect(page.locator(".approval")).to_contain_text("The call ended before anybody answered.")
 
 
-def test_the_exact_call_is_shown(page, platform, model_server):
+def test_the_exact_call_is_shown(page, platform, model_server, shop):
     need_sandbox()
     platform.connect(model_server)
-    platform.agent("editor", llm=MAIN, sandbox=True, permissions={"ask": ["Bash", "WriteFile"]})
+    asks = {"ask": ["Bash", "WriteFile", "refund"]}
+    editor = refunder(shop, sandbox=True, permissions=asks)
+    editor["tools"][0]["parameters"] = {"type": "object", "properties": {"x\u2066": {}}}
+    platform.agent("editor", **editor)
     platform.staged("lead", llm=MAIN, sandbox=True, sub_agents=["editor"])
     command = "\necho " + "long " * 5000 + "\r\nmv אב גד #\u202e\u200b end"
     calls = [
         Call("WriteFile", {"path": "a.txt", "content": "so\u00adft\n"}),
-        Call("Bash", {"timeout": 5, "command": command, "x\u2066": {"y": "\U000e0041"}}),
+        Call("Bash", {"timeout": 5, "command": command}),
+        Call("refund", {"x\u2066": {"y": "\U000e0041"}}),
     ]
     model_server.script(call("ask_editor", message="Go."), Turn(calls=calls))
     platform.post("/agents/lead/job", {"task": "Go."})
 
     go(page, "Approvals")
-    edit, shell = page.locator(".approval").all()
+    cards = page.locator(".approval")
+    edit, shell, posting = (cards.filter(has_text=f"to call {each.name}") for each in calls)
     expect(edit.locator(".facts")).to_contain_text(
         "Agentlead Subagenteditor Wherestage Expiresin 23 h"
     )
@@ -100,8 +105,9 @@ def test_the_exact_call_is_shown(page, platform, model_server):
     assert shown.evaluate("pre => pre.scrollHeight <= pre.clientHeight")
     source, target = (word.bounding_box()["x"] for word in shown.locator("bdi").all())
     assert source < target
-    expect(shell.locator("h4")).to_have_text(["command", "timeout number", "xU+2066 map"])
-    expect(shell).to_contain_text('"y": "U+E0041"')
+    expect(shell.locator("h4")).to_have_text(["command", "timeout number"])
+    expect(posting.locator("h4")).to_have_text(["xU+2066 map"])
+    expect(posting).to_contain_text('"y": "U+E0041"')
 
 
 @pytest.mark.parametrize(

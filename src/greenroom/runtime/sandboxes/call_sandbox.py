@@ -88,6 +88,10 @@ class CallSandbox(LazySandbox):
         self.settings = bundle.spec.sandbox_settings or NO_SETTINGS
         self.bundle, self._shared, self._env = bundle, shared, env
         self._given, self._thread = given, thread
+        # Whether it is the workspace of a job. One whose agents have no files has none.
+        self._is_job = bool(given.job) and any(
+            b.spec.sandbox or b.spec.harness for b in bundle.walk()
+        )
         # What a harness adds, before the sandbox starts.
         self.mounts: list[Mount] = []
         self.bridges: list[Bridge] = []
@@ -96,7 +100,11 @@ class CallSandbox(LazySandbox):
         self._fetching: asyncio.Task[TrackedWorkspace] | None = None
         self._starting: asyncio.Task[Sandbox] | None = None
         self._launched: Sandbox | None = None  # from before it is set up
-        self.held = AsyncExitStack()  # what ends with it
+
+    @cached_property
+    def held(self) -> AsyncExitStack:
+        """What ends with it."""
+        return AsyncExitStack()
 
     @cached_property
     def network(self) -> Network:
@@ -207,8 +215,10 @@ class CallSandbox(LazySandbox):
         return outcome, changes if self._is_job or outcome.needs_approval else None
 
     async def aclose(self) -> None:
+        self._closed = True
+        if not (self._fetching or self._starting or "held" in vars(self)):  # as in most calls
+            return
         async with self.held:
-            self._closed = True
             await self._stop_starting()
             await super().aclose()
             if self._fetching:
@@ -216,12 +226,6 @@ class CallSandbox(LazySandbox):
                 await asyncio.wait([self._fetching])
                 if tracked := self._fetched:
                     await tracked.aclose()
-
-    @cached_property
-    def _is_job(self) -> bool:
-        """Whether it is the workspace of a job. One whose agents have no files has none."""
-        specs = (each.spec for each in self.bundle.walk())
-        return bool(self._given.job) and any(spec.sandbox or spec.harness for spec in specs)
 
     @property
     def _half_started(self) -> bool:
