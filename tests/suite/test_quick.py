@@ -18,7 +18,7 @@ def shared():
 
 def test_plain(): pass
 def test_first_to_share(shared): pass
-def test_second_to_share(shared): pass
+def test_second_to_share(shared): sqlite3.connect(":memory:").close()
 @pytest.mark.parametrize("n", [1, 2])
 def test_with_a_part(n): need("a telescope", False)
 def test_unannounced_database(): sqlite3.connect(":memory:").close()
@@ -48,8 +48,8 @@ def test_a_quick_run_leaves_out_what_is_announced_and_fails_what_is_not(tmp_path
     assert "4 passed" in said and "4 left out" in said and "Call `need` or `starts`" in said
 
 
-def test_a_whole_run_names_each_test_that_lacks_a_part(tmp_path, monkeypatch):
+def test_a_whole_run_names_what_lacks_a_part_and_fails_what_is_not_announced(tmp_path, monkeypatch):
     said = run(tmp_path, monkeypatch)
     named = re.findall(r"^SKIPPED \S+::(\S+) .*a telescope is missing", said, re.MULTILINE)
     assert named == ["test_with_a_part[1]", "test_with_a_part[2]"]
-    assert "6 passed, 2 skipped" in said
+    assert "6 passed, 2 skipped" in said and "2 errors" in said
