@@ -2,20 +2,29 @@
 
 import re
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from greenroom.agents.problems import did_you_mean
-from greenroom.agents.scalars import as_json
+from greenroom.agents.spec.checks import Checks, JsonObject
 from greenroom.agents.spec.fields import (
     NUMERIC,
     Filled,
     Name,
+    Parameters,
     PartFaults,
     Section,
+    StubResult,
+    ToolName,
     Url,
-    check_regex,
 )
 from greenroom.agents.spec.paths import Content
 from greenroom.sandbox.repositories.urls import RepositoryError, check_ref
@@ -139,30 +148,66 @@ class EarlierTurn(Section):
     """What was said."""
 
 
-class Case(Section):
-    """One test. It passes when every check that it sets holds."""
+class _Message(Section):
+    """Comes last among a turn's bases, which puts its field first."""
 
-    # `expect_contains: #1` is a blank and a comment, which must not quietly drop the check.
-    never_blank = frozenset({"expect_contains", "expect_not_contains", "expect_regex", "judge"})
+    input: Filled
+    """The message that the agent gets."""
+
+
+class Turn(Checks, _Message):
+    """One message of a conversation, with the checks of its answer and of its calls."""
+
+
+class StubRule(Section):
+    """A tool's result for the calls that have certain arguments."""
+
+    tool: Name
+    """The tool's name."""
+    when: JsonObject = Field(default_factory=dict)
+    """Each must be among the arguments that were sent. Without any, every call fits."""
+    result: StubResult
+    """What the tool gives, in place of running."""
+
+
+class ClientTool(Section):
+    """A tool that the caller brings."""
+
+    name: ToolName
+    """What the model calls it."""
+    description: str = ""
+    """Tells the model when to use it."""
+    parameters: Parameters = Field(default={"type": "object", "properties": {}})
+    """The JSON Schema of the arguments."""
+
+
+class _Opening(Section):
+    """What a case asks. It comes last among a case's bases, which puts its fields first."""
 
     name: Annotated[str, Field(max_length=200)] = ""
     """Identifies the case from one version to the next. Without one, it is `case N`."""
-    input: Filled
+    input: Filled = ""
     """The message that the agent gets."""
+    turns: list[Turn] = Field(default_factory=list, max_length=50)
+    """In place of `input`: several messages in one conversation, each with its own checks."""
     history: list[EarlierTurn] = Field(default_factory=list)
     """Earlier turns of the conversation."""
-    expect_contains: str = ""
-    """Text that the answer must contain, in any letter case."""
-    expect_not_contains: str = ""
-    """Text that the answer must not contain, in any letter case."""
-    expect_regex: Annotated[str, Field(max_length=2000), AfterValidator(check_regex)] = ""
-    """A Python regex that must match somewhere in the answer."""
-    expect_tools: list[Name] = Field(default_factory=list)
-    """Tools that the agent must call."""
-    judge: str = ""
-    """A rubric, by which a model grades the answer."""
-    stubs: dict[str, Any] = Field(default_factory=dict)
+
+
+class Case(Checks, _Opening):
+    """One test. It passes when every check that it sets holds.
+
+    With `turns`, its own checks are about the last answer, and about the calls of all turns.
+    """
+
+    stubs: dict[str, StubResult] = Field(default_factory=dict)
     """Tool name to the result that it gives, in place of running."""
+    stub_rules: list[StubRule] = Field(default_factory=list, max_length=200)
+    """Results by a call's arguments. The first rule that fits wins, and comes before `stubs`."""
+    approvals: dict[Name, Literal["allow", "deny"]] = Field(default_factory=dict)
+    """Tool name to the answer that its calls get when they need approval. The default is `deny`."""
+    client_tools: list[ClientTool] = Field(default_factory=list, max_length=128)
+    """The caller's tools. `stubs` or `stub_rules` must answer each."""
     repeat: Annotated[int, Field(ge=1, le=100), NUMERIC] = 1
     """How many times the case runs."""
     min_pass: Annotated[int, Field(ge=1, le=100), NUMERIC] | None = None
@@ -172,14 +217,34 @@ class Case(Section):
     workspace: CaseWorkspace | None = None
     """Gives the agent a project to work on. With a `check`, it is a code evaluation."""
 
-    @field_validator("stubs")
-    @classmethod
-    def _results(cls, stubs: dict[str, Any]) -> dict[str, Any]:
-        return {k: str(v) if isinstance(v, str) else as_json(v) for k, v in stubs.items()}
-
     @field_validator("min_pass")
     @classmethod
     def _within_repeat(cls, wanted: int | None, info: ValidationInfo) -> int | None:
         if wanted and wanted > (repeat := info.data.get("repeat", wanted)):
             raise ValueError(f"cannot be more than `repeat`, which is {repeat}.")
         return wanted
+
+    @model_validator(mode="after")
+    def _asks_one_way(self) -> Self:
+        if self.input and self.turns:
+            raise PartFaults([("turns", "cannot stand beside `input`. Make that the first turn.")])
+        if not (self.input or self.turns):
+            raise PartFaults([("input", "is required.")])
+        return self
+
+    @model_validator(mode="after")
+    def _answers_its_client_tools(self) -> Self:
+        answered = {*self.stubs, *(rule.tool for rule in self.stub_rules)}
+        for name in (tool.name for tool in self.client_tools if tool.name not in answered):
+            raise PartFaults([("client_tools", f"nothing answers '{name}'. Add it to `stubs`.")])
+        return self
+
+    @property
+    def inputs(self) -> list[str]:
+        """The messages that the agent gets, in order."""
+        return [turn.input for turn in self.turns] or [self.input]
+
+    @property
+    def all_checks(self) -> list[Checks]:
+        """The checks of each turn, and then its own."""
+        return [*self.turns, self]

@@ -16,6 +16,8 @@ from pydantic import (
     model_validator,
 )
 
+from greenroom.agents.scalars import as_json, as_json_schema
+
 SECRET_PREFIX = "secret://"
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 
@@ -114,6 +116,26 @@ def check_regex(pattern: str) -> str:
     return pattern
 
 
+def _json_schema(given: dict[str, Any]) -> dict[str, Any]:
+    from jsonschema import Draft202012Validator as Validator  # slow to import
+
+    schema: dict[str, Any] = as_json_schema(given)
+    for error in Validator(Validator.META_SCHEMA).iter_errors(schema):
+        where = ".".join(map(str, error.absolute_path))
+        raise ValueError(f"is not a valid JSON Schema: at {where}, {error.message[:200]}.")
+    return schema
+
+
+def _parameters(given: dict[str, Any]) -> dict[str, Any]:
+    if given.get("type", "object") != "object":
+        raise ValueError("must have `type: object`, with the arguments under `properties`.")
+    return _json_schema({"type": "object", **given})
+
+
+def _result(value: Any) -> Any:
+    return str(value) if isinstance(value, str) else as_json(value)
+
+
 def check_url(value: str) -> str:
     """Refuses an address that is not HTTP, holds a credential or does not name one host."""
     try:
@@ -209,6 +231,9 @@ Slug = Annotated[
 Url = Annotated[str, Field(max_length=2000), AfterValidator(check_url)]
 SecretReference = Annotated[str, AfterValidator(_reference)]
 Headers = Annotated[dict[str, str], AfterValidator(_headers)]
+JsonSchema = Annotated[dict[str, Any], AfterValidator(_json_schema)]
+Parameters = Annotated[dict[str, Any], AfterValidator(_parameters)]  # of a tool
+StubResult = Annotated[Any, AfterValidator(_result)]  # text as it is written, or JSON
 
 # A union's tags are in angle brackets, which is how an error's path tells them from fields.
 NAME_OR_INLINE = Discriminator(lambda v: "<inline>" if isinstance(v, dict | Section) else "<name>")

@@ -3,17 +3,18 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from greenroom.agents.scalars import as_json_schema
 from greenroom.agents.spec.fields import (
     SECRET_PREFIX,
     Filled,
     Headers,
     Name,
+    Parameters,
     PartFaults,
     SecretReference,
     Section,
+    StubResult,
     ToolName,
     Url,
     matching,
@@ -69,6 +70,8 @@ class BuiltinTool(Section):
     """Only an admin may stage or deploy an agent that has `platform_dashboard`."""
     description: str = ""
     """Replaces the description that the model reads."""
+    stub: StubResult = None
+    """Its result in every test case that gives none. Only tests use it."""
 
 
 class HttpTool(SpecEndpoint):
@@ -85,21 +88,10 @@ class HttpTool(SpecEndpoint):
         BeforeValidator(lambda method: method.upper() if isinstance(method, str) else method),
     ] = "GET"
     """GET sends the arguments as the query, and the others as a JSON body."""
-    parameters: dict[str, Any] = Field(default={"type": "object", "properties": {}})
+    parameters: Parameters = Field(default={"type": "object", "properties": {}})
     """The JSON Schema of the arguments."""
-
-    @field_validator("parameters")
-    @classmethod
-    def _is_a_schema(cls, parameters: dict[str, Any]) -> dict[str, Any]:
-        from jsonschema import Draft202012Validator as Validator  # slow to import
-
-        schema: dict[str, Any] = {"type": "object", **as_json_schema(parameters)}
-        if schema["type"] != "object":
-            raise ValueError("must have `type: object`, with the arguments under `properties`.")
-        for error in Validator(Validator.META_SCHEMA).iter_errors(schema):
-            where = ".".join(map(str, error.absolute_path))
-            raise ValueError(f"is not a valid JSON Schema: at {where}, {error.message[:200]}.")
-        return schema
+    stub: StubResult = None
+    """Its result in every test case that gives none. Only tests use it."""
 
     @model_validator(mode="after")
     def _arguments_are_declared(self) -> Self:
