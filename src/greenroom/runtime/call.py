@@ -8,6 +8,7 @@ from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
 from greenroom.models.messages import Message, UserMessage
 from greenroom.models.model import ToolSpec
+from greenroom.policy.end_users import EndUser
 from greenroom.runtime.events import ApprovalAsked, Event, Outcome
 from greenroom.runtime.loop import Setup
 from greenroom.runtime.tasks import Tasks
@@ -86,6 +87,7 @@ class Call:
     # These pass on to subagents.
     workspace: CallWorkspace = CallWorkspace()
     caller: str = ""  # who is asking, such as a key's id
+    user: EndUser | None = None  # whom they are asking for
     stubs: Mapping[str, Any] = field(default_factory=dict)  # a tool's name, and its result
     model_env: Env | None = None  # "prod" on stage tests production's model with stage's tools
     timeout_s: float | None = None  # None is `Limits.run_s`

@@ -8,17 +8,19 @@ delete_agent.within(tx, "faq")      # as a step of a larger transaction
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar, get_args
 
 import sqlalchemy as sa
 
-from greenroom.agents.problems import SpecError
+from greenroom.agents.problems import Problem, SpecError
+from greenroom.agents.spec.kinds import Env
 from greenroom.platform.core.platform import Platform
-from greenroom.platform.errors import Forbidden, Invalid
+from greenroom.platform.errors import Forbidden, Invalid, Malformed
 from greenroom.platform.storage import tables
 from greenroom.platform.storage.types import now
+from greenroom.policy.end_users import EndUser, check_name, claimed
 
 # Each of the first four includes those before it. Only `admin` includes `approve`.
 KeyScope = Literal["invoke", "user", "release", "admin", "approve"]
@@ -40,6 +42,9 @@ class Caller:
     agents: frozenset[str] | None = None  # None is every agent
     expires_at: datetime | None = None
     approves: bool = False
+    names_users: bool = False  # whether the users that it names are believed
+    user: EndUser | None = None  # whom this request is for
+    token_env: Env | None = None  # set for a user token, which calls only that environment
 
     def has(self, scope: Need) -> bool:
         if scope in ("any", "approve"):
@@ -69,6 +74,20 @@ class Actor:
     platform: Platform
     caller: Caller
     origin: str = ""  # the server's address as this caller knows it, for the URLs in answers
+
+    def naming(self, name: str | None, field: str = "user") -> "Actor":
+        """Returns this actor, asking for the end user whom a request names in `field`.
+
+        The first name holds, so a token overrides the header, and the header overrides the body.
+        """
+        caller = self.caller
+        if caller.user or not name:
+            return self
+        try:
+            user = EndUser(check_name(name)) if caller.names_users else claimed(name)
+        except ValueError as error:
+            raise Malformed.of(Problem(field, str(error))) from None
+        return replace(self, caller=replace(caller, user=user))
 
 
 @dataclass

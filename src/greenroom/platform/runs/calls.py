@@ -45,7 +45,8 @@ class MeteredRun:
 
         A call that reaches an approval becomes a waiting job, which its answer names.
         """
-        live, call = self.live, replace(call, caller=self.actor.caller.key_id)
+        live, caller = self.live, self.actor.caller
+        call = replace(call, caller=caller.key_id, user=caller.user)
         await admit(self.actor, live.bundle.slug)
         asked = next((m.text for m in reversed(call.messages) if isinstance(m, UserMessage)), "")
         if live.bundle.may_wait:
