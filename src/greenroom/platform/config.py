@@ -14,6 +14,7 @@ from greenroom.runtime.services import Limits
 @dataclass(frozen=True, kw_only=True)
 class Config:
     data_dir: Path
+    public_url: str = ""  # where clients reach the server, with no final slash, if it is known
     allow_hosts: tuple[str, ...] = ()
     limits: Limits = field(default_factory=Limits)
     clock: Callable[[], datetime] = now  # in UTC, for the windows of budgets and rate limits

@@ -5,7 +5,14 @@ from typing import Any
 
 import click
 
-from greenroom.cli.flags.process import configure, with_data_dir, with_grace, with_logs, with_work
+from greenroom.cli.flags.process import (
+    configure,
+    with_data_dir,
+    with_grace,
+    with_logs,
+    with_public_url,
+    with_work,
+)
 
 _SHORT = 16
 _FILES = 65_536
@@ -16,6 +23,7 @@ _YOUNG_OBJECTS = 20_000
 @click.command()
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", default=8090, show_default=True, type=click.IntRange(0, 65535))
+@with_public_url
 @with_data_dir
 @click.option(
     "--concurrency",
@@ -80,9 +88,12 @@ def command(
         async with open_server(config, host, port, stopping) as server:
             url, folder, key = server.url, config.data_dir, server.platform.new_admin_key
             token = await first_link(server.platform)
-            link = token and f"{url}/sign-in#link={token}"
+            public = config.public_url or url
+            link = token and f"{public}/sign-in#link={token}"
             started = {"url": url, "data_dir": str(folder), "admin_key": key, "sign_in_link": link}
-            click.echo(json.dumps(started) if as_json else _greeting(url, folder, key, link))
+            started |= {"public_url": public} if config.public_url else {}
+            greeting = _greeting(url, public, folder, key, link)
+            click.echo(json.dumps(started) if as_json else greeting)
             gc.freeze()  # what exists now stays, so no collection need pause streams to scan it
             await server.serve()
 
@@ -94,10 +105,11 @@ def command(
     uvloop.run(serve())
 
 
-def _greeting(url: str, folder: Path, key: str | None, link: str | None) -> str:
-    greeting = f"Greenroom is serving at {url}\nData: {folder}"
+def _greeting(url: str, public: str, folder: Path, key: str | None, link: str | None) -> str:
+    behind = f", behind {public}" if public != url else ""
+    greeting = f"Greenroom is serving at {url}{behind}\nData: {folder}"
     if key:
-        greeting += f"\n\nAdmin key, shown only now: {key}\nSign in with: greenroom login {url}"
+        greeting += f"\n\nAdmin key, shown only now: {key}\nSign in with: greenroom login {public}"
     if link:
         greeting += f"\nOpen the console, once and within 15 minutes: {link}"
     return greeting

@@ -3,10 +3,18 @@ from typing import Any
 
 import click
 
-from greenroom.cli.flags.process import configure, with_data_dir, with_grace, with_logs, with_work
+from greenroom.cli.flags.process import (
+    configure,
+    with_data_dir,
+    with_grace,
+    with_logs,
+    with_public_url,
+    with_work,
+)
 
 
 @click.command()
+@with_public_url
 @with_data_dir
 @with_work
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address for --port.")

@@ -1,6 +1,7 @@
 """The flags of the commands that run on a server's machine, and work on its database."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_ORIGIN = re.compile(r"https?://([\w.-]+|\[[\da-f:.]+\])(:\d{1,5})?/?", re.ASCII | re.IGNORECASE)
 
 
 def with_data_dir(command: F) -> F:
@@ -50,6 +53,23 @@ def with_logs(command: F) -> F:
         help="[default: text on a terminal, otherwise json]",
     )
     return level(format(command))
+
+
+def with_public_url(command: F) -> F:
+    return click.option(
+        "--public-url",
+        envvar="GREENROOM_PUBLIC_URL",
+        default="",
+        metavar="URL",
+        callback=lambda _context, _option, given: _public_url(given.strip()),
+        help="Where clients reach the server, such as its TLS proxy. Links and cards use it.",
+    )(command)
+
+
+def _public_url(given: str) -> str:
+    if given and not _ORIGIN.fullmatch(given):
+        raise click.BadParameter("must look like https://agents.example.com, with no path.")
+    return given.lower().rstrip("/")
 
 
 def with_grace(command: F) -> F:
@@ -123,6 +143,7 @@ def configure(
     lease: int,
     log_level: str,
     log_format: str,
+    public_url: str,
 ) -> "Config":
     """Reads the flags that a server and a worker share, and sets up their logs."""
     from greenroom.platform.config import Config
@@ -131,6 +152,7 @@ def configure(
 
     config = replace(
         Config.from_environment(os.environ, folder),
+        public_url=public_url,
         allow_hosts=allow_host,
         limits=Limits(run_s=run_timeout),
         work_at_once=work_at_once,

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from greenroom.server.admin_mcp import designing, running
+from greenroom.server.auth import origin_of
 from greenroom.server.gateway.exchange import Exchange
 from greenroom.server.gateway.mcp.server import serve_tools
 
@@ -31,5 +32,5 @@ call: they answer in the console, or with `greenroom approvals allow ID`."""
 
 async def handle(exchange: Exchange) -> None:
     exchange.actor.caller.require("user")
-    actor = replace(exchange.actor, origin=str(exchange.request.base_url).rstrip("/"))
+    actor = replace(exchange.actor, origin=origin_of(exchange.actor.platform, exchange.request))
     await serve_tools(replace(exchange, actor=actor), "greenroom", TOOLS, INSTRUCTIONS)

@@ -3,10 +3,10 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Coroutine
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args, get_origin
 
 import pydantic_core
-from fastapi import APIRouter, Body, Depends, Query, Request, Response
+from fastapi import APIRouter, Body, Depends, Query, Request, Response, params
 from fastapi.dependencies.utils import get_flat_params
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
@@ -85,16 +85,16 @@ class _ParsedRequest(Request):
 class _KeyedRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
-        known = [parameter.alias for parameter in get_flat_params(self.dependant)]
+        known = {
+            each.alias: _is_list(each.field_info.annotation)
+            for each in get_flat_params(self.dependant)
+            if not isinstance(each.field_info, params.Path | params.Header)
+        }
 
         async def keyed(request: Request) -> Response:
             request.state.actor = actor = await actor_of(request)
             actor.caller.require((self.openapi_extra or {}).get("x-scope", "invoke"))
-            # `?dryrun=true` or `stop?env=prod` must not go ahead with the defaults.
-            if request.method != "GET" and (stray := set(request.query_params) - set(known)):
-                name = min(stray)
-                hint = did_you_mean(name, known) or " Does it belong in the body?"
-                raise Invalid.of(Problem(name, f"is not a query parameter of this route.{hint}"))
+            _check_query(request, known)
             # Any body is JSON, so that `curl -d` works. A key in a header rules out forged forms.
             headers = [(k, v) for k, v in request.scope["headers"] if k != b"content-type"]
             request.scope["headers"] = [*headers, (b"content-type", b"application/json")]
@@ -105,6 +105,22 @@ class _KeyedRoute(APIRoute):
             return await handle(request)
 
         return keyed
+
+
+def _is_list(annotation: Any) -> bool:
+    return get_origin(annotation) is list or any(map(_is_list, get_args(annotation)))
+
+
+def _check_query(request: Request, known: dict[str, bool]) -> None:
+    """Refuses what would be ignored, such as `?dryrun=true`. `known` says which may repeat."""
+    for name in sorted(request.query_params):
+        if name not in known:
+            takes = f" It takes {', '.join(known) or 'none'}."
+            usual = takes if request.method == "GET" else " Does it belong in the body?"
+            hint = did_you_mean(name[:100], known) or usual
+            raise Invalid.of(Problem(name[:100], f"is not a query parameter of this route.{hint}"))
+        if not known[name] and len(set(request.query_params.getlist(name))) > 1:
+            raise Invalid.of(Problem(name, "takes one value, and was given several."))
 
 
 def _parse(body: bytes, shape: Any) -> Any:

@@ -15,6 +15,7 @@ from greenroom.platform.core.operations import Caller, Need
 from greenroom.platform.errors import Forbidden, Refusal, Unauthenticated
 from greenroom.platform.identity.keys import digest_of
 from greenroom.platform.identity.sign_ins import signed_in
+from greenroom.server.auth import origin_of
 from greenroom.server.console.rendering import fragment, page
 from greenroom.server.errors import as_refusal
 
@@ -57,7 +58,7 @@ class ConsoleRoute(APIRoute):
         # With no session it is no secret, but another site still cannot set a header.
         request.state.csrf = token = digest_of(f"csrf {session}")
         if self.scope:
-            origin = str(request.base_url).rstrip("/")
+            origin = origin_of(platform, request)
             request.state.actor = actor = await signed_in(platform, session, origin)
             actor.caller.require(self.scope, "use this page")
         sent = request.headers.get("x-csrf-token", "")

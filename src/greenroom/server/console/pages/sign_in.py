@@ -6,6 +6,7 @@ from fastapi import Request, Response
 
 from greenroom.platform.errors import Forbidden, Invalid
 from greenroom.platform.identity import sign_ins
+from greenroom.server.auth import origin_of
 from greenroom.server.console.forms import Form, done
 from greenroom.server.console.rendering import page
 from greenroom.server.console.routing import COOKIE, console_router, home_of
@@ -34,7 +35,8 @@ async def sign_in(request: Request, form: Form, next: str = "/") -> Response:
     caller = (await sign_ins.signed_in(platform, session, "")).caller
     response = done(next if _LOCAL.fullmatch(next) and caller.has("user") else home_of(caller))
     lifetime = int(sign_ins.LIFETIMES["session"].total_seconds())
-    https = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
+    # The browser knows best: it drops a secure cookie that comes by a tunnel over plain HTTP.
+    https = (request.headers.get("origin") or origin_of(platform, request)).startswith("https:")
     response.set_cookie(COOKIE, session, lifetime, httponly=True, secure=https, samesite="lax")
     return response
 

@@ -3,6 +3,7 @@
 from a2a.server.request_handlers.response_helpers import agent_card_to_dict
 from a2a.types import a2a_pb2 as a2a
 
+from greenroom.server.auth import origin_of
 from greenroom.server.gateway.exchange import Exchange, introduce
 
 VERSIONS = ("1.0", "0.3")
@@ -11,7 +12,8 @@ VERSIONS = ("1.0", "0.3")
 async def handle(exchange: Exchange) -> None:
     live = await exchange.live()
     bundle, (name, description) = live.bundle, introduce(live)
-    address = str(exchange.request.url.replace(query="")).rpartition("/.well-known/")[0]
+    path = exchange.request.url.path.rpartition("/.well-known/")[0]
+    address = origin_of(exchange.actor.platform, exchange.request) + path
     bearer = a2a.HTTPAuthSecurityScheme(scheme="bearer", description="A Greenroom key")
     card = a2a.AgentCard(
         name=name,
