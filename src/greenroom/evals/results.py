@@ -35,6 +35,7 @@ class Check(Record):
     kind: str
     status: Status
     detail: str
+    turn: int | None = None  # from 1, where it is the check of one of a case's `turns`
 
     @classmethod
     def that(cls, kind: str, holds: bool, detail: str) -> Self:
