@@ -40,7 +40,10 @@ def _section(name: str) -> str:
     section = _DEFINITIONS[name]
     lines = [f"### {name}", "", section["description"], ""]
     lines += ["| Field | Takes | Default | Meaning |", "|---|---|---|---|"]
+    inherited = _DEFINITIONS["Case"]["properties"] if name == "Dataset" else {}
     for key, field in section["properties"].items():
+        if inherited.get(key) == field:
+            continue
         default = "required" if key in section.get("required", ()) else _default(field)
         meaning = " ".join(field["description"].split())  # A row must be one line.
         lines.append(f"| `{key}` | {_takes(field)} | {default} | {meaning} |")
@@ -62,6 +65,8 @@ def _takes(field: dict[str, Any]) -> str:
         return " or ".join(_takes(choice) for choice in choices if choice.get("type") != "null")
     if "enum" in field or "const" in field:
         return ", ".join(f"`{value}`" for value in field.get("enum") or [field["const"]])
+    if "type" not in field:
+        return "any value"
     if field["type"] == "array":
         most = f", up to {field['maxItems']}" if "maxItems" in field else ""
         return f"list of {_takes(field['items'])}{most}"

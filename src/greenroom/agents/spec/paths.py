@@ -23,6 +23,7 @@ class Content:
     folder: bool
     most_bytes: int = MAX_FOLDER_BYTES
     most_files: int = MAX_FOLDER_FILES
+    rows: bool = False  # It is a dataset, whose rows are kept in place of its bytes.
 
     def excess(self, files: int, size: int) -> str | None:
         """Names the limit that so many files and bytes pass, if they pass one."""

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, Tag, ValidationInfo, field_validator
 
 from greenroom.agents.spec.cases import Case
+from greenroom.agents.spec.dataset import CaseOrDataset, Dataset
 from greenroom.agents.spec.fields import (
     NAME_OR_INLINE,
     NUMERIC,
@@ -287,7 +288,7 @@ class Spec(Section):
     """Tells an address when a job waits or ends."""
     delegation: Delegation = Field(default_factory=Delegation)
     """For when it is another agent's subagent."""
-    tests: list[Case] = Field(default_factory=list, max_length=500)
+    tests: list[CaseOrDataset] = Field(default_factory=list, max_length=500)
     """What the agent must pass to reach production."""
     channels: list[Name] = Field(default_factory=list, max_length=50)
     """Tags, for information only."""
@@ -352,11 +353,15 @@ class Spec(Section):
 
     @property
     def cases(self) -> list[Case]:
-        """The tests, each with a name."""
+        """The entries of `tests`, each with a name. One may be a `Dataset`."""
         return [
             case if case.name else case.model_copy(update={"name": f"case {number}"})
             for number, case in enumerate(self.tests, 1)
         ]
+
+    @property
+    def datasets(self) -> list[Dataset]:
+        return [entry for entry in self.tests if isinstance(entry, Dataset)]
 
 
 def json_schema() -> dict[str, Any]:

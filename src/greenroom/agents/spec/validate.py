@@ -17,7 +17,7 @@ from greenroom.agents.spec.tools import BuiltinTool
 S = TypeVar("S", bound=Section)
 
 _MAX_PROBLEMS = 200
-_TAGS = ("<name>", "<inline>", "<http>", "<builtin>", "[key]")
+_TAGS = ("<name>", "<inline>", "<http>", "<builtin>", "<case>", "<dataset>", "[key]")
 _MESSAGES = {
     "missing": "is required.",
     "model_type": "must be a mapping of fields.",
@@ -109,6 +109,8 @@ def _field_hint(root: type[Section], location: Location) -> str:
     for step in holders:
         if step in ("<http>", "<builtin>"):
             sections = [s for s in sections if s.__name__.lower().startswith(str(step)[1:-1])]
+        elif step in ("<case>", "<dataset>"):
+            sections = sections[-1:]  # A dataset has every field of a case.
         elif isinstance(step, str) and step not in _TAGS:
             sections = sections_in(field_names(sections[0])[step].annotation)
     fields = field_names(sections[0])
