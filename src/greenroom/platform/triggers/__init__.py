@@ -1,0 +1,1 @@
+"""Triggers at work: the webhooks and schedules that start jobs, and the record of both."""
