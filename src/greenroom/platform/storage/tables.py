@@ -26,6 +26,18 @@ def of_agent(**options: Any) -> sa.Column[str]:
     return column("agent", Text, sa.ForeignKey("agents.slug", ondelete="CASCADE"), **options)
 
 
+def end_user() -> tuple[sa.Column[str], sa.Column[bool]]:
+    """Returns the columns that say whom a row is for, and whether that name was believed."""
+    believed = column("user_believed", sa.Boolean, server_default=sa.false())
+    return column("user", Text, nullable=True), believed
+
+
+def by_user(*then: str) -> sa.Index:
+    """Returns the index that finds one end user's rows. A row with no user costs it nothing."""
+    named = sa.text('"user" IS NOT NULL')
+    return sa.Index(None, "user", *then, sqlite_where=named, postgresql_where=named)
+
+
 @dataclass(frozen=True)
 class Expiry:
     kind: Literal["transcripts", "usage"]  # which setting says how long rows are kept
@@ -77,6 +89,7 @@ keys = sa.Table(
     column("generated", sa.Boolean),  # made at start, not by an admin
     column("created_at", Time),
     column("expires_at", Time, nullable=True),
+    column("names_users", sa.Boolean, server_default=sa.false()),
 )
 
 # The console's sessions, and the one-time links that start one. Each stands for a key.
@@ -273,6 +286,8 @@ jobs = sa.Table(
     column("idempotency", Text, nullable=True, index=True, unique=True),  # a digest, with its key's
     deadline(),
     column("notify", sa.JSON, nullable=True),  # its bundle's address and secret's name, for its env
+    *end_user(),
+    by_user(),
 )
 expires(jobs, "transcripts", by=jobs.c.finished_at)
 
@@ -292,7 +307,9 @@ logs = sa.Table(
     column("state", Text, nullable=True),
     column("updated_at", Time, nullable=True),
     column("renewed_at", Time, nullable=True),
+    column("user", Text, nullable=True),  # the end user for whom its owner asked
     sa.Index(None, "owner", "conversation"),
+    by_user(),
 )
 
 records = sa.Table(
@@ -377,7 +394,9 @@ runs = sa.Table(
     column("duration_ms", sa.Integer),
     column("started_at", Time, index=True),
     column("day", Text),  # of `started_at`; the two databases share no function for it
+    *end_user(),
     sa.Index(None, "agent", "started_at"),
+    by_user("started_at"),
 )
 expires(runs, "usage", by=runs.c.started_at)
 
@@ -415,7 +434,9 @@ notes = sa.Table(
     column("digest", Text),
     column("written_by", Text),
     column("created_at", Time),
+    column("user", Text, nullable=True),  # the one end user who can recall it
     sa.UniqueConstraint("space", "env", "digest"),
+    by_user("space"),
 )
 
 budgets = sa.Table(
@@ -441,8 +462,20 @@ rate_limits = sa.Table(
     column("window", Text),
     column("requests", sa.Integer),
     column("since", Time),  # the start of the window that `used` counts
+    column("used", sa.Integer),  # requests or, with `per_user`, users
+    column("per_user", sa.Boolean, server_default=sa.false()),
+    sa.UniqueConstraint("scope_type", "scope", "window", "per_user"),
+)
+
+# What each end user has used of a rate limit with `per_user`. A row goes after its window.
+user_rates = sa.Table(
+    "user_rates",
+    metadata,
+    column("id", Text, sa.ForeignKey("rate_limits.id", ondelete="CASCADE"), primary_key=True),
+    column("who", Text, primary_key=True),  # a digest
+    column("since", Time),
     column("used", sa.Integer),
-    sa.UniqueConstraint("scope_type", "scope", "window"),
+    deadline(),
 )
 
 # One process's running total for a scope and a day, whether it has a budget or not.
