@@ -7,10 +7,12 @@ import sqlalchemy as sa
 
 from greenroom.errors import ConfigError, GreenroomError
 from greenroom.platform.core.settings import company_dlp
+from greenroom.platform.identity.keys import FROM_ENVIRONMENT
 from greenroom.platform.identity.sign_ins import sign_in, signed_in
 from greenroom.platform.maintenance import rotation
 from greenroom.platform.maintenance.startup import find_key
 from greenroom.platform.runs import event_log
+from greenroom.platform.runs.owners import Owner
 from greenroom.platform.storage import tables
 from greenroom.platform.storage.cipher import FINGERPRINT, VaultKey
 from greenroom.runtime.events import Logged
@@ -87,7 +89,11 @@ def test_what_is_sealed_during_rotations_is_never_under_a_retired_key(platform, 
         while number < 8 or not enough.is_set():
             number += 1
             platform.put("/secrets", {"name": f"secret-{number}", "value": "value"})
-            platform.run(event_log.keep(core, str(number), "faq", "", [Logged("round")]))
+            platform.run(
+                event_log.keep(
+                    core, str(number), "faq", Owner("", FROM_ENVIRONMENT), [Logged("round")]
+                )
+            )
         return number
 
     with ThreadPoolExecutor() as pool:

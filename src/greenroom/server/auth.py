@@ -1,11 +1,18 @@
 """Finds a request's key and asks the platform whose it is, and by which address it came."""
 
+from urllib.parse import unquote_to_bytes
+
 from starlette.datastructures import Headers
 from starlette.requests import HTTPConnection
 
+from greenroom.agents.problems import Problem
 from greenroom.platform.core.operations import Actor
 from greenroom.platform.core.platform import Platform
+from greenroom.platform.errors import Malformed
 from greenroom.platform.identity.keys import authenticate
+from greenroom.platform.identity.user_tokens import PREFIX, authenticate_token
+
+USER_HEADER = "X-Greenroom-User"
 
 
 def token_of(headers: Headers) -> str:
@@ -28,4 +35,24 @@ def origin_of(platform: Platform, request: HTTPConnection) -> str:
 
 async def actor_of(request: HTTPConnection) -> Actor:
     platform = request.app.state.platform
-    return await authenticate(platform, token_of(request.headers), origin_of(platform, request))
+    return await identify(platform, request.headers, origin_of(platform, request))
+
+
+async def identify(platform: Platform, headers: Headers, origin: str = "") -> Actor:
+    """Returns whose key or user token a request has, with the end user that its header names."""
+    token = token_of(headers)
+    if token.startswith(PREFIX):
+        return await authenticate_token(platform, token, origin)
+    actor = await authenticate(platform, token, origin)
+    named = headers.getlist(USER_HEADER)
+    return actor.naming(_name_in(named), USER_HEADER) if named else actor
+
+
+def _name_in(values: list[str]) -> str:
+    """Reads UTF-8, which may be percent-encoded, since a browser sends only Latin-1."""
+    if len(values) > 1:  # as when a proxy adds its own, and passes on its client's
+        raise Malformed.of(Problem(USER_HEADER, "was sent more than once. Send one."))
+    try:
+        return unquote_to_bytes(values[0].encode("latin-1")).decode()
+    except UnicodeError:
+        raise Malformed.of(Problem(USER_HEADER, "must be UTF-8. Percent-encode it.")) from None

@@ -62,6 +62,11 @@ class Caller:
         if outside := sorted({slug for slug in slugs if not self.reaches(slug)}):
             raise Forbidden(f"This key is limited to other agents than {', '.join(outside)}.")
 
+    def user_columns(self) -> dict[str, Any]:
+        """Says in the row of a run or a job whom it is for."""
+        user = self.user
+        return {"user": user and user.name, "user_believed": bool(user and user.believed)}
+
     def visible(self, slug: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
         """Returns the condition that narrows a query to this caller's agents."""
         return sa.true() if self.agents is None else slug.in_(self.agents)

@@ -27,7 +27,7 @@ from greenroom.platform.errors import Invalid, NotFound, Unauthenticated
 from greenroom.platform.storage.tables import keys
 from greenroom.platform.storage.types import now
 
-FROM_ENVIRONMENT = Caller("environment", "admin", "admin")
+FROM_ENVIRONMENT = Caller("environment", "admin", "admin", names_users=True)
 
 
 def _in_utc(time: datetime) -> datetime:
@@ -44,6 +44,8 @@ class NewKey(Input):
         default=None, max_length=1000, description="Empty is every agent."
     )
     expires_at: Annotated[datetime, AfterValidator(_in_utc)] | None = None
+    names_users: bool = False
+    """The end users that it names are believed, and it mints their tokens. An admin key does."""
 
 
 class Key(View):
@@ -53,6 +55,7 @@ class Key(View):
     agents: list[str]
     created_at: datetime
     expires_at: datetime | None
+    names_users: bool = Field(description="As it was made. An admin key names users without it.")
 
 
 class CreatedKey(Key):
@@ -66,6 +69,8 @@ class Identity(View):
     scope: KeyScope
     agents: list[str]
     may_approve: bool
+    names_users: bool
+    user: str | None = Field(description="The end user of a token, or whom this request names.")
 
 
 def digest_of(token: str) -> str:
@@ -92,7 +97,8 @@ async def authenticate_digest(platform: Platform, digest: str, origin: str = "")
             raise Unauthenticated("This key is unknown here, or was revoked.")
         scope = next((each for each in reversed(LADDER) if each in row.scopes), SCOPES[-1])
         agents, approves = frozenset(row.agents) or None, "approve" in row.scopes
-        return Caller(row.id, row.name, scope, agents, row.expires_at, approves)
+        names_users = row.names_users or scope == "admin"
+        return Caller(row.id, row.name, scope, agents, row.expires_at, approves, names_users)
 
     caller = await platform.cache.get(("key", digest), load)
     if caller.expires_at and caller.expires_at <= now():
@@ -117,6 +123,8 @@ def identity(actor: Actor) -> Identity:
         scope=who.scope,
         agents=sorted(who.agents or ()),
         may_approve=who.has("approve"),
+        names_users=who.names_users,
+        user=who.user.name if who.user else None,
     )
 
 
@@ -124,8 +132,11 @@ def identity(actor: Actor) -> Identity:
 def create_key(tx: Tx, new: NewKey) -> CreatedKey:
     if new.expires_at and new.expires_at <= tx.now:
         raise Invalid.of(Problem("expires_at", "is in the past."))
+    if new.names_users and set(new.scopes).isdisjoint(LADDER):
+        raise Invalid.of(Problem("names_users", "needs a key that can call agents. Add `invoke`."))
     key = _insert(tx.db, new, generated=False)
-    tx.audit("key.create", key.id, name=key.name, scopes=key.scopes, agents=key.agents)
+    rights = key.model_dump(include={"scopes", "agents", "names_users"})
+    tx.audit("key.create", key.id, name=key.name, **rights)
     if new.agents and not key.agents:
         key.warnings.append("An admin key reaches every agent, so `agents` was left out.")
     return key
@@ -163,6 +174,7 @@ def _insert(db: sa.Connection, new: NewKey, *, generated: bool) -> CreatedKey:
         agents=[] if "admin" in new.scopes else sorted(set(new.agents or ())),
         created_at=now(),
         expires_at=new.expires_at,
+        names_users=new.names_users,
     )
     row = key.model_dump(exclude={"key", "warnings"})
     db.execute(keys.insert().values(**row, digest=digest_of(key.key), generated=generated))

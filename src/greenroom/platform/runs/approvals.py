@@ -13,6 +13,7 @@ from greenroom.platform.core.shapes import Input, Page, View
 from greenroom.platform.errors import Conflict, Forbidden, NotFound
 from greenroom.platform.runs import event_log
 from greenroom.platform.runs.job_table import lock_job, queue_again
+from greenroom.platform.runs.owners import jobs_open_to
 from greenroom.platform.runs.work_table import Row
 from greenroom.platform.storage.tables import approvals, jobs
 from greenroom.runtime.events import ApprovalAnswered, ApprovalAsked
@@ -29,6 +30,8 @@ class Approval(View):
     job: str
     agent: str
     env: str
+    user: str | None = Field(description="The end user whom the job is for.")
+    user_believed: bool
     asked_by: str = Field(description="The agent itself, or the subagent that made the call.")
     tool: str
     arguments: dict[str, Any]
@@ -74,7 +77,7 @@ def watch_approvals(
     tx: Tx, wanted: ApprovalFilter, known: Collection[str] = ()
 ) -> list[Approval | ApprovalState]:
     """Like `list_approvals`, for a reader who has some already, and so needs only their state."""
-    query = _PENDING.where(approvals.c.expires_at > tx.now)
+    query = _pending(tx).where(approvals.c.expires_at > tx.now)
     query = query.where(_seen_by(tx.caller), *wanted.matching(approvals))
     rows = tx.db.execute(wanted.of(query)).all()
     return [_state(tx, row) if row.id in known else _shown(tx, row) for row in rows]
@@ -83,13 +86,13 @@ def watch_approvals(
 @reads("any")
 def approval_states(tx: Tx, ids: Collection[str]) -> list[ApprovalState]:
     """Says how these stand, pending or not. One that is gone or hidden is left out."""
-    query = approvals.select().where(approvals.c.id.in_(ids), _seen_by(tx.caller))
+    query = _with_jobs(tx).where(approvals.c.id.in_(ids), _seen_by(tx.caller))
     return [_state(tx, row) for row in tx.db.execute(query)]
 
 
 def approvals_of(tx: Tx, job: str) -> list[Approval]:
     """Lists a job's pending approvals, for a caller who may see that job."""
-    rows = tx.db.execute(_PENDING.where(approvals.c.job == job)).all()
+    rows = tx.db.execute(_pending(tx).where(approvals.c.job == job)).all()
     # With the time in the query, SQLite would go through those of all jobs.
     return [_shown(tx, row) for row in rows if row.expires_at > tx.now]
 
@@ -100,7 +103,7 @@ def answer_approval(tx: Tx, id: str, answer: Decision) -> Approval:
 
     It needs the `approve` scope or, where the agent has `approvals.by: caller`, the job's own key.
     """
-    query = _WITH_ENV.where(approvals.c.id == id)
+    query = _with_jobs(tx).where(approvals.c.id == id)
     row = tx.db.execute(query).first()
     if row is None or not _may_answer(tx.caller, row):
         tx.caller.require("approve", "answer this approval")
@@ -162,8 +165,12 @@ def _fate(row: Row) -> str:
 
 def _seen_by(caller: Caller) -> sa.ColumnElement[bool]:
     sees_all = caller.has("user") or caller.has("approve")
-    own = sa.true() if sees_all else approvals.c.caller == caller.key_id
-    return caller.visible(approvals.c.agent) & own
+    return caller.visible(approvals.c.agent) & (sa.true() if sees_all else _own(caller))
+
+
+def _own(caller: Caller) -> sa.ColumnElement[bool]:
+    """Finds the approvals that a caller may answer without the scope."""
+    return (approvals.c.caller == caller.key_id) & jobs_open_to(caller)
 
 
 def _state(tx: Tx, row: Row) -> ApprovalState:
@@ -174,11 +181,16 @@ def _state(tx: Tx, row: Row) -> ApprovalState:
 
 
 def _may_answer(caller: Caller, row: Row) -> bool:
-    return caller.reaches(row.agent) and (caller.has("approve") or row.caller == caller.key_id)
+    return caller.reaches(row.agent) and (caller.has("approve") or bool(row.own))
 
 
-_WITH_ENV = sa.select(approvals, jobs.c.env).join(jobs, jobs.c.id == approvals.c.job)
-_PENDING = _WITH_ENV.where(approvals.c.status == "pending").order_by(approvals.c.number)
+def _with_jobs(tx: Tx) -> sa.Select[*tuple[Any, ...]]:
+    of_job = (jobs.c.env, jobs.c.user, jobs.c.user_believed, _own(tx.caller).label("own"))
+    return sa.select(approvals, *of_job).join(jobs, jobs.c.id == approvals.c.job)
+
+
+def _pending(tx: Tx) -> sa.Select[*tuple[Any, ...]]:
+    return _with_jobs(tx).where(approvals.c.status == "pending").order_by(approvals.c.number)
 
 
 def _asked(tx: Tx, row: Row) -> ApprovalAsked:

@@ -113,6 +113,7 @@ class MeteredRun:
             "version": live.version,
             "channel": self.channel,
             "key_id": self.actor.caller.key_id,
+            **self.actor.caller.user_columns(),
             "model": trace.model,
             "status": outcome.status,
             "tokens_in": outcome.usage.input_tokens,
@@ -152,6 +153,8 @@ def refusal_of(outcome: Outcome) -> Refusal | None:
 class Chat(Input):
     message: Annotated[str, Field(min_length=1)]
     env: Env = "prod"
+    user: str | None = None
+    """The end user whom it is for."""
 
 
 class ChatUsage(View):
@@ -176,6 +179,7 @@ class ChatReply(View):
 async def chat(actor: Actor, slug: str, asked: Chat) -> ChatReply:
     """Sends one message, with no history, and returns the reply with the steps that led to it."""
     actor.caller.require("user")
+    actor = actor.naming(asked.user)
     live = await live_agent(actor, slug, asked.env)
     run = MeteredRun(actor, live, "chat")
     answer = await run.run(Call([UserMessage.of(asked.message)]))

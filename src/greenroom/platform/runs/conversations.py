@@ -1,7 +1,7 @@
 """Keeps conversations for callers that send only their latest message, as A2A's do.
 
-A task is one message and its answer. It belongs to one key, agent and environment, and any replica
-can read it or cancel it. Its log holds the message and, once it has ended, a `Report`.
+A task is one message and its answer. It has one owner, and any replica can read it or cancel it.
+Its log holds the message and, once it has ended, a `Report`.
 """
 
 from collections.abc import Sequence
@@ -17,9 +17,9 @@ from greenroom.platform.core.operations import Actor, Tx, reads
 from greenroom.platform.errors import NotFound
 from greenroom.platform.runs import event_log
 from greenroom.platform.runs.approvals import Approval, approvals_of
-from greenroom.platform.runs.hidden_turns import owner_of
 from greenroom.platform.runs.job_records import Report
 from greenroom.platform.runs.live import Live
+from greenroom.platform.runs.owners import owner_of
 from greenroom.platform.runs.task_table import OPEN, State, held, standing
 from greenroom.platform.runs.waiting_calls import cancel_call
 from greenroom.platform.runs.work_table import poll_again
@@ -115,6 +115,8 @@ class Conversations:
     async def answered(self, conversation: str) -> list[StoredTask]:
         """Lists a conversation's completed tasks, oldest first."""
         query = self._select().filter_by(conversation=conversation, state="completed")
+        if (caller := self._actor.caller).names_users:  # A user's browser may choose any id.
+            query = query.filter_by(user=caller.user and caller.user.name)
         latest, _ = await self._first(query.order_by(logs.c.created_at.desc()), MAX_RECALLED)
         return latest[::-1]
 

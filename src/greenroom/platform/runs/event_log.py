@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, get_args
 import sqlalchemy as sa
 
 from greenroom.platform.core.platform import Platform
+from greenroom.platform.runs.owners import Owner, open_to
 from greenroom.platform.storage.cipher import Cipher
 from greenroom.platform.storage.tables import logs, records
 from greenroom.platform.storage.types import now
@@ -38,21 +39,23 @@ def open_log(db: sa.Connection, id: str, agent: str, owner: str, **columns: Any)
 
 
 async def keep(
-    platform: Platform, id: str, agent: str, owner: str, new: Iterable[Any], **columns: Any
+    platform: Platform, id: str, agent: str, owner: Owner, new: Iterable[Any], **columns: Any
 ) -> None:
     """Stores what a call needs in order to go on, as a log that expires."""
+    columns |= {"user": owner.caller.user and owner.caller.user.name}
 
     def write(db: sa.Connection) -> None:
         platform.cipher.sealing_key(db)
-        open_log(db, id, agent, owner, expires_at=now() + KEPT_FOR, **columns)
+        open_log(db, id, agent, owner.name, expires_at=now() + KEPT_FOR, **columns)
         append(db, platform.cipher, id, new)
 
     await platform.database.record(write)
 
 
-def kept_for(owner: str) -> sa.ColumnElement[bool]:
+def kept_for(owner: Owner) -> sa.ColumnElement[bool]:
     """Narrows a query to an owner's logs, less those that have expired and are not yet swept."""
-    return (logs.c.owner == owner) & (logs.c.expires_at.is_(None) | (logs.c.expires_at > now()))
+    kept = logs.c.expires_at.is_(None) | (logs.c.expires_at > now())
+    return (logs.c.owner == owner.name) & open_to(owner.caller, logs.c.user) & kept
 
 
 def append(db: sa.Connection, cipher: Cipher, log: str, new: Iterable[Any]) -> list[int]:

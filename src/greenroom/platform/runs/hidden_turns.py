@@ -17,6 +17,7 @@ from greenroom.models.messages import AssistantMessage, Message, Reasoning, Tool
 from greenroom.platform.core.operations import Actor
 from greenroom.platform.runs import event_log
 from greenroom.platform.runs.live import Live
+from greenroom.platform.runs.owners import owner_of
 from greenroom.platform.storage.tables import logs
 from greenroom.runtime.call import Answer
 from greenroom.runtime.events import MessageAdded, ToolFinished
@@ -154,7 +155,3 @@ def _stored_id(message: Message) -> str:
     calls = message.calls if isinstance(message, AssistantMessage) else []
     match = _CALL_ID.fullmatch(calls[-1].id) if calls else None
     return match[1] if match else ""
-
-
-def owner_of(actor: Actor, live: Live) -> str:
-    return f"{actor.caller.key_id} {live.env} {live.bundle.slug}"

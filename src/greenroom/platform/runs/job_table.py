@@ -23,6 +23,7 @@ from greenroom.platform.runs.work_table import Row, WorkTable, parts, seconds_ru
 from greenroom.platform.storage.queues import enqueue
 from greenroom.platform.storage.tables import approvals, jobs, progress
 from greenroom.platform.storage.types import now
+from greenroom.policy.end_users import EndUser
 from greenroom.runtime.events import (
     ApprovalAsked,
     Logged,
@@ -62,6 +63,11 @@ def lock_job(db: sa.Connection, id: str) -> Row:
     return db.execute(jobs.select().filter_by(id=id).with_for_update()).one()
 
 
+def user_of(row: Row) -> EndUser | None:
+    """Returns whom a job is for, which never changes."""
+    return EndUser(row.user, row.user_believed) if row.user else None
+
+
 def release_columns(live: Live) -> dict[str, Any]:
     """Says in a job's row what it runs."""
     bundle = live.bundle
@@ -78,9 +84,10 @@ def create_job(tx: Tx, live: Live, plan: JobPlan, task: str, **columns: Any) -> 
     """Makes a job and its empty log. Unless it is given another `status`, it is queued."""
     id, slug = f"job_{secrets.token_hex(12)}", live.bundle.slug
     columns |= {"id": id, "agent": slug, "env": live.env, **release_columns(live)}
+    columns |= tx.caller.user_columns()
     shown = "" if plan.temporary else task[:TASK_SHOWN]
     JOBS.add(tx, task=shown, plan=plan.model_dump(exclude={"task", "files"}), **columns)
-    event_log.open_log(tx.db, id, slug, plan.key_id, job=id)
+    event_log.open_log(tx.db, id, slug, plan.key_id, job=id, user=columns["user"])
     tx.audit("job.start", slug, job=id, env=live.env)
     return id
 

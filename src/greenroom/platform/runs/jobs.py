@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import AsyncGenerator, Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import datetime
 from functools import partial
 from itertools import islice
@@ -34,14 +34,17 @@ from greenroom.platform.runs.job_table import (
     queue_again,
     release_columns,
     report_of,
+    user_of,
     with_log,
 )
 from greenroom.platform.runs.live import Live, live_agent, load_live
 from greenroom.platform.runs.outbox import OutboxEntry, entries_of
+from greenroom.platform.runs.owners import jobs_open_to
 from greenroom.platform.runs.waiting_calls import cancel_call
 from greenroom.platform.runs.work_table import UNFINISHED, Row, WorkEvent, poll_again
 from greenroom.platform.storage.tables import jobs
 from greenroom.platform.storage.types import MAX_INTEGER
+from greenroom.policy.end_users import believed_name
 from greenroom.runtime.call import Repo
 from greenroom.runtime.events import MessageQueued, Notice
 from greenroom.runtime.served.job_log import SHOWN_KINDS, JobLog
@@ -63,6 +66,8 @@ class JobOrder(Input):
     base: str | None = None
     """What `ref` would be merged into. AGENTS.md files are read there."""
     timeout_s: Annotated[float, NUMERIC] | None = None
+    user: str | None = None
+    """The end user whom it is for."""
     wait: bool = True
     """Answers when the job has ended or is waiting. Otherwise at once, with the job queued."""
 
@@ -91,6 +96,8 @@ class JobSummary(View):
     status: JobStatus
     mock: bool
     created_by: str
+    user: str | None = Field(description="The end user whom it is for.")
+    user_believed: bool
     created_at: datetime
     finished_at: datetime | None
 
@@ -126,6 +133,7 @@ class Job(JobState):
 class JobFilter(Page):
     agent: str | None = None
     status: JobStatus | None = None
+    user: str | None = None
 
 
 class LogPage(BaseModel):
@@ -148,7 +156,9 @@ async def submit_job(
     actor.caller.require("user")
     if len(idempotency_key or "") > _MAX_IDEMPOTENCY_KEY:
         raise Invalid(f"An Idempotency-Key has at most {_MAX_IDEMPOTENCY_KEY} characters.")
-    once = _digest(actor.caller.key_id, slug, idempotency_key) if idempotency_key else None
+    actor = actor.naming(order.user)
+    whose = actor.caller.key_id, believed_name(actor.caller.user)
+    once = _digest(*whose, slug, idempotency_key) if idempotency_key else None
     if not (id := once and await _earlier(actor, order, once)):
         live = await live_agent(actor, slug, order.env)
         await admit(actor, slug)
@@ -202,12 +212,29 @@ async def follow_up(actor: Actor, id: str, sent: FollowUp) -> Job | JobBrief:
     """Sends a job a message. A running job reads it at its next step.
 
     One that has ended goes on with its history and files, on what its environment runs now.
+    It stays its first user's.
     """
-    await admit(actor, (await _own_row(actor, id)).agent)
+    row = await _own_row(actor, id)
+    await admit(_for_its_user(actor, row), row.agent)
     await _deliver(actor, id, sent.message)
     if sent.wait:
         await until_stopped(actor, id)
     return await read_job(actor, id)
+
+
+def _for_its_user(actor: Actor, row: Row) -> Actor:
+    """A follow-up acts with the tools and the memory of the job's user, so it must be believed."""
+    caller = actor.caller
+    if not row.user_believed:
+        return actor
+    if not (caller.names_users or caller.token_env):
+        raise Forbidden(
+            "This job acts for an end user. A follow-up needs that user's token, an admin key, "
+            "or a key made with --names-users."
+        )
+    if caller.user and caller.user.name != row.user:
+        raise Conflict("This job is another end user's, and a follow-up cannot change that.")
+    return replace(actor, caller=replace(caller, user=user_of(row)))
 
 
 @changes("invoke")
@@ -236,10 +263,10 @@ def _deliver(tx: Tx, id: str, message: str) -> None:
 def _own_row(tx: Tx, id: str) -> Row:
     """Finds a job for a caller who may read all jobs of its agent, or who caused this one."""
     if not tx.caller.has("user"):
-        plan = tx.db.scalar(sa.select(jobs.c.plan).filter_by(id=id))
+        plan = tx.db.scalar(sa.select(jobs.c.plan).filter_by(id=id).where(jobs_open_to(tx.caller)))
         if not plan or plan["key_id"] != tx.caller.key_id:
             raise Forbidden("A key needs the user scope for a job that it did not cause.")
-    return JOBS.find(tx, id, "id", "status")
+    return JOBS.find(tx, id, "id", "status", "user", "user_believed")
 
 
 async def until_stopped(actor: Actor, id: str) -> JobStatus:

@@ -11,7 +11,7 @@ from greenroom.agents.spec.kinds import Env
 from greenroom.platform.core.operations import Actor
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.core.settings import load_settings
-from greenroom.platform.errors import NotFound, Unavailable
+from greenroom.platform.errors import Forbidden, NotFound, Unavailable
 from greenroom.platform.registry.bundles import load_bundle
 from greenroom.platform.storage.cache import invalidate
 from greenroom.platform.storage.tables import agents, deployments
@@ -30,6 +30,8 @@ class Live:
 
 async def live_agent(actor: Actor, slug: str, env: Env) -> Live:
     actor.caller.require_agents([slug])
+    if (only := actor.caller.token_env) and only != env:
+        raise Forbidden(f"This user token was minted for {only}, and cannot call {env}.")
     return await deployed(actor.platform, slug, env)
 
 

@@ -49,6 +49,8 @@ class Run(View):
     version: int
     channel: str
     key_id: str
+    user: str | None = Field(description="The end user whom its caller named.")
+    user_believed: bool = Field(description="Whether tools, memory and limits went by that name.")
     model: str
     status: str
     tokens_in: int
@@ -69,6 +71,7 @@ class RunFilter(Page):
     agent: str | None = None
     env: Env | None = None
     status: str | None = None
+    user: str | None = None
 
 
 _BOOKED = ("model", "tokens_in", "tokens_out", "cost_usd")

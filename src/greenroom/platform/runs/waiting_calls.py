@@ -14,6 +14,7 @@ from greenroom.platform.runs.approvals import Approval, Decision, answer_approva
 from greenroom.platform.runs.job_records import Opening, Report
 from greenroom.platform.runs.job_table import abandon_job, has_ended, lock_job
 from greenroom.platform.runs.live import Live
+from greenroom.platform.runs.owners import jobs_open_to
 from greenroom.platform.runs.work_table import UNFINISHED, poll_again
 from greenroom.platform.storage.tables import approvals, jobs, logs
 
@@ -35,7 +36,8 @@ class Progress(NamedTuple):
 
 def _own_jobs(tx: Tx, live: Live) -> sa.Select[str]:
     query = sa.select(jobs.c.id).filter_by(agent=live.bundle.slug, env=live.env)
-    return query.join(logs, logs.c.id == jobs.c.id).where(logs.c.owner == tx.caller.key_id)
+    query = query.join(logs, logs.c.id == jobs.c.id)
+    return query.where(logs.c.owner == tx.caller.key_id, jobs_open_to(tx.caller))
 
 
 @reads("invoke")

@@ -32,7 +32,8 @@ _AS_ATTRIBUTES = {
     "key_id": "greenroom.key.id",
     "version": "gen_ai.agent.version",
 }
-_NOT_LOGGED = {"id", "bundle", "started_at", "day"}
+# The end user is left out because a name cannot be erased from a log.
+_NOT_LOGGED = {"id", "bundle", "started_at", "day", "user", "user_believed"}
 
 log = logging.getLogger("greenroom.runs")
 

@@ -20,6 +20,7 @@ from greenroom.platform.runs.live import Live
 from greenroom.platform.runs.work_table import Row, WorkTable
 from greenroom.platform.storage.database import OUTAGE, outlasting_outages
 from greenroom.platform.work.leases import RENEWALS, holds_lease
+from greenroom.policy.end_users import EndUser
 
 T = TypeVar("T")
 
@@ -129,9 +130,11 @@ class Assignment(ABC):
             log.warning("The database failed under %s. That part of it runs again.", self.row.id)
             await outlasting_outages(partial(database.read, lambda db: db.execute(sa.select(1))))
 
-    def metered(self, bundle: Bundle, env: Env, *, keeps_text: bool) -> MeteredRun:
+    def metered(
+        self, bundle: Bundle, env: Env, *, keeps_text: bool, user: EndUser | None = None
+    ) -> MeteredRun:
         """Returns a run whose cost is charged to the key that asked for the work."""
         row = self.row
-        actor = Actor(self.platform, Caller(self.payer, row.created_by, "user"))
+        actor = Actor(self.platform, Caller(self.payer, row.created_by, "user", user=user))
         live = Live(bundle, env, row.version, row.created_at, keeps_text)
         return MeteredRun(actor, live, self.channel, queued=True)

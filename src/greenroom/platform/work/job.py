@@ -18,6 +18,7 @@ from greenroom.platform.runs.job_table import (
     awaits_approval,
     report_of,
     stop_job,
+    user_of,
     with_log,
 )
 from greenroom.platform.runs.work_table import Row
@@ -91,9 +92,10 @@ class JobRun(Assignment):
                 opening.files, log=writer.log, repo=repo, store=writer, job=row.id
             ),
             caller=self.payer,
+            user=user_of(row),
             timeout_s=plan.timeout_s,
         )
-        run = self.metered(self._bundle, row.env, keeps_text=self._keeps_text)
+        run = self.metered(self._bundle, row.env, keeps_text=self._keeps_text, user=call.user)
         with run.recording(_latest_message(earlier), row.env, self._hear) as hear:
             return await platform.runner.run(self._bundle, row.env, call, hear)
 

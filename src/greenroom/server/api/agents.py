@@ -8,6 +8,7 @@ from fastapi import Depends, Header, Query, Request, Response
 from greenroom.platform.agents import editing, views
 from greenroom.platform.agents.views import AgentView
 from greenroom.platform.core.shapes import Deleted, Input, VersionNumber
+from greenroom.platform.identity.user_tokens import NewToken, UserToken, mint_token
 from greenroom.platform.releases import deployments, gate
 from greenroom.platform.releases.shipping import release
 from greenroom.platform.runs.calls import Chat, ChatReply, chat
@@ -89,6 +90,11 @@ async def deploy(
     who: Who, slug: str, target: deployments.Target, request: Request
 ) -> deployments.Deployed:
     return await for_client(request, release(who, slug, target))
+
+
+@router.post("/agents/{slug}/tokens", **needs("invoke", mint_token.__doc__))
+async def mint_user_token(who: Who, slug: str, new: NewToken) -> UserToken:
+    return await mint_token(who, slug, new)
 
 
 @router.post("/agents/{slug}/chat", **needs("user", chat.__doc__))

@@ -12,9 +12,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from greenroom.agents.spec.kinds import Env
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.errors import Forbidden, NotFound, Refusal, WrongMethod
-from greenroom.platform.identity.keys import authenticate
 from greenroom.platform.runs.live import deployed
-from greenroom.server.auth import token_of
+from greenroom.server.auth import identify
 from greenroom.server.errors import as_refusal, headers_of, stopped
 from greenroom.server.gateway import protocols
 from greenroom.server.gateway.exchange import Exchange, Response, Route
@@ -65,7 +64,7 @@ class Gateway:
         if request.method == "OPTIONS":
             await answer_preflight(request, response, route.methods, allowed=allowed)
             return
-        actor = await authenticate(self._platform, token_of(request.headers))
+        actor = await identify(self._platform, request.headers)
         actor.caller.require("invoke", "call an agent")
         if slug:
             actor.caller.require_agents([slug])
