@@ -68,7 +68,9 @@ async def run_tests(
     model: str | None = None,
     judge: str | None = None,
     keyword: str | None = None,
+    failed: bool = False,
     repeat: int | None = None,
+    max_cost: float | None = None,
     against: Agent | str | PathLike[str] | None = None,
     allow_hosts: Sequence[str] = (),
     trust: bool = False,
@@ -87,7 +89,9 @@ async def run_tests(
         model=model,
         judge=judge,
         keywords=[keyword] if keyword else [],
+        failed=failed,
         repeat=repeat,
+        max_cost=max_cost,
         against=None if against is None else _as_typed(against),
         allow_hosts=allow_hosts,
         tools={
@@ -96,7 +100,7 @@ async def run_tests(
             if isinstance(agent, Agent)
         },
     )
-    return await (await prepare(choices)).run()
+    return (await (await prepare(choices)).run()).whole()
 
 
 def _as_typed(target: Agent | str | PathLike[str]) -> str:

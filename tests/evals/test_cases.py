@@ -6,9 +6,10 @@ import pytest
 
 from greenroom.evals.case import run_case
 from greenroom.evals.context import TrialContext
-from greenroom.evals.results import CaseResult, Report
+from greenroom.evals.results import CaseResult
 from greenroom.evals.selection import cases_of
 from greenroom.evals.suite import Suite, run_suites
+from greenroom.evals.tally import Tally
 from greenroom.runtime.served.runner import Runner
 from greenroom.runtime.transcript import decode_event
 from tests.support.command import until
@@ -19,6 +20,12 @@ from tests.support.served import FakeHost, Site, bundle_of
 ASK = {"input": "What is the hotel limit?"}
 CALCULATOR = {"tools": [{"type": "builtin", "name": "calculator"}]}
 DOWN = Turn(status=500, headers={"Retry-After": "0"})
+
+
+def verdict_of(result):
+    tally = Tally()
+    tally.add(result)
+    return tally.summary().status
 
 
 @pytest.mark.parametrize(
@@ -110,7 +117,7 @@ async def test_an_outage_is_an_error_and_stopping_short_is_a_failure(model_serve
     model_server.respond(lambda seen: turn)
     result = await result_of(model_server, ASK | {"expect_not_contains": "sorry"})
     assert result.status == status
-    assert Report.of([result]).status == "failed"
+    assert verdict_of(result) == "failed"
 
 
 @pytest.mark.parametrize(
@@ -125,7 +132,7 @@ async def test_an_outage_is_an_error_and_stopping_short_is_a_failure(model_serve
 async def test_the_mock_proves_no_content(case, status):
     result = await result_of(None, case)
     assert (result.status, result.model) == (status, "mock")
-    assert Report.of([result]).status == "passed"
+    assert verdict_of(result) == "passed"
 
 
 @pytest.mark.parametrize(
@@ -159,9 +166,10 @@ async def test_cases_run_together_up_to_the_limit_and_keep_their_order(model_ser
     tests = [{"input": f"n{number}"} for number in range(7)]
     bundle = bundle_of({"tests": tests}, connection=model_server.connection())
     async with Runner(FakeHost()) as runner:
-        services = TrialContext(runner, asyncio.Semaphore(3))
         running = asyncio.create_task(
-            run_suites([Suite(bundle, bundle.spec.cases)], "stage", services)
+            run_suites(
+                [Suite(bundle, cases_of(bundle.spec))], "stage", TrialContext(runner), at_once=3
+            )
         )
         await until(lambda: len(model_server.requests) == 3)
         hold.set()

@@ -1,6 +1,7 @@
 """A case's starting files: a folder, inline files and a patch, with and without a check."""
 
 import codecs
+import io
 import subprocess
 
 import pytest
@@ -11,7 +12,7 @@ from greenroom.agents.file_store import MemoryFiles
 from greenroom.agents.spec.cases import CaseWorkspace
 from greenroom.errors import GreenroomError
 from greenroom.evals.code.fixture import make_fixture
-from greenroom.evals.junit import junit_xml
+from greenroom.evals.junit import write_junit
 from greenroom.sandbox.backends import open_sandbox
 from tests.support.evals import BUGGY, FIXED, TESTS, need_sandbox, shell, write
 from tests.support.files import add_folder, write_files
@@ -175,7 +176,8 @@ async def test_with_no_check_the_other_checks_decide(run, repo, model, tmp_path)
     assert [change.path for change in trial.workspace.files_changed] == ["seen"]
 
     report = await run({}, "Looks fine.", expect_contains="median")
-    assert report.results[0].status == "failed" and b"<failure" in junit_xml(report)
+    write_junit(report, xml := io.BytesIO())
+    assert report.results[0].status == "failed" and b"<failure" in xml.getvalue()
 
 
 @pytest.mark.parametrize("check", [{}, {"check": "python3 -m unittest"}])

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from greenroom.evals.comparison import compare, paired_p_value, pass_interval
+from greenroom.evals.comparison import Pairing, paired_p_value, pass_interval
 from greenroom.evals.results import CaseResult, Trial
 from greenroom.models.usage import Usage
 
@@ -13,6 +13,13 @@ TRIALS = {status: Trial(status=status, detail="") for status in ("passed", "fail
 def case(trials, name="case"):
     trials = [TRIALS[trial] if isinstance(trial, str) else trial for trial in trials]
     return CaseResult.model_construct(name=name, status="failed", repeat=len(trials), trials=trials)
+
+
+def compare(results, others, against):
+    pairing = Pairing("agent", against)
+    for place, sides in enumerate(zip(results, others, strict=True)):
+        pairing.add(place, *sides)
+    return pairing.comparison()
 
 
 def verdicts(before, after, repeat):

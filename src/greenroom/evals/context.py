@@ -1,6 +1,5 @@
 """What the trials of a test run share."""
 
-import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -20,8 +19,6 @@ CONCURRENCY = 8
 @dataclass(frozen=True)
 class TrialContext:
     runner: Runner
-    # One for each trial that runs at once.
-    slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(CONCURRENCY))
     # Goes around each trial. What it gives hears the agent's events, and what the judge spends.
     meter: Callable[[Bundle, Env, Case], AbstractContextManager[Listener | None]] = (
         lambda bundle, env, case: nullcontext()

@@ -1,7 +1,5 @@
 """What a test run finds. It is all plain JSON, the same on a laptop and on the server."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, field_validator
@@ -12,6 +10,11 @@ FORMAT = 1
 
 Status = Literal["passed", "failed", "error", "skipped"]
 STATUSES: tuple[Status, ...] = ("passed", "failed", "error", "skipped")
+LOST: tuple[Status, ...] = ("failed", "error")
+
+# How a case differs from the same case of the last bundle that production ran.
+CaseChange = Literal["newly_failing", "newly_passing", "new", "edited"]
+CHANGES: tuple[CaseChange, ...] = ("newly_failing", "newly_passing", "new", "edited")
 
 
 class Record(BaseModel):
@@ -90,15 +93,23 @@ class Trial(Record):
     usage: Usage = Usage()
     judge_usage: Usage = Usage()
     duration_s: float = 0.0  # of the agent alone
+    total_s: float = 0.0  # with the checks
     warnings: list[str] = []
     workspace: WorkspaceResult | None = None
     transcript: list[dict[str, Any]] = []
+
+    @property
+    def cost_usd(self) -> float | None:
+        """What it cost with its judge."""
+        return (self.usage + self.judge_usage).cost_usd
 
 
 class CaseResult(Record):
     agent: str = ""
     name: str
+    dataset: str = ""  # the name of the one that it is a row of
     status: Status
+    change: CaseChange | None = None  # only a server knows production
     passed: bool = False
     detail: str = ""
     model: str = ""
@@ -146,36 +157,71 @@ class Comparison(Record):
     cases: list[PairedCase]
 
 
-class Report(Record):
+class DatasetRate(Record):
+    """How the cases that a run takes from one dataset fare."""
+
+    agent: str
+    name: str
+    cases: int
+    min_pass_rate: float
+    may_fail: int
+    passed: int = 0
+    failed: int = 0  # errors included
+
+    @property
+    def missed(self) -> bool:
+        return self.failed > self.may_fail
+
+    @property
+    def is_telling(self) -> bool:
+        """Whether its rate explains the verdict better than the number of failures does."""
+        return self.min_pass_rate < 1 and self.failed > 0
+
+    @property
+    def label(self) -> str:
+        share = self.passed * 1000 // self.cases / 10  # never rounded up to the rate that it missed
+        return f"{self.name} has {share:g}% and needs {self.min_pass_rate * 100:g}%"
+
+
+class SinceProduction(Record):
+    """How a run's cases differ from those of the last bundle that production ran."""
+
+    agent: str
+    version: int
+    bundle: str
+    run: str | None  # that bundle's last pass, which says what was passing
+    counts: dict[CaseChange | Literal["removed"], int]
+    removed: list[str]  # the first hundred
+
+    @property
+    def label(self) -> str:
+        counts = (
+            f"{count} {kind.replace('_', ' ')}" for kind, count in self.counts.items() if count
+        )
+        return ", ".join(counts) or "no case changed"
+
+
+class Summary(Record):
+    """All of a report but its results. `tally.Tally` makes one."""
+
     format: int = FORMAT
     status: Literal["passed", "failed"]
     summary: str
-    results: list[CaseResult]
+    total: int = 0  # the cases that were to run
+    counts: dict[Status, int] = {}
+    agents: list[str] = []
+    model_names: list[str] = []
+    repeated: bool = False  # a case has more than one trial
+    datasets: list[DatasetRate] = []
+    since_production: list[SinceProduction] = []
+    replayed: bool = False
+    stopped: str = ""  # why it ended before its cases did. It is among the warnings too.
     warnings: list[str] = []
     usage: Usage = Usage()
     cost_usd: float | None = 0.0
     duration_s: float = 0.0
     comparisons: list[Comparison] = []
 
-    @classmethod
-    def of(
-        cls,
-        results: Sequence[CaseResult],
-        *,
-        warnings: Iterable[str] = (),
-        duration_s: float = 0.0,
-        comparisons: Iterable[Comparison] = (),
-    ) -> Self:
-        tally = Counter(result.status for result in results)
-        usage = sum((result.usage for result in results), Usage())
-        words = {"error": "errors"} if tally["error"] > 1 else {}
-        return cls(
-            status="failed" if tally["failed"] or tally["error"] else "passed",
-            summary=", ".join(f"{tally[s]} {words.get(s, s)}" for s in STATUSES if tally[s]),
-            results=list(results),
-            warnings=list(dict.fromkeys(warnings)),
-            usage=usage,
-            cost_usd=usage.cost_usd,
-            duration_s=round(duration_s, 3),
-            comparisons=list(comparisons),
-        )
+
+class Report(Summary):
+    results: list[CaseResult]

@@ -1,18 +1,22 @@
 """Runs the cases of several agents at once, in this process."""
 
-import asyncio
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from greenroom.agents.spec.advice import live_tool_warnings
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.cases import Case
 from greenroom.agents.spec.kinds import Env
-from greenroom.evals.case import run_case
-from greenroom.evals.comparison import compare
-from greenroom.evals.context import TrialContext
-from greenroom.evals.results import CaseResult, Report
+from greenroom.evals.case import CaseRun
+from greenroom.evals.comparison import Pairing
+from greenroom.evals.context import CONCURRENCY, TrialContext
+from greenroom.evals.results import CaseResult, Trial
+from greenroom.evals.schedule import CostCap, Ledger, OpenCase, TrialKey, run_trials
+from greenroom.evals.selection import Selection
+from greenroom.evals.spool import Spool, SpooledReport
+from greenroom.evals.tally import Tally, rates_of
+from greenroom.evals.trial import CaseRunner
 
 
 @dataclass(frozen=True)
@@ -24,12 +28,21 @@ class Baseline:
 @dataclass(frozen=True)
 class Suite:
     bundle: Bundle
-    cases: Sequence[Case]
+    cases: Selection
     against: Baseline | None = None
 
     @property
     def bundles(self) -> list[Bundle]:
         return [self.bundle, self.against.bundle] if self.against else [self.bundle]
+
+
+def none_chosen(keywords: Sequence[str], *, failed: bool) -> str:
+    """Says why a run would have no case."""
+    words = " or ".join(map(repr, keywords))
+    if not failed:
+        return f"No case has {words} in its name."
+    named = f" with {words} in its name" if keywords else ""
+    return f"No case{named} failed when it last ran, so there is none to run again."
 
 
 async def run_suites(
@@ -38,30 +51,52 @@ async def run_suites(
     context: TrialContext,
     on_result: Callable[[CaseResult], None] = lambda result: None,
     warnings: Iterable[str] = (),
-) -> Report:
-    async def run(suite: Suite, bundle: Bundle, case: Case) -> CaseResult:
-        result = await run_case(bundle, env, case, context, author=suite.bundle)
-        if bundle is suite.bundle:
-            on_result(result)
-        return result
+    *,
+    at_once: int = CONCURRENCY,
+    max_cost: float | None = None,
+) -> SpooledReport:
+    def sides(suite: Suite, case: Case) -> Iterator[CaseRun]:
+        for bundle in suite.bundles:
+            yield CaseRun(CaseRunner(bundle, env, case, context, author=suite.bundle))
 
-    started = time.monotonic()
-    async with asyncio.TaskGroup() as group:
-        tasks = [
-            [[group.create_task(run(s, bundle, case)) for bundle in s.bundles] for case in s.cases]
-            for s in suites
-        ]
-    results: list[CaseResult] = []
-    comparisons = []
-    for suite, cases in zip(suites, tasks, strict=True):
-        results += (own := [sides[0].result() for sides in cases])
-        if suite.against:
-            others = [sides[1].result() for sides in cases]
-            comparisons.append(compare(own, others, against=suite.against.label))
+    started, cap = time.monotonic(), CostCap(max_cost)
+    ledger = _Spooling(suites, on_result, context.on_trial)
+    listed = ((suite, case) for suite in suites for case in suite.cases)
+    cases = (OpenCase(place, *sides(*each)) for place, each in enumerate(listed))
+    stopped = await run_trials(cases, ledger, cap, at_once)
     live = [text for s in suites for bundle in s.bundles for text in live_tool_warnings(bundle)]
-    return Report.of(
-        results,
-        warnings=[*warnings, *live],
+    summary = ledger.tally.summary(
+        warnings=[*warnings, *live, cap.unpriced],
         duration_s=time.monotonic() - started,
-        comparisons=comparisons,
+        comparisons=[] if stopped else [each.comparison() for each in ledger.pairings.values()],
+        stopped=stopped,
     )
+    return SpooledReport(**dict(summary), results=ledger.spool)
+
+
+class _Spooling(Ledger):
+    def __init__(
+        self,
+        suites: Sequence[Suite],
+        on_result: Callable[[CaseResult], None],
+        on_trial: Callable[[Trial], None] | None,
+    ) -> None:
+        self.spool, self.tally = Spool(), Tally()
+        self.pairings: dict[str, Pairing] = {}
+        self._on_result, self._on_trial = on_result, on_trial
+        for suite in suites:
+            slug = suite.bundle.slug
+            self.tally.expect(slug, len(suite.cases), rates_of(slug, suite.cases))
+            if suite.against:
+                self.pairings[slug] = Pairing(slug, suite.against.label)
+
+    def tried(self, key: TrialKey, trial: Trial, case: OpenCase) -> None:
+        if self._on_trial:
+            self._on_trial(trial)
+
+    def ended(self, place: int, result: CaseResult, baseline: CaseResult | None) -> None:
+        self.spool.put(place, result)
+        self.tally.add(result)
+        if baseline:
+            self.pairings[result.agent].add(place, result, baseline)
+        self._on_result(result)

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from greenroom.cli.credentials import find_login
+from greenroom.cli.flags.cost import max_cost_option
 from greenroom.cli.flags.project import workspace_option
 
 if TYPE_CHECKING:
-    from greenroom.evals.results import Report
+    from greenroom.evals.spool import SpooledReport
 
 _SLUG = re.compile(r"[a-z0-9][a-z0-9-]*")
 
@@ -19,6 +20,7 @@ _SLUG = re.compile(r"[a-z0-9][a-z0-9-]*")
 @click.option(
     "-k", "keywords", multiple=True, metavar="TEXT", help="Only cases with this in their name."
 )
+@click.option("--failed", is_flag=True, help="Only the cases that failed when they last ran.")
 @click.option("--repeat", type=click.IntRange(1, 100), metavar="N", help="Run each case N times.")
 @click.option(
     "--against", metavar="FILE|prod", help="Run this agent on the same cases, and compare."
@@ -33,6 +35,7 @@ _SLUG = re.compile(r"[a-z0-9][a-z0-9-]*")
     metavar="HOST",
     help="A private host that the agent's tools may reach. May be repeated.",
 )
+@max_cost_option
 @click.option("--allow-skipped", is_flag=True, help="Exit with 0 although cases were skipped.")
 @click.option(
     "-j",
@@ -74,7 +77,7 @@ def command(
     finish(report, output)
 
 
-async def _run(local: bool, **given: Any) -> "Report":
+async def _run(local: bool, **given: Any) -> "SpooledReport":
     targets, against = given["targets"], given["against"]
     own_settings = given["model"] or given["judge"] or given["allow_hosts"]
     slugs = targets and all(_SLUG.fullmatch(name) and not Path(name).exists() for name in targets)
@@ -88,19 +91,22 @@ async def _run(local: bool, **given: Any) -> "Report":
         from greenroom.cli.testing.on_server import has_agents, run_tests
 
         order = {name: given[name] for name in ("keywords", "repeat", "against")}
+        order |= {"failed": True} if given["failed"] else {}  # which a 0.1.0 server would refuse
         async with connect(login) as client:
             if against or await has_agents(client, targets):
-                return await run_tests(client, targets, order | {"models": given["env"]})
+                return await run_tests(
+                    client, targets, order | {"models": given["env"]}, given["max_cost"]
+                )
         click.echo(f"{login.url} does not have {' and '.join(targets)}. Looking here.", err=True)
     return await _run_here(**given)
 
 
-async def _run_here(**given: Any) -> "Report":
+async def _run_here(**given: Any) -> "SpooledReport":
     from greenroom.cli.testing.progress import Progress
     from greenroom.local.testing.run import Choices, prepare
 
     local = await prepare(Choices(**given))
     with Progress() as progress:
         for suite in local.suites:
-            progress.expect(suite.bundle.slug, [case.name for case in suite.cases])
+            progress.expect(suite.bundle.slug, suite.cases.names)
         return await local.run(progress.finished, progress.tried)

@@ -13,7 +13,9 @@ from greenroom.cli.client import Client, ServerRefused
 from greenroom.cli.testing.output import show
 from greenroom.cli.testing.progress import Progress
 from greenroom.errors import ConfigError, GreenroomError
-from greenroom.evals.results import CaseResult, Report
+from greenroom.evals.results import CaseResult, Comparison, DatasetRate, SinceProduction
+from greenroom.evals.spool import Spool, SpooledReport
+from greenroom.evals.tally import Tally
 from greenroom.text import printable
 
 Event = dict[str, Any]
@@ -35,32 +37,41 @@ async def has_agents(client: Client, slugs: Sequence[str]) -> bool:
     return not absent
 
 
-async def run_tests(client: Client, slugs: Sequence[str], order: dict[str, Any]) -> Report:
-    runs = []
+async def run_tests(
+    client: Client, slugs: Sequence[str], order: dict[str, Any], max_cost: float | None = None
+) -> SpooledReport:
+    """Runs the agents' tests one after the other. They share `max_cost`."""
+    watched, stopped = _Watched(), ""
     for slug in dict.fromkeys(slugs):
-        queued = await client.request("POST", "agents", slug, "test", body=order, wait="false")
+        left = max_cost and max_cost - watched.spent
+        if left is not None and left <= 0:
+            stopped = f"The limit on cost was reached before the tests of {slug}."
+            break
+        body = order | _within(left)
+        queued = await client.request("POST", "agents", slug, "test", body=body, wait="false")
         async with cancelled_with_me(client, "tests", queued["id"]):
             events = client.events("GET", "tests", queued["id"], "events")
-            run = await _watch(await anext(events), events)
+            run = await watched.follow(await anext(events), events)
+        if stopped := run.get("stopped", ""):
+            break
         if run["status"] == "cancelled":
             raise GreenroomError(f"The test run of {slug} was cancelled on the server.")
-        runs.append(Report.model_validate(run))
-    return Report.of(
-        [result for run in runs for result in run.results],
-        warnings=[warning for run in runs for warning in run.warnings],
-        duration_s=sum(run.duration_s for run in runs),
-        comparisons=[comparison for run in runs for comparison in run.comparisons],
-    )
+    return watched.report(stopped)
 
 
-async def ship(client: Client, slug: str, version: int | None) -> tuple[Event, str]:
+async def ship(
+    client: Client, slug: str, version: int | None, max_cost: float | None = None
+) -> tuple[Event, str]:
     """Ships an agent, and returns the answer and its wording. Explains a failure on stderr."""
-    events = client.events("POST", "agents", slug, "ship", body={"version": version}, stream="true")
+    body = {"version": version} | _within(max_cost)
+    events = client.events("POST", "agents", slug, "ship", body=body, stream="true")
     while (event := await anext(events)).pop("type") == "run":
+        watched = _Watched()
         async with cancelled_with_me(client, "tests", event["id"]):
-            run = await _watch(event, events)
+            run = await watched.follow(event, events)
         if run["status"] == "failed":
-            show(Report.model_validate(run), Console(stderr=True, highlight=False), verbose=False)
+            report = watched.report(run.get("stopped", ""))
+            show(report, Console(stderr=True, highlight=False), verbose=False)
     await events.aclose()
     return event, "\n".join(promoted(each) for each in (*event["sub_agents"], event))
 
@@ -102,19 +113,60 @@ async def cancelled_with_me(client: Client, kind: str, work_id: str) -> AsyncIte
         raise
 
 
-async def _watch(run: Event, events: AsyncIterator[Event]) -> Event:
-    """Follows a run from its first event, and returns its last."""
-    models = " with production's model" if run["models"] == "prod" else ""
-    heading = f"Testing {run['agent']} v{run['version']}{models} on the server ({run['id']})"
-    click.echo(printable(heading), err=True)
-    with Progress() as progress:
-        progress.expect(run["agent"], run["cases"])
-        event = await (_past_the_queue(events) if run["status"] == "queued" else anext(events))
-        while (name := event.pop("type")) != "done":
-            if name == "case":
-                progress.finished(CaseResult.model_validate(event))
-            event = await anext(events)
-    return event
+def _within(max_cost: float | None) -> Event:
+    return {} if max_cost is None else {"max_cost_usd": max_cost}
+
+
+class _Watched:
+    """Makes one report of runs on a server, from their events."""
+
+    def __init__(self) -> None:
+        self._spool, self._tally = Spool(), Tally()
+        self._cases = 0
+        self._runs: list[Event] = []
+
+    @property
+    def spent(self) -> float:
+        return sum(run.get("spent_usd") or 0 for run in self._runs)
+
+    async def follow(self, run: Event, events: AsyncIterator[Event]) -> Event:
+        """Follows a run from its first event, and returns its last."""
+        models = " with production's model" if run["models"] == "prod" else ""
+        heading = f"Testing {run['agent']} v{run['version']}{models} on the server ({run['id']})"
+        click.echo(printable(heading), err=True)
+        places = {name: place for place, name in enumerate(run["cases"], self._cases)}
+        self._cases += len(places)
+        datasets = map(DatasetRate.model_validate, run.get("datasets", ()))
+        self._tally.expect(run["agent"], len(places), datasets)
+        with Progress() as progress:
+            progress.expect(run["agent"], run["cases"])
+            event = await (_past_the_queue(events) if run["status"] == "queued" else anext(events))
+            while (name := event.pop("type")) != "done":
+                if name == "case":
+                    result = CaseResult.model_validate(event)
+                    self._spool.put(places[result.name], result)
+                    self._tally.add(result)
+                    progress.finished(result)
+                event = await anext(events)
+        self._runs.append(event)
+        return event
+
+    def report(self, stopped: str) -> SpooledReport:
+        runs = self._runs
+        summary = self._tally.summary(
+            warnings=[warning for run in runs for warning in run["warnings"]],
+            duration_s=sum(run["duration_s"] for run in runs),
+            comparisons=[Comparison.model_validate(c) for run in runs for c in run["comparisons"]],
+            since_production=[
+                SinceProduction.model_validate(since)
+                for run in runs
+                if (since := run.get("since_production"))
+            ],
+            stopped=stopped,
+        )
+        if any(run["status"] == "failed" for run in runs):
+            summary.status = "failed"
+        return SpooledReport(**dict(summary), results=self._spool)
 
 
 async def _past_the_queue(events: AsyncIterator[Event]) -> Event:

@@ -15,8 +15,9 @@ from rich.table import Table
 from rich.text import Text
 
 from greenroom.errors import ConfigError, GreenroomError
-from greenroom.evals.junit import junit_xml
-from greenroom.evals.results import CaseResult, Change, Comparison, Report, Status, Trial
+from greenroom.evals.junit import write_junit
+from greenroom.evals.results import CaseResult, Change, Comparison, Status, Trial
+from greenroom.evals.spool import SpooledReport as Report
 from greenroom.runtime.history import clip
 from greenroom.runtime.labels import call_label, cost_label, dollars
 from greenroom.runtime.transcript import decode_event
@@ -80,7 +81,7 @@ def show(report: Report, console: Console, *, verbose: bool) -> None:
 
 def finish(report: Report, output: Output) -> None:
     if output.as_json:
-        click.echo(json.dumps(report.document(), indent=2))
+        report.write_json(sys.stdout)
     else:
         for warning in report.warnings:
             click.echo(printable(f"Warning: {warning}"), err=True)
@@ -88,10 +89,9 @@ def finish(report: Report, output: Output) -> None:
             sys.stdout.reconfigure(errors="backslashreplace")
         show(report, Console(highlight=False), verbose=output.verbose)
     if output.junit:
-        with _writing(output.junit):
-            output.junit.write_bytes(junit_xml(report))
-    skipped = any(result.status == "skipped" for result in report.results)
-    if refused := skipped and not output.allow_skipped:
+        with _writing(output.junit), output.junit.open("wb") as file:
+            write_junit(report, file)
+    if refused := report.counts["skipped"] and not output.allow_skipped:
         click.echo(
             "The mock only echoes, so cases were skipped. Give the agent a model "
             "(`llm.connection`, or -m), or pass --allow-skipped.",

@@ -1,6 +1,6 @@
 """One test run in this process, for `greenroom test` and `greenroom.run_tests`."""
 
-import asyncio
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,12 +8,15 @@ from typing import Any
 
 from greenroom.agents.spec.kinds import Env
 from greenroom.agents.spec.local_files import LocalFiles
+from greenroom.agents.spec.schema import Spec
 from greenroom.errors import ConfigError
 from greenroom.evals.context import CONCURRENCY, TrialContext
-from greenroom.evals.results import CaseResult, Report, Trial
-from greenroom.evals.selection import MOST_REPEATS, cases_of
-from greenroom.evals.suite import Baseline, Suite, run_suites
+from greenroom.evals.results import CaseResult, Trial
+from greenroom.evals.selection import MOST_REPEATS, Selection, cases_of
+from greenroom.evals.spool import SpooledReport
+from greenroom.evals.suite import Baseline, Suite, none_chosen, run_suites
 from greenroom.local.project import Project, load_project
+from greenroom.local.testing.failures import LastFailures
 from greenroom.local.testing.models import LocalModels
 from greenroom.local.testing.targets import Targets
 from greenroom.local.vault import LocalVault, PassingNotes, missing_secrets
@@ -30,7 +33,9 @@ class Choices:
     judge: str | None = None
     env: Env = "stage"  # whose models run
     keywords: Sequence[str] = ()
+    failed: bool = False  # only the cases that failed when they last ran
     repeat: int | None = None
+    max_cost: float | None = None
     against: str | None = None
     allow_hosts: Sequence[str] = ()
     concurrency: int = CONCURRENCY
@@ -39,6 +44,8 @@ class Choices:
     def __post_init__(self) -> None:
         if self.repeat is not None and not 1 <= self.repeat <= MOST_REPEATS:
             raise ConfigError(f"`repeat` must be from 1 to {MOST_REPEATS}.")
+        if self.max_cost is not None and not 0 < self.max_cost < math.inf:
+            raise ConfigError("`max_cost` must be a number of US dollars above 0.")
         if self.against == "prod":
             raise ConfigError(
                 "Comparing with production needs a server: log in, and give the agent's slug. "
@@ -55,12 +62,17 @@ class LocalRun:
     suites: list[Suite]
     warnings: list[str]
     files: LocalFiles
+    failures: LastFailures
 
     async def run(
         self,
         on_result: Callable[[CaseResult], None] = lambda result: None,
         on_trial: Callable[[Trial], None] | None = None,
-    ) -> Report:
+    ) -> SpooledReport:
+        def ended(result: CaseResult) -> None:
+            self.failures.note(result)
+            on_result(result)
+
         choices = self.choices
         async with Runner(
             LocalVault(self.project.settings.connections),
@@ -68,13 +80,18 @@ class LocalRun:
             memory=lambda bundle, env: PassingNotes(),
             files=self.files,
         ) as runner:
-            context = TrialContext(
-                runner,
-                asyncio.Semaphore(choices.concurrency),
-                tools=choices.tools,
-                on_trial=on_trial,
-            )
-            return await run_suites(self.suites, choices.env, context, on_result, self.warnings)
+            try:
+                return await run_suites(
+                    self.suites,
+                    choices.env,
+                    TrialContext(runner, tools=choices.tools, on_trial=on_trial),
+                    ended,
+                    self.warnings,
+                    at_once=choices.concurrency,
+                    max_cost=choices.max_cost,
+                )
+            finally:
+                self.failures.save()
 
 
 async def prepare(choices: Choices) -> LocalRun:
@@ -83,13 +100,17 @@ async def prepare(choices: Choices) -> LocalRun:
     files = LocalFiles(project.skills.values())
     targets = Targets(choices.targets, project, files)
     baselines = Targets([choices.against], project, files) if choices.against else None
+    failures = LastFailures(choices.workspace)
+
+    def chosen(slug: str, spec: Spec) -> Selection:
+        cases = cases_of(spec, choices.keywords, choices.repeat, files=files.contents)
+        return cases.only(failures.of(slug)) if choices.failed else cases
+
     suites = []
     for slug in targets.slugs:
-        if cases := cases_of(targets.entry(slug).spec, choices.keywords, choices.repeat):
+        if cases := chosen(slug, targets.entry(slug).spec):
             bundle = targets.bundle(slug, models, judged=any(case.judge for case in cases))
-            cases = cases_of(
-                bundle.spec, choices.keywords, choices.repeat
-            )  # on this machine's models
+            cases = chosen(slug, bundle.spec)  # on this machine's models
             baseline = None
             if baselines and (other := _counterpart(slug, targets, baselines)):
                 baseline = Baseline(
@@ -97,7 +118,7 @@ async def prepare(choices: Choices) -> LocalRun:
                 )
             suites.append(Suite(bundle, cases, baseline))
     if not suites:
-        raise ConfigError(f"No case has {' or '.join(map(repr, choices.keywords))} in its name.")
+        raise ConfigError(none_chosen(choices.keywords, failed=choices.failed))
     warnings = [*project.warnings, *targets.warnings, *models.warnings]
     warnings += _lacking(suites, choices.env)
     if baselines:
@@ -106,7 +127,7 @@ async def prepare(choices: Choices) -> LocalRun:
         if len(alone) == len(suites):
             raise ConfigError(f"{unmatched} Where there are several, their slugs must match.")
         warnings += [*baselines.warnings, *([unmatched] if alone else [])]
-    return LocalRun(choices, project, suites, list(dict.fromkeys(warnings)), files)
+    return LocalRun(choices, project, suites, list(dict.fromkeys(warnings)), files, failures)
 
 
 def _counterpart(slug: str, targets: Targets, baselines: Targets) -> str | None:

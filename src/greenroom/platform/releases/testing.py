@@ -11,9 +11,10 @@ from greenroom.agents.spec.advice import live_tool_warnings
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.fields import NUMERIC
 from greenroom.agents.spec.kinds import Env
-from greenroom.evals.comparison import compare
+from greenroom.evals.comparison import Pairing
 from greenroom.evals.results import CaseResult, Record, Report
 from greenroom.evals.selection import MOST_REPEATS, cases_of
+from greenroom.evals.tally import Tally
 from greenroom.platform.core.operations import Actor, Tx, changes
 from greenroom.platform.core.shapes import Input
 from greenroom.platform.errors import Conflict, Invalid
@@ -141,13 +142,17 @@ def conclude_test(db: sa.Connection, row: Row, *, cancelled: bool = False, fault
             detail = f"It did not finish. {fault}".strip()
             results.append(CaseResult(agent=row.agent, name=name, status="error", detail=detail))
     baselines = [finding.baseline for finding in found.values() if finding.baseline]
-    compared = len(baselines) == len(plan.cases)
-    report = Report.of(
-        results,
+    tally, pairing = Tally(), Pairing(row.agent, "prod")
+    for place, result in enumerate(results):
+        tally.add(result)
+        if len(baselines) == len(plan.cases):
+            pairing.add(place, result, baselines[place])
+    totals = tally.summary(
         warnings=row.report["warnings"],
         duration_s=seconds_running(row),
-        comparisons=[compare(results, baselines, against="prod")] if compared else [],
+        comparisons=[pairing.comparison()] if len(baselines) == len(plan.cases) else [],
     )
+    report = Report(**dict(totals), results=results)
     summary = [report.summary, "cancelled" if cancelled else "", "on the mock" if row.mock else ""]
     document = report.document()
     TESTS.end(

@@ -12,7 +12,7 @@ from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.cases import Case
 from greenroom.agents.spec.kinds import Env
 from greenroom.evals.case import run_case
-from greenroom.evals.context import CONCURRENCY, TrialContext
+from greenroom.evals.context import TrialContext
 from greenroom.evals.results import CaseResult
 from greenroom.evals.selection import cases_of
 from greenroom.platform.core.platform import Platform
@@ -38,8 +38,7 @@ class Cases(Assignment):
         self._left = {part: case for part, case in enumerate(cases) if part not in done}
 
     async def do(self) -> None:
-        slots = asyncio.Semaphore(CONCURRENCY)
-        context = TrialContext(self.platform.runner, slots, self._meter, self.payer)
+        context = TrialContext(self.platform.runner, self._meter, self.payer)
         async with asyncio.TaskGroup() as group:
             for part, case in self._left.items():
                 group.create_task(self._do_case(part, case, context))

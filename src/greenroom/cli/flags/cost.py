@@ -1,0 +1,20 @@
+"""The limit on what a command's test runs may cost."""
+
+import math
+
+import click
+
+
+def _dollars(_context: click.Context, _option: click.Parameter, most: float | None) -> float | None:
+    if most is not None and not 0 < most < math.inf:
+        raise click.BadParameter("must be a number of US dollars above 0.")
+    return most
+
+
+max_cost_option = click.option(
+    "--max-cost",
+    type=float,
+    callback=_dollars,
+    metavar="USD",
+    help="Start no more trials once the tests have cost this much. That is never a pass.",
+)
