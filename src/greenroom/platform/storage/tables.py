@@ -288,6 +288,8 @@ jobs = sa.Table(
     column("notify", sa.JSON, nullable=True),  # its bundle's address and secret's name, for its env
     *end_user(),
     by_user(),
+    column("trigger", Text, nullable=True),  # the name of the one that started it
+    column("held", sa.Boolean, server_default=sa.false()),  # queued, with no slot of its trigger's
 )
 expires(jobs, "transcripts", by=jobs.c.finished_at)
 
@@ -355,6 +357,47 @@ outbox = sa.Table(
     column("error", Text),
     column("created_at", Time),
     column("due_at", Time, nullable=True, index=True),  # set while it is pending
+)
+
+# The next tick of each `cron` trigger in production.
+schedules = sa.Table(
+    "schedules",
+    metadata,
+    of_agent(primary_key=True),
+    column("trigger", Text, primary_key=True),
+    column("cron", Text),
+    column("timezone", Text),
+    column("due_at", Time, index=True),
+)
+
+# What came to each trigger. A row outlives its job, so that a repeat is still known.
+deliveries = sa.Table(
+    "deliveries",
+    metadata,
+    column("id", Text, primary_key=True),  # if it was taken, a digest that its repeats share
+    of_agent(),
+    column("env", Text),
+    column("trigger", Text),
+    column("at", Time),
+    column("source", Text),
+    column("outcome", Text),
+    column("reason", Text),
+    column("job", Text, nullable=True),
+    column("conversation", Text, nullable=True, index=True),  # a digest
+    column("message", Text, nullable=True, index=True),  # its reply, in the outbox
+    column("reply", Text, nullable=True),  # that message's status, which also outlives the job
+    column("reply_error", Text),
+    deadline(),
+    sa.Index(None, "agent", "env", "trigger", "at"),
+)
+
+# The replies whose jobs have yet to end.
+replies = sa.Table(
+    "replies",
+    metadata,
+    column("delivery", Text, primary_key=True),
+    column("job", Text, sa.ForeignKey("jobs.id", ondelete="CASCADE"), index=True),
+    column("sealed", Sealed),
 )
 
 # The results of an unfinished test run's cases.
