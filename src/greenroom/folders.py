@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+RECORDINGS = "__recordings__"  # beside an agent's file. Nothing in it is an agent or a fixture.
+
 
 def _base(variable: str, default: str) -> Path:
     return Path(os.environ.get(variable) or Path.home() / default)

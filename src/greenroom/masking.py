@@ -31,8 +31,21 @@ _LABELLED = (
 def redact(text: str) -> str:
     """Masks what has the shape of a credential, such as a key pasted into a message."""
     mask = "[REDACTED]"
-    text = re.sub(_TOKENS, mask, text, flags=re.ASCII)
+    text = redact_keys(text, mask)
     return re.sub(_LABELLED, lambda found: "".join(filter(None, found.groups())) + mask, text)
+
+
+def redact_keys(text: str, mask: str) -> str:
+    """Masks only what has the shape of a vendor's key, so source code stays as it is."""
+    return re.sub(_TOKENS, mask, text, flags=re.ASCII)
+
+
+def labelled_values(text: str) -> list[str]:
+    """Finds the values that a text itself calls a password, a token or the like."""
+    return [
+        found[0].removeprefix("".join(filter(None, found.groups())))
+        for found in re.finditer(_LABELLED, text)
+    ]
 
 
 class Scrubber:

@@ -48,6 +48,8 @@ class Setup:
     toolbox: Toolbox = field(default_factory=Toolbox.empty)
     # Awaited before each turn. It gives a new toolbox if an MCP server has changed its tools.
     changed_toolbox: Callable[[], Awaitable[Toolbox | None]] | None = None
+    # Awaited before each turn, in place of reading all the mail that has come.
+    read_mail: Callable[[], Awaitable[None]] | None = None
     options: Options = Options()
     client_tools: Sequence[ToolSpec] = ()  # offered too; a call to one ends the run as `waiting`
     fingerprint: str = ""  # when it changes between runs, earlier reasoning is dropped
@@ -156,7 +158,10 @@ class _Run:
             else:
                 if thread.store:
                     await thread.store()
-                thread.read_inbox()
+                if setup.read_mail:
+                    await setup.read_mail()
+                else:
+                    thread.read_inbox()
                 spent = setup.max_turns is not None and self.turns >= setup.max_turns
                 if spent and (not setup.wrap_up or self.turns != setup.max_turns):
                     turns = counted(setup.max_turns or 0, "turn")

@@ -1,5 +1,6 @@
 """The system prompt. It runs from what all agents share to what is one agent's, for caching."""
 
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from datetime import date
@@ -81,3 +82,8 @@ def system_prompt(
         "\n\n".join(["# Preloaded skills", *preloaded]) if preloaded else "",
     ]
     return "\n\n".join(filter(None, sections))
+
+
+def on_any_day(prompt: str) -> str:
+    """Takes out of a prompt the day and the kind of machine on which it was written."""
+    return re.sub(r"\nPlatform: \w+\nDate: [\d-]{10}\n", "\nPlatform: …\nDate: …\n", prompt)

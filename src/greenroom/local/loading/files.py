@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Protocol
 
 from greenroom.agents.problems import Unreadable
+from greenroom.folders import RECORDINGS
 
 MAX_BYTES = 1_000_000
-SKIPPED_FOLDERS = (".git", "node_modules")
+SKIPPED_FOLDERS = (".git", "node_modules", RECORDINGS)
 
 
 class Files(Protocol):
