@@ -26,10 +26,7 @@ async def ls(client: Client) -> Answer:
     budgets, rates = await client.get_all("budgets"), await client.get_all("rate-limits")
     rows = [
         *(_row(b, _dollars(b["amount_usd"]), _spent(b), _state(b)) for b in budgets),
-        *(
-            _row(r, _requests(r), str(r["used"]), "ok" if r["used"] < r["requests"] else "stopped")
-            for r in rates
-        ),
+        *map(_rate_row, rates),
     ]
     headings = ("ID", "FOR", "LIMIT", "USED", "STATE", "RENEWS")
     text = table(headings, rows, "There are no budgets or rate limits.")
@@ -81,12 +78,15 @@ async def set_budget(
     default="minute",
     show_default=True,
 )
+@click.option("--each-user", is_flag=True, help="Give each end user this many.")
 @with_server
 async def rate(
-    client: Client, requests: int, agent: str | None, key: str | None, per: str
+    client: Client, requests: int, agent: str | None, key: str | None, per: str, each_user: bool
 ) -> Answer:
     """Set a rate limit, or replace the one for that scope and window."""
     new = {"requests": requests} | _scope(agent, key, per)
+    if each_user:  # Only then, so that an older server still takes the rest.
+        new["per_user"] = True
     saved = await client.request("POST", "rate-limits", body=new)
     return Answer(saved, f"{saved['id']}: {_whose(saved)} is held to {_requests(saved)} per {per}.")
 
@@ -113,8 +113,16 @@ def _row(limit: dict[str, Any], size: str, used: str, state: str) -> tuple[str, 
     return limit["id"], _whose(limit), size, used, state, when(limit["renews_at"])
 
 
+def _rate_row(rate: dict[str, Any]) -> tuple[str, ...]:
+    if rate.get("per_user"):
+        return _row(rate, _requests(rate), f"by {counted(rate['used'], 'user')}", "ok")
+    state = "ok" if rate["used"] < rate["requests"] else "stopped"
+    return _row(rate, _requests(rate), str(rate["used"]), state)
+
+
 def _whose(limit: dict[str, Any]) -> str:
-    return f"the {limit['scope_type']} {limit['key_name'] or limit['scope']}".rstrip()
+    each = "each user of " if limit.get("per_user") else ""
+    return f"{each}the {limit['scope_type']} {limit['key_name'] or limit['scope']}".rstrip()
 
 
 def _dollars(amount: float) -> str:

@@ -18,7 +18,7 @@ async def ls(client: Client) -> Answer:
         (
             key["id"],
             key["name"],
-            ",".join(key["scopes"]),
+            ",".join(key["scopes"]) + (" (names users)" if key.get("names_users") else ""),
             ",".join(key["agents"]) or "all",
             when(key["expires_at"]) or "never",
         )
@@ -42,12 +42,23 @@ async def ls(client: Client) -> Answer:
 )
 @click.option("--agent", "agents", multiple=True, help="Limits the key. May be repeated.")
 @click.option("--expires", metavar="TIME", help="A date or a time in ISO 8601, UTC by default.")
+@click.option(
+    "--names-users",
+    is_flag=True,
+    help="Believe the end users that it names, and let it mint their tokens. Keep it out of pages.",
+)
 @with_server
 async def create(
-    client: Client, name: str, scopes: tuple[str, ...], agents: tuple[str, ...], expires: str | None
+    client: Client,
+    name: str,
+    scopes: tuple[str, ...],
+    agents: tuple[str, ...],
+    expires: str | None,
+    names_users: bool,
 ) -> Answer:
     """Create a key and print it. It cannot be shown again."""
-    new = {"name": name, "scopes": scopes, "agents": agents, "expires_at": expires}
+    new: dict[str, object] = {"name": name, "scopes": scopes, "agents": agents}
+    new |= {"expires_at": expires, **({"names_users": True} if names_users else {})}
     key = await client.request("POST", "keys", body=new)
     click.echo(f"Created {key['id']}. Its key is shown only now.", err=True)
     return Answer(key, key["key"])

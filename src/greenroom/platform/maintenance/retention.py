@@ -59,7 +59,9 @@ async def _delete(
     async def delete_batch(query: sa.Select[*tuple[Any, ...]]) -> list[sa.Row[Any]]:
         rows = list(await database.read(lambda db: db.execute(query).all()))
         if rows:
-            those = sa.tuple_(*key).in_([tuple(row[1:]) for row in rows])
+            those: sa.ColumnElement[bool] = sa.tuple_(*key).in_([tuple(row[1:]) for row in rows])
+            if age.table is table:  # A row may have been renewed meanwhile.
+                those &= age < before
             await database.record(lambda db: db.execute(table.delete().where(those)))
         return rows
 

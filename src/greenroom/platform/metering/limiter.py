@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 
 import sqlalchemy as sa
@@ -11,9 +12,18 @@ from greenroom.models.model import BudgetError
 from greenroom.platform.errors import Busy, OverBudget
 from greenroom.platform.metering.ledger import Ledger, announce_spent
 from greenroom.platform.metering.rate_limiter import RateLimiter
-from greenroom.platform.metering.rules import BudgetRule, Rules, Scope, load_rules, scopes_of, span
+from greenroom.platform.metering.rules import (
+    BudgetRule,
+    Rules,
+    Scope,
+    counted_as,
+    load_rules,
+    scopes_of,
+    span,
+)
 from greenroom.platform.storage.cache import Cache
 from greenroom.platform.storage.database import Database
+from greenroom.policy.end_users import EndUser
 from greenroom.runtime.budget import Budget
 
 log = logging.getLogger(__name__)
@@ -30,14 +40,14 @@ class Limiter:
         self._rate_limiter = RateLimiter(database)
         self._last_rules = Rules()
 
-    async def admit(self, agent: str, key_id: str) -> None:
+    async def admit(self, agent: str, key_id: str, user: EndUser | None = None) -> None:
         """Counts one call, test run or job. Raises `Busy` at a limit."""
         scopes = scopes_of(agent, key_id)
         await self.require_funds(scopes)  # first, so that what it refuses uses up no rate
-        await self.count_request(scopes)
+        await self.count_request(scopes, key_id, user)
 
-    def open_budget(self, agent: str, key_id: str) -> Budget:
-        return _Budget(self, scopes_of(agent, key_id))
+    def open_budget(self, agent: str, key_id: str, user: EndUser | None = None) -> Budget:
+        return _Budget(self, scopes_of(agent, key_id), key_id, user)
 
     async def require_funds(self, scopes: tuple[Scope, ...]) -> list[BudgetRule]:
         """Returns the budgets that apply. Of several that are spent, the last to renew refuses."""
@@ -59,9 +69,12 @@ class Limiter:
         spent = await self._ledger.spent(rule.scope, rule.window, self._clock())
         return spent.reaches(rule.amount_usd)
 
-    async def count_request(self, scopes: tuple[Scope, ...]) -> None:
+    async def count_request(
+        self, scopes: tuple[Scope, ...], key_id: str, user: EndUser | None
+    ) -> None:
         known = (await self._rules()).rates
         if rules := known and [rule for scope in scopes for rule in known.get(scope, ())]:
+            rules = [replace(r, who=counted_as(key_id, user)) if r.per_user else r for r in rules]
             now = self._clock()
             if full := await self._rate_limiter.count(rules, now):
                 rule = max(full, key=lambda rule: span(rule.window, now)[1])
@@ -93,9 +106,12 @@ class Limiter:
 class _Budget:
     """Charges one run. A subagent's has the scopes of the agent that asked, and its own."""
 
-    def __init__(self, limiter: Limiter, scopes: tuple[Scope, ...]) -> None:
+    def __init__(
+        self, limiter: Limiter, scopes: tuple[Scope, ...], key_id: str, user: EndUser | None
+    ) -> None:
         self._limiter = limiter
         self._scopes = scopes
+        self._caller = key_id, user
         self._said: set[str] = set()
 
     async def approve(self, model: str, priced: bool) -> list[str]:
@@ -125,5 +141,5 @@ class _Budget:
         own = Scope("agent", agent)
         if not resumed:
             await self._limiter.require_funds((own,))
-            await self._limiter.count_request((own,))
-        return _Budget(self._limiter, (*self._scopes, own))
+            await self._limiter.count_request((own,), *self._caller)
+        return _Budget(self._limiter, (*self._scopes, own), *self._caller)

@@ -3,18 +3,20 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from greenroom.platform.metering.rules import RateRule, span
-from greenroom.platform.storage.database import Database
-from greenroom.platform.storage.tables import rate_limits
+from greenroom.platform.storage.database import Database, upsert
+from greenroom.platform.storage.tables import rate_limits, user_rates
 
 TIMEOUT_S = 5.0
 ALONE_FOR = timedelta(seconds=10)  # after the database failed, until it is tried again
+MOST_USERS = 1_000_000  # of one limit in one window, which bounds its rows
+MOST_KNOWN = 20_000  # counts in this process's memory
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +26,7 @@ class _Count(NamedTuple):
     used: int
 
 
-_Counts = dict[str, _Count]  # by the rule's id
+_Counts = dict[tuple[str, str], _Count]  # by the rule's `id` and `who`
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +48,8 @@ class RateLimiter:
 
     async def count(self, rules: Sequence[RateRule], now: datetime) -> list[RateRule]:
         """Counts one request for every rule. Or for none, and returns those that are full."""
+        if len(self._known) > MOST_KNOWN:  # The database has the counts that this forgets.
+            self._known = {key: count for key, count in self._known.items() if not key[1]}
         if full := _full(self._known, rules, now):
             return full  # A count only grows within its window, so a flood costs no query.
         if self._alone_until and now < self._alone_until:
@@ -77,23 +81,34 @@ class RateLimiter:
 
 def _count_in(db: sa.Connection, batch: list[_Arrival]) -> tuple[_Counts, list[list[RateRule]]]:
     row = rate_limits.c
-    ids = {rule.id for arrival in batch for rule in arrival.rules}
-    # Locked in order, so that two replicas never wait for each other.
-    query = sa.select(row.id, row.since, row.used).where(row.id.in_(ids)).order_by(row.id)
-    stored = {id: _Count(since, used) for id, since, used in db.execute(query.with_for_update())}
-    counts = dict(stored)
+    rules = {rule.id: rule for arrival in batch for rule in arrival.rules}
+    # Locked in order, so that two replicas never wait for each other. A rule's lock is its users'.
+    query = sa.select(row.id, row.since, row.used).where(row.id.in_(rules)).order_by(row.id)
+    stored = {(r.id, ""): _Count(r.since, r.used) for r in db.execute(query.with_for_update())}
+    if users := {rule.who for arrival in batch for rule in arrival.rules if rule.who}:
+        theirs = user_rates.select().where(user_rates.c.id.in_(rules), user_rates.c.who.in_(users))
+        stored |= {(r.id, r.who): _Count(r.since, r.used) for r in db.execute(theirs)}
+    counts, of_users = dict(stored), []
     verdicts = [_take(counts, arrival.rules, arrival.at) for arrival in batch]
-    for id, count in counts.items():
-        if count != stored.get(id):
+    for (id, who), count in counts.items():
+        if count == stored.get((id, who)) or (id, "") not in stored:  # It may have been removed.
+            continue
+        if who:
+            _, end = span(rules[id].window, count.since)
+            of_users.append({"id": id, "who": who, "expires_at": end, **count._asdict()})
+        else:
             db.execute(rate_limits.update().filter_by(id=id).values(count._asdict()))
+    upsert(db, user_rates, of_users)
     return counts, verdicts
 
 
 def _take(counts: _Counts, rules: Sequence[RateRule], now: datetime) -> list[RateRule]:
+    firsts = (rule for rule in rules if rule.who and not _current(counts, rule, now).used)
+    rules = [*rules, *(replace(rule, who="", requests=MOST_USERS) for rule in firsts)]
     if not (full := _full(counts, rules, now)):
         for rule in rules:
             since, used = _current(counts, rule, now)
-            counts[rule.id] = _Count(since, used + 1)
+            counts[rule.id, rule.who] = _Count(since, used + 1)
     return full
 
 
@@ -104,5 +119,5 @@ def _full(counts: _Counts, rules: Sequence[RateRule], now: datetime) -> list[Rat
 def _current(counts: _Counts, rule: RateRule, now: datetime) -> _Count:
     """A replica whose clock is behind counts in the newer window, and never reopens its own."""
     start, _ = span(rule.window, now)
-    count = counts.get(rule.id)
+    count = counts.get((rule.id, rule.who))
     return count if count and count.since >= start else _Count(start, 0)

@@ -1,5 +1,6 @@
 """The budgets and rate limits in force: whom each is for, and over what time."""
 
+import hashlib
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
@@ -7,6 +8,7 @@ from typing import Literal, NamedTuple
 import sqlalchemy as sa
 
 from greenroom.platform.storage.tables import budgets, rate_limits
+from greenroom.policy.end_users import EndUser, believed_name
 
 ScopeType = Literal["company", "agent", "key"]
 BudgetWindow = Literal["day", "month"]
@@ -33,6 +35,12 @@ COMPANY = Scope("company")
 
 def scopes_of(agent: str, key_id: str) -> tuple[Scope, ...]:
     return COMPANY, Scope("key", key_id), Scope("agent", agent)
+
+
+def counted_as(key_id: str, user: EndUser | None) -> str:
+    """Says whose allowance a request uses. With no believed name, all of a key's share one."""
+    name = believed_name(user)
+    return hashlib.sha256((f"user {name}" if name else f"key {key_id}").encode()).hexdigest()[:32]
 
 
 def span(window: BudgetWindow | RateWindow, at: datetime) -> tuple[datetime, datetime]:
@@ -66,8 +74,14 @@ class RateRule:
     scope: Scope
     window: RateWindow
     requests: int
+    per_user: bool = False
+    who: str = ""  # as `counted_as` says. A rule `per_user` that has none counts the users.
 
     def __str__(self) -> str:
+        if self.who:
+            return f"rate limit for each user of {self.scope} ({self.requests} per {self.window})"
+        if self.per_user:
+            return f"limit of {self.requests:,} users per {self.window} for {self.scope}"
         return f"rate limit of {self.scope} ({self.requests} per {self.window})"
 
 
@@ -88,5 +102,6 @@ def load_rules(db: sa.Connection) -> Rules:
         )
     for row in db.execute(rate_limits.select()):
         scope = Scope(row.scope_type, row.scope)
-        rules.rates.setdefault(scope, []).append(RateRule(row.id, scope, row.window, row.requests))
+        rule = RateRule(row.id, scope, row.window, row.requests, row.per_user)
+        rules.rates.setdefault(scope, []).append(rule)
     return rules

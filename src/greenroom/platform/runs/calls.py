@@ -136,7 +136,7 @@ class MeteredRun:
 async def admit(actor: Actor, slug: str) -> None:
     """Counts one request for an agent. Raises `Busy` at a rate limit or a spent hard budget."""
     actor.caller.require_agents([slug])
-    await actor.platform.limiter.admit(slug, actor.caller.key_id)
+    await actor.platform.limiter.admit(slug, actor.caller.key_id, actor.caller.user)
 
 
 def refusal_of(outcome: Outcome) -> Refusal | None:

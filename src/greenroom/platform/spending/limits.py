@@ -43,7 +43,8 @@ def save(tx: Tx, table: sa.Table, kind: str, new: NewLimit, **at_first: Any) -> 
     """Saves a limit. A scope has one row for each window, so saving again changes that row."""
     scope = _scope_of(tx.db, new)
     values = new.model_dump() | {"scope": scope.name}
-    identity = [table.c[name] == values[name] for name in ("scope_type", "scope", "window")]
+    names = (name for name in ("scope_type", "scope", "window", "per_user") if name in values)
+    identity = [table.c[name] == values[name] for name in names]
     old = tx.db.execute(table.select().where(*identity)).first()
     if old is None:
         id = f"{kind.partition('_')[0]}_{secrets.token_hex(6)}"

@@ -17,18 +17,23 @@ from greenroom.platform.storage.tables import rate_limits
 class NewRateLimit(limits.NewLimit):
     requests: Annotated[int, Field(ge=1, le=10**9), NUMERIC]
     window: RateWindow = Field(default="minute", description="Of the clock, in UTC.")
+    per_user: bool = False
+    """Gives each end user this many. A key's requests with no believed user count as one user's."""
 
 
 class RateLimit(limits.Limit):
     requests: int
     window: RateWindow
-    used: int = Field(description="Requests let through in the present window.")
+    per_user: bool
+    used: int = Field(
+        description="Requests let through in the present window or, with `per_user`, their users."
+    )
     renews_at: datetime
 
 
 @changes("admin")
 def set_rate_limit(tx: Tx, new: NewRateLimit) -> RateLimit:
-    """Sets a rate limit. A scope has one for each window, so this replaces the one there."""
+    """Sets a rate limit, or replaces the one with the same scope, window and `per_user`."""
     since, _ = span(new.window, tx.platform.config.clock())
     return _view(tx, limits.save(tx, rate_limits, "rate_limit", new, since=since, used=0))
 
