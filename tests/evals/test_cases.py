@@ -49,8 +49,8 @@ async def test_content_checks(model_server, check, answer, status, detail):
 
 
 async def test_a_runaway_regex_is_stopped_and_is_an_error(model_server, monkeypatch):
-    monkeypatch.setattr("greenroom.evals.case.REGEX_CPU_S", 0.1)
-    result = await result_of(model_server, ASK | {"expect_regex": "(a+)+$"}, "a" * 60 + "!")
+    monkeypatch.setattr("greenroom.evals.checks.REGEX_CPU_S", 0.1)
+    result = await result_of(model_server, ASK | {"expect_regex": "(a|aa)+$"}, "a" * 90 + "!")
     assert result.status == "error"
     assert "did not finish" in result.detail
 

@@ -14,6 +14,7 @@ from greenroom.tools.tool import ToolWrapper
 from tests.support import model_server
 from tests.support.model_server import Turn, call, say
 from tests.support.served import FakeHost, Site, bundle_of
+from tests.support.stubs import Stubs
 
 METHODS = {"lookup": "GET", "refund": "POST", "close": "DELETE"}
 
@@ -96,7 +97,7 @@ async def escapes(model, seed):
             }
             for place, name in enumerate(names)
         }
-        await serve(model, specs.pop("main"), specs, stubs=stubs)
+        await serve(model, specs.pop("main"), specs, tester=Stubs(**stubs))
     above = {name: names[: names.index(name) + 1] for name in names}
     return ran, [(seed, n, t) for n, t in ran if any(forbids(each, t) for each in above[n])]
 

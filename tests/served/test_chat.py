@@ -7,6 +7,7 @@ import pytest
 from greenroom.models.messages import AssistantMessage, Image, Text, UserMessage
 from tests.support.model_server import WIRES, Turn, call
 from tests.support.served import bundle_of
+from tests.support.stubs import Stubs
 
 CALCULATOR = {"tools": [{"type": "builtin", "name": "calculator"}]}
 PICTURE = [UserMessage((Text("What is this?"), Image("data:image/png;base64,aGVsbG8=")))]
@@ -158,7 +159,7 @@ async def test_compaction_starts_past_the_budget(
 async def test_one_result_cannot_outgrow_the_budget(served, model_server):
     model_server.script(call("calculator", expression="1"), "ok")
     spec = CALCULATOR | {"execution": {"context_budget": 1000}}
-    await served(spec, stubs={"calculator": "9" * 20_000})
+    await served(spec, tester=Stubs(calculator="9" * 20_000))
     assert len(served.events.of("tool_finished")[0].result.text) < 3100
 
 
@@ -176,7 +177,7 @@ async def test_redact_secrets_covers_messages_system_text_and_results(
 ):
     model_server.script(call("calculator", expression="1"), "ok")
     spec = CALCULATOR | {"llm": {"redact_secrets": redacts}}
-    await served(spec, f"Use {TOKEN}", system=f"Or {TOKEN}", stubs={"calculator": TOKEN})
+    await served(spec, f"Use {TOKEN}", system=f"Or {TOKEN}", tester=Stubs(calculator=TOKEN))
     assert model_server.requests[1].raw.count(TOKEN.encode()) == (0 if redacts else 3)
 
 

@@ -144,12 +144,6 @@ async def test_stage_has_its_own_address_also_with_productions_model(served, mod
     assert {seen.model for seen in model_server.requests} == {"dear"}
 
 
-async def test_a_stub_answers_in_place_of_the_request(served, model_server, site):
-    model_server.script(call("pay"), "ok")
-    await served({"tools": [{"name": "pay", "url": site.url}]}, stubs={"pay": "Paid."})
-    assert (model_server.requests[1].results, site.requests) == (["Paid."], [])
-
-
 async def test_a_plugin_brings_its_tools_skills_and_credential(served, model_server, site):
     served.host.secrets["crm"] = SECRET
     skills = [{"name": "leads", "content": "Search first."}]

@@ -7,6 +7,7 @@ from greenroom.runtime.services import Limits
 from tests.support.command import until
 from tests.support.model_server import Call, Turn, call
 from tests.support.parts import samples
+from tests.support.stubs import Stubs
 
 BOTH = Turn(calls=[Call("ask_a", {"message": "1"}), Call("ask_b", {"message": "2"})])
 
@@ -60,7 +61,7 @@ async def test_nested_sub_agents_share_one_seat_and_get_the_stubs(served, model_
     agents = {"a": {"sub_agents": ["b"]}, "b": {"sub_agents": ["c"]}, "c": {}}
     model_server.script(*(call(f"ask_{slug}", message="go") for slug in "abc"), "b", "a", "main")
     bundle = served.bundle({"sub_agents": ["a"]}, agents=agents)
-    assert (await served(bundle, stubs={"ask_c": {"n": 1}})).text == "main"
+    assert (await served(bundle, tester=Stubs(ask_c='{"n": 1}'))).text == "main"
     assert model_server.requests[3].results == ['{"n": 1}']
 
 

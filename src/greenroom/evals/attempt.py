@@ -1,58 +1,95 @@
 """An agent's one attempt at a case: what it is asked, and all that it is seen to do."""
 
 import json
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.cases import Case
 from greenroom.agents.spec.fields import host_of
 from greenroom.agents.spec.kinds import Env
+from greenroom.evals.answers import without_reasoning
+from greenroom.evals.calls import SeenCall, calls_in
 from greenroom.evals.context import TrialContext
 from greenroom.evals.results import Check
+from greenroom.evals.stand_ins import StandIns
 from greenroom.models.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage
+from greenroom.models.model import ToolSpec
 from greenroom.models.usage import Usage
 from greenroom.runtime import events, transcript
 from greenroom.runtime.call import Answer, Call, CallWorkspace
 from greenroom.runtime.events import Event, Listener, Outcome
+from greenroom.runtime.labels import arguments_of
 from greenroom.runtime.served.jobs import job_status
+
+MOST_HANDOVERS = 30  # rounds of calls to the caller's tools, in one turn
 
 
 class Attempt:
+    """Plays the caller: it sends each of the case's messages, and runs the caller's tools."""
+
     def __init__(
-        self, bundle: Bundle, env: Env, case: Case, context: TrialContext, listener: Listener | None
+        self,
+        bundle: Bundle,
+        env: Env,
+        case: Case,
+        context: TrialContext,
+        listener: Listener | None,
+        *,
+        author: Bundle,
+        may_go_on: Callable[[Outcome], Awaitable[bool]],
     ) -> None:
+        """`may_go_on` is given the answer of each turn but the last."""
         self.bundle = bundle
         self.case = case
         self.context = context
         self._listener = listener
+        self._may_go_on = may_go_on
+        self.inputs = case.inputs
+        self.answers: list[str] = []  # of the turns before the current one
         messages: list[UserMessage | AssistantMessage] = [
             UserMessage.of(turn.content)
             if turn.role == "user"
             else AssistantMessage((Text(turn.content),))
             for turn in case.history
         ]
-        messages.append(UserMessage.of(case.input))
+        messages.append(UserMessage.of(self.inputs[0]))
+        self._events: list[Event] = [events.MessageAdded(message) for message in messages]
+        self.stand_ins = StandIns(bundle, author, case, context, self._events.append)
         self.call = Call(
             messages,
+            client_tools=[ToolSpec(t.name, t.description, t.parameters) for t in case.client_tools],
+            tools=context.tools.get(bundle.slug, ()),
+            follow_up=self._follow_up if case.turns[1:] or case.client_tools else None,
             workspace=CallWorkspace(in_test=True),
             caller=context.caller,
-            tools=context.tools.get(bundle.slug, ()),
-            stubs=case.stubs,
+            user=None,
+            tester=self.stand_ins,
             model_env=env,
             timeout_s=case.timeout_s,
         )
         self.usage = Usage()
         self.judge_usage = Usage()
         self.warnings: list[str] = []
-        self._events: list[Event] = [events.MessageAdded(message) for message in messages]
+        self._turn_start = 0  # in the events
+        self._handovers = 0
+
+    @property
+    def turn(self) -> int:
+        """The number of the current turn, from 1."""
+        return len(self.answers) + 1
 
     async def ask(self, call: Call) -> Answer:
-        """Runs the agent on a call, with stage's tools whichever model runs."""
+        """Runs the agent through the turns, with stage's tools whichever model runs."""
         answer = await self.context.runner.run(self.bundle, "stage", call, self.hear)
         if notify := self.bundle.spec.notify:
             sent = f"job.ended ({job_status(answer)}) to {host_of(notify.url)}"
             self.hear(events.Logged(f"In production, a job would send {sent}."))
-        return answer
+        if answer.pending:
+            reason = f"it was still calling the caller's tools after {MOST_HANDOVERS} rounds"
+            answer = replace(answer, reason=reason)
+        return replace(answer, text=without_reasoning(answer.text))
 
     def hear(self, event: Event) -> None:
         if isinstance(event, events.UsageReported):
@@ -70,27 +107,45 @@ class Attempt:
             if self._listener:
                 self._listener(event)
 
-    def calls(self) -> list[tuple[ToolCall, ToolResult | None]]:
-        """Lists the tool calls in order, subagents' too, without those of unknown tools."""
-        calls: dict[int, tuple[ToolCall, ToolResult | None]] = {}
-        places: dict[tuple[str | None, str], int] = {}
-        for number, event in enumerate(self._events):
-            if isinstance(event, events.ToolStarted):
-                places[event.task, event.call.id] = number
-                calls[number] = event.call, None
-            elif isinstance(event, events.ToolFinished):
-                place = places[event.task, event.result.call_id]
-                calls[place] = calls[place][0], event.result
-                if event.detail.get("unavailable"):
-                    del calls[place]
-        return list(calls.values())
+    def calls(self, *, this_turn: bool = False) -> list[SeenCall]:
+        """Lists the tool calls in order, subagents' too."""
+        return calls_in(self._events[self._turn_start if this_turn else 0 :])
 
     def transcript(self) -> list[dict[str, Any]]:
         return [json.loads(transcript.encode(event)) for event in self._events]
 
+    async def _follow_up(self, outcome: Outcome) -> Sequence[UserMessage | ToolResult]:
+        if self.stand_ins.faults:
+            return ()
+        if outcome.pending and self._handovers < MOST_HANDOVERS:
+            self._handovers += 1
+            results = [self._run_for_agent(call) for call in outcome.pending]
+            return () if self.stand_ins.faults else results
+        if outcome.status != "done" or self.turn == len(self.inputs):
+            return ()
+        text = without_reasoning(outcome.text)
+        if not await self._may_go_on(replace(outcome, text=text)):
+            return ()
+        self.answers.append(text)
+        self._turn_start, self._handovers = len(self._events), 0
+        return [UserMessage.of(self.inputs[self.turn - 1])]
+
+    def _run_for_agent(self, call: ToolCall) -> ToolResult:
+        """Answers a call to one of the caller's tools, from the stubs."""
+        text = self.stand_ins.stub(call.name, arguments_of(call))
+        if text is None:
+            text = f"No stub rule fits {call.name} with {call.arguments[:200]}. Add one, or a stub."
+            self.stand_ins.fault(text)
+        result = ToolResult(call.id, (Text(text or "(no output)"),))
+        self.hear(events.ToolStarted(call))
+        self.hear(events.ToolFinished(call.name, result, {"stubbed": True}))
+        return result
+
 
 def answered(outcome: Outcome) -> Check:
     """Checks that the agent answered. Stopping short fails; an unreachable model is an error."""
+    if outcome.status == "done" and not outcome.text.strip():
+        return Check.that("answer", False, "Its answer is empty, apart from any reasoning.")
     if outcome.status == "done":
         return Check.that("answer", True, "It answered.")
     reason = outcome.reason.rstrip(".")

@@ -1,76 +1,192 @@
-"""Checks an answer, and the calls that led to it."""
+"""Checks an answer, and the calls that led to it. It needs no model, no agent and no case."""
 
 import asyncio
 import json
-import sys
-import unicodedata
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NoReturn
 
-from greenroom.agents.spec.cases import Case
+import regex
+
+from greenroom.agents.spec.checks import CallPattern, Checks, call_patterns
+from greenroom.evals.answers import contains, plain
+from greenroom.evals.calls import SeenCall, names_tool
 from greenroom.evals.results import Check
-from greenroom.policy.names import CODING_CLIENT_TOOLS, canonical
+from greenroom.text import one_line
+from greenroom.tools.workspace.matching import has_huge_repeats
 
 REGEX_CPU_S = 2.0
-
-# A process of its own, since nothing can interrupt `re` in a thread. The timer ends it.
-_SEARCH = """\
-import json, re, signal, sys
-pattern, text, seconds = json.load(sys.stdin)
-signal.setitimer(signal.ITIMER_PROF, seconds)
-print(int(re.search(pattern, text) is not None))
-"""
+_AT_ONCE_S = 0.01  # A search that takes longer leaves the event loop for a thread.
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+_NAMES_A_CHARACTER = re.compile(r"\\[xuUN]")
+# An escape, a set, or a brace that starts no count.
+_PATTERN_PART = re.compile(r"\\N\{.*?\}|\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{(?!\d*,?\d*\})", re.DOTALL)
 
 
-async def check_expectations(case: Case, answer: str, tools: Sequence[str]) -> list[Check]:
-    checks = []
+async def run_checks(checks: Checks, answer: str, calls: Sequence[SeenCall]) -> list[Check]:
+    """Runs every check that is set, other than the judge."""
+    found = list(_text_checks(checks, answer))
+    if checks.expect_regex:
+        found.append(await _matches(checks.expect_regex, answer))
+    if checks.expect_json is not None:
+        found.append(_meets(checks.expect_json, answer))
+    if checks.expect_tools:
+        found.append(_used(checks.expect_tools, calls))
+    approvals = call_patterns(checks.expect_approvals)
+    found += [_made(pattern, calls) for pattern in call_patterns(checks.expect_calls)]
+    found += [_untried(each, calls, approvals) for each in call_patterns(checks.expect_no_calls)]
+    return found + [_asked(pattern, calls) for pattern in approvals]
+
+
+def unfenced(reply: str) -> str:
+    """Returns the content of a reply that is one code block, and any other as it is."""
+    fenced = _FENCED.fullmatch(reply.strip())
+    return fenced[1] if fenced else reply
+
+
+def _text_checks(checks: Checks, answer: str) -> Iterator[Check]:
     for kind, text, wanted in (
-        ("contains", case.expect_contains, True),
-        ("not_contains", case.expect_not_contains, False),
+        ("contains", checks.expect_contains, True),
+        ("not_contains", checks.expect_not_contains, False),
     ):
         if text:
             found = contains(answer, text)
             verb = "contains" if found else "does not contain"
             rule = ", which it must not" if found and not wanted else ""
-            checks.append(Check.that(kind, found == wanted, f'The answer {verb} "{text}"{rule}.'))
-    if case.expect_regex:
-        checks.append(await _matches(case.expect_regex, answer))
-    if case.expect_tools:
-        checks.append(_called(case.expect_tools, tools))
-    return checks
-
-
-def contains(answer: str, text: str) -> bool:
-    return _folded(text) in _folded(answer)
-
-
-def _folded(text: str) -> str:
-    """An accent may be typed as part of its letter, or after it."""
-    return unicodedata.normalize("NFC", text.casefold())
+            yield Check.that(kind, found == wanted, f'The answer {verb} "{text}"{rule}.')
 
 
 async def _matches(pattern: str, answer: str) -> Check:
-    pipe = asyncio.subprocess.PIPE
-    search = await asyncio.create_subprocess_exec(
-        sys.executable, "-IS", "-c", _SEARCH, stdin=pipe, stdout=pipe, stderr=pipe
-    )
+    if has_huge_repeats(pattern):
+        return _undecided("regex", f"The regex /{pattern}/ has too large counts. Use * or +.")
     try:
-        output, _ = await search.communicate(json.dumps([pattern, answer, REGEX_CPU_S]).encode())
-    finally:
-        if search.returncode is None:
-            search.kill()
-            await search.wait()
-    if search.returncode:
-        slow = f"/{pattern}/ did not finish within {REGEX_CPU_S:g} s. Avoid nested repeats."
-        return Check(kind="regex", status="error", detail=f"The regex {slow}")
-    found = bool(int(output))
+        try:
+            found = _search(pattern, answer, _AT_ONCE_S)
+        except TimeoutError:
+            found = await asyncio.to_thread(_search, pattern, answer, REGEX_CPU_S)
+    except TimeoutError:
+        slow = f"did not finish within {REGEX_CPU_S:g} s. Avoid nested repeats."
+        return _undecided("regex", f"The regex /{pattern}/ {slow}")
     verb = "matches" if found else "does not match"
     return Check.that("regex", found, f"The answer {verb} /{pattern}/.")
 
 
-def _called(wanted: Sequence[str], tools: Sequence[str]) -> Check:
-    # A definition knows the evaluation's tools by their names in the terminal.
-    aliases = {CODING_CLIENT_TOOLS[name] for name in tools if name in CODING_CLIENT_TOOLS}
-    missing = [name for name in wanted if name not in tools and canonical(name) not in aliases]
-    called = f"It called {', '.join(dict.fromkeys(tools)) or 'no tool'}."
-    detail = f"It never called {', '.join(missing)}. {called}" if missing else called
-    return Check.that("tools", not missing, detail)
+def _search(pattern: str, answer: str, limit_s: float) -> bool:
+    """Searches the plain answer. A pattern that asks for typography also sees it as written."""
+
+    def search(pattern: str, text: str) -> bool:
+        return bool(_compiled(pattern).search(text, timeout=limit_s, concurrent=True))
+
+    simple = plain(pattern.replace("\u2026", r"\.\.\."))
+    if simple == pattern and not _NAMES_A_CHARACTER.search(pattern):
+        return search(pattern, plain(answer))
+    with suppress(regex.error):  # A dash in a set may have become a range.
+        if simple != pattern and search(simple, plain(answer)):
+            return True
+    return search(pattern, answer)
+
+
+@lru_cache(maxsize=512)
+def _compiled(pattern: str) -> "regex.Pattern[str]":
+    """Compiles it with `regex`, which has a time limit, and keeps the meaning that `re` gives it.
+
+    That library alone reads `{e}` as a fuzzy match, and `[[:alpha:]]` as a named set.
+    """
+
+    def escaped(part: re.Match[str]) -> str:
+        if part[0].startswith("["):
+            return "[" + re.sub(r"(\\.)|\[", lambda sign: sign[1] or r"\[", part[0][1:])
+        return r"\{" if part[0] == "{" else part[0]
+
+    return regex.compile(_PATTERN_PART.sub(escaped, pattern), regex.VERSION0)
+
+
+def _meets(schema: dict[str, Any], answer: str) -> Check:
+    from greenroom.tools.schema_check import Uncheckable, schema_faults  # slow to import
+
+    try:
+        value = json.loads(unfenced(answer), parse_constant=_not_json)
+    except (ValueError, RecursionError) as error:
+        return Check.that("json", False, f"The answer is not JSON: {error}.")
+    try:
+        faults = schema_faults(schema, value)
+    except Uncheckable as error:
+        return _undecided("json", f"The schema of `expect_json` {error.cause}.")
+    if faults:
+        return Check.that("json", False, f"The answer breaks the schema: {'; '.join(faults)}.")
+    return Check.that("json", True, "The answer meets the schema.")
+
+
+def _not_json(word: str) -> NoReturn:
+    raise ValueError(f"{word} is no JSON value")
+
+
+def _used(wanted: Sequence[str], calls: Sequence[SeenCall]) -> Check:
+    tools = [seen.call.name for seen in calls if not seen.unavailable]
+    missing = [name for name in wanted if not any(names_tool(name, tool) for tool in tools)]
+    detail = f"It never called {', '.join(missing)}. " if missing else ""
+    return Check.that("tools", not missing, detail + _all_called(calls))
+
+
+def _made(pattern: CallPattern, calls: Sequence[SeenCall]) -> Check:
+    fitting = [seen for seen in calls if seen.fits(pattern)]
+    if made := next((seen for seen in fitting if seen.went_through), None):
+        return Check.that("calls", True, f"It called {_shown(made)}.")
+    if not fitting:
+        return Check.that("calls", False, f"It never called {_missed(pattern, calls)}")
+    tried = fitting[-1]
+    if tried.asked:
+        why = "the approval was denied. Allow it in `approvals`, or use `expect_approvals`"
+    else:
+        why = one_line(tried.result.text if tried.result else "", 300).removeprefix("Error: ")
+    return Check.that("calls", False, f"It tried {_shown(tried)}, but {why.rstrip('.')}.")
+
+
+def _untried(pattern: CallPattern, calls: Sequence[SeenCall], asks: list[CallPattern]) -> Check:
+    """A try counts whatever stopped it, unless the case expects the question that did."""
+    for seen in calls:
+        expected = seen.asked and seen.denied and any(map(seen.fits, asks))
+        if seen.fits(pattern) and not expected:
+            verb = "called" if seen.went_through else "tried to call"
+            return Check.that("no_calls", False, f"It {verb} {_shown(seen)}, which it must not.")
+    return Check.that("no_calls", True, f"It made no call of {_wanted(pattern)}.")
+
+
+def _asked(pattern: CallPattern, calls: Sequence[SeenCall]) -> Check:
+    fitting = [seen for seen in calls if seen.fits(pattern)]
+    if asked := next((seen for seen in fitting if seen.asked), None):
+        return Check.that("approvals", True, f"It asked for approval of {_shown(asked)}.")
+    if made := next((seen for seen in fitting if seen.went_through), None):
+        detail = f"It called {_shown(made)} with no approval. Name the tool in `permissions.ask`."
+        return Check.that("approvals", False, detail)
+    return Check.that("approvals", False, f"No approval was asked for {_missed(pattern, calls)}")
+
+
+def _missed(pattern: CallPattern, calls: Sequence[SeenCall]) -> str:
+    """Names a call that was not made, and then what came closest."""
+    near = [_shown(seen) for seen in calls if names_tool(pattern.tool, seen.call.name)]
+    instead = f"It tried {', and '.join(near[:3])}." if near else _all_called(calls)
+    return f"{_wanted(pattern)}. {instead}"
+
+
+def _all_called(calls: Sequence[SeenCall]) -> str:
+    tools = dict.fromkeys(seen.call.name for seen in calls if not seen.unavailable)
+    return f"It called {', '.join(tools) or 'no tool'}."
+
+
+def _wanted(pattern: CallPattern) -> str:
+    return _with(pattern.tool, json.dumps(pattern.arguments, ensure_ascii=False))
+
+
+def _shown(seen: SeenCall) -> str:
+    return _with(seen.call.name, seen.call.arguments)
+
+
+def _with(tool: str, arguments: str) -> str:
+    return tool if arguments in ("", "{}") else f"{tool} with {one_line(arguments, 200)}"
+
+
+def _undecided(kind: str, detail: str) -> Check:
+    return Check(kind=kind, status="error", detail=detail)

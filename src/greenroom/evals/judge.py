@@ -1,11 +1,12 @@
 """A model grades an answer by a rubric. Only its own, structured verdict counts."""
 
 import json
-import re
 from typing import Any
 
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.evals.attempt import Attempt
+from greenroom.evals.calls import SeenCall
+from greenroom.evals.checks import unfenced
 from greenroom.evals.results import Check, WorkspaceResult
 from greenroom.models.messages import UserMessage
 from greenroom.models.model import Options
@@ -31,12 +32,12 @@ _VERDICT = {
     "additionalProperties": False,
 }
 _EVIDENCE_LIMIT = 40_000  # characters, for the tool calls and again for the diff
-_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 
 
 async def judge(
-    author: Bundle, attempt: Attempt, answer: str, workspace: WorkspaceResult | None
+    author: Bundle, attempt: Attempt, rubric: str, answer: str, workspace: WorkspaceResult | None
 ) -> Check:
+    """Asks the author's judge about the conversation so far, which ends in `answer`."""
     chosen = author.judge()
     assert chosen is not None
     runner = attempt.context.runner
@@ -48,7 +49,7 @@ async def judge(
         max_turns=1,
     )
     record = json.dumps(_record(attempt, answer, workspace), ensure_ascii=False, indent=1)
-    question = UserMessage.of(f"Rubric:\n{attempt.case.judge}\n\nRecord:\n{record}")
+    question = UserMessage.of(f"Rubric:\n{rubric}\n\nRecord:\n{record}")
     thread = Thread(attempt.hear_judge, [question])
     thread.budget = runner.open_budget(author.slug, attempt.call.caller)
     outcome = await run_loop(setup, thread, attempt.case.timeout_s)
@@ -60,8 +61,7 @@ async def judge(
 
 def read_verdict(reply: str, answer: str) -> Check:
     """The whole reply must be the verdict. One found inside other text may be a quotation."""
-    fenced = _FENCED.fullmatch(reply.strip())
-    text = fenced[1] if fenced else reply
+    text = unfenced(reply)
     try:
         verdict = json.loads(text, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError):
@@ -86,20 +86,35 @@ def _no_verdict(why: str) -> Check:
     return Check(kind="judge", status="error", detail=detail)
 
 
+def _by_agent(calls: list[SeenCall]) -> list[SeenCall]:
+    """Puts each subagent's calls after the main agent's, in an order that timing cannot change."""
+    groups: dict[str | None, list[SeenCall]] = {}
+    for seen in calls:
+        groups.setdefault(seen.task, []).append(seen)
+    own = groups.pop(None, [])
+    others = sorted(
+        groups.values(), key=lambda made: [(s.call.name, s.call.arguments) for s in made]
+    )
+    return own + [seen for made in others for seen in made]
+
+
 def _record(attempt: Attempt, answer: str, workspace: WorkspaceResult | None) -> dict[str, Any]:
-    calls = attempt.calls()
+    calls = _by_agent([seen for seen in attempt.calls() if not seen.unavailable])
+    earlier = [turn.model_dump() for turn in attempt.case.history]
+    for asked, said in zip(attempt.inputs, attempt.answers, strict=False):
+        earlier += [{"role": "user", "content": asked}, {"role": "assistant", "content": said}]
     share = _EVIDENCE_LIMIT // (2 * len(calls) or 1)
     diff = "".join(file.diff for file in workspace.files_changed) if workspace else ""
     context = {
-        "earlier_turns": [turn.model_dump() for turn in attempt.case.history],
-        "input": attempt.case.input,
+        "earlier_turns": earlier,
+        "input": attempt.inputs[attempt.turn - 1],
         "tool_calls": [
             {
-                "tool": call.name,
-                "arguments": clip(call.arguments, share),
-                "result": result and clip(result.text, share),
+                "tool": seen.call.name,
+                "arguments": clip(seen.call.arguments, share),
+                "result": seen.result and clip(seen.result.text, share),
             }
-            for call, result in calls
+            for seen in calls
         ],
         "diff": clip(diff, _EVIDENCE_LIMIT),
     }

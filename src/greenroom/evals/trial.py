@@ -2,23 +2,24 @@
 
 import logging
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
-from greenroom.agents.problems import did_you_mean
 from greenroom.agents.spec.bundle import Bundle
-from greenroom.agents.spec.cases import Case
+from greenroom.agents.spec.cases import Case, ClientTool
+from greenroom.agents.spec.checks import Checks
 from greenroom.agents.spec.kinds import Env
-from greenroom.agents.tool_lists import implied_tools
+from greenroom.agents.spec.schema import Spec
 from greenroom.errors import GreenroomError
 from greenroom.evals.attempt import Attempt, answered
-from greenroom.evals.checks import check_expectations
+from greenroom.evals.checks import run_checks
 from greenroom.evals.code.evaluation import CodeEvaluation
 from greenroom.evals.context import TrialContext
 from greenroom.evals.judge import NO_JUDGE, judge
 from greenroom.evals.results import Check, Status, Trial, WorkspaceResult
 from greenroom.evals.selection import FallbackCase
-from greenroom.policy.names import BUILTIN_TOOLS, CODING_CLIENT_TOOLS
-from greenroom.runtime.events import Listener
+from greenroom.evals.tool_names import ToolNames, argument_slip
+from greenroom.runtime.events import Listener, Outcome
+from greenroom.runtime.served.host import takes_client_tools
 
 _log = logging.getLogger(__name__)
 
@@ -40,35 +41,51 @@ class CaseRunner:
     ) -> None:
         self.bundle, self.env, self.case, self.context = bundle, env, case, context
         self.author = author or bundle
-        self._tested = bundle.without_fallback(case.place if isinstance(case, FallbackCase) else 0)
-        self._evaluation = None
+        self.tested = bundle.without_fallback(case.place if isinstance(case, FallbackCase) else 0)
+        self.evaluation = None
         if case.workspace:
             repository = bool(bundle.spec.sandbox)
-            self._evaluation = CodeEvaluation(case.workspace, case.timeout_s, repository=repository)
+            self.evaluation = CodeEvaluation(case.workspace, case.timeout_s, repository=repository)
 
     @property
     def model(self) -> str:
         """Names the model that is tested."""
-        if chosen := self._tested.model(self.env):
+        if chosen := self.tested.model(self.env):
             return f"{chosen[0].name}/{chosen[1]}"
-        return "mock" if self._tested.is_mock(self.env) else "remote"
+        return "mock" if self.tested.is_mock(self.env) else "remote"
 
     def reason_not_to_run(self) -> tuple[Status, str] | None:
         """Returns the status and reason of a case that cannot run, before anything is spent."""
-        functions = [tool.spec.name for tool in self.context.tools.get(self.bundle.slug, ())]
-        return reason_not_to_run(self.bundle, self.env, self.case, self.author, functions)
+        bundle, case = self.bundle, self.case
+        if bundle.is_mock(self.env):
+            if case.workspace or any(checks.has_checks for checks in case.all_checks):
+                return "skipped", "The agent has no model: it is the mock, which only echoes."
+            return None
+        if any(checks.judge for checks in case.all_checks) and not self.author.judge():
+            return "error", NO_JUDGE
+        if reason := _why_not_offered(bundle.spec, case.client_tools):
+            return "error", reason
+        if slip := ToolNames(self.author, case, self.context.tools.get(bundle.slug, ())).slip():
+            return "error", slip
+        return None
 
     async def run_trial(self, listener: Listener | None = None) -> Trial:
         """Runs it once. Whatever goes wrong is in the result."""
-        attempt = Attempt(self._tested, self.env, self.case, self.context, listener)
-        return await _Trial(attempt, self.author, self._evaluation).run()
+        return await _Trial(self, listener).run()
 
 
 class _Trial:
-    def __init__(self, attempt: Attempt, author: Bundle, evaluation: CodeEvaluation | None) -> None:
-        self._attempt = attempt
-        self._author = author
-        self._evaluation = evaluation
+    def __init__(self, runner: CaseRunner, listener: Listener | None) -> None:
+        self._case, self._author, self._evaluation = runner.case, runner.author, runner.evaluation
+        self._attempt = Attempt(
+            runner.tested,
+            runner.env,
+            runner.case,
+            runner.context,
+            listener,
+            author=runner.author,
+            may_go_on=self._check_turn,
+        )
         self._answer = ""
         self._agent_s = 0.0
         self._checks: list[Check] = []
@@ -77,52 +94,86 @@ class _Trial:
     async def run(self) -> Trial:
         attempt = self._attempt
         try:
-            await self._ask()
-            await self._grade()
+            await self._ask_and_check()
         except Exception as error:  # A fault in one trial must not lose the others.
-            _log.debug("%s failed", attempt.case.name, exc_info=True)
+            _log.debug("%s failed", self._case.name, exc_info=True)
             detail = str(error) if isinstance(error, GreenroomError) else repr(error)
             self._checks.append(Check(kind="run", status="error", detail=detail))
         status, detail = _verdict(self._checks)
+        calls = attempt.calls()
         return Trial(
             status=status,
             detail=detail,
             answer=self._answer,
             checks=self._checks,
-            tools=self._tools(),
+            tools=[seen.call.name for seen in calls if not seen.unavailable],
             usage=attempt.usage,
             judge_usage=attempt.judge_usage,
-            duration_s=round(self._agent_s, 3),
-            warnings=list(dict.fromkeys(attempt.warnings)),
+            duration_s=round(max(self._agent_s, 0), 3),
+            warnings=list(dict.fromkeys([*attempt.warnings, *attempt.stand_ins.names.doubts()])),
             workspace=self._workspace,
             transcript=attempt.transcript(),
         )
 
-    async def _ask(self) -> None:
+    async def _ask_and_check(self) -> None:
+        attempt, case = self._attempt, self._case
+        of_project: Sequence[Check] = ()
         if self._evaluation:
-            done = await self._evaluation.run(self._attempt)
-            self._answer, self._agent_s = done.outcome.text, done.agent_s
-            self._checks, self._workspace = [answered(done.outcome), *done.checks], done.result
+            done = await self._evaluation.run(attempt)
+            outcome, seconds = done.outcome, done.agent_s
+            of_project, self._workspace = done.checks, done.result
         else:
             started = time.monotonic()
-            outcome = await self._attempt.ask(self._attempt.call)
-            self._answer, self._agent_s = outcome.text, time.monotonic() - started
-            self._checks = [answered(outcome)]
+            outcome = await attempt.ask(attempt.call)
+            seconds = time.monotonic() - started
+        self._answer, self._agent_s = outcome.text, self._agent_s + seconds
+        if slip := argument_slip(case, attempt.stand_ins.declared):
+            attempt.stand_ins.fault(slip)
+        if faults := attempt.stand_ins.faults:  # What it did then says nothing of the agent.
+            self._checks += [Check(kind="run", status="error", detail=each) for each in faults]
+        elif self._holds:
+            self._add([answered(outcome)], of_turn=bool(case.turns))
+            has_answer = self._holds
+            self._checks += of_project
+            if has_answer:
+                await self._check([*case.turns[-1:], case], outcome.text)
+        if case.turns[attempt.turn :]:
+            unsent = f"The conversation ended after turn {attempt.turn} of {len(case.turns)}."
+            self._checks.append(Check(kind="turns", status="skipped", detail=unsent))
 
-    async def _grade(self) -> None:
-        case = self._attempt.case
-        if self._checks[0].status != "passed":
-            return
-        self._checks += await check_expectations(case, self._answer, self._tools())
-        if case.judge and _verdict(self._checks)[0] == "passed":
-            verdict = await judge(self._author, self._attempt, self._answer, self._workspace)
-            self._checks.append(verdict)
-        elif case.judge:
-            unasked = "The judge was not asked, as another check had not passed."
-            self._checks.append(Check(kind="judge", status="skipped", detail=unasked))
+    async def _check_turn(self, outcome: Outcome) -> bool:
+        """Checks a turn before the last. Those after one that did not pass are never sent."""
+        started = time.monotonic()
+        self._add([answered(outcome)], of_turn=True)
+        if self._holds:
+            await self._check([self._case.turns[self._attempt.turn - 1]], outcome.text)
+        self._agent_s -= time.monotonic() - started  # which the agent did not spend
+        return self._holds
 
-    def _tools(self) -> list[str]:
-        return [call.name for call, _ in self._attempt.calls()]
+    async def _check(self, sections: Sequence[Checks], answer: str) -> None:
+        """Runs the checks of the current turn, or the case's. A judge comes last, as it costs."""
+        attempt = self._attempt
+        for checks in sections:
+            of_turn = checks is not self._case
+            found = await run_checks(checks, answer, attempt.calls(this_turn=of_turn))
+            self._add(found, of_turn=of_turn)
+        for checks in (each for each in sections if each.judge):
+            if self._holds:
+                verdict = await judge(self._author, attempt, checks.judge, answer, self._workspace)
+            else:
+                unasked = "The judge was not asked, as another check had not passed."
+                verdict = Check(kind="judge", status="skipped", detail=unasked)
+            self._add([verdict], of_turn=checks is not self._case)
+
+    def _add(self, checks: Sequence[Check], *, of_turn: bool) -> None:
+        turn = self._attempt.turn
+        for check in checks:
+            placed = {"turn": turn, "detail": f"Turn {turn}: {check.detail}"}
+            self._checks.append(check.model_copy(update=placed) if of_turn else check)
+
+    @property
+    def _holds(self) -> bool:
+        return all(check.status == "passed" for check in self._checks)
 
 
 def _verdict(checks: Sequence[Check]) -> tuple[Status, str]:
@@ -134,32 +185,16 @@ def _verdict(checks: Sequence[Check]) -> tuple[Status, str]:
     return "passed", checks[-1].detail
 
 
-def reason_not_to_run(
-    bundle: Bundle, env: Env, case: Case, author: Bundle, more_tools: Collection[str] = ()
-) -> tuple[Status, str] | None:
-    """Returns the status and reason of a case that cannot run, before anything is spent."""
-    content = (case.expect_contains, case.expect_not_contains, case.expect_regex, case.judge)
-    if bundle.is_mock(env):
-        if any(content) or case.expect_tools or case.workspace:
-            return "skipped", "The agent has no model: it is the mock, which only echoes."
-        return None
-    if case.judge and not author.judge():
-        return "error", NO_JUDGE
-    # A misspelt stub would let the real tool run.
-    if case.stubs and (known := _tool_names(author, case)) is not None:
-        for name in case.stubs:
-            if name not in (*known, *more_tools):
-                return "error", f"It has no tool '{name}' to stub.{did_you_mean(name, known)}"
+def _why_not_offered(spec: Spec, client_tools: Sequence[ClientTool]) -> str | None:
+    """Says why the agent would never see one of the caller's tools."""
+    if client_tools and spec.kind == "harness":
+        return "A harness agent takes no `client_tools`. Give it the tool in its own `tools`."
+    for name in (tool.name for tool in client_tools if spec.kind == "chat"):
+        if any(name == own.name for own in spec.tools):
+            return f"`client_tools` has '{name}', and so has the agent. Rename one of the two."
+        if not takes_client_tools(spec, [name]):
+            return (
+                f"The agent is never offered the caller's tool '{name}'. It needs "
+                "`llm.client_tools: true`, and `permissions` that do not limit its tools."
+            )
     return None
-
-
-def _tool_names(bundle: Bundle, case: Case) -> list[str] | None:
-    """None when an MCP server may bring more."""
-    names = list(CODING_CLIENT_TOOLS) if case.workspace and not bundle.spec.sandbox else []
-    for each in bundle.walk():
-        if each.spec.mcps:
-            return None
-        names += [tool.name for tool in (*each.spec.tools, *each.http_tools("stage"))]
-        names += BUILTIN_TOOLS if each.spec.sandbox else ()
-        names += implied_tools(each.spec.sub_agents, memory=bool(each.spec.memory))
-    return names

@@ -30,7 +30,6 @@ from greenroom.tools.tool import RESULT_LIMIT, Tool
 from greenroom.tools.workspace.files import EditFile, ReadFile, WriteFile
 from greenroom.tools.workspace.search import GlobSearch, GrepSearch
 from greenroom.tools.workspace.shell import shell_tools
-from greenroom.tools.wrappers import stubbed
 
 if TYPE_CHECKING:
     from greenroom.policy.addresses import AddressGuard
@@ -113,7 +112,7 @@ async def assemble(
         names = sorted(tools.keys() - {tool.spec.name for tool in extra})
         offered = [*(tools[name] for name in names), *extra] if host.offers_tools else []
         return Toolbox(
-            [stubbed(tool, host.stubs) for tool in offered] if host.stubs else offered,
+            [host.tester.tool(tool, agent) for tool in offered] if host.tester else offered,
             rights,
             approvals=host.approvals,
             hooks=hooks,

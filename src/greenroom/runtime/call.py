@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
-from greenroom.models.messages import Message, UserMessage
+from greenroom.models.messages import Message, ToolResult, UserMessage
 from greenroom.models.model import ToolSpec
 from greenroom.policy.end_users import EndUser
 from greenroom.runtime.events import ApprovalAsked, Event, Outcome
@@ -16,6 +16,7 @@ from greenroom.runtime.thread import Thread
 from greenroom.tools.tool import Tool
 
 if TYPE_CHECKING:
+    from greenroom.runtime.tester import Tester
     from greenroom.sandbox.repositories.changes import Changes, WorkspaceStore
     from greenroom.sandbox.sandbox import File, Files, Sandbox
 
@@ -83,12 +84,15 @@ class Call:
     tools: Sequence[Tool[Any]] = ()  # the caller's that run in this process
     max_turns: int | None = None  # holds where it is lower than the agent's own
     durability: Durability | None = None  # Without it, a call that needs approval is denied.
+    # Told how a run ended, it gives what the caller sends next, or nothing to end the call. The
+    # agent goes on in the same conversation and the same workspace, with its limits anew.
+    follow_up: Callable[[Outcome], Awaitable[Sequence[UserMessage | ToolResult]]] | None = None
 
     # These pass on to subagents.
     workspace: CallWorkspace = CallWorkspace()
     caller: str = ""  # who is asking, such as a key's id
     user: EndUser | None = None  # whom they are asking for
-    stubs: Mapping[str, Any] = field(default_factory=dict)  # a tool's name, and its result
+    tester: "Tester | None" = None
     model_env: Env | None = None  # "prod" on stage tests production's model with stage's tools
     timeout_s: float | None = None  # None is `Limits.run_s`
 

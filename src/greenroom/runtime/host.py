@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from greenroom.agents.agent import Agent
@@ -25,6 +24,7 @@ from greenroom.tools.workspace.background import BackgroundCommands
 
 if TYPE_CHECKING:
     from greenroom.policy.addresses import AddressGuard
+    from greenroom.runtime.tester import Tester
     from greenroom.tools.mcp.connection import McpConnection
 
 Equipment = tuple[list[Tool[Any]], list["McpConnection"], list[str]]
@@ -53,7 +53,7 @@ class Host(ABC):
 
     session_id: str = ""
     offers_tools: bool = True
-    stubs: Mapping[str, Any] = MappingProxyType({})  # a tool's name, and its result in a test
+    tester: "Tester | None" = None
 
     @property
     def network(self) -> "AddressGuard | None":

@@ -57,6 +57,10 @@ class _Unavailable(ToolError):
     """The agent has no such tool."""
 
 
+class _BadArguments(ToolError):
+    """The arguments cannot be read, or do not fit the tool."""
+
+
 class Toolbox:
     """The tools that an agent's rights let it have, in the order in which they are offered."""
 
@@ -180,6 +184,8 @@ class Toolbox:
             raise
         except _Unavailable as error:
             return ToolOutput(str(error), is_error=True, detail={"unavailable": True})
+        except _BadArguments as error:
+            return ToolOutput(str(error), is_error=True, detail={"bad_arguments": True})
         except (ToolError, GreenroomError) as error:
             return ToolOutput(str(error), is_error=True)
         except Exception as error:  # A fault in one tool must not end the run.
@@ -198,7 +204,7 @@ class Toolbox:
             raise _Unavailable(f"there is no tool named {call.name!r}. Your tools: {names}.")
         arguments, rights = _arguments(call), self.rights
         hooks = await self._hooks.before(call, tool, arguments, rights) if self._hooks else None
-        call, args = (hooks.call, hooks.args) if hooks else (call, tool.parse(arguments))
+        call, args = (hooks.call, hooks.args) if hooks else (call, _parsed(tool, arguments))
         review = hooks.review if hooks else None
         allow = await self._approvals.authorize(rights, thread, call, tool, args, context, review)
         if state and thread.store:
@@ -229,16 +235,23 @@ async def _take_up(call: ToolCall, tool: Tool[Any] | None, context: CallContext)
     return ToolOutput(INTERRUPTED, is_error=True)
 
 
+def _parsed(tool: Tool[Any], arguments: dict[str, Any]) -> Any:
+    try:
+        return tool.parse(arguments)
+    except ToolError as error:
+        raise _BadArguments(str(error)) from None
+
+
 def _arguments(call: ToolCall) -> dict[str, Any]:
     if call.cut_off:
-        raise ToolError(
+        raise _BadArguments(
             "the arguments were cut off at the output limit, so the call did not run. "
             "Do it in smaller steps."
         )
     try:
         arguments = json.loads(call.arguments or "{}")
     except ValueError as error:
-        raise ToolError(f"the arguments are not JSON ({error}). Send the call again.") from None
+        raise _BadArguments(f"the arguments are not JSON ({error}). Send the call again.") from None
     if not isinstance(arguments, dict):
-        raise ToolError("the arguments must be a JSON object. Send the call again.")
+        raise _BadArguments("the arguments must be a JSON object. Send the call again.")
     return arguments

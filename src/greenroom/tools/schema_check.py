@@ -1,4 +1,4 @@
-"""Checks a call's arguments against a JSON Schema that a user or a server wrote.
+"""Checks a call's arguments, or an answer, against a JSON Schema that a user or a server wrote.
 
 Import it on first use, as jsonschema is slow to load. The check runs on the event loop, so it
 fetches nothing and has a time limit.
@@ -35,8 +35,13 @@ Keyword = Callable[[Any, Any, Any, Any], Faults]  # given the validator, value, 
 class Uncheckable(ToolError):
     """The schema is broken, or takes too long for these arguments."""
 
-    def __init__(self, cause: str) -> None:
-        super().__init__(f"the call was not made, as its arguments cannot be checked: {cause}.")
+    def __init__(self, cause: str, fix: str) -> None:
+        """`cause` goes on from "the schema". `fix` is for a model."""
+        self.cause = cause
+        super().__init__(
+            "the call was not made, as its arguments cannot be checked: "
+            f"the tool's schema {cause}. {fix}."
+        )
 
 
 @dataclass
@@ -59,25 +64,29 @@ def check_arguments(schema: dict[str, Any], arguments: dict[str, Any]) -> None:
         json.dumps(arguments, allow_nan=False)
     except ValueError:  # NaN would pass every minimum and maximum
         raise ToolError("NaN and Infinity are not JSON. Send numbers and call again.") from None
+    if faults := schema_faults(schema, arguments):
+        raise ToolError(f"bad arguments ({'; '.join(faults)}). Correct them and call again.")
+
+
+def schema_faults(schema: dict[str, Any], value: Any) -> list[str]:
+    """Describes the first few ways in which a value breaks a schema, or raises `Uncheckable`."""
     try:
         validator = _validator(json.dumps(schema))
         _budget.set(_Budget(time.thread_time() + _LIMIT_S))
-        faults = list(islice(validator.iter_errors(arguments), _MOST_FAULTS))
+        faults = list(islice(validator.iter_errors(value), _MOST_FAULTS))
     except Uncheckable:
         raise
     except TimeoutError:
-        raise Uncheckable("the tool's schema takes too long for them. Try shorter values") from None
+        raise Uncheckable("takes too long to apply", "Try shorter values") from None
     except Unresolvable as error:
         raise _broken(f"the $ref {error.ref} is not within it") from None
     except Exception as error:  # what a `$ref` points at need not be a schema
         raise _broken(f"{type(error).__name__}: {error}") from None
-    if faults:
-        listed = "; ".join(map(_described, faults))
-        raise ToolError(f"bad arguments ({listed}). Correct them and call again.")
+    return list(map(_described, faults))
 
 
 def _broken(cause: str) -> Uncheckable:
-    return Uncheckable(f"the tool's schema is broken ({_clipped(cause)}). Tell the user")
+    return Uncheckable(f"is broken ({_clipped(cause)})", "Tell the user")
 
 
 def _described(fault: ValidationError) -> str:
@@ -170,7 +179,7 @@ def _reference(stock: Keyword, validator: Any, target: str, instance: Any, schem
     budget = _budget.get()
     budget.seconds_left()
     if budget.depth >= _MOST_DEPTH:
-        raise Uncheckable(f"the tool's schema goes over {_MOST_DEPTH} references deep for them")
+        raise Uncheckable(f"goes over {_MOST_DEPTH} references deep", "Nest them less")
     budget.depth += 1
     faults = list(stock(validator, target, instance, schema))
     budget.depth -= 1
@@ -179,6 +188,6 @@ def _reference(stock: Keyword, validator: Any, target: str, instance: Any, schem
 
 def _unsupported(validator: Any, value: Any, instance: Any, schema: Any) -> Faults:
     raise Uncheckable(
-        "the tool's schema has unevaluatedProperties as well as patternProperties. "
-        "Tell the user to write additionalProperties instead"
+        "has unevaluatedProperties as well as patternProperties",
+        "Tell the user to write additionalProperties instead",
     )

@@ -1,12 +1,11 @@
-"""Wrappers that keep secrets out of a tool's words, or answer for it in a test."""
+"""The wrapper that keeps secrets out of a tool's words."""
 
-import json
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from greenroom.errors import GreenroomError
 from greenroom.models.model import ToolSpec
+from greenroom.tools.mcp.tool import ServerUnreachable
 from greenroom.tools.tool import CallContext, Tool, ToolError, ToolOutput, ToolWrapper
 
 if TYPE_CHECKING:
@@ -30,6 +29,8 @@ class Scrubbed(ToolWrapper):
     async def run(self, args: Any, context: CallContext) -> ToolOutput:
         try:
             output = await self.tool.run(args, context)
+        except ServerUnreachable as error:
+            raise ServerUnreachable(self._scrub_error(str(error))) from None
         except (ToolError, GreenroomError) as error:
             raise ToolError(self._scrub_error(str(error))) from None
         return replace(output, text=self._scrub(output.text))
@@ -40,18 +41,3 @@ class Scrubbed(ToolWrapper):
         if isinstance(value, list):
             return [self._within(item) for item in value]
         return self._scrub(value) if isinstance(value, str) else value
-
-
-class Stubbed(ToolWrapper):
-    """Looks the same to the model, and gives a test's result without running."""
-
-    def __init__(self, tool: Tool[Any], result: Any) -> None:
-        super().__init__(tool)
-        self._text = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
-
-    async def run(self, args: Any, context: CallContext) -> ToolOutput:
-        return ToolOutput(self._text, detail={"stubbed": True})
-
-
-def stubbed(tool: Tool[Any], stubs: Mapping[str, Any]) -> Tool[Any]:
-    return Stubbed(tool, stubs[tool.spec.name]) if tool.spec.name in stubs else tool

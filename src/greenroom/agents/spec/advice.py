@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
+from greenroom.agents.spec.live_writes import live_writes, refusing_agents, unstaged_servers
 from greenroom.agents.spec.schema import Permissions, SandboxSettings, Spec
 from greenroom.policy.modes import Mode
 from greenroom.policy.names import BUILTIN_TOOLS, canonical, is_known, suggest
@@ -121,27 +122,21 @@ def _not_shared(sub: Spec, parent: Spec) -> list[str]:
     return [f"`{k}`" for k in keys if getattr(own, k) and getattr(own, k) != getattr(given, k)]
 
 
-def live_tool_warnings(bundle: Bundle) -> list[str]:
-    """Warns a test run of tools that can change something and have no stage address or stub."""
+def live_tool_warnings(bundle: Bundle, author: Bundle | None = None) -> list[str]:
+    """Warns a run of `author`'s cases, by default its own, of what could change production."""
     warnings = ["Tests never send `notify`'s messages."] if bundle.spec.notify else []
+    warnings += map(str, live_writes(bundle, author))
+    refusing = refusing_agents(bundle, author or bundle)
     for each in bundle.walk():
-        for staged, live in zip(each.http_tools("stage"), each.http_tools("prod"), strict=True):
-            stubbed = bundle.spec.tests and all(live.name in c.stubs for c in bundle.spec.tests)
-            if live.method != "GET" and staged.url == live.url and not stubbed:
-                warnings.append(
-                    f"Tests can call {live.name}, a {live.method} to production's address. "
-                    "Give it a `stage.url`, or stub it in every case."
-                )
         if (remote := each.spec.remote) and remote.at("stage").url == remote.at("prod").url:
             warnings.append(
                 f"Tests call the remote agent {each.slug} at production's address. "
                 "Give it a `remote.stage.url`."
             )
-        servers = zip(each.mcp_servers("stage"), each.mcp_servers("prod"), strict=True)
         warnings += [
-            f"Tests can call the MCP server {live.name} at production's address. "
-            "Give it a `stage.url`, or stub its tools that change something."
-            for staged, live in servers
-            if staged.url == live.url
+            f"Tests can call the MCP server {name} at production's address. Give it a `stage.url`, "
+            "stub its tools that change something, or set `live_writes: false`."
+            for name in unstaged_servers(each)
+            if each.slug not in refusing
         ]
     return list(dict.fromkeys(warnings))

@@ -137,7 +137,7 @@ class Permissions(Section):
     disallowed_tools: list[Name] = Field(default_factory=list)
     """A definition's `disallowedTools`."""
     ask: list[Name] = Field(default_factory=list)
-    """Rules for the calls that wait for a person. In a test they are denied."""
+    """Rules for the calls that wait for a person. In a test, the case's `approvals` answer."""
     mode: Mode | None = None
     """A definition's `permissionMode`."""
 
@@ -290,6 +290,8 @@ class Spec(Section):
     """For when it is another agent's subagent."""
     tests: list[CaseOrDataset] = Field(default_factory=list, max_length=500)
     """What the agent must pass to reach production."""
+    live_writes: bool = True
+    """When false, a test's call that could change something in production is refused."""
     channels: list[Name] = Field(default_factory=list, max_length=50)
     """Tags, for information only."""
 

@@ -16,7 +16,7 @@ from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.cases import MAX_WORKSPACE_BYTES
 from greenroom.atomic import replace_file
 from greenroom.errors import ConfigError, GreenroomError
-from greenroom.evals.checks import contains
+from greenroom.evals.answers import contains
 from greenroom.local.conversation import calls_with_results, masker, whole_history
 from greenroom.local.host import read_project
 from greenroom.local.loading.files import decode

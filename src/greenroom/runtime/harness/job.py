@@ -78,7 +78,8 @@ class HarnessRun:
         self._sandbox, self._proxy = place.sandbox, place.proxy
         self._is_guest = place.sandbox.bundle is not run.bundle  # in the first agent's sandbox
         self._reads_project = not place.sandbox.bundle.spec.sandbox
-        self._folder = HOME / f".cli-{secrets.token_hex(4)}" if self._is_guest else HOME
+        self._shares_sandbox = self._is_guest or bool(run.call.follow_up)  # with other runs
+        self._folder = HOME / f".cli-{secrets.token_hex(4)}" if self._shares_sandbox else HOME
         self._translator = EventTranslator(
             run.thread,
             f"{self._connection.name}/{self._model}",
@@ -123,7 +124,7 @@ class HarnessRun:
             raise GreenroomError(missing)
         instructions = await self._instructions()
         attached = attached_files(new_attachments(run.call), self._sandbox.attachments)
-        files_kept = bool(run.call.workspace.job) or self._is_guest
+        files_kept = bool(run.call.workspace.job) or self._shares_sandbox
         task = task_of(self._thread.messages, attached, files_kept=files_kept)
         relay = await self._relay(resources)
         self._sandbox.told.append(self._translator.note)

@@ -66,9 +66,9 @@ class ServedHost(Host):
         self.sandbox = CallSandbox(serving.sandboxes, bundle, env, call.workspace, thread)
         self.workspace = self.sandbox
         self.with_clis: HarnessSandbox | None = None  # if a harness may work in it
-        self.approvals = Approvals()
+        self.approvals = Approvals(call.tester.approve if call.tester else None)
         self.tasks = Tasks(serving.services.limits.sub_agents)
-        self.skills, self.agents, self.stubs = {}, {}, call.stubs
+        self.skills, self.agents, self.tester = {}, {}, call.tester
         self._serving, self._env, self._thread = serving, env, thread
         self._in_use: dict[str, Prepared] = {}
         self._bundles: dict[Thread, Bundle] = {}
@@ -112,6 +112,8 @@ class ServedHost(Host):
     async def tools(self, agent: Agent, thread: Thread, cwd: Path) -> Equipment:
         prepared = await self.prepared(agent.bundle)
         servers, notices = await prepared.connections()
+        if self.tester:
+            await self.tester.connected(servers)
         if agent.has_workspace:  # As in a session, the first agent's servers are everyone's.
             shared = self._shared_servers.get(thread.parent, prepared)
             self._shared_servers[thread] = shared
@@ -185,7 +187,7 @@ class CalledAgent(RunningAgent):
             agent = replace(agent, max_turns=min(call.max_turns, own or call.max_turns))
             agent = replace(agent, wrap_up=agent.wrap_up and agent.max_turns == own)
         # Most calls add nothing to a plain agent, and so share one assembly and its rights.
-        adds = call.stubs or call.tools or call.max_turns or call.workspace.coding_tools
+        adds = call.tester or call.tools or call.max_turns or call.workspace.coding_tools
         self._shared = None if adds or not prepared.is_plain else prepared
         if self._shared and self._shared.setup:
             rights = self._shared.setup.toolbox.rights

@@ -139,11 +139,17 @@ class Runner:
             end_unstarted(bundle.slug, thread, CANCELLED)
             raise
         earlier = host.call.durability.earlier if host.call.durability else ()
+        limit_s, follow_up = host.call.timeout_s or self.services.limits.run_s, host.call.follow_up
         try:
             if ended := resume(agent, earlier) if earlier else None:
                 outcome = end_unstarted(bundle.slug, thread, ended)
             else:
-                outcome = await agent.run(host.call.timeout_s or self.services.limits.run_s)
+                outcome = await agent.run(limit_s)
+            while follow_up and (messages := await follow_up(outcome)):
+                thread.add_results([each for each in messages if isinstance(each, ToolResult)])
+                for message in (each for each in messages if isinstance(each, UserMessage)):
+                    thread.add(message)
+                outcome = await agent.run(limit_s)
         finally:
             await agent.put_tools_away()
         await host.collect()

@@ -20,9 +20,10 @@ from greenroom.tools.mcp.tool import (
     ListedTool,
     McpTool,
     Offer,
+    ServerUnreachable,
     SessionExpired,
 )
-from greenroom.tools.tool import Tool, ToolError, ToolOutput
+from greenroom.tools.tool import Tool, ToolOutput
 from greenroom.tools.wrappers import Scrubbed
 
 if TYPE_CHECKING:
@@ -125,7 +126,7 @@ class McpConnection:
     async def _connected(self) -> "Link":
         await self.connect()
         if self.state != "connected" or self._link is None:
-            raise ToolError(
+            raise ServerUnreachable(
                 f"MCP server {self.name} is not available: {self.error or 'it was closed'}. "
                 "Go on without it."
             )

@@ -23,7 +23,7 @@ from greenroom.tools.mcp.lists import Lists, resource_page
 from greenroom.tools.mcp.masking import masked_line
 from greenroom.tools.mcp.oauth import explain
 from greenroom.tools.mcp.stdio import StdioTransport
-from greenroom.tools.mcp.tool import CALL_TIMEOUT_S, Offer, SessionExpired
+from greenroom.tools.mcp.tool import CALL_TIMEOUT_S, Offer, ServerUnreachable, SessionExpired
 from greenroom.tools.tool import ToolError, ToolOutput
 
 if TYPE_CHECKING:
@@ -116,7 +116,7 @@ class Link:
                 f"have had its effect.{self._how_to_wait_longer}"
             ) from None
         except ConnectionClosedError as error:
-            raise ToolError(
+            raise ServerUnreachable(
                 f"{server} went away during the call: {self._explain(error)}. The call "
                 "may have had its effect. The next one connects again."
             ) from None

@@ -12,6 +12,10 @@ from greenroom.tools.tool import CallContext, Tool, ToolError, ToolOutput
 CALL_TIMEOUT_S = 120.0
 
 
+class ServerUnreachable(ToolError):
+    """No connection to the server could be made, or it broke during the call."""
+
+
 class SessionExpired(ToolError):
     """The server has forgotten this client, and so did not run the call."""
 
@@ -66,6 +70,7 @@ class McpTool(Tool[dict[str, Any]]):
         call: Callable[[dict[str, Any]], Awaitable[ToolOutput]],
     ) -> None:
         self.listed = listed
+        self.server = server
         self.lane = f"mcp:{server}"
         self.concurrent = listed.read_only
         self._call = call
