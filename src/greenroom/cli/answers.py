@@ -80,6 +80,17 @@ def with_environment(command: Callable[..., None]) -> Callable[..., None]:
     return chosen
 
 
+def _user(name: str) -> str:
+    if not name:  # as an unset variable is
+        raise ValueError("it is empty. Give an end user's name, or leave it out.")
+    return name
+
+
+def with_user(help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a command `user`, an end user's name, from `--user`."""
+    return click.option("--user", metavar="NAME", type=_user, help=help)
+
+
 def _version(text: str) -> int:
     """As `greenroom ls` shows it, or bare."""
     digits = text.removeprefix("v")

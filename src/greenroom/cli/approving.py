@@ -22,6 +22,12 @@ def visible(line: str) -> str:
     return "".join(json.dumps(char)[1:-1] if is_unseen(char) else char for char in line)
 
 
+def for_whom(of: dict[str, Any]) -> list[str]:
+    """Returns the line that names the end user of a job or an approval, if it has one."""
+    label = "End user" if of.get("user_believed") else "End user (not believed)"
+    return [f"{label}: {of['user']}"] if of.get("user") else []
+
+
 def described(approval: Approval) -> str:
     """Shows the whole call, so that nothing in it can hide or pass for a line of ours."""
     by = approval["agent"]
@@ -33,6 +39,7 @@ def described(approval: Approval) -> str:
         f"{approval['id']}: {by} ({approval['env']}) wants to call {approval['tool']}",
         *(f"  {line}" for line in arguments.split("\n")),
         *(f"  | {line}" for line in diff),
+        *for_whom(approval),
         f"Why it waits: {approval['reason']}",
         f"It belongs to {approval['job']}, and is denied at {when(approval['expires_at'])}.",
     ]

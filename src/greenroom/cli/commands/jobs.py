@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from greenroom.cli.answers import Answer, table, when, with_environment, with_server
-from greenroom.cli.approving import described, how_to_answer
+from greenroom.cli.answers import Answer, table, when, with_environment, with_server, with_user
+from greenroom.cli.approving import described, for_whom, how_to_answer, visible
 from greenroom.cli.client import Client, NoAnswer
 from greenroom.cli.flags.project import workspace_option
 from greenroom.cli.following import UNENDED, Follower, Job, read_job
@@ -51,6 +51,7 @@ def command() -> None:
 )
 @_wait_option
 @_detach_option
+@with_user("The end user whom the job is for.")
 @with_environment
 @with_server
 async def run(
@@ -62,6 +63,7 @@ async def run(
     idempotency_key: str | None,
     wait: bool,
     detach: bool,
+    user: str | None,
     env: str,
     **repo: str | None,
 ) -> Answer:
@@ -74,6 +76,7 @@ async def run(
     if not (key.strip() and key.isascii() and key.isprintable()):
         raise ConfigError("--idempotency-key must be one line of ASCII text.")
     order = {"timeout_s": _seconds(timeout), "task": words_or_piped(task), "env": env, **repo}
+    order["user"] = user
     body: dict[str, object] = {name: value for name, value in order.items() if value is not None}
     body |= {"files": await read_job_files(paths), "wait": False}
     try:
@@ -107,10 +110,13 @@ async def send(client: Client, id: str, text: tuple[str, ...], wait: bool, detac
 @click.argument("slug", required=False)
 @click.option("--status", type=click.Choice(_STATUSES))
 @click.option("--limit", type=click.IntRange(1, 1000), default=20, show_default=True)
+@with_user("Only this end user's.")
 @with_server
-async def ls(client: Client, slug: str | None, status: str | None, limit: int) -> Answer:
+async def ls(
+    client: Client, slug: str | None, status: str | None, user: str | None, limit: int
+) -> Answer:
     """List jobs, newest first."""
-    jobs = await client.get("jobs", agent=slug, status=status, limit=limit)
+    jobs = await client.get("jobs", agent=slug, status=status, user=user, limit=limit)
     rows = (
         (j["id"], j["agent"], j["env"], j["status"], when(j["created_at"]), one_line(j["task"], 40))
         for j in jobs
@@ -191,6 +197,7 @@ def _described(job: Job) -> str:
     """Words a job. For a key with only `invoke`, it has little more than a status and a result."""
     id = job["id"]
     lines = [job["result"], f"{id}: {job['status']}{_figures(job)}", job.get("error")]
+    lines += map(visible, for_whom(job))
     if repo := job.get("repo"):
         start = job["commit"][:12] or job["ref"]
         lines.append(f"Repository: {repo}{f', from {start}' if start else ''}")

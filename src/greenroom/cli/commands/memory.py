@@ -1,6 +1,6 @@
 import click
 
-from greenroom.cli.answers import Answer, table, when, with_environment, with_server
+from greenroom.cli.answers import Answer, table, when, with_environment, with_server, with_user
 from greenroom.cli.client import Client
 from greenroom.text import counted
 
@@ -14,13 +14,19 @@ def command() -> None:
 @click.argument("space", required=False)
 @click.option("--env", type=click.Choice(["stage", "prod"]), help="[default: both]")
 @click.option("-q", "--query", help="Search as an agent does, best match first.")
+@with_user("Only this end user's.")
 @with_server
-async def ls(client: Client, space: str | None, env: str | None, query: str | None) -> Answer:
+async def ls(
+    client: Client, space: str | None, env: str | None, query: str | None, user: str | None
+) -> Answer:
     """List notes, newest first."""
-    notes = await client.get_all("memory", space=space, env=env, query=query)
-    headings = ("ID", "SPACE", "ENV", "WRITTEN", "BY", "NOTE")
+    notes = await client.get_all("memory", space=space, env=env, query=query, user=user)
+    headings = ("ID", "SPACE", "USER", "ENV", "WRITTEN", "BY", "NOTE")
     rows = (
-        (n["id"], n["space"], n["env"], when(n["created_at"]), n["written_by"], n["content"])
+        (
+            *(n["id"], n["space"], n.get("user") or "all", n["env"]),
+            *(when(n["created_at"]), n["written_by"], n["content"]),
+        )
         for n in notes
     )
     return Answer(notes, table(headings, rows, "No notes."))
@@ -35,10 +41,14 @@ async def rm(client: Client, id: int) -> Answer:
 
 
 @command.command()
-@click.argument("space")
+@click.argument("space", required=False)
+@with_user("Only this end user's. With no SPACE, those that any agent keeps.")
 @with_environment
 @with_server
-async def clear(client: Client, space: str, env: str) -> Answer:
-    """Delete all the notes of one space in one environment."""
-    cleared = await client.request("DELETE", "memory", space=space, env=env)
-    return Answer(cleared, f"Deleted {counted(cleared['deleted'], 'note')} of {space} ({env}).")
+async def clear(client: Client, space: str | None, user: str | None, env: str) -> Answer:
+    """Delete all the notes of one space, or of one end user, in one environment."""
+    if space is None and user is None:
+        raise click.UsageError("Give a SPACE, --user, or both.")
+    cleared = await client.request("DELETE", "memory", space=space, env=env, user=user)
+    whose = " in ".join(filter(None, (user, space)))
+    return Answer(cleared, f"Deleted {counted(cleared['deleted'], 'note')} of {whose} ({env}).")

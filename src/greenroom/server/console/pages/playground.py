@@ -34,6 +34,7 @@ router = console_router(prefix="/agents/{slug}")
 class ChatInput(Input):
     env: Env
     input: Filled
+    user: str = ""
     history: list[EarlierTurn] = Field(default_factory=list)
 
     def messages(self) -> list[Message]:
@@ -52,7 +53,7 @@ async def show(request: Request, who: Who, slug: str, env: Env = "stage") -> Res
 @router.post("/playground")
 async def chat(request: Request, who: Who, slug: str, form: Form) -> Response:
     asked = form.read(ChatInput, documents=["history"])
-    run = MeteredRun(who, await live_agent(who, slug, asked.env), "console")
+    run = MeteredRun(who.naming(asked.user), await live_agent(who, slug, asked.env), "console")
     return _Stream(request, run, Call(asked.messages()))
 
 

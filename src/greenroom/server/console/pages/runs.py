@@ -21,11 +21,14 @@ async def show(
     pager: Paged,
     env: Literal["stage", "prod", ""] = "",
     status: str = "",
+    user: str = "",
 ) -> Response:
     agent = await get_agent(who, slug)
-    wanted = RunFilter(agent=slug, env=env or None, status=status or None, **pager.window)
+    wanted = RunFilter(
+        agent=slug, env=env or None, status=status or None, user=user or None, **pager.window
+    )
     rows = pager.of(await list_runs(who, wanted))
-    return tab(request, "runs.html", agent, rows=rows, env=env, status=status)
+    return tab(request, "runs.html", agent, rows=rows, env=env, status=status, user=user)
 
 
 @router.get("/runs/{id}")

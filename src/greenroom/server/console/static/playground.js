@@ -4,6 +4,7 @@ import { element, parsed, redrawWithin } from "./dom.js";
 import { post, unreachable } from "./forms.js";
 
 const form = document.getElementById("composer");
+const user = document.getElementById("user");
 const chat = document.getElementById("chat");
 const stop = document.getElementById("stop");
 const turns = [];
@@ -21,7 +22,7 @@ async function* events(response) {
 
 /** The answer, or nothing when the run failed. */
 async function converse(input, turn) {
-  const fields = { env: form.dataset.env, input, history: JSON.stringify(turns) };
+  const fields = { env: form.dataset.env, user: user.value, input, history: JSON.stringify(turns) };
   const response = await post(form.action, fields, running.signal);
   const streams = response.headers.get("content-type").startsWith("text/event-stream");
   let arriving = null;
@@ -56,6 +57,7 @@ async function send(input) {
     const { elements } = saving;
     elements.name.value = input.replace(/\s+/g, " ").slice(0, 60);
     elements.input.value = input;
+    elements.user.value = user.value;
     elements.history.value = history === "[]" ? "" : history;
     elements.expect_tools.value = target.dataset.tools;
   });
