@@ -155,7 +155,7 @@ async def test_a_spent_budget_is_no_outage(served, spare, model_server):
         async def approve(self, model, priced):
             raise BudgetError("The budget is spent.", "rate_limit")
 
-    served.options["open_budget"] = lambda agent, caller: Budget() if caller else None
+    served.options["open_budget"] = lambda agent, caller, user: Budget() if caller else None
     bundle = served.bundle(SPEC, connections=[spare.connection(name="spare")])
     model_server.script("fine")
     assert (await served(bundle, caller="poor")).reason == "The budget is spent."

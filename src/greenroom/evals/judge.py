@@ -51,7 +51,7 @@ async def judge(
     record = json.dumps(_record(attempt, answer, workspace), ensure_ascii=False, indent=1)
     question = UserMessage.of(f"Rubric:\n{rubric}\n\nRecord:\n{record}")
     thread = Thread(attempt.hear_judge, [question])
-    thread.budget = runner.open_budget(author.slug, attempt.call.caller)
+    thread.budget = runner.open_budget(author.slug, attempt.call.caller, None)
     outcome = await run_loop(setup, thread, attempt.case.timeout_s)
     if outcome.status == "done":
         return read_verdict(outcome.text, answer)

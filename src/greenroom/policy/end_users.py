@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 MAX_NAME = 256
+CALLER_USER = "caller.user"  # in braces, it stands for the name in an HTTP tool's request
 
 _UNPRINTABLE = r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]"
 

@@ -100,6 +100,7 @@ class Thread:
         self.usage = Usage()  # of its whole life, subagents included
         self.run_usage = Usage()
         self.budget: Budget | None = parent.budget if parent else None
+        self.user: str | None = parent.user if parent else None  # the end user, if believed
         self.clock: Clock = Clock(parent.clock if parent else None)
         self.inbox: list[UserMessage] = []  # A run does not end while it holds mail.
         self.asides: list[UserMessage] = []  # read with the mail, but no run goes on for them

@@ -25,6 +25,7 @@ INTERRUPTED = (
     "Error: the call was interrupted and has no result. It may have done some or all of its "
     "work: check before you repeat it."
 )
+NO_USER = "it acts for an end user, and this run has none whose name is believed"
 
 _log = logging.getLogger(__name__)
 
@@ -129,7 +130,9 @@ class Toolbox:
                 waiting.append(call)
                 await self._ask_ahead(call, thread)
                 return
-            context = CallContext(call.id, views=views, result_limit=self._result_limit)
+            context = CallContext(
+                call.id, views=views, result_limit=self._result_limit, user=thread.user
+            )
             try:
                 finish(call, await self._output(call, thread, context))
             except Waiting:
@@ -168,7 +171,7 @@ class Toolbox:
 
     async def _ask_ahead(self, call: ToolCall, thread: Thread) -> None:
         with suppress(ToolError, GreenroomError):  # It fails when its turn comes.
-            if tool := self.tools.get(call.name):
+            if (tool := self.tools.get(call.name)) and (thread.user or not tool.needs_user):
                 await ask_ahead(self.rights, thread, call, tool, tool.parse(_arguments(call)))
 
     def _in_order(self, first: ToolCall, second: ToolCall) -> bool:
@@ -202,6 +205,8 @@ class Toolbox:
                 raise _Unavailable(str(refusal(thread, call, reason)))
             names = ", ".join(spec.name for spec in self.specs) or "none"
             raise _Unavailable(f"there is no tool named {call.name!r}. Your tools: {names}.")
+        if tool.needs_user and not thread.user:
+            raise refusal(thread, call, NO_USER)
         arguments, rights = _arguments(call), self.rights
         hooks = await self._hooks.before(call, tool, arguments, rights) if self._hooks else None
         call, args = (hooks.call, hooks.args) if hooks else (call, _parsed(tool, arguments))

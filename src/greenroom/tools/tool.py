@@ -40,6 +40,7 @@ class CallContext:
     views: Callable[[], Iterable[FileView]] = tuple  # what the agent knows of files, oldest first
     result_limit: int = RESULT_LIMIT  # a longer result loses its middle
     resumed: bool = False  # it began in an earlier run. Only a delegation is taken up again.
+    user: str | None = None  # the end user, if believed
 
 
 A = TypeVar("A")
@@ -50,6 +51,7 @@ class Tool(ABC, Generic[A]):
     # neighbours that are both `concurrent` overlap.
     lane: str | None = None
     concurrent: bool = False
+    needs_user: bool = False  # It acts for the end user, and is refused where there is none.
 
     @property
     @abstractmethod
@@ -87,6 +89,7 @@ class ToolWrapper(Tool[Any]):
         self.tool = tool
         self.lane = tool.lane
         self.concurrent = tool.concurrent
+        self.needs_user = tool.needs_user
 
     @cached_property
     def spec(self) -> ToolSpec:

@@ -6,6 +6,7 @@ from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
 from greenroom.agents.spec.live_writes import live_writes, refusing_agents, unstaged_servers
 from greenroom.agents.spec.schema import Permissions, SandboxSettings, Spec
+from greenroom.policy.end_users import CALLER_USER
 from greenroom.policy.modes import Mode
 from greenroom.policy.names import BUILTIN_TOOLS, canonical, is_known, suggest
 from greenroom.policy.scope import Scope
@@ -39,6 +40,19 @@ def spec_warnings(spec: Spec) -> Iterator[str]:
         for name in (tool.name for tool in spec.tools if tool.name in BUILTIN_TOOLS):
             yield f"With `sandbox`, the built-in {name} takes the place of its own. Rename its own."
     yield from _slips_in_tool_lists(spec)
+    yield from _slips_with_the_user(spec)
+
+
+def _slips_with_the_user(spec: Spec) -> Iterator[str]:
+    mark = f"{{{CALLER_USER}}}"
+    for tool in (tool for tool in spec.tools if tool.type == "http"):
+        if tool.needs_user and CALLER_USER in tool.parameters.get("properties", {}):
+            yield f"The model cannot set {tool.name}'s {CALLER_USER}. Remove it from `parameters`."
+        if any("{caller." in value.replace(mark, "") for value in tool.headers.values()):
+            yield f"In {tool.name}'s headers only {mark} is filled in. The rest is sent as written."
+    for key in ("mcps", "remote"):
+        if mark in str(spec.document().get(key)):
+            yield f"{mark} is filled in only for HTTP tools. In `{key}` it is sent as written."
 
 
 def _slips_in_tool_lists(spec: Spec) -> Iterator[str]:
@@ -103,7 +117,7 @@ def _own_warnings(bundle: Bundle, env: Env) -> Iterator[str]:
             )
         elif apart and scope.ask:
             yield f"Its ask rules cannot bind the commands and edits of the harness '{slug}'."
-    if memory := bundle.spec.memory:
+    if (memory := bundle.spec.memory) and memory.scope != "user":
         yield f"All callers share its memory (scope: {memory.scope}). One can read another's notes."
 
 

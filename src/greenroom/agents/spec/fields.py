@@ -186,7 +186,7 @@ def _header_problem(name: str, value: str) -> str | None:
             "secret://name stands for the whole value, and a name has letters, digits, '.', '_' "
             "and '-'. Keep a prefix such as 'Bearer ' inside the secret."
         )
-    if CREDENTIAL_NAME.search(name):
+    if CREDENTIAL_NAME.search(name) and value != "{caller.user}":  # as in X-Auth-User
         return "is a credential, so it takes only secret://name. Keep the value in the vault."
     if not (value.isascii() and value.isprintable()):
         return "must be one line of ASCII text."

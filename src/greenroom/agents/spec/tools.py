@@ -22,6 +22,7 @@ from greenroom.agents.spec.fields import (
     word,
 )
 from greenroom.agents.spec.paths import Content
+from greenroom.policy.end_users import CALLER_USER
 
 PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
 OAuthScope = Annotated[str, matching(r"[!#-\[\]-~]{1,200}", "one scope, with no space or quote")]
@@ -75,7 +76,10 @@ class BuiltinTool(Section):
 
 
 class HttpTool(SpecEndpoint):
-    """One HTTP request. `{argument}` in the address's path is replaced by that argument."""
+    """One HTTP request. `{argument}` in the address's path is replaced by that argument.
+
+    `{caller.user}` in the address or in a header is the end user, which the model cannot set.
+    """
 
     type: Literal["http"] = "http"
     """A tool with no type is an HTTP tool."""
@@ -93,9 +97,13 @@ class HttpTool(SpecEndpoint):
     stub: StubResult = None
     """Its result in every test case that gives none. Only tests use it."""
 
+    @property
+    def needs_user(self) -> bool:
+        return any(f"{{{CALLER_USER}}}" in text for text in (self.url, *self.headers.values()))
+
     @model_validator(mode="after")
     def _arguments_are_declared(self) -> Self:
-        declared = self.parameters.get("properties", {})
+        declared = {*self.parameters.get("properties", {}), CALLER_USER}
         for key, url in (("url", self.url), ("stage", self.at("stage").url)):
             if unknown := [name for name in PLACEHOLDER.findall(url) if name not in declared]:
                 raise PartFaults([(key, f"{{{unknown[0]}}} is not in `parameters.properties`.")])

@@ -146,7 +146,13 @@ class ServedHost(Host):
         assert agent.bundle is not None
         call = self.call
         if thread is not self._thread:  # Only its report reaches the caller, so it may start again.
-            call = Call((), caller=call.caller, model_env=call.model_env, timeout_s=call.timeout_s)
+            call = Call(
+                (),
+                caller=call.caller,
+                user=call.user,
+                model_env=call.model_env,
+                timeout_s=call.timeout_s,
+            )
         run = ExternalRun(agent.bundle, self._env, call, thread, self.tasks, assemble)
         shares = thread is self._thread or self.sandbox.bundle.spec.sandbox
         return await self._serving.run_external(run, self.with_clis if shares else None)

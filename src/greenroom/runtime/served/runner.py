@@ -15,6 +15,7 @@ from greenroom.agents.spec.kinds import Env
 from greenroom.errors import GreenroomError
 from greenroom.folders import cache_dir
 from greenroom.models.messages import AssistantMessage, Message, ToolResult, UserMessage
+from greenroom.policy.end_users import EndUser, believed_name
 from greenroom.runtime.budget import Budget
 from greenroom.runtime.call import Answer, Call, CallWorkspace, Durability, ExternalRun
 from greenroom.runtime.dlp.rules import DlpSource, default_dlp
@@ -46,7 +47,7 @@ class Runner:
         memory: MemoryStore | None = None,
         dashboard: Dashboard | None = None,
         dlp: DlpSource = default_dlp,
-        open_budget: Callable[[str, str], Budget | None] = lambda agent, caller: None,
+        open_budget: Callable[[str, str, EndUser | None], Budget | None] = lambda *whose: None,
         files: FileStore | None = None,
         cache: Path | None = None,  # for clones, results of `setup` and workspaces on disk
     ) -> None:
@@ -65,7 +66,10 @@ class Runner:
     ) -> Answer:
         """A failure is an `Answer` too. Cancelling it cancels its tools and subagents."""
         thread = _CallThread(listener or (lambda event: None), call.messages, call.durability)
-        thread.budget = self.open_budget(bundle.slug, call.caller)
+        thread.user = believed_name(call.user)
+        # Anybody may write a case's user, so a test must not use up that user's rate.
+        counted = None if call.workspace.in_test else call.user
+        thread.budget = self.open_budget(bundle.slug, call.caller, counted)
         host = ServedHost(self._serving, bundle, env, call, thread)
         try:
             outcome = await self._run(host, bundle, thread)
