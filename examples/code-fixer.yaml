@@ -9,6 +9,7 @@ spec:
   instructions: |
     Run the tests first, and read the code that fails. Make the smallest change that fixes
     the cause, then run the tests again. Never edit a test. End by saying what was wrong.
+  live_writes: false
   tests:
     - name: fixes the median
       input: The tests of stats.py fail. Fix stats.py.

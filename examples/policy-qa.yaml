@@ -18,6 +18,7 @@ spec:
         4. Receipts. Required above USD 25, and due within 30 days of the trip.
   tools:
     - {type: builtin, name: calculator}
+  live_writes: false
   tests:
     - name: knows the hotel limit
       input: What is the hotel limit?

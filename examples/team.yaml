@@ -10,6 +10,7 @@ agents:
         You write release notes. Have change-sorter sort the commits, draft the notes from its
         answer, then have copy-editor tighten the draft. Reply with the final notes alone.
       sub_agents: [change-sorter, copy-editor]
+      live_writes: false
       tests:
         - name: uses both subagents
           input: |
@@ -28,6 +29,7 @@ agents:
       instructions: |
         Sort the commits under the headings Added, Changed and Fixed.
         Leave out, without a word, whatever a user would not notice.
+      live_writes: false
       tests:
         - name: files a fix under Fixed
           input: Fix a crash on empty files
@@ -39,6 +41,7 @@ agents:
       llm:
         connection: main
       instructions: Make the text short and plain. Keep every fact. Reply with the text alone.
+      live_writes: false
       tests:
         - name: keeps the facts
           input: We are thrilled to announce that exports are now up to 3 times faster.

@@ -30,6 +30,7 @@ LEAST_SCOPE = {
     "POST /api/agents/{slug}/rollback": "user",
     "GET /api/agents/{slug}/diff": "user",
     "GET /api/agents/{slug}/gate": "user",
+    "GET /api/agents/{slug}/live-writes": "user",
     "POST /api/agents/{slug}/deploy": "user",
     "POST /api/agents/{slug}/stop": "user",
     "GET /api/agents/{slug}/releases": "user",

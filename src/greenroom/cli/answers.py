@@ -11,6 +11,7 @@ import click
 
 from greenroom.agents.problems import SpecError
 from greenroom.cli.client import connect
+from greenroom.cli.warnings import warn
 from greenroom.errors import GreenroomError
 from greenroom.text import printable
 
@@ -47,7 +48,7 @@ def answering(body: Body) -> Callable[..., None]:
             click.echo(json.dumps(answer.data, indent=2))
         else:
             for warning in answer.data.get("warnings", ()) if isinstance(answer.data, dict) else ():
-                click.echo(printable(f"Warning: {warning}"), err=True)
+                warn(warning)
             click.echo(answer.text if answer.verbatim else printable(answer.text))
         if answer.waiting or answer.failed:
             raise SystemExit(3 if answer.waiting else 1)

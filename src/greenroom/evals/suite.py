@@ -8,6 +8,7 @@ from greenroom.agents.spec.advice import live_tool_warnings
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.cases import Case
 from greenroom.agents.spec.kinds import Env
+from greenroom.agents.spec.live_writes import live_writes
 from greenroom.evals.case import CaseRun
 from greenroom.evals.comparison import Pairing
 from greenroom.evals.context import CONCURRENCY, TrialContext
@@ -34,6 +35,16 @@ class Suite:
     @property
     def bundles(self) -> list[Bundle]:
         return [self.bundle, self.against.bundle] if self.against else [self.bundle]
+
+    @property
+    def live_tools(self) -> list[str]:
+        """Names the tools that could send production a request that is not a GET."""
+        writes = (write for each in self.bundles for write in live_writes(each, self.bundle))
+        return [write.tool.name for write in writes if not write.refused]
+
+    @property
+    def live_warnings(self) -> list[str]:
+        return [text for each in self.bundles for text in live_tool_warnings(each, self.bundle)]
 
 
 def none_chosen(keywords: Sequence[str], *, failed: bool) -> str:
@@ -64,7 +75,7 @@ async def run_suites(
     listed = ((suite, case) for suite in suites for case in suite.cases)
     cases = (OpenCase(place, *sides(*each)) for place, each in enumerate(listed))
     stopped = await run_trials(cases, ledger, cap, at_once)
-    live = [text for s in suites for bundle in s.bundles for text in live_tool_warnings(bundle)]
+    live = [text for suite in suites for text in suite.live_warnings]
     summary = ledger.tally.summary(
         warnings=[*warnings, *live, cap.unpriced],
         duration_s=time.monotonic() - started,

@@ -37,6 +37,7 @@ _SLUG = re.compile(r"[a-z0-9][a-z0-9-]*")
 )
 @max_cost_option
 @click.option("--allow-skipped", is_flag=True, help="Exit with 0 although cases were skipped.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask before tools can write to production.")
 @click.option(
     "-j",
     "--concurrency",
@@ -77,7 +78,7 @@ def command(
     finish(report, output)
 
 
-async def _run(local: bool, **given: Any) -> "SpooledReport":
+async def _run(local: bool, yes: bool, **given: Any) -> "SpooledReport":
     targets, against = given["targets"], given["against"]
     own_settings = given["model"] or given["judge"] or given["allow_hosts"]
     slugs = targets and all(_SLUG.fullmatch(name) and not Path(name).exists() for name in targets)
@@ -88,24 +89,28 @@ async def _run(local: bool, **given: Any) -> "SpooledReport":
         and (login := find_login())
     ):
         from greenroom.cli.client import connect
-        from greenroom.cli.testing.on_server import has_agents, run_tests
+        from greenroom.cli.testing.on_server import announce_live_writes, has_agents, run_tests
 
         order = {name: given[name] for name in ("keywords", "repeat", "against")}
         order |= {"failed": True} if given["failed"] else {}  # which a 0.1.0 server would refuse
         async with connect(login) as client:
             if against or await has_agents(client, targets):
+                await announce_live_writes(client, targets, ask=not yes, against_prod=bool(against))
                 return await run_tests(
                     client, targets, order | {"models": given["env"]}, given["max_cost"]
                 )
         click.echo(f"{login.url} does not have {' and '.join(targets)}. Looking here.", err=True)
-    return await _run_here(**given)
+    return await _run_here(yes, **given)
 
 
-async def _run_here(**given: Any) -> "SpooledReport":
+async def _run_here(yes: bool, **given: Any) -> "SpooledReport":
+    from greenroom.cli.testing.live_writes import announce
     from greenroom.cli.testing.progress import Progress
     from greenroom.local.testing.run import Choices, prepare
 
     local = await prepare(Choices(**given))
+    warnings = (text for suite in local.suites for text in suite.live_warnings)
+    announce(warnings, (name for suite in local.suites for name in suite.live_tools), ask=not yes)
     with Progress() as progress:
         for suite in local.suites:
             progress.expect(suite.bundle.slug, suite.cases.names)

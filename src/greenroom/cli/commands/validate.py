@@ -22,6 +22,8 @@ from greenroom.text import counted
 def command(paths: tuple[Path, ...], files: tuple[Path, ...], as_json: bool, schema: bool) -> None:
     """Check specs, apply files and definitions, with no server."""
     from greenroom.agents.problems import SpecError
+    from greenroom.agents.spec.bundle import Bundle
+    from greenroom.agents.spec.live_writes import live_writes
     from greenroom.agents.spec.schema import json_schema
     from greenroom.cli.spec_files import read_spec_files
 
@@ -37,10 +39,15 @@ def command(paths: tuple[Path, ...], files: tuple[Path, ...], as_json: bool, sch
         click.echo(json.dumps({"valid": False, "errors": error.as_json()}, indent=2))
         raise SystemExit(error.exit_status) from None
     content = loaded.content
+    warnings = loaded.warnings + [
+        f"{loaded.origins[agent.slug]}: {agent.slug}: {write}"
+        for agent in content.agents
+        for write in live_writes(Bundle(slug=agent.slug, spec=agent.spec))
+    ]
     if as_json:
-        result = {"valid": True, "errors": [], "warnings": loaded.warnings, **content.document()}
+        result = {"valid": True, "errors": [], "warnings": warnings, **content.document()}
         return click.echo(json.dumps(result, indent=2))
-    for warning in loaded.warnings:
+    for warning in warnings:
         click.echo(f"Warning: {warning}", err=True)
     for agent in content.agents:
         tests = counted(len(agent.spec.tests), "test")

@@ -10,6 +10,7 @@ from rich.console import Console
 
 from greenroom.cli.answers import promoted
 from greenroom.cli.client import Client, ServerRefused
+from greenroom.cli.testing.live_writes import announce
 from greenroom.cli.testing.output import show
 from greenroom.cli.testing.progress import Progress
 from greenroom.errors import ConfigError, GreenroomError
@@ -35,6 +36,22 @@ async def has_agents(client: Client, slugs: Sequence[str]) -> bool:
     if 0 < len(absent) < len(slugs):
         raise ConfigError(f"{absent[0]} The server has the rest: add --local to run all here.")
     return not absent
+
+
+async def announce_live_writes(
+    client: Client, slugs: Sequence[str], *, ask: bool = False, **runs: bool
+) -> None:
+    """Names what the agents' tests could change in production, before any is queued."""
+    found, query = [], {name: "true" for name, wanted in runs.items() if wanted}
+    for slug in slugs:
+        try:
+            found.append(await client.get("agents", slug, "live-writes", **query))
+        except ServerRefused as refused:
+            # An older server has no such route, and any other 4xx is the next request's too.
+            if refused.status >= 500 or refused.status == 429:
+                raise
+    warnings = [text for each in found for text in each["warnings"]]
+    announce(warnings, [tool for each in found for tool in each["tools"]], ask=ask)
 
 
 async def run_tests(
@@ -63,6 +80,7 @@ async def ship(
     client: Client, slug: str, version: int | None, max_cost: float | None = None
 ) -> tuple[Event, str]:
     """Ships an agent, and returns the answer and its wording. Explains a failure on stderr."""
+    await announce_live_writes(client, [slug], sub_agents=True)
     body = {"version": version} | _within(max_cost)
     events = client.events("POST", "agents", slug, "ship", body=body, stream="true")
     while (event := await anext(events)).pop("type") == "run":

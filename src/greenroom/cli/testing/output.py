@@ -14,6 +14,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from greenroom.cli.warnings import warn
 from greenroom.errors import ConfigError, GreenroomError
 from greenroom.evals.junit import write_junit
 from greenroom.evals.results import CaseResult, Change, Comparison, Status, Trial
@@ -84,7 +85,7 @@ def finish(report: Report, output: Output) -> None:
         report.write_json(sys.stdout)
     else:
         for warning in report.warnings:
-            click.echo(printable(f"Warning: {warning}"), err=True)
+            warn(warning)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         show(report, Console(highlight=False), verbose=output.verbose)

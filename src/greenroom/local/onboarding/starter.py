@@ -20,6 +20,9 @@ permissionMode: read-only
 # maxTurns: 30
 # Its tests and production get the terminal's tools and prompt, in a sandbox.
 sandbox: true
+spec:
+  # Its tests may not change anything in production.
+  live_writes: false
 ---
 
 Say here how the agent should work, and what its report should hold.

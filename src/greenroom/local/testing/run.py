@@ -109,7 +109,8 @@ async def prepare(choices: Choices) -> LocalRun:
     suites = []
     for slug in targets.slugs:
         if cases := chosen(slug, targets.entry(slug).spec):
-            bundle = targets.bundle(slug, models, judged=any(case.judge for case in cases))
+            judged = any(checks.judge for case in cases for checks in case.all_checks)
+            bundle = targets.bundle(slug, models, judged=judged)
             cases = chosen(slug, bundle.spec)  # on this machine's models
             baseline = None
             if baselines and (other := _counterpart(slug, targets, baselines)):

@@ -93,7 +93,9 @@ def queue_test(
     if not cases:
         raise Invalid(f"No case has {' or '.join(map(repr, order.keywords))} in its name.")
     baselines = [_in_production(tx, bundle.slug)] if order.against else []
-    live_tools = [text for each in (bundle, *baselines) for text in live_tool_warnings(each)]
+    live_tools = [
+        text for each in (bundle, *baselines) for text in live_tool_warnings(each, bundle)
+    ]
     plan = TestPlan(
         key_id=tx.caller.key_id,
         cases=[case.name for case in cases],

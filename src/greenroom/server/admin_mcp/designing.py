@@ -142,6 +142,7 @@ async def design_agent(actor: Actor, asked: Patch) -> Document:
     the error names each fault. For example:
 
     {"slug": "faq", "llm": {"connection": "main"}, "instructions": "Answer from the travel policy.",
+     "live_writes": false,
      "tests": [{"name": "hotel", "input": "What is the hotel limit?", "expect_contains": "180"},
                {"name": "honest", "input": "Can I fly first?", "judge": "Invents no rule."}]}
 

@@ -10,6 +10,7 @@ from greenroom.platform.agents.views import AgentView
 from greenroom.platform.core.shapes import Deleted, Input, VersionNumber
 from greenroom.platform.identity.user_tokens import NewToken, UserToken, mint_token
 from greenroom.platform.releases import deployments, gate
+from greenroom.platform.releases.live_writes import list_live_writes
 from greenroom.platform.releases.shipping import release
 from greenroom.platform.runs.calls import Chat, ChatReply, chat
 from greenroom.server.api.routing import Document, KeyedRouter, Who, calls, needs
@@ -18,6 +19,7 @@ from greenroom.server.disconnects import for_client
 router = KeyedRouter("agents")
 router.expose("GET /agents", views.list_agents)
 router.expose("GET /agents/{slug}/gate", gate.review_current, name="review_gate")
+router.expose("GET /agents/{slug}/live-writes", list_live_writes)
 router.expose("POST /agents/{slug}/stop", deployments.stop)
 router.expose("GET /agents/{slug}/releases", deployments.list_releases)
 router.expose("GET /deployments", deployments.list_deployments)

@@ -37,6 +37,7 @@ async def create(who: Who, form: Form) -> Response:
     spec = {
         "llm": {"connection": form.pop("connection", "")},
         "instructions": form.pop("instructions", None),
+        "live_writes": False,
     }
     agent = await create_agent(who, {**form, "spec": spec})
     return done(f"/agents/{agent.slug}", f"Created {agent.name}.", agent.warnings)
