@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 from greenroom.agents.limits import MAX_DEPTH
@@ -10,8 +11,11 @@ from greenroom.agents.problems import Unreadable
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|(?P<opens>[\[{])|(?P<closes>[\]}])')
 
 
-def load_object(text: str) -> dict[str, Any]:
-    """Parses a JSON object. It refuses a repeated key, which would drop the first one's value."""
+def load_object(text: str, decimal: Callable[[str], Any] = float) -> dict[str, Any]:
+    """Parses a JSON object. It refuses a repeated key, which would drop the first one's value.
+
+    `decimal` makes the value of a number such as `1.50` from its text.
+    """
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         members: dict[str, Any] = {}
@@ -23,7 +27,7 @@ def load_object(text: str) -> dict[str, Any]:
 
     _check_depth(text)
     try:
-        loaded = json.loads(text, object_pairs_hook=without_repeats)
+        loaded = json.loads(text, object_pairs_hook=without_repeats, parse_float=decimal)
         if "\\ud" in text.lower():
             json.dumps(loaded, ensure_ascii=False).encode()  # half a surrogate pair is not text
     except json.JSONDecodeError as error:

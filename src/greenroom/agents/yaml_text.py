@@ -6,6 +6,7 @@ Values stay text, and the schema converts those that it wants as numbers.
 import json
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,17 +38,29 @@ def read_yaml(text: str, invalid: str = "Not valid YAML") -> list[Document]:
     if len(text) > limits.MAX_BYTES:
         raise SpecError([Problem("", limits.TOO_LARGE)])
     text = text.removeprefix("\ufeff")
-    try:
+    with _explained(text, invalid):
         documents = list(_Reader(parse_yaml(text)).documents())
+    for document in documents:
+        limits.unstorable(document.value, document.lines)
+    return [document for document in documents if document.value is not None]
+
+
+def read_items(text: str) -> Iterator[Document]:
+    """Yields each item of a long list as a document, to which alone the limits apply."""
+    with _explained(text, "Not valid YAML"):
+        yield from _Reader(parse_yaml(text)).items()
+
+
+@contextmanager
+def _explained(text: str, invalid: str) -> Iterator[None]:
+    try:
+        yield
     except yaml.MarkedYAMLError as error:
         raise SpecError([_syntax_problem(error, text, invalid)]) from None
     except yaml.reader.ReaderError as error:
         message = f"U+{error.character:04X} is not text. Remove it, and save the file as UTF-8."
         line = text.partition(chr(error.character))[0].count("\n") + 1
         raise SpecError([Problem("", message, line)]) from None
-    for document in documents:
-        limits.unstorable(document.value, document.lines)
-    return [document for document in documents if document.value is not None]
 
 
 def parse_yaml(text: str) -> Iterator[Any]:
@@ -95,6 +108,16 @@ class _Reader:
                 self._document = Document()
                 self._document.value = self._value(next(self._events), ())
                 yield self._document
+
+    def items(self) -> Iterator[Document]:
+        """A document that is no list is one item."""
+        for event in self._events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                top = next(self._events)
+                for item in self._entries() if isinstance(top, yaml.SequenceStartEvent) else [top]:
+                    self._document, self._aliases, self._values = Document(), 0, 0
+                    self._document.value = self._value(item, ())
+                    yield self._document
 
     def _value(self, event: Any, location: Location) -> Any:
         self._document.lines.setdefault(location, event.start_mark.line + 1)

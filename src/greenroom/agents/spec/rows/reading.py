@@ -1,0 +1,134 @@
+"""Freezes a dataset's file: what is kept is its cases, however the file was saved."""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import PurePath
+
+from greenroom.agents.file_store import MAX_FILE_BYTES
+from greenroom.agents.problems import Problem, SpecError, Unreadable, quoted
+from greenroom.agents.spec.cases import Case
+from greenroom.agents.spec.dataset import MOST_ROWS, Dataset, Fields, write_rows
+from greenroom.agents.spec.rows.columns import BadCell, Columns
+from greenroom.agents.spec.rows.formats import READERS, Row, read_rows
+from greenroom.agents.spec.rows.frozen import NO_ROWS, TOO_MANY, RowChecker, own_fields
+from greenroom.agents.spec.rows.names import name_for, unique_names
+from greenroom.agents.spec.schema import Spec
+from greenroom.text import counted
+
+_MOST_PROBLEMS = 20
+_TOO_LARGE = f"has more than {MAX_FILE_BYTES >> 20} MB of cases. Split it into several files."
+
+
+class DatasetReader:
+    """Reads one entry's file. `freeze_paths` gives a row's case references for its paths."""
+
+    def __init__(
+        self, spec: Spec, dataset: Dataset, file: str, freeze_paths: Callable[[Case], Case]
+    ) -> None:
+        self.warnings: list[str] = []
+        self._dataset = dataset
+        self._file = file
+        self._freeze_paths = freeze_paths
+        self._columns = Columns(dataset.columns)
+        self._checker = RowChecker(spec, dataset)
+        self._problems: list[Problem] = []
+        self._present: dict[str, None] = {}  # the columns so far, in order
+        self._rows: list[Fields] = []
+        self._asked: list[str] = []
+        self._named: dict[str, int] = {}
+        self._unchecked: list[int] = []
+
+    def freeze(self, data: bytes, taken: set[str]) -> bytes:
+        """Returns the frozen rows, whose names join those `taken`, or raises `SpecError`."""
+        try:
+            self._read(data)
+        except Unreadable as error:
+            self._problems.append(Problem("", str(error), error.line))
+        except SpecError as error:
+            self._problems += error.errors
+        if self._problems:
+            raise SpecError(replace(each, file=self._file) for each in self._problems)
+        names = unique_names(self._rows, self._asked, self._dataset.name, taken)
+        frozen = write_rows({"name": n} | row for n, row in zip(names, self._rows, strict=True))
+        if len(frozen) > MAX_FILE_BYTES:
+            raise SpecError([Problem("", _TOO_LARGE, file=self._file)])
+        said = (self._columns.warning(self._present), self._without_checks())
+        self.warnings = [str(Problem("", text, file=self._file)) for text in said if text]
+        return frozen
+
+    def _read(self, data: bytes) -> None:
+        if (suffix := PurePath(self._dataset.file).suffix.lower()) not in READERS:
+            fix = "Save a spreadsheet as 'CSV UTF-8'."
+            raise _refusal(f"must end in one of {', '.join(READERS)}. {fix}")
+        size = 0
+        for count, row in enumerate(read_rows(suffix, data, self._columns), 1):
+            if count > MOST_ROWS:
+                raise _refusal(TOO_MANY)
+            self._present |= dict.fromkeys(row.cells)
+            if len(self._problems) < _MOST_PROBLEMS and self._add(row):
+                size += len(json.dumps(self._rows[-1], ensure_ascii=False))
+            if size > MAX_FILE_BYTES:  # as YAML's aliases can make of a small file
+                raise _refusal(_TOO_LARGE)
+        if not self._present and not self._problems:
+            raise _refusal(NO_ROWS)
+        # A column that is missing is the cause of what its rows lack.
+        if faults := [Problem("", text) for text in self._columns.faults(self._present)]:
+            self._problems = faults
+
+    def _add(self, row: Row) -> bool:
+        try:
+            fields = self._columns.read(row.cells)
+            case = self._freeze_paths(self._checker.case_of(fields))
+        except BadCell as error:
+            return self._refuse(row, quoted(error.column), str(error))
+        except SpecError as error:
+            for problem in error.errors:
+                self._refuse(row, self._place(row, problem.path), self._advised(row, problem))
+            return False
+        if case.name and self._named.setdefault(case.name, row.number) != row.number:
+            first = f"{quoted(case.name)} is already the name of row {self._named[case.name]}."
+            return self._refuse(row, self._place(row, "name"), f"{first} Rename one.")
+        if not _is_checked(case):
+            if row.short:
+                fix = "If it is a note or a total, remove it. If it is a case, add its empty cells."
+                return self._refuse(row, "", f"has no check, and ends early. {fix}")
+            self._unchecked.append(row.number)
+        self._rows.append(own_fields(case, fields))
+        self._asked.append(name_for(case.inputs))
+        return True
+
+    def _refuse(self, row: Row, place: str, message: str) -> bool:
+        path = ", ".join(filter(None, (f"row {row.number}", place)))
+        self._problems.append(Problem(path, message, row.line))
+        return False
+
+    def _place(self, row: Row, path: str) -> str:
+        column = self._columns.column_of(path, row.cells)
+        return f"{quoted(column)} ({path})" if column and not path.startswith(column) else path
+
+    def _advised(self, row: Row, problem: Problem) -> str:
+        if (problem.path, problem.message) != ("input", "is required."):
+            return problem.message
+        if self._columns.column_of("input", row.cells):
+            return "is empty. Fill it in, or remove the row."
+        has = ", ".join(quoted(column, 30) for column in list(row.cells)[:10]) or "nothing"
+        return f"is required, and the row has {has}. Name its column in `columns`, as `input`."
+
+    def _without_checks(self) -> str | None:
+        if not (rows := self._unchecked):
+            return None
+        which = ", ".join(map(str, rows[:10])) + (" and more" if rows[10:] else "")
+        return (
+            f"Any answer passes {counted(len(rows), 'row')} with no check (row {which}). "
+            "Fill in a check such as `expect_contains`, or give the entry one for all its rows."
+        )
+
+
+def _is_checked(case: Case) -> bool:
+    in_code = case.workspace and (case.workspace.check or case.workspace.protected)
+    return bool(in_code) or any(checks.has_checks for checks in case.all_checks)
+
+
+def _refusal(message: str) -> SpecError:
+    return SpecError([Problem("", message)])
