@@ -3,7 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.cases import Case
@@ -23,6 +23,9 @@ from greenroom.runtime.events import Event, Listener, Outcome
 from greenroom.runtime.labels import arguments_of
 from greenroom.runtime.served.jobs import job_status
 
+if TYPE_CHECKING:
+    from greenroom.evals.replay.recorder import TrialRecorder
+
 MOST_HANDOVERS = 30  # rounds of calls to the caller's tools, in one turn
 
 
@@ -39,11 +42,13 @@ class Attempt:
         *,
         author: Bundle,
         may_go_on: Callable[[Outcome], Awaitable[bool]],
+        recorder: "TrialRecorder | None" = None,
     ) -> None:
         """`may_go_on` is given the answer of each turn but the last."""
         self.bundle = bundle
         self.case = case
         self.context = context
+        self.recorder = recorder
         self._listener = listener
         self._may_go_on = may_go_on
         self.inputs = case.inputs
@@ -66,6 +71,7 @@ class Attempt:
             caller=context.caller,
             user=None,
             tester=self.stand_ins,
+            recorder=recorder,
             model_env=env,
             timeout_s=case.timeout_s,
         )

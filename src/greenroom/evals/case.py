@@ -31,7 +31,7 @@ class CaseRun:
     async def try_once(self, number: int) -> Trial:
         runner, started = self._runner, time.monotonic()
         with runner.context.meter(runner.bundle, runner.env, runner.case) as listener:
-            trial = await runner.run_trial(listener)
+            trial = await runner.run_trial(listener, number + 1)
         trial.total_s = round(time.monotonic() - started, 3)
         return trial
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.cases import Case
@@ -12,6 +12,9 @@ from greenroom.evals.results import Trial
 from greenroom.runtime.events import Listener
 from greenroom.runtime.served.runner import Runner
 from greenroom.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from greenroom.evals.replay.recordings import Recordings
 
 CONCURRENCY = 8
 
@@ -26,3 +29,4 @@ class TrialContext:
     caller: str = ""
     tools: Mapping[str, Sequence[Tool[Any]]] = field(default_factory=dict)  # Python's, by agent
     on_trial: Callable[[Trial], None] | None = None
+    recordings: "Mapping[Bundle, Recordings]" = field(default_factory=dict)

@@ -41,9 +41,10 @@ async def judge(
     chosen = author.judge()
     assert chosen is not None
     runner = attempt.context.runner
+    model = runner.services.models.model(*chosen)
     setup = Setup(
         name="judge",
-        model=runner.services.models.model(*chosen),
+        model=attempt.recorder.judge(model) if attempt.recorder else model,
         system=_INSTRUCTIONS,
         options=Options(output_schema=_VERDICT, prompt_cache=False),
         max_turns=1,

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.cases import Case, ClientTool
@@ -20,6 +21,9 @@ from greenroom.evals.selection import FallbackCase
 from greenroom.evals.tool_names import ToolNames, argument_slip
 from greenroom.runtime.events import Listener, Outcome
 from greenroom.runtime.served.host import takes_client_tools
+
+if TYPE_CHECKING:
+    from greenroom.evals.replay.recorder import TrialRecorder
 
 _log = logging.getLogger(__name__)
 
@@ -69,13 +73,19 @@ class CaseRunner:
             return "error", slip
         return None
 
-    async def run_trial(self, listener: Listener | None = None) -> Trial:
+    async def run_trial(self, listener: Listener | None = None, number: int = 1) -> Trial:
         """Runs it once. Whatever goes wrong is in the result."""
-        return await _Trial(self, listener).run()
+        if recordings := self.context.recordings.get(self.bundle):
+            return await recordings.trial(
+                self.case, number, lambda recorder: _Trial(self, listener, recorder).run()
+            )
+        return await _Trial(self, listener, None).run()
 
 
 class _Trial:
-    def __init__(self, runner: CaseRunner, listener: Listener | None) -> None:
+    def __init__(
+        self, runner: CaseRunner, listener: Listener | None, recorder: "TrialRecorder | None"
+    ) -> None:
         self._case, self._author, self._evaluation = runner.case, runner.author, runner.evaluation
         self._attempt = Attempt(
             runner.tested,
@@ -85,6 +95,7 @@ class _Trial:
             listener,
             author=runner.author,
             may_go_on=self._check_turn,
+            recorder=recorder,
         )
         self._answer = ""
         self._agent_s = 0.0
@@ -161,6 +172,10 @@ class _Trial:
             if self._holds:
                 verdict = await judge(self._author, attempt, checks.judge, answer, self._workspace)
             else:
+                if attempt.recorder:
+                    # Its verdict is recorded, so that mending the other check needs no model.
+                    with attempt.recorder.in_reserve():
+                        await judge(self._author, attempt, checks.judge, answer, self._workspace)
                 unasked = "The judge was not asked, as another check had not passed."
                 verdict = Check(kind="judge", status="skipped", detail=unasked)
             self._add([verdict], of_turn=checks is not self._case)

@@ -9,8 +9,8 @@ from pathlib import Path
 from greenroom.atomic import replace_file
 from greenroom.errors import GreenroomError
 from greenroom.local.session import Session, require_own_loop
-from greenroom.local.vault import secret_values
-from greenroom.masking import Scrubber, redact
+from greenroom.local.vault import known_secrets
+from greenroom.masking import redact
 from greenroom.models.messages import (
     AssistantMessage,
     Image,
@@ -73,10 +73,7 @@ def calls_with_results(messages: Sequence[Message]) -> Iterator[tuple[ToolCall, 
 
 def masker(session: Session) -> Callable[[str], str]:
     """Makes a function that masks the session's secrets, and whatever has the shape of one."""
-    connections = session.project.settings.connections.values()
-    keys = [each.api_key for each in connections]
-    keys += [value for each in connections for _, value in each.secret_headers]
-    known = Scrubber([*keys, *secret_values()], shortest=8)
+    known = known_secrets(session.project.settings.connections)
     return lambda text: redact(known.scrub(text))
 
 

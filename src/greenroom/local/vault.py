@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from greenroom.errors import GreenroomError
+from greenroom.masking import Scrubber
 from greenroom.models.connection import Connection
 
 if TYPE_CHECKING:
@@ -54,8 +55,12 @@ def missing_secrets(bundle: "Bundle", *, sandbox: bool = True) -> list[str]:
     return problems
 
 
-def secret_values() -> list[str]:
-    return [value.strip() for name, value in os.environ.items() if name.startswith(_VARIABLE)]
+def known_secrets(connections: Mapping[str, Connection]) -> Scrubber:
+    """Returns what masks the connections' keys, and the secrets in the environment."""
+    values = [each.api_key for each in connections.values()]
+    values += [value for each in connections.values() for _, value in each.secret_headers]
+    values += [value.strip() for name, value in os.environ.items() if name.startswith(_VARIABLE)]
+    return Scrubber(values, shortest=8)
 
 
 def _secret(name: str) -> str:

@@ -49,7 +49,8 @@ class BuiltinTools:
         on_files = (ReadFile, WriteFile, EditFile, GlobSearch, GrepSearch)
         self.tools: list[Tool[Any]] = [tool(workspace) for tool in on_files]
         self.tools += [*shell, WebFetch(network), TodoWrite()]
-        self.skills = SkillLoader(rights, workspace.root, shell[0], reader=self.tools[0])
+        self.shell = shell[0]
+        self.skills = SkillLoader(rights, workspace.root, self.shell, reader=self.tools[0])
 
     async def aclose(self) -> None:
         for tool in self.tools:
@@ -71,6 +72,12 @@ async def assemble(
     """Makes the agent ready for one run. `builtins` is None when it has no workspace."""
     root = (builtins or host).workspace.root
     own, servers, notices = await host.tools(agent, thread, root)
+    recorded = host.recorder and host.recorder.conversation(agent, thread, host.tasks)
+    if recorded:
+        choose = partial(_model, agent, choice, thread, notices)
+        choice = ModelChoice(await recorded.model(choice.model, choose))
+        if builtins:
+            builtins.skills.shell = recorded.skill_shell(builtins.shell)
     system, standard = agent.instructions, list(more_tools)
     budget = context_budget(agent, choice.model)
     if builtins:
@@ -111,6 +118,8 @@ async def assemble(
         # Sorted, so that the same tools always make the same request and caches hit.
         names = sorted(tools.keys() - {tool.spec.name for tool in extra})
         offered = [*(tools[name] for name in names), *extra] if host.offers_tools else []
+        if recorded:  # inside a stub, so that a changed stub is a changed request
+            offered = list(map(recorded.tool, offered))
         return Toolbox(
             [host.tester.tool(tool, agent) for tool in offered] if host.tester else offered,
             rights,
@@ -145,6 +154,7 @@ async def assemble(
         toolbox=toolbox,
         options=agent.options,
         changed_toolbox=changed_toolbox if servers else None,
+        read_mail=recorded.read_mail if recorded else None,
         fingerprint=_fingerprint(system, toolbox) if builtins else "",
         notices=notices,
         max_turns=agent.max_turns,

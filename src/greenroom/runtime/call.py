@@ -16,6 +16,7 @@ from greenroom.runtime.thread import Thread
 from greenroom.tools.tool import Tool
 
 if TYPE_CHECKING:
+    from greenroom.runtime.recorder import Recorder
     from greenroom.runtime.tester import Tester
     from greenroom.sandbox.repositories.changes import Changes, WorkspaceStore
     from greenroom.sandbox.sandbox import File, Files, Sandbox
@@ -93,6 +94,7 @@ class Call:
     caller: str = ""  # who is asking, such as a key's id
     user: EndUser | None = None  # whom they are asking for
     tester: "Tester | None" = None
+    recorder: "Recorder | None" = None
     model_env: Env | None = None  # "prod" on stage tests production's model with stage's tools
     timeout_s: float | None = None  # None is `Limits.run_s`
 

@@ -24,6 +24,7 @@ from greenroom.tools.workspace.background import BackgroundCommands
 
 if TYPE_CHECKING:
     from greenroom.policy.addresses import AddressGuard
+    from greenroom.runtime.recorder import Recorder
     from greenroom.runtime.tester import Tester
     from greenroom.tools.mcp.connection import McpConnection
 
@@ -54,6 +55,7 @@ class Host(ABC):
     session_id: str = ""
     offers_tools: bool = True
     tester: "Tester | None" = None
+    recorder: "Recorder | None" = None
 
     @property
     def network(self) -> "AddressGuard | None":

@@ -189,12 +189,9 @@ class Toolbox:
             return ToolOutput(str(error), is_error=True, detail={"unavailable": True})
         except _BadArguments as error:
             return ToolOutput(str(error), is_error=True, detail={"bad_arguments": True})
-        except (ToolError, GreenroomError) as error:
-            return ToolOutput(str(error), is_error=True)
         except Exception as error:  # A fault in one tool must not end the run.
             _log.debug("%s failed", call.name, exc_info=True)
-            text = f"{call.name} failed ({type(error).__name__}: {error}). Try another way."
-            return ToolOutput(text, is_error=True)
+            return ToolOutput.of_error(call.name, error)
 
     async def _dispatch(self, call: ToolCall, thread: Thread, context: CallContext) -> ToolOutput:
         tool, state = self.tools.get(call.name), thread.calls.get(call.id)

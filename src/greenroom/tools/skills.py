@@ -29,7 +29,7 @@ class SkillLoader:
         self.variables = {"CLAUDE_PROJECT_DIR": str(root)}  # the values of `${CLAUDE_…}`
         self.on_load: Callable[[Skill], None] = lambda skill: None
         self._rights = rights
-        self._shell = shell
+        self.shell = shell
         self._reader = reader
         self._preloaded: dict[Skill, str] = {}
 
@@ -96,16 +96,16 @@ class SkillLoader:
         return (await self._reader.run(args, CallContext("skill"))).text
 
     async def _output(self, command: str) -> str:
-        args = self._shell.parse({"command": command})
+        args = self.shell.parse({"command": command})
         # Trusting the skill is the approval of its blocks. Deny and ask rules still hold.
-        decision = await self._rights.check(self._shell.spec.name, self._shell.action(args))
+        decision = await self._rights.check(self.shell.spec.name, self.shell.action(args))
         if isinstance(decision, Deny) or (isinstance(decision, Ask) and decision.by_rule):
             return f"[not run: {decision.reason}]"
         harden = isinstance(decision, Allow) and decision.because_read_only
         try:
             closed = self._rights.closed_paths
             context = CallContext("skill", because_read_only=harden, closed=closed)
-            output = await self._shell.run(args, context)
+            output = await self.shell.run(args, context)
         except ToolError as error:
             return f"[failed: {error}]"
         return output.text.strip()

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from greenroom.errors import GreenroomError
 from greenroom.models.messages import FileView, Image
 from greenroom.models.model import ToolSpec
 from greenroom.policy.actions import Action, Internal
@@ -28,6 +29,14 @@ class ToolOutput:
     is_error: bool = False
     detail: dict[str, Any] = field(default_factory=dict)  # JSON for front ends, never the model
     view: FileView | None = None
+
+    @classmethod
+    def of_error(cls, tool: str, error: Exception) -> "ToolOutput":
+        """Words what a tool has raised, for the model."""
+        if isinstance(error, ToolError | GreenroomError):
+            return cls(str(error), is_error=True)
+        text = f"{tool} failed ({type(error).__name__}: {error}). Try another way."
+        return cls(text, is_error=True)
 
 
 @dataclass(frozen=True, slots=True)

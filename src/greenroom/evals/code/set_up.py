@@ -52,6 +52,8 @@ class SetUpProject:
     @classmethod
     async def make(cls, attempt: Attempt, workspace: CaseWorkspace) -> "SetUpProject":
         if (repo := _repo_of(attempt.bundle, workspace)).url:
+            if attempt.recorder and (commit := attempt.recorder.commit()):
+                repo = replace(repo, ref=commit)
             project = cls(await _cloned(attempt, workspace, repo))
         else:
             fixture = await make_fixture(workspace, attempt.context.runner.files, repository=True)

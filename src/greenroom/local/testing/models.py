@@ -1,5 +1,6 @@
 """Points a spec at the models that this machine has."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +19,7 @@ from greenroom.local.model_choice import (
     named_model,
 )
 from greenroom.local.settings import Settings
+from greenroom.models.connection import Connection
 
 Named = tuple[str, str]  # a connection, and a model on it. An empty connection is the mock.
 
@@ -30,20 +32,16 @@ class LocalModels:
     judge: str | None
     warnings: list[str] = field(default_factory=list)
 
+    @property
+    def connections(self) -> Mapping[str, Connection]:
+        return self.settings.connections
+
     def adapted(self, entry: AgentEntry, *, definition: bool, judged: bool) -> AgentEntry:
         """Gives an entry this machine's models, and drops connections that the run does not use."""
         spec = entry.spec
         key = "harness" if spec.harness else "llm"
         section = (spec.harness or spec.llm).at(self.env)
-        own = section.connection, section.model
-        judge = judge_of(spec)
-        if self.model or (definition and not spec.remote):
-            own = self._named(self.model) if self.model else self._as_in_the_terminal(entry)
-            judge = judge if spec.judge.connection else (own[0], spec.judge.model or own[1])
-        if self.judge:
-            judge = self._named(self.judge)
-            if not judge[0]:
-                raise ConfigError("The mock cannot judge. Give --judge a real model.")
+        own, judge = self._chosen(entry, definition)
         changes: dict[str, Any] = {"judge": Judge()}
         if not spec.remote:
             self._require(own[0], entry.slug, "-m")
@@ -56,6 +54,21 @@ class LocalModels:
             self._require(judge[0], entry.slug, "--judge")
             changes["judge"] = Judge(connection=judge[0], model=judge[1])
         return entry.model_copy(update={"spec": spec.model_copy(update=changes)})
+
+    def _chosen(self, entry: AgentEntry, definition: bool) -> tuple[Named, Named]:
+        """Returns the agent's model and its judge's."""
+        spec = entry.spec
+        section = (spec.harness or spec.llm).at(self.env)
+        own = section.connection, section.model
+        judge = judge_of(spec)
+        if self.model or (definition and not spec.remote):
+            own = self._named(self.model) if self.model else self._as_in_the_terminal(entry)
+            judge = judge if spec.judge.connection else (own[0], spec.judge.model or own[1])
+        if self.judge:
+            judge = self._named(self.judge)
+            if not judge[0]:
+                raise ConfigError("The mock cannot judge. Give --judge a real model.")
+        return own, judge
 
     def _as_in_the_terminal(self, entry: AgentEntry) -> Named:
         own = (entry.spec.harness or entry.spec.llm).at(self.env)

@@ -27,6 +27,7 @@ class Targets:
         self._files = files
         self._defined = {slugify(name): a.path for name, a in project.agents.items() if a.path}
         self._agents: dict[str, AgentEntry] = {}
+        self._origins: dict[str, str] = {}
         self._definitions: set[str] = set()
         self._skills = {
             name: InlineSkill.model_construct(
@@ -39,7 +40,7 @@ class Targets:
             for name, server in project.settings.mcp_servers.items()
             if server.transport == "http"
         }
-        paths = [word for word in words if self._is_path(word)]
+        paths = [word for word in words if self.is_path(word)]
         self._read(list(map(Path, paths)))
         named = [self._by_name(word) for word in words if word not in paths]
         self.slugs = list(dict.fromkeys(named or self._agents)) if words else self._with_tests()
@@ -50,7 +51,10 @@ class Targets:
                 else "No definition in this workspace has `tests`. Name a file or an agent."
             )
 
-    def bundle(self, slug: str, models: LocalModels, *, judged: bool) -> Bundle:
+    def bundle(
+        self, slug: str, models: LocalModels, *, judged: bool, offline: bool = False
+    ) -> Bundle:
+        """Freezes an agent. `offline`, an MCP server that it names need not be in the settings."""
         adapted: dict[str, AgentEntry] = {}
         waiting = [slug]
         while waiting:
@@ -59,18 +63,29 @@ class Targets:
                     entry, definition=each in self._definitions, judged=judged and each == slug
                 )
                 waiting += entry.spec.needs(each)
+        named = (name for entry in adapted.values() for name in entry.spec.mcps)
+        unreached = {
+            name: CatalogMcp.model_construct(name=name, url=f"https://{slugify(name)}.invalid")
+            for name in named
+            if offline and isinstance(name, str)
+        }
         catalog = Catalog(
             agents=self._agents | adapted,
             skills=self._skills,
-            mcps=self._mcps,
-            connections=self._project.settings.connections,
+            mcps=unreached | self._mcps,
+            connections=models.connections,
         )
         return freeze(slug, catalog)
 
     def entry(self, slug: str) -> AgentEntry:
         return self._agents[slug]
 
-    def _is_path(self, word: str) -> bool:
+    def file(self, slug: str) -> Path:
+        if not os.path.isfile(self._origins[slug]):
+            raise ConfigError(f"{slug} is not read from a file. Save it in one, and name that.")
+        return Path(self._origins[slug])
+
+    def is_path(self, word: str) -> bool:
         if word in self._project.agents or word in self._defined:
             return False
         like_one = "/" in word or word.lower().endswith((".yaml", ".yml", ".json", ".md"))
@@ -100,6 +115,7 @@ class Targets:
         self._agents |= {agent.slug: agent for agent in loaded.content.agents}
         self._skills |= {skill.name: skill for skill in loaded.content.skills}
         self._mcps |= {server.name: server for server in loaded.content.mcp_servers}
+        self._origins |= loaded.origins
         origins = loaded.origins.items()
         self._definitions |= {slug for slug, file in origins if file.lower().endswith(".md")}
         for slug, file in origins:

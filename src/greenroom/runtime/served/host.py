@@ -41,6 +41,7 @@ from greenroom.tools.workspace.coding_client import coding_client_tools
 if TYPE_CHECKING:
     from greenroom.runtime.harness.job import HarnessSandbox
     from greenroom.sandbox.sandbox import Files
+    from greenroom.tools.mcp.connection import McpConnection
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,10 @@ class ServedHost(Host):
         self, serving: Serving, bundle: Bundle, env: Env, call: Call, thread: Thread
     ) -> None:
         self.call = call
-        self.sandbox = CallSandbox(serving.sandboxes, bundle, env, call.workspace, thread)
+        self.recorder, start = call.recorder, call.workspace
+        if self.recorder and (commit := self.recorder.commit()):
+            start = replace(start, repo=replace(start.repo, ref=commit))
+        self.sandbox = CallSandbox(serving.sandboxes, bundle, env, start, thread)
         self.workspace = self.sandbox
         self.with_clis: HarnessSandbox | None = None  # if a harness may work in it
         self.approvals = Approvals(call.tester.approve if call.tester else None)
@@ -111,14 +115,14 @@ class ServedHost(Host):
 
     async def tools(self, agent: Agent, thread: Thread, cwd: Path) -> Equipment:
         prepared = await self.prepared(agent.bundle)
-        servers, notices = await prepared.connections()
+        servers, notices = await self._connections(prepared)
         if self.tester:
             await self.tester.connected(servers)
         if agent.has_workspace:  # As in a session, the first agent's servers are everyone's.
             shared = self._shared_servers.get(thread.parent, prepared)
             self._shared_servers[thread] = shared
             if shared is not prepared:
-                named = {each.name: each for each in (await shared.connections())[0]}
+                named = {each.name: each for each in (await self._connections(shared))[0]}
                 for own in servers:
                     if named.setdefault(own.name, own).server != own.server:
                         notices.append(
@@ -127,6 +131,20 @@ class ServedHost(Host):
                         )
                 servers = list(named.values())
         return prepared.tools, servers, notices
+
+    async def _connections(self, prepared: Prepared) -> "tuple[list[McpConnection], list[str]]":
+        if self.recorder:
+            return await self.recorder.servers(prepared.agent, prepared.connections)
+        return await prepared.connections()
+
+    async def begin(self) -> None:
+        """Makes the workspace ready for the first call of a model."""
+        sandbox, given = self.sandbox, self.call.workspace
+        await sandbox.begin()
+        if self.recorder:
+            tracked = await sandbox.tracked() if sandbox.settings.repos else None
+            commit = tracked.commit if tracked and tracked.repo else ""
+            self.recorder.starts_with(given.files, given.script, commit)
 
     async def admit(self, agent: Agent, thread: Thread) -> None:
         assert agent.bundle is not None
@@ -207,7 +225,7 @@ class CalledAgent(RunningAgent):
     async def assemble(self, more_tools: Sequence[Tool[Any]] = (), **options: Any) -> Setup:
         agent, call, rights = self.agent, self.host.call, self.rights
         assert agent.bundle is not None
-        await self.host.sandbox.begin()
+        await self.host.begin()
         takes_tools = agent.bundle.spec.takes_client_tools
         sent = {tool.name: tool for tool in call.client_tools if takes_tools}
         theirs = [tool for name, tool in sent.items() if rights.may_hand_over(name)]

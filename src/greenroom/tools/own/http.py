@@ -45,6 +45,11 @@ class HttpRequestTool(Tool[dict[str, Any]]):
     def spec(self) -> ToolSpec:
         return self._spec
 
+    @property
+    def route(self) -> str:
+        """Its method and its path, without the host and the query."""
+        return f"{self._entry.method} {URL(self._entry.url).path}"
+
     def parse(self, arguments: dict[str, Any]) -> dict[str, Any]:
         from greenroom.tools.schema_check import check_arguments
 

@@ -1,0 +1,111 @@
+"""Tells whether a request is the one that was recorded and, if it is not, where it differs."""
+
+import json
+import re
+from collections.abc import Iterable
+from difflib import SequenceMatcher
+from functools import lru_cache
+from typing import Any
+
+from greenroom.masking import Scrubber, labelled_values, redact_keys
+from greenroom.text import escaped_line
+
+SECRET = "[secret]"
+_TIMING = re.compile(r"(?<![\w.])(?:\d+m)?\d+(?:\.\d+ ?(?:s|secs?|seconds)|(?:\.\d+)? ?ms)\b")
+_BLANKS = re.compile(rf"({re.escape(SECRET)}|#(?=[#.m]* ?m?s))")
+_BLANK_PATTERNS = {SECRET: r"\S+(?: \S+)??", "#": r"[\d#]"}
+_WORD = re.compile(r"\w+|\s+|.")
+_CONTEXT = 12  # words and spaces on each side of a change
+_MOST_CHANGES, _MOST_CHARACTERS, _MOST_WORDS = 5, 300, 4000
+
+
+class Masks:
+    """Keeps secrets out of one recording, and timings that would differ in the next."""
+
+    def __init__(self, known: Scrubber) -> None:
+        self._known = known
+        self._heard = Scrubber(mask=SECRET, shortest=4, whole_word_below=8)
+        self._timings: set[str] = set()
+
+    def learn(self, result: str) -> None:
+        """Masks from now on what a service has called a credential, wherever it is repeated."""
+        for value in labelled_values(result):
+            self._heard.watch(value)
+
+    def without_secrets(self, text: str) -> str:
+        return redact_keys(self._heard.scrub(self._known.scrub(text)), SECRET)
+
+    def without_timings(self, output: str) -> str:
+        """Blanks the timings in a command's output. Its length stays, so it is cut alike."""
+        self._timings.update(_TIMING.findall(output))
+        return self.without_known_timings(output)
+
+    def without_known_timings(self, text: str) -> str:
+        """Blanks them where a request repeats such output, as the judge's does."""
+
+        def blank(found: re.Match[str]) -> str:
+            return re.sub(r"\d", "#", found[0]) if found[0] in self._timings else found[0]
+
+        return _TIMING.sub(blank, text) if self._timings else text
+
+    def same(self, recorded: str, now: str) -> bool:
+        """Compares two texts. What is blanked in the recorded one stands for any such value."""
+        if recorded == now or recorded == (now := self.without_secrets(now)):
+            return True
+        parts = _BLANKS.split(recorded)
+        pattern = (_BLANK_PATTERNS[p] if at % 2 else re.escape(p) for at, p in enumerate(parts))
+        return len(parts) > 1 and re.fullmatch("".join(pattern), now) is not None
+
+    def difference(self, recorded: Any, now: Any, path: str = "") -> str | None:
+        """Describes the first place at which two JSON values differ."""
+        pairs: Iterable[tuple[str, Any, Any]]
+        if isinstance(recorded, dict) and isinstance(now, dict):
+            pairs = ((key, recorded.get(key), now.get(key)) for key in now | recorded)
+        elif isinstance(recorded, list) and isinstance(now, list) and len(recorded) == len(now):
+            pairs = (("", *pair) for pair in zip(recorded, now, strict=True))
+        else:
+            was, text = _as_text(recorded), _as_text(now)
+            if self.same(was, text):
+                return None
+            return f"{path}: {word_diff(was, self.without_secrets(text))}"
+        found = (
+            self.difference(one, other, ".".join(filter(None, (path, key))))
+            for key, one, other in pairs
+            if one != other
+        )
+        return next(filter(None, found), None)
+
+
+def _as_text(value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    return json.dumps(value, ensure_ascii=False)
+
+
+@lru_cache(64)  # One changed prompt is the same difference in every case.
+def word_diff(before: str, after: str) -> str:
+    """Shows the changes among the words around them, as `git diff --word-diff` marks them."""
+    old, new = _WORD.findall(before), _WORD.findall(after)
+    alike = next(
+        (at for at, pair in enumerate(zip(old, new, strict=False)) if len(set(pair)) > 1), None
+    )
+    start = max(0, (min(len(old), len(new)) if alike is None else alike) - _CONTEXT - 1)
+    old, new = old[start : start + _MOST_WORDS], new[start : start + _MOST_WORDS]
+    changes = []
+    for group in list(SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT))[
+        :_MOST_CHANGES
+    ]:
+        shown = "…" if group[0][1] else ""
+        for kind, old_from, old_to, new_from, new_to in group:
+            gone, come = _short(old[old_from:old_to]), _short(new[new_from:new_to])
+            if kind == "equal":
+                shown += gone
+            else:
+                shown += (gone and f"[-{gone}-]") + (come and f"{{+{come}+}}")
+        changes.append(escaped_line(shown + ("…" if group[-1][2] < len(old) else "")))
+    return "\n".join(changes)
+
+
+def _short(words: list[str]) -> str:
+    text = "".join(words)
+    return text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}…"

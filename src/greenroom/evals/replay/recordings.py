@@ -1,0 +1,120 @@
+"""Decides for each trial whether it is replayed or recorded, and keeps the files up to date."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from greenroom.agents.spec.bundle import Bundle
+from greenroom.agents.spec.cases import Case
+from greenroom.agents.spec.kinds import FallbackModel
+from greenroom.errors import ConfigError, GreenroomError
+from greenroom.evals.replay.matching import Masks
+from greenroom.evals.replay.recorder import TrialRecorder
+from greenroom.evals.replay.store import Document, RecordingStore, Unusable
+from greenroom.evals.results import Check, Trial
+from greenroom.evals.selection import FallbackCase
+from greenroom.masking import Scrubber
+
+# "changed" replays what it can, and records the rest.
+Mode = Literal["replay", "changed", "all"]
+RunTrial = Callable[[TrialRecorder], Awaitable[Trial]]
+
+_RECORD = "Run `greenroom test --record`."
+
+
+@dataclass
+class Recordings:
+    """One agent's recordings, in one test run."""
+
+    mode: Mode
+    bundle: Bundle
+    store: RecordingStore
+    named: Mapping[str, str]  # the model that each agent's file names, and the judge's
+    secrets: Scrubber
+    kept: int = 0  # trials
+    recorded: int = 0
+
+    def __post_init__(self) -> None:
+        for each in self.bundle.walk():
+            if (kind := each.spec.kind) != "chat":
+                raise ConfigError(
+                    f"{each.slug} is a {kind} agent, which runs a loop of its own, so the tests of "
+                    f"{self.bundle.slug} cannot be recorded or replayed. Run them without "
+                    "--record and --replay."
+                )
+
+    def path(self, case: Case, number: int = 1) -> Path:
+        place = case.place if isinstance(case, FallbackCase) else 0
+        fallback = fallback_id(self.bundle.spec.llm.fallback[place - 1]) if place else ""
+        return self.store.path(case.name, number, fallback)
+
+    async def trial(self, case: Case, number: int, run: RunTrial) -> Trial:
+        """Runs a case's trial, numbered from 1. Whatever goes wrong is in the result."""
+        path = self.path(case, number)
+        try:
+            if self.mode == "replay":
+                return await self._replayed(case, number, run)
+            return await self._up_to_date(case, path, run)
+        except GreenroomError as error:
+            return _error(Trial(status="error", detail=""), str(error))
+
+    async def _replayed(self, case: Case, number: int, run: RunTrial) -> Trial:
+        if (earlier := self.store.read(self.path(case, number))) is None:
+            subject = f"Its run {number}" if number > 1 else "It"
+            raise GreenroomError(f"{subject} has no recording. {_RECORD}")
+        recorder = self._recorder(case, earlier)
+        trial = await run(recorder)
+        if difference := recorder.state.difference:
+            return _error(trial, f"{difference}\nIf the change is meant: {_RECORD}")
+        trial.warnings += recorder.state.warnings
+        return trial
+
+    async def _up_to_date(self, case: Case, path: Path, run: RunTrial) -> Trial:
+        try:
+            earlier = self.store.read(path) if self.mode == "changed" else None
+        except Unusable:
+            earlier = None
+        if earlier:
+            trial = await run(recorder := self._recorder(case, earlier))
+            if recorder.asked_judge and not recorder.state.difference:
+                return self._saved(case, path, recorder, trial)
+            if not recorder.state.difference and trial.status != "error":
+                self.kept += 1
+                return trial
+        trial = await run(recorder := self._recorder(case, None))
+        return self._saved(case, path, recorder, trial)
+
+    def _recorder(self, case: Case, earlier: Document | None) -> TrialRecorder:
+        asked = (case.workspace.repo, case.workspace.ref) if case.workspace else ()
+        repository, live = " at ".join(filter(None, asked)), self.mode != "replay"
+        masks = Masks(self.secrets)
+        return TrialRecorder(masks, self.named, repository, earlier, may_ask_judge=live)
+
+    def _saved(self, case: Case, path: Path, recorder: TrialRecorder, trial: Trial) -> Trial:
+        state = recorder.state
+        if trial.status == "error":
+            return trial
+        if state.unfinished:
+            trial.warnings.append(f"It was not recorded, as {state.unfinished}.")
+            return trial
+        name = state.masks.without_secrets(case.name)
+        self.store.write(path, {"case": name} | recorder.recording())
+        self.recorded += 1
+        if any(state.masks.without_secrets(text) != text for text in state.said):
+            trial.warnings.append(
+                "The model wrote a secret, or something like one. Its recording has [secret] "
+                "there, and so has a replay."
+            )
+        return trial
+
+
+def fallback_id(fallback: FallbackModel) -> str:
+    return "/".join(filter(None, (fallback.connection, fallback.model)))
+
+
+def _error(trial: Trial, detail: str) -> Trial:
+    """Replaces what a trial came to. Once it has left its recording, no check means anything."""
+    check = Check(kind="recording", status="error", detail=detail)
+    changes = {"status": "error", "detail": check.detail, "checks": [check], "warnings": []}
+    return trial.model_copy(update=changes | {"answer": "", "workspace": None})
