@@ -1,8 +1,10 @@
 """The agent: what a definition or a spec describes, and all that a host runs."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from greenroom.agents.mcp_server import McpServer
 from greenroom.agents.skill import Skill
@@ -15,6 +17,24 @@ if TYPE_CHECKING:  # A plain definition loads without the spec's schema, which i
     from greenroom.agents.spec.bundle import Bundle
     from greenroom.agents.spec.schema import Memory
     from greenroom.agents.spec.tools import BuiltinTool, HttpTool
+
+
+class KnowledgePaths(NamedTuple):
+    """An agent's `knowledge`: paths as its file has them or, once they are frozen, references."""
+
+    paths: tuple[str, ...]
+    file: str = ""
+
+    def real(self, root: Path) -> list[Path]:
+        """Says where each path leads. A file that is not on disk counts as one in `root`."""
+        return [Path(os.path.realpath((root / self.file).resolve().parent / p)) for p in self.paths]
+
+    def missing(self, root: Path) -> list[str]:
+        """Describes the paths that lead nowhere."""
+        found = zip(self.paths, self.real(root), strict=True)
+        return [
+            f"{path} ({real} does not exist)" for path, real in found if not os.path.exists(real)
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +59,7 @@ class Agent:
     mcp_servers: tuple[str | McpServer, ...] = ()
     mcp_skipped: tuple[str, ...] = ()  # "name (why)" for each entry that cannot be used
     memory: "Memory | None" = None
+    knowledge: KnowledgePaths | None = None
     skills: tuple[str, ...] = ()  # preloaded
     sub_agents: tuple[str, ...] = ()  # each is a tool, `ask_<name>`
     # What came with its file. These hide the host's skills and agents of the same names.
@@ -74,7 +95,9 @@ class Agent:
         """The names of the tools that it defines itself, without those of its MCP servers."""
         return {
             *(getattr(tool, "__name__" if callable(tool) else "name", "") for tool in self.tools),
-            *implied_tools(self.sub_agents, memory=bool(self.memory)),
+            *implied_tools(
+                self.sub_agents, memory=bool(self.memory), knowledge=bool(self.knowledge)
+            ),
         }
 
     def with_tools(self, *functions: Callable[..., Any]) -> Self:

@@ -3,11 +3,12 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from greenroom.agents import values
-from greenroom.agents.agent import Agent
+from greenroom.agents.agent import Agent, KnowledgePaths
 from greenroom.agents.definition_keys import LIMITS, buried_limits, is_field, key_problems
 from greenroom.agents.fields import Field
 from greenroom.agents.frontmatter import declared_name, split_document
@@ -15,6 +16,7 @@ from greenroom.agents.mcp_server import read_servers
 from greenroom.agents.problems import Lines, Problem, Severity, SpecError, Unreadable
 from greenroom.agents.spec_keys import (
     BODY,
+    is_knowledge,
     is_sandbox,
     is_spec,
     own_tool_names,
@@ -43,6 +45,12 @@ _READERS: dict[str, tuple[str, Callable[[Field], Any]]] = {
 }
 # These are sections of a spec, and its schema checks them when they are run or published.
 _SECTIONS = ("tests", "judge")
+# Other products have keys of these names too.
+_SHAPES = {
+    "spec": "a spec's keys",
+    "sandbox": "true, false or its own keys",
+    "knowledge": "a list of folders, such as [./handbook]",
+}
 # A bad one skips the file. Any other is left at its default.
 _ESSENTIAL = (*LIMITS, *_SECTIONS, "hooks")
 
@@ -96,13 +104,18 @@ def read_fields(
     spec = _shaped(by_key.get("spec"), is_spec, "error", report) or {}
     if (sandbox := _shaped(by_key.get("sandbox"), is_sandbox, "warning", report)) is not None:
         sections["sandbox"] = sandbox
-    own_tools, ask = own_tool_names(spec) if spec else (), None
+    names_paths = partial(is_knowledge, file=path)
+    if knowledge := _shaped(by_key.get("knowledge"), names_paths, "warning", report):
+        sections["knowledge"] = knowledge
+        settings["knowledge"] = KnowledgePaths(tuple(knowledge), path)
+    equipped = spec | {"knowledge": knowledge} if knowledge else spec
+    own_tools, ask = own_tool_names(equipped) if equipped else (), None
     try:
         if "ask" in by_key and (ask := read_ask(by_key["ask"], report, own_tools)) is None:
             report(lines["ask"], "ask is ignored: here it takes rules, such as Edit", "note")
     except Unreadable as error:
         report(error.line, str(error), "error")
-    ours = {"sandbox": "sandbox" in sections, "ask": bool(ask)}
+    ours = {"sandbox": "sandbox" in sections, "ask": bool(ask), "knowledge": bool(knowledge)}
     said = {key: line for key, line in lines.items() if ours.get(key, True)}
     for line, twice in (
         said_twice(said | ({BODY: lines["spec"]} if body else {}), spec) if spec else ()
@@ -161,7 +174,7 @@ def read_fields(
     )
     if spec:
         try:
-            reading.agent = _with_spec(plain, settings.keys(), spec, value_lines)
+            reading.agent = _with_spec(plain, settings.keys(), equipped, value_lines)
         except SpecError as error:
             for each in error.errors:
                 report(each.line or lines["spec"], f"spec.{each.path}: {each.message}", "error")
@@ -183,8 +196,7 @@ def _shaped(
         report(error.line, str(error), if_unreadable)
         return None
     if not fits(value):
-        shape = "true, false or its own keys" if source.key == "sandbox" else "a spec's keys"
-        report(source.line, f"{source.key} is ignored: here it takes {shape}", "note")
+        report(source.line, f"{source.key} is ignored: here it takes {_SHAPES[source.key]}", "note")
         return None
     return value
 

@@ -14,7 +14,7 @@ LIMITS = ("tools", "disallowedTools", "permissionMode", "maxTurns", "timeoutMinu
 KEYS = (
     *LIMITS,
     *("name", "description", "model", "effort", "skills", "mcpServers", "background"),
-    *("initialPrompt", "color", "hooks", "tests", "judge", "ask", "sandbox", "spec"),
+    *("initialPrompt", "color", "hooks", "tests", "judge", "ask", "sandbox", "knowledge", "spec"),
 )
 # A spec's keys that a definition takes only under `spec:`.
 SPEC_ONLY = (

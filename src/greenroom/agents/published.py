@@ -66,8 +66,13 @@ def publish(
 
 
 def left_in_the_terminal(entry: AgentEntry, how: Publishing) -> Iterator[str]:
-    """Names what the terminal gives an agent with `sandbox`, and its bundle does not hold."""
+    """Names what the terminal gives an agent, and its bundle does not hold."""
     spec = entry.spec
+    if spec.knowledge and "deny rules" in how.settings:
+        yield (
+            "The deny rules in settings hide documents only in the terminal. "
+            "To keep a file out of its knowledge everywhere, list it in .ignore."
+        )
     if not (spec.sandbox and spec.kind == "chat"):
         return
     own = {skill if isinstance(skill, str) else skill.name for skill in spec.skills}

@@ -52,9 +52,15 @@ def load_files(
                 Problem("", "The folder has no spec or definition.", file=str(path))
             )
         # A fixture's own JSON and YAML are no specs, which shows only once all have been read.
-        for file, reading in [(file, reader.read(file)) for file in files]:
+        # Outer files come first, so that thousands of documents that they name are not parsed.
+        readings = {
+            file: reader.read(file)
+            for file in sorted(files, key=lambda file: len(file.parts))
+            if file == path or not reader.store.is_content(file)
+        }
+        for file in sorted(readings):
             if file == path or not reader.store.is_content(file):
-                reader.keep(reading)
+                reader.keep(readings[file])
     reader.read_subagents()
     return reader.result()
 

@@ -1,5 +1,6 @@
 """Joins a definition's two spellings, its own keys and those under `spec:`, into one spec."""
 
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -22,9 +23,18 @@ _SAME = {
     "background": ("delegation.background",),
     "mcpServers": ("mcps",),
     BODY: ("instructions",),
-    **{key: (key,) for key in ("skills", "tests", "judge", "sandbox")},
+    **{key: (key,) for key in ("skills", "tests", "judge", "sandbox", "knowledge")},
 }
-_SPEC_KEYS = (*SPEC_ONLY, "permissions", "tools", "skills", "tests", "judge", "sandbox")
+_SPEC_KEYS = (
+    *SPEC_ONLY,
+    "knowledge",
+    "permissions",
+    "tools",
+    "skills",
+    "tests",
+    "judge",
+    "sandbox",
+)
 _SANDBOX_KEYS = {"repos", "credential", "setup", "network", "push", "max_cost_usd"}
 
 
@@ -43,6 +53,17 @@ def is_sandbox(value: Any) -> bool:
     if isinstance(value, dict):
         return not value or not _SANDBOX_KEYS.isdisjoint(value)
     return str(value).lower() in ("true", "false", "yes", "no")
+
+
+def is_knowledge(value: Any, file: str) -> bool:
+    """Tells our `knowledge`, a list of paths, from another product's list of topics."""
+    if not (isinstance(value, list) and all(isinstance(item, str) for item in value)):
+        return False
+    return any(
+        item.startswith(("./", "../", "sha256:"))
+        or (item and os.path.exists(os.path.join(os.path.dirname(file), item)))
+        for item in value
+    ) and all(item.isprintable() for item in value)
 
 
 def sandbox_reach(written: Any) -> list[str]:
@@ -66,7 +87,10 @@ def own_tool_names(spec: Mapping[str, Any]) -> set[str]:
     """Returns the names that `spec` gives to tools, which a tool list may therefore hold."""
     tools, sub_agents = (v if isinstance(v := spec.get(k), list) else [] for k in _NAMING)
     named = (str(tool.get("name")) for tool in tools if isinstance(tool, dict))
-    return {*named, *implied_tools(sub_agents, memory="memory" in spec)}
+    return {
+        *named,
+        *implied_tools(sub_agents, memory="memory" in spec, knowledge="knowledge" in spec),
+    }
 
 
 _NAMING = ("tools", "sub_agents")

@@ -81,10 +81,11 @@ def _is_rule_for(entry: str, is_tool: Callable[[str], bool]) -> bool:
     return bool(words) and all(map(is_tool, words))
 
 
-def implied_tools(sub_agents: Iterable[str], *, memory: bool) -> list[str]:
-    """Names the tools that an agent has for its `sub_agents` and its `memory`."""
-    asks = [f"ask_{slug}" for slug in sub_agents]
-    return [*asks, "memory__recall", "memory__remember"] if memory else asks
+def implied_tools(sub_agents: Iterable[str], *, memory: bool, knowledge: bool = False) -> list[str]:
+    """Names the tools that an agent has for its `sub_agents`, `memory` and `knowledge`."""
+    names = [f"ask_{slug}" for slug in sub_agents]
+    names += ["memory__recall", "memory__remember"] if memory else []
+    return [*names, "knowledge__search", "knowledge__read"] if knowledge else names
 
 
 def tool_meant(name: str) -> str | None:

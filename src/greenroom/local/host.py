@@ -5,9 +5,9 @@ import os
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from greenroom.agents.agent import Agent
 from greenroom.agents.instructions import Instructions
@@ -46,6 +46,9 @@ from greenroom.sandbox.workspace import Workspace
 from greenroom.text import slugify
 from greenroom.tools.tool import Tool
 from greenroom.tools.workspace.background import BackgroundCommands
+
+if TYPE_CHECKING:
+    from greenroom.local.knowledge import SessionKnowledge
 
 _STARTED_ONCE = (
     "the hooks or MCP servers in settings have changed, and this session keeps those that it "
@@ -153,6 +156,10 @@ class LocalHost(Host):
 
             # The user has trusted the file, so its tools may reach this machine, as MCP servers do.
             own = own_tools(agent, self.services, lambda: self._notes, lambda tool: True)
+        if agent.knowledge:
+            own += self._knowledge.tools(agent.knowledge)
+            missing = agent.knowledge.missing(self.policy.root)
+            notices = [*notices, *(f"It has no knowledge {each}." for each in missing)]
         return own, servers, [*notices, *_lacking(agent)]
 
     async def run_external(
@@ -231,6 +238,14 @@ class LocalHost(Host):
                 root, self.options.sandbox, self.policy, self.user_hooks.exported
             ),
         )
+
+    @cached_property
+    def _knowledge(self) -> "SessionKnowledge":
+        from greenroom.local.knowledge import SessionKnowledge  # Most sessions have none.
+
+        knowledge = SessionKnowledge(self.policy)
+        self.cleanup.push_async_callback(knowledge.indexes.aclose)
+        return knowledge
 
     def _take_up_project(self) -> None:
         project, settings = self.project, self.project.settings

@@ -28,7 +28,7 @@ from greenroom.tools.tool import Tool, ToolError
 
 # What the `default` subagent has of its parent: the same tools, and none of its instructions.
 _HANDED_DOWN = (
-    *("tools", "memory", "sub_agents", "own_skills", "own_agents", "bundle"),
+    *("tools", "memory", "knowledge", "sub_agents", "own_skills", "own_agents", "bundle"),
     *("vision", "redact_secrets"),
 )
 

@@ -2,10 +2,13 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
+from greenroom.agents.documents import markup_of, text_of
 from greenroom.agents.file_store import (
     MAX_FILE_BYTES,
     Member,
@@ -15,23 +18,40 @@ from greenroom.agents.file_store import (
     reference_to,
     write_manifest,
 )
-from greenroom.agents.problems import Lines, Location, Problem, SpecError
+from greenroom.agents.problems import Lines, Location, Problem, SpecError, listed
 from greenroom.agents.skill import Skill
 from greenroom.agents.spec.paths import Content, PathField, S, with_paths
 from greenroom.sandbox.ignores import IGNORE_FILES, IgnoreFile, Ignores, is_ignored
 
 _EMPTY_FOLDER = reference_to(write_manifest({}))
+_NAMED = 10  # of the files that are left out for one cause
+_HIDDEN = "as hidden or ignored"
+_NO_DOCUMENT = "as only text, markdown and HTML are read. Convert each, or list it in .ignore"
+_NO_TEXT = "as the content is not UTF-8 or UTF-16 text. Save each as UTF-8"
+
+MayRead = Callable[[Path, Path], bool]  # takes a file's path in its folder, and its real path
+
+
+class _Frozen(NamedTuple):
+    ref: str
+    files: int
+    size: int
+    notes: list[str]  # of what was left out, each as the rest of a sentence about the path
 
 
 class LocalFiles(MemoryFiles):
     """Replaces the paths in specs by references, and keeps the content behind them."""
 
-    def __init__(self, skills: Iterable[Skill] = ()) -> None:
-        """The folders of `skills` may be named even outside the project, as personal ones are."""
+    def __init__(self, skills: Iterable[Skill] = (), may_read: MayRead | None = None) -> None:
+        """The folders of `skills` may be named even outside the project, as personal ones are.
+
+        A document that fails `may_read` is never opened.
+        """
         super().__init__()
+        self.may_read = may_read
         self.warnings: list[str] = []
         self._skill_folders = {_real(skill.folder) for skill in skills if skill.folder}
-        self._read: dict[tuple[Path, Path, Content], str] = {}
+        self._read: dict[tuple[Path, Path, Content], _Frozen] = {}
         self._named_by: dict[Path, set[Path]] = {}
 
     def freeze(self, section: S, file: Path | None, lines: Lines | None = None) -> S:
@@ -40,22 +60,26 @@ class LocalFiles(MemoryFiles):
         Paths start at the folder of `file`, or at the current folder if there is no file.
         """
         problems = []
+        lists: defaultdict[Location, list[_Frozen]] = defaultdict(list)
 
         def read(field: PathField) -> str:
             if is_reference(path := field.value):
                 return path
             at = _as_written(field.location, lines or {})
             try:
-                ref = self._freeze(field, file)
+                frozen = self._freeze(field, file)
+                if field.content.documents:
+                    (shared := lists[field.location[:-1]]).append(frozen)
+                    files, size = sum(s.files for s in shared), sum(s.size for s in shared)
+                    if excess := field.content.excess(files, size):
+                        raise _Refused(f"{excess}, with the folders before it.")
             except _Refused as error:
                 problems.append(Problem.at(at, f"'{path}' {error}", lines))
                 return path
-            if field.content.folder and ref == _EMPTY_FOLDER:
-                empty = Problem.at(
-                    at, f"'{path}' holds no file but hidden and ignored ones.", lines
-                )
-                self.warnings.append(str(replace(empty, file=str(file or ""))))
-            return ref
+            for note in frozen.notes:
+                warning = Problem.at(at, f"'{path}' {note}", lines)
+                self.warnings.append(str(replace(warning, file=str(file or ""))))
+            return frozen.ref
 
         frozen = with_paths(section, read)
         if problems:
@@ -69,14 +93,15 @@ class LocalFiles(MemoryFiles):
         real = _real(file)
         return any(self._named_by.get(at, set()) - {real} for at in (real, *real.parents))
 
-    def _freeze(self, field: PathField, file: Path | None) -> str:
+    def _freeze(self, field: PathField, file: Path | None) -> _Frozen:
         origin = _real(file) if file else _real(Path.cwd()) / "-"
         path = _real(origin.parent / field.value)
         self._named_by.setdefault(path, set()).add(origin)
         start = path if path in self._skill_folders else origin.parent
         if (key := (start, path, field.content)) not in self._read:
             try:
-                self._read[key] = _PathReader(self, start, field.content).read(path)
+                reader = _DocumentReader if field.content.documents else _PathReader
+                self._read[key] = reader(self, start, field.content).freeze(path)
             except OSError as error:
                 raise _Refused(f"cannot be read: {error.filename}: {error.strerror}.") from None
         return self._read[key]
@@ -89,12 +114,21 @@ class _Refused(Exception):
 class _PathReader:
     """Reads one path that a file in the folder `start` names."""
 
-    def __init__(self, store: MemoryFiles, start: Path, content: Content) -> None:
+    def __init__(self, store: LocalFiles, start: Path, content: Content) -> None:
         self._store = store
         self._start = start
         self._project = _project_of(start)
         self._content = content
         self._ignores: dict[Path, Ignores] = {}
+        self._files = self._size = 0
+
+    def freeze(self, path: Path) -> _Frozen:
+        ref = self.read(path)
+        return _Frozen(ref, self._files, self._size, list(self._notes(ref)))
+
+    def _notes(self, ref: str) -> Iterator[str]:
+        if self._content.folder and ref == _EMPTY_FOLDER:
+            yield "holds no file but hidden and ignored ones."
 
     def read(self, path: Path) -> str:
         if not path.is_relative_to(self._project):
@@ -109,10 +143,16 @@ class _PathReader:
             if not stat.S_ISREG(path.stat().st_mode):
                 raise _Refused("must be a file.")
             return self._add(self._within_limits([("", path)]))[""].ref
-        if not stat.S_ISDIR(path.stat().st_mode):
-            raise _Refused("must be a folder.")
-        files = self._within_limits(self._walk(path, "", (path,)))
+        files = self._within_limits(self._files_in(path))
         return self._store.add(write_manifest(self._add(files)))
+
+    def _files_in(self, folder: Path) -> Iterator[tuple[str, Path]]:
+        if not stat.S_ISDIR(folder.stat().st_mode):
+            raise _Refused("must be a folder.")
+        return self._walk(folder, "", (folder,))
+
+    def _passed_over(self, name: str, path: Path) -> None:
+        """Takes note of a hidden or ignored file or folder."""
 
     def _where_paths_start(self, missing: Path) -> str:
         rule = f"A path starts at the folder of the file that names it, {self._start}."
@@ -127,6 +167,7 @@ class _PathReader:
         """Yields each file's name and real path. A link stands for what it leads to."""
         for path in sorted(folder.iterdir()):
             if path.name.startswith(".") or self._is_ignored(path):
+                self._passed_over(prefix + path.name, path)
                 continue
             if not is_portable(name := prefix + path.name):
                 raise _Refused(
@@ -190,6 +231,7 @@ class _PathReader:
                 raise _Refused(f"{excess}.{advice}")
             if size > MAX_FILE_BYTES:
                 raise _Refused(f"holds {path.name}, over a file's {MAX_FILE_BYTES >> 20} MB.")
+        self._files, self._size = len(found), total
         return found
 
     def _add(self, files: dict[str, Path]) -> dict[str, Member]:
@@ -197,6 +239,41 @@ class _PathReader:
             name: Member(self._store.add(path.read_bytes()), bool(path.stat().st_mode & 0o100))
             for name, path in files.items()
         }
+
+
+class _DocumentReader(_PathReader):
+    """Reads only text, markdown and HTML, and names the rest. One file is a folder of one."""
+
+    def __init__(self, store: LocalFiles, start: Path, content: Content) -> None:
+        super().__init__(store, start, content)
+        self._not_read: defaultdict[str, list[str]] = defaultdict(list)  # by cause
+
+    def _notes(self, ref: str) -> Iterator[str]:
+        for cause, names in self._not_read.items():
+            yield f"is read without {listed(names, _NAMED)}, {cause}."
+        if ref == _EMPTY_FOLDER:
+            yield "holds no document."
+
+    def _files_in(self, folder: Path) -> Iterator[tuple[str, Path]]:
+        alone, may_read = folder.is_file() and is_portable(folder.name), self._store.may_read
+        for name, real in [(folder.name, folder)] if alone else super()._files_in(folder):
+            if not markup_of(name):
+                self._not_read[_NO_DOCUMENT].append(name)
+            elif not may_read or may_read(folder if alone else folder / name, real):
+                yield name, real
+
+    def _passed_over(self, name: str, path: Path) -> None:
+        if path.name != ".git" and (path.is_dir() or (path.suffix and markup_of(name))):
+            self._not_read[_HIDDEN].append(name + "/" * path.is_dir())
+
+    def _add(self, files: dict[str, Path]) -> dict[str, Member]:
+        members = {}
+        for name, path in files.items():
+            if text_of(name, data := path.read_bytes()) is None:
+                self._not_read[_NO_TEXT].append(name)
+            else:
+                members[name] = Member(self._store.add(data), executable=False)
+        return members
 
 
 def _as_written(location: Location, lines: Lines) -> Location:

@@ -24,6 +24,7 @@ class Content:
     most_bytes: int = MAX_FOLDER_BYTES
     most_files: int = MAX_FOLDER_FILES
     rows: bool = False  # It is a dataset, whose rows are kept in place of its bytes.
+    documents: bool = False  # Other files are left out, and the items of a list share the limits.
 
     def excess(self, files: int, size: int) -> str | None:
         """Names the limit that so many files and bytes pass, if they pass one."""

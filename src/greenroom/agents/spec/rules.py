@@ -10,7 +10,7 @@ from greenroom.policy.names import BUILTIN_TOOLS, canonical
 
 Broken = Iterator[tuple[Location, str]]
 
-_NOT_FOR_REMOTE = ("skills", "mcps", "tools", "sub_agents", "plugins", "instructions")
+_NOT_FOR_REMOTE = ("knowledge", "skills", "mcps", "tools", "sub_agents", "plugins", "instructions")
 _NAMED_LISTS = ("skills", "mcps", "tools", "sub_agents", "plugins")
 
 
@@ -39,7 +39,8 @@ def broken_rules(raw: dict[str, Any], slug: str | None) -> Broken:
     sub_agents = names_in(raw.get("sub_agents"))
     if slug and slug in sub_agents:
         yield ("sub_agents", sub_agents.index(slug)), "an agent cannot list itself."
-    taken = implied_tools(sub_agents, memory=raw.get("memory") is not None)
+    memory, knowledge = raw.get("memory") is not None, bool(raw.get("knowledge"))
+    taken = implied_tools(sub_agents, memory=memory, knowledge=knowledge)
     for index, name in enumerate(names_in(raw.get("tools"))):
         if name in taken:
             yield ("tools", index, "name"), f"the agent already has a tool '{name}'. Rename this."

@@ -45,6 +45,7 @@ def explain(project: Project, name: str, under: Sequence[str], mode: Mode | None
         Rules.parse(settings.allow, settings.deny, settings.ask, settings.switches),
     )
     rights = main_rights(policy, main, mode is not None)
+    rights.own_tools = frozenset(main.own_tool_names)
     problems: list[str] = []
     for step in (*under[1:], name):
         parent, agent = rights, project.agent(step, delegated=True)
@@ -52,13 +53,15 @@ def explain(project: Project, name: str, under: Sequence[str], mode: Mode | None
         refusal = decision.reason if isinstance(decision, Deny) else None
         too_deep = missing_tools(parent, settings).get("Task")
         problems += filter(None, [refusal or too_deep, unusable(agent, parent)])
-        rights = parent.child(agent.name, agent.scope, agent.mode)
+        own = frozenset(agent.own_tool_names)
+        rights = parent.child(agent.name, agent.scope, agent.mode, own_tools=own)
 
     entries = (*settings.mcp_servers.values(), *agent.mcp_servers)
     servers = {each.name for each in entries if not (isinstance(each, str) or each.disabled)}
     mcp = sorted({*listed_mcp_tools(agent, parent), *(f"mcp__{server}__*" for server in servers)})
     absent = missing_tools(rights, settings)
     tools = [_tool(rights, tool, absent.get(tool)) for tool in (*BUILTIN_TOOLS, *mcp)]
+    tools += [_own_tool(rights, tool, agent) for tool in sorted(own.difference(BUILTIN_TOOLS))]
     chain = [link.name for link in rights.lineage]
     return Explanation(chain, rights.mode, _mode_reason(rights), tools, problems)
 
@@ -78,6 +81,17 @@ def _tool(rights: Rights, name: str, absent: str | None) -> ToolRight:
         reason += f"; asks under the rule {', '.join(dict.fromkeys(asked))}"
     denied = [str(r) for r in (*rights.policy.rules.deny, *rights.scope.denied) if r.names(name)]
     return ToolRight(name, True, f"{reason}; never {', '.join(denied)}" if denied else reason)
+
+
+def _own_tool(rights: Rights, name: str, agent: Agent) -> ToolRight:
+    if reason := rights.withheld(name):
+        return ToolRight(name, False, reason)
+    reason = f"in the file of {agent.name}"
+    if agent.knowledge and name.startswith("knowledge__"):
+        reason += f"; on {', '.join(agent.knowledge.paths)}"
+    if asked := [str(rule) for rule in rights.ask_rules if rule.names(name)]:
+        reason += f"; asks under the rule {', '.join(dict.fromkeys(asked))}"
+    return ToolRight(name, True, reason)
 
 
 def _mode_reason(rights: Rights) -> str:

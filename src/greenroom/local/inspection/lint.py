@@ -28,6 +28,8 @@ def _loose_ends(agent: Agent, project: Project) -> Iterator[tuple[str, str]]:
             yield "skills", f"there is no skill {name!r}"
         elif not project.skills[name].model_invocable:
             yield "skills", f"the skill {name!r} sets disable-model-invocation: it is not preloaded"
+    for missing in agent.knowledge.missing(project.root) if agent.knowledge else ():
+        yield "knowledge", f"there is no knowledge {missing}"
     for server in agent.mcp_servers:
         if isinstance(server, str) and server not in project.settings.mcp_servers:
             yield "mcpServers", f"no trusted settings give an MCP server {server!r}"

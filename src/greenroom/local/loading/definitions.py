@@ -112,7 +112,7 @@ def load_definitions(
         if winner.personal or not (agent := winner.reading.agent):
             continue
         shadowed = next((claim for claim in hidden if claim.personal), None)
-        safe, withheld = _narrow(agent, winner.reading, shadowed)
+        safe, withheld = _narrow(agent, winner.reading, shadowed, sources.root)
         if agent.mode and agent.mode.rank > own_mode.rank:
             withheld.append(f"permissionMode {agent.mode} under --agent")
         commands = [*map(command_line, winner.reading.inline_servers.values())]
@@ -137,13 +137,7 @@ def load_definitions(
 
 def _claims(sources: Sources, place: ConfigPath) -> Iterator[Claim]:
     first: dict[str, str] = {}
-    for path in place.files.find(place.path, lambda name: name.lower().endswith(".md")):
-        content = b""
-        try:
-            content = place.files.read(path)
-            reading = read_definition(decode(content), path)
-        except Unreadable as error:
-            reading = unreadable_definition(content.decode(errors="replace"), path, error)
+    for path, (reading, content) in sorted(_readings(place).items()):
         sources.problems += check_hooks(reading).problems
         if not reading.name:
             continue
@@ -155,8 +149,30 @@ def _claims(sources: Sources, place: ConfigPath) -> Iterator[Claim]:
             yield Claim(reading, path, content, place.personal)
 
 
+def _readings(place: ConfigPath) -> dict[str, tuple[DefinitionReading, bytes]]:
+    """Reads the markdown files, but for those in a folder below a definition that has it as knowledge."""
+    readings = {}
+    documents: tuple[str, ...] = ()
+    paths = place.files.find(place.path, lambda name: name.lower().endswith(".md"))
+    for path in sorted(paths, key=lambda path: path.count("/")):
+        if path.startswith(documents):
+            continue
+        content = b""
+        try:
+            content = place.files.read(path)
+            reading = read_definition(decode(content), path)
+        except Unreadable as error:
+            reading = unreadable_definition(content.decode(errors="replace"), path, error)
+        readings[path] = reading, content
+        if reading.agent and (knowledge := reading.agent.knowledge):
+            beside = os.path.dirname(path) + "/"
+            named = (os.path.normpath(beside + each) + "/" for each in knowledge.paths)
+            documents += tuple(at for at in named if at.startswith(beside) and at != beside)
+    return readings
+
+
 def _narrow(
-    agent: Agent, reading: DefinitionReading, shadowed: Claim | None
+    agent: Agent, reading: DefinitionReading, shadowed: Claim | None, root: Path
 ) -> tuple[Agent | None, list[str]]:
     """The agent as it runs without trust, and what that leaves off."""
     withheld = []
@@ -169,14 +185,18 @@ def _narrow(
             withheld.append(f"limits wider than those of {shadowed.path}")
     withheld += [describe_server(name, raw) for name, raw in reading.inline_servers.items()]
     withheld += [f"{each} in its tests" for each in sandbox_reach(reading.sections.get("sandbox"))]
-    safe = _without_reach(agent, withheld, described=reading.inline_servers)
+    safe = _without_reach(agent, withheld, root, described=reading.inline_servers)
     return safe, list(dict.fromkeys(withheld))
 
 
 def _without_reach(
-    agent: Agent, withheld: list[str], described: Collection[str] = ()
+    agent: Agent, withheld: list[str], root: Path, described: Collection[str] = ()
 ) -> Agent | None:
-    """Takes away all by which its file could run or call something, and adds it to `withheld`."""
+    """Takes away all by which its file could run, call or read beyond the workspace, and adds it to `withheld`."""
+    folders = agent.knowledge.real(root) if agent.knowledge else ()
+    if outside := [folder for folder in folders if not folder.is_relative_to(root)]:
+        withheld += [f"knowledge outside the workspace ({folder})" for folder in outside]
+        agent = replace(agent, knowledge=None)
     servers = [server for server in agent.mcp_servers if not isinstance(server, str)]
     if not (servers or agent.bundle):
         return agent
@@ -194,7 +214,7 @@ def _without_reach(
         if blocks := shell_blocks(skill.body):
             withheld += [f"shell block ({command})" for command in blocks]
             skills[name] = replace(skill, trusted=False)
-    below = {name: _without_reach(each, withheld) for name, each in agent.own_agents.items()}
+    below = {name: _without_reach(each, withheld, root) for name, each in agent.own_agents.items()}
     if agent.kind != "chat":
         return None
     return replace(

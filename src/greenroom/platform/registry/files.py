@@ -5,6 +5,7 @@ is missing, whether or not it is stored, so a hash alone opens nothing.
 """
 
 import base64
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Annotated
 
@@ -103,16 +104,27 @@ def download(tx: Tx, asked: References) -> Contents:
     return Contents(files={ref: base64.b64encode(contents[ref]).decode() for ref in chosen})
 
 
+@reads("user")
+def list_folders(tx: Tx, refs: list[str]) -> list[dict[str, int]]:
+    """Gives the size of each file, by its path, in each of these folders that the key has."""
+    found = contents_of(tx.db, _sizes(tx, refs))
+    manifests = [read_manifest(found[ref]) for ref in refs if ref in found]
+    sizes = _sizes(tx, (each.ref for manifest in manifests for each in manifest.values()))
+    return [{path: sizes.get(each.ref, 0) for path, each in listed.items()} for listed in manifests]
+
+
 def check_files(
     tx: Tx, section: Section, at: Location = (), lines: Lines | None = None
 ) -> set[str]:
     """Returns every file that a section needs, or raises `SpecError` if the key lacks one."""
     needed: set[str] = set()
     problems = []
+    counted: defaultdict[Location, list[int]] = defaultdict(list)
     # Many cases may share one folder, which is checked at the first of them.
     for field in {(f.value, f.content): f for f in reversed(path_fields(section))}.values():
         try:
-            needed |= _files_of(tx, field)
+            list_of = field.location[:-1] if field.content.documents else field.location
+            needed |= _files_of(tx, field, counted[list_of])
         except GreenroomError as error:
             problems.append(Problem.at((*at, *field.location), str(error), lines))
     if problems:
@@ -146,7 +158,8 @@ def attach_bundle(tx: Tx, bundle: Bundle) -> None:
         attach_to_agent(tx, bundle.slug, refs | {field.value for field in fields}, member.slug)
 
 
-def _files_of(tx: Tx, field: PathField) -> set[str]:
+def _files_of(tx: Tx, field: PathField, counted: list[int]) -> set[str]:
+    """Checks one field. `counted` has the sizes of the files that share its limits."""
     ref = field.value
     if not is_reference(ref):
         raise GreenroomError(
@@ -162,7 +175,8 @@ def _files_of(tx: Tx, field: PathField) -> set[str]:
     if field.content.folder:
         members = [each.ref for each in read_manifest(contents_of(tx.db, [ref])[ref]).values()]
         sizes = _sizes(tx, members[: field.content.most_files])
-    if excess := field.content.excess(len(members), sum(sizes.get(each, 0) for each in members)):
+    counted += (sizes.get(each, 0) for each in members)
+    if excess := field.content.excess(len(counted), sum(counted)):
         raise GreenroomError(f"{excess}.")
     if (lacking := next((each for each in members if each not in sizes), None)) and not tx.dry_run:
         raise GreenroomError(f"is a folder that holds {lacking}, {_NOT_UPLOADED}")

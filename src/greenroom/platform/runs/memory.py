@@ -16,8 +16,9 @@ from greenroom.platform.core.shapes import Deleted, Page, View
 from greenroom.platform.errors import NotFound
 from greenroom.platform.storage.database import Database, insert_new
 from greenroom.platform.storage.tables import agents, notes
-from greenroom.platform.storage.text_search import notes_matching, terms
+from greenroom.platform.storage.text_search import notes_matching
 from greenroom.platform.storage.types import now
+from greenroom.terms import terms
 from greenroom.tools.tool import ToolError
 
 RECALLED = 8

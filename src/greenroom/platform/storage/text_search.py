@@ -3,36 +3,20 @@
 SQLAlchemy cannot declare the first, so the migration that adds the notes makes both by hand.
 """
 
-import unicodedata
 from typing import Any
 
-import regex
 import sqlalchemy as sa
 
 from greenroom.platform.storage.tables import notes
+from greenroom.terms import terms
 
 _INDEX = "notes_search"
 _MOST_WORDS = 64  # of a query
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\u30fc]"
-_WORD = regex.compile(rf"(?V1)({_UNSPACED}+)|[[\p{{L}}\p{{N}}\p{{M}}]--{_UNSPACED}]{{1,100}}")
-_ACCENTS = regex.compile(r"[\u0300-\u036f]")
 
 
 def is_declared(name: str | None, kind: str, parents: object) -> bool:
     """Keeps Alembic from dropping the index, and the tables in which FTS5 keeps it."""
     return not (name or "").startswith(_INDEX)
-
-
-def terms(text: str) -> list[str]:
-    """Cuts text into words with no case or accents, so that both databases see the same ones."""
-    bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
-    words = []
-    for match in _WORD.finditer(unicodedata.normalize("NFC", bare)):
-        if run := match[1]:  # a script with no spaces is found by pairs of characters
-            words += [run[at : at + 2] for at in range(max(1, len(run) - 1))]
-        else:
-            words.append(match[0])
-    return words
 
 
 def notes_matching(db: sa.Connection, query: str) -> sa.Select[*tuple[Any, ...]]:

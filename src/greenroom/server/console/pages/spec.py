@@ -10,6 +10,7 @@ from greenroom.platform.agents.editing import check_draft, diff_versions, patch_
 from greenroom.platform.agents.views import get_agent
 from greenroom.platform.core.shapes import Input, VersionNumber
 from greenroom.platform.errors import Invalid
+from greenroom.platform.registry.files import list_folders
 from greenroom.server.api.routing import Who
 from greenroom.server.console.forms import Form, done, shown
 from greenroom.server.console.rendering import tab
@@ -26,7 +27,10 @@ class Edit(Input):
 @router.get("")
 async def show(request: Request, who: Who, slug: str) -> Response:
     agent = await get_agent(who, slug)
-    return tab(request, "spec.html", agent, text=write_yaml(agent.spec) if agent.spec else "")
+    text, refs = write_yaml(agent.spec) if agent.spec else "", agent.spec.get("knowledge")
+    folders = await list_folders(who, refs) if refs else []
+    documents = [document for folder in folders for document in folder.items()]
+    return tab(request, "spec.html", agent, text=text, documents=documents)
 
 
 @router.post("/details")
