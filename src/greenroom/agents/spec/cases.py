@@ -27,6 +27,7 @@ from greenroom.agents.spec.fields import (
     Url,
 )
 from greenroom.agents.spec.paths import Content
+from greenroom.agents.spec.triggers import CaseDelivery
 from greenroom.sandbox.repositories.urls import RepositoryError, check_ref
 
 MAX_WORKSPACE_BYTES = 200 * 1024
@@ -190,6 +191,8 @@ class _Opening(Section):
     """The message that the agent gets."""
     turns: list[Turn] = Field(default_factory=list, max_length=50)
     """In place of `input`: several messages in one conversation, each with its own checks."""
+    trigger: CaseDelivery | None = None
+    """In place of `input`: a delivery, which the trigger makes its task of."""
     history: list[EarlierTurn] = Field(default_factory=list)
     """Earlier turns of the conversation."""
 
@@ -228,7 +231,9 @@ class Case(Checks, _Opening):
     def _asks_one_way(self) -> Self:
         if self.input and self.turns:
             raise PartFaults([("turns", "cannot stand beside `input`. Make that the first turn.")])
-        if not (self.input or self.turns):
+        if self.trigger and (self.input or self.turns):
+            raise PartFaults([("trigger", "stands in place of `input` and `turns`. Remove one.")])
+        if not (self.input or self.turns or self.trigger):
             raise PartFaults([("input", "is required.")])
         return self
 

@@ -22,7 +22,9 @@ from greenroom.agents.spec.fields import (
     secret_name,
 )
 from greenroom.agents.spec.kinds import MAX_TURNS, Harness, Llm, Remote
+from greenroom.agents.spec.templates import UnfitBody
 from greenroom.agents.spec.tools import InlineMcp, InlineSkill, ToolEntry
+from greenroom.agents.spec.triggers import Trigger
 from greenroom.durations import parse_duration
 from greenroom.errors import ConfigError
 from greenroom.policy.addresses import HostList
@@ -286,6 +288,8 @@ class Spec(Section):
     """For the calls that `permissions.ask` names."""
     notify: Notify | None = None
     """Tells an address when a job waits or ends."""
+    triggers: list[Trigger] = Field(default_factory=list, max_length=50)
+    """Schedules and webhooks that start its jobs on a server."""
     delegation: Delegation = Field(default_factory=Delegation)
     """For when it is another agent's subagent."""
     tests: list[CaseOrDataset] = Field(default_factory=list, max_length=500)
@@ -294,6 +298,32 @@ class Spec(Section):
     """When false, a test's call that could change something in production is refused."""
     channels: list[Name] = Field(default_factory=list, max_length=50)
     """Tags, for information only."""
+
+    @field_validator("triggers")
+    @classmethod
+    def _in_its_repos(cls, triggers: list[Trigger], info: ValidationInfo) -> list[Trigger]:
+        if "sandbox" in info.data:  # or else it has faults of its own
+            repos = getattr(info.data["sandbox"], "repos", [])
+            faults = [(n, fault) for n, t in enumerate(triggers) if (fault := t.fault_in(repos))]
+            if faults:
+                raise PartFaults(faults)
+        return triggers
+
+    @field_validator("tests")
+    @classmethod
+    def _for_its_triggers(cls, cases: list[Case], info: ValidationInfo) -> list[Case]:
+        if not info.data.keys() >= {"sandbox", "triggers"}:
+            return cases
+        repos, faults = getattr(info.data["sandbox"], "repos", []), []
+        for index, delivery in enumerate(case.trigger for case in cases):
+            try:
+                if delivery:
+                    delivery.order(info.data["triggers"], repos)
+            except UnfitBody as error:
+                faults.append((index, str(error)))
+        if faults:
+            raise PartFaults(faults)
+        return cases
 
     @field_validator("tests")
     @classmethod
@@ -318,6 +348,13 @@ class Spec(Section):
     @property
     def sandbox_settings(self) -> SandboxSettings | None:
         return SandboxSettings() if self.sandbox is True else self.sandbox or None
+
+    @property
+    def repos(self) -> list[str]:
+        return self.sandbox_settings.repos if self.sandbox_settings else []
+
+    def trigger(self, name: str) -> Trigger | None:
+        return next((each for each in self.triggers if each.name == name), None)
 
     def signers(self, *envs: str) -> list[str]:
         """Names the secrets that sign its outgoing webhooks in these environments."""

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
+from greenroom.agents.problems import did_you_mean
 from greenroom.agents.scalars import as_json
 from greenroom.agents.spec import templates
 from greenroom.agents.spec.cron import check_cron, check_timezone
@@ -13,6 +14,7 @@ from greenroom.agents.spec.fields import (
     NUMERIC,
     Filled,
     Headers,
+    Name,
     PartFaults,
     SecretReference,
     Section,
@@ -200,7 +202,7 @@ class Trigger(Section):
             raise ValueError(f"cannot be filled in. {error} {fix}") from None
         return self
 
-    def faults_beside(self, repos: list[str]) -> list[str]:
+    def fault_in(self, repos: list[str]) -> str:
         """Checks what is written in full of `repo`, `ref` and `base` against `sandbox.repos`."""
         fixed = {key: text for key, text in self._places().items() if "{" not in text}
         try:
@@ -208,12 +210,10 @@ class Trigger(Section):
                 check_ref(ref)
             has_repo = choose_repo(fixed["repo"], repos) if "repo" in fixed else bool(repos)
         except RepositoryError as error:
-            return [str(error)]
+            return str(error)
         if not has_repo and any(self._places().values()):
-            return ["has `repo`, `ref` or `base`, and no repository. List one in `sandbox.repos`."]
-        if not has_repo and repos:
-            return ["needs `repo`, since the first of `sandbox.repos` has a `*`."]
-        return []
+            return "has `repo`, `ref` or `base`, and no default repository in `sandbox.repos`."
+        return ""
 
     def mismatch(self, body: Any) -> str:
         """Says which part of `when` a body does not match, or "" if it matches."""
@@ -259,7 +259,31 @@ def _listed(wanted: Any) -> list[Any]:
 class CaseDelivery(Section):
     """A delivery that a case gives the agent in place of `input`."""
 
-    name: str
+    name: Name
     """One of the spec's triggers."""
     payload: Json = Field(default_factory=dict)
     """The body, which must match the trigger's `when`."""
+
+    def order(self, triggers: list[Trigger], repos: list[str]) -> Order:
+        """Returns what production would make of it, or raises `UnfitBody`."""
+        names = [each.name for each in triggers]
+        if self.name not in names:
+            raise UnfitBody(f"There is no trigger '{self.name}'.{did_you_mean(self.name, names)}")
+        trigger = triggers[names.index(self.name)]
+        if trigger.cron and self.payload:
+            raise UnfitBody(f"'{self.name}' is a `cron` trigger. Leave the payload out.")
+        if why := trigger.mismatch(self.payload):
+            raise UnfitBody(f"The payload does not match the trigger's `when`. {why}")
+        return trigger.order(self.payload, "prod", repos)
+
+
+def secrets_sent(triggers: list[Trigger], *envs: str) -> list[tuple[str, str]]:
+    """Returns each secret that a reply carries in these environments, with its address."""
+    replies = (each.reply.at(env) for each in triggers if each.reply for env in envs)
+    return [use for reply in replies if reply for use in reply.secrets()]
+
+
+def secrets_needed(triggers: list[Trigger], env: str) -> set[str]:
+    """Names all the secrets without which triggers cannot work in an environment."""
+    signers = (each.webhook.signer(env) for each in triggers if each.webhook)
+    return {*filter(None, signers), *(name for name, _ in secrets_sent(triggers, env))}

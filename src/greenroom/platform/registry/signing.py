@@ -5,34 +5,43 @@ from typing import Literal
 import sqlalchemy as sa
 
 from greenroom.agents.problems import Problem
+from greenroom.agents.spec.kinds import Env
 from greenroom.errors import GreenroomError
 from greenroom.platform.core.operations import Tx
 from greenroom.platform.errors import Forbidden, Invalid
-from greenroom.platform.registry.vault import SIGNING_FORM, absent, can_sign, open_secrets
+from greenroom.platform.registry.vault import absent, open_secrets, signing_fault
 from greenroom.platform.storage.cipher import Cipher
 from greenroom.platform.storage.tables import signers
 
-Direction = Literal["outgoing", "incoming"]
+# Stage's is apart from production's, so that no version can give one the other's secret.
+Direction = Literal["outgoing", "incoming", "incoming stage"]
+INCOMING: dict[Env, Direction] = {"prod": "incoming", "stage": "incoming stage"}
 
 
-def bind_signer(tx: Tx, name: str, agent: str, direction: Direction) -> list[str]:
-    """Checks that a secret may sign for an agent, and says so if this has bound it."""
+def bind_signer(
+    tx: Tx, name: str, agent: str, direction: Direction, *, standard: bool = True
+) -> list[str]:
+    """Checks that a secret may sign for an agent, and says so if this has bound it.
+
+    Standard Webhooks wants more of a secret's form than GitHub and Slack do.
+    """
     secret = open_secrets(tx.db, tx.platform.cipher, [name]).get(name)
     if secret is None:
         raise Invalid.of(absent(name))
-    if (bound := _binding(tx.db, name)) == (agent, direction):
-        return []
-    if bound or secret.hosts:
+    bound = _binding(tx.db, name)
+    if bound not in (None, (agent, direction)) or secret.hosts:
         use = "signs other webhooks" if bound else "has hosts, which it is sent to"
         fix = "Use a secret of its own, which an admin sets with no --host."
         raise Invalid.of(Problem(f"secret://{name}", f"{use}, so it cannot sign these. {fix}"))
-    if not tx.caller.has("admin"):
+    if not (bound or tx.caller.has("admin")):
         raise Forbidden(
             f"The secret '{name}' signs for no agent yet. "
             "An admin must make this first deploy, which binds it."
         )
-    if not can_sign(secret.value):
-        raise Invalid.of(Problem(f"secret://{name}", SIGNING_FORM))
+    if fault := signing_fault(secret.value, standard=standard):
+        raise Invalid.of(Problem(f"secret://{name}", fault))
+    if bound:
+        return []
     tx.db.execute(signers.insert(), {"secret": name, "agent": agent, "direction": direction})
     tx.audit("secret.bind", name, agent=agent, direction=direction)
     return [f"The secret '{name}' now signs only the {direction} webhooks of '{agent}'."]

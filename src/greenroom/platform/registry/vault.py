@@ -20,7 +20,8 @@ from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import deployments, secrets, signers
 
 _SIGNING_BYTES = 24  # the least that Standard Webhooks allows
-SIGNING_FORM = (
+_SIGNING_CHARACTERS = 16  # for a sender that takes any text
+_SIGNING_FORM = (
     f"must be {_SIGNING_BYTES} or more random bytes in base64, with or without `whsec_` before "
     "them, to sign webhooks. `openssl rand -base64 32` makes one."
 )
@@ -63,11 +64,12 @@ class OpenSecret:
 def put_secret(tx: Tx, new: NewSecret) -> Secret:
     if not new.value:
         raise Invalid.of(Problem("value", "must not be empty."))
-    signs_for = tx.db.scalar(sa.select(signers.c.agent).filter_by(secret=new.name))
+    signing = tx.db.execute(signers.select().filter_by(secret=new.name)).first()
+    signs_for = signing.agent if signing else None
     if signs_for and new.hosts:
         raise Invalid.of(Problem("hosts", f"must be empty: the secret signs for '{signs_for}'."))
-    if signs_for and not can_sign(new.value):
-        raise Invalid.of(Problem("value", SIGNING_FORM))
+    if signing and (fault := signing_fault(new.value, standard=signing.direction == "outgoing")):
+        raise Invalid.of(Problem("value", fault))
     bound = tx.db.scalar(sa.select(secrets.c.hosts).where(secrets.c.name == new.name))
     secret = Secret(name=new.name, hosts=sorted(set(new.hosts)) or bound or [], updated_at=tx.now)
     row, secret.signs_for = secret.model_dump(exclude={"signs_for"}), signs_for
@@ -154,13 +156,18 @@ def absent(name: str) -> Problem:
     return Problem(f"secret://{name}", message)
 
 
-def can_sign(value: str) -> bool:
+def signing_fault(value: str, *, standard: bool) -> str:
+    """Says why a value cannot sign Standard Webhooks, or others. It is "" if it can."""
+    if not standard:
+        fix = "`openssl rand -base64 32` makes one."
+        short = f"must have {_SIGNING_CHARACTERS} characters or more, to sign webhooks. {fix}"
+        return short if len(value) < _SIGNING_CHARACTERS else ""
     digits = value.removeprefix("whsec_").rstrip("=")
     try:
         key = base64.b64decode(digits + "=" * (-len(digits) % 4), validate=True)
     except ValueError:
-        return False
-    return len(key) >= _SIGNING_BYTES
+        return _SIGNING_FORM
+    return _SIGNING_FORM if len(key) < _SIGNING_BYTES else ""
 
 
 def open_secrets(db: sa.Connection, cipher: Cipher, names: Iterable[str]) -> dict[str, OpenSecret]:

@@ -28,7 +28,8 @@ class JobPlan(BaseModel):
     ref: str = ""
     base: str = ""
     request: str = ""  # a digest, by which a repeat under one Idempotency-Key is known
-    temporary: bool = False  # a call made it where production keeps no text
+    temporary: bool = False  # a call or a webhook made it where production keeps no text
+    slots: int = 0  # if a trigger started it: how many of that trigger's jobs may run at once
     # Only format 1 has these, and no log.
     task: str = ""
     files: dict[str, str] = {}

@@ -16,10 +16,11 @@ from greenroom.models.messages import UserMessage
 from greenroom.models.usage import Usage
 from greenroom.platform.core.operations import Tx
 from greenroom.platform.core.platform import Platform
-from greenroom.platform.runs import event_log, outbox, task_table
+from greenroom.platform.errors import Conflict
+from greenroom.platform.runs import event_log, outbox, replies, task_table
 from greenroom.platform.runs.job_records import JobFigures, JobPlan, JobStatus, Opening, Report
-from greenroom.platform.runs.live import Live
-from greenroom.platform.runs.work_table import Row, WorkTable, parts, seconds_running
+from greenroom.platform.runs.live import Live, load_live
+from greenroom.platform.runs.work_table import UNFINISHED, Row, WorkTable, parts, seconds_running
 from greenroom.platform.storage.queues import enqueue
 from greenroom.platform.storage.tables import approvals, jobs, progress
 from greenroom.platform.storage.types import now
@@ -41,7 +42,8 @@ class _JobTable(WorkTable):
 
     def unfinished(self, db: sa.Connection) -> list[str]:
         query = sa.select(jobs.c.number, jobs.c.id, jobs.c.resumed).where(self._unfinished)
-        return [_work_id(row.id, row.resumed) for row in sorted(db.execute(query))]
+        rows = db.execute(query.filter_by(held=False))
+        return [_work_id(row.id, row.resumed) for row in sorted(rows)]
 
     def _is(self, work_id: str) -> sa.ColumnElement[bool]:
         id, _, resumed = work_id.partition(".")
@@ -85,11 +87,30 @@ def create_job(tx: Tx, live: Live, plan: JobPlan, task: str, **columns: Any) -> 
     id, slug = f"job_{secrets.token_hex(12)}", live.bundle.slug
     columns |= {"id": id, "agent": slug, "env": live.env, **release_columns(live)}
     columns |= tx.caller.user_columns()
+    columns["held"] = "trigger" in columns
     shown = "" if plan.temporary else task[:TASK_SHOWN]
     JOBS.add(tx, task=shown, plan=plan.model_dump(exclude={"task", "files"}), **columns)
     event_log.open_log(tx.db, id, slug, plan.key_id, job=id, user=columns["user"])
     tx.audit("job.start", slug, job=id, env=live.env)
+    if columns["held"]:
+        start_held(tx.db, slug, live.env, columns["trigger"])
     return id
+
+
+def send_message(tx: Tx, row: Row, message: str) -> None:
+    """Adds a message to a locked job. One that has ended goes on, on what is deployed now."""
+    if has_ended(row.status):
+        if row.plan["format"] == 1:
+            raise Conflict("This job ended before jobs kept their history. Start a new one.")
+        JOBS.require_room(tx.db)
+        live = load_live(tx.db, row.agent, row.env)
+        queue_again(
+            tx.db, row, plan=row.plan | {"payer": tx.caller.key_id}, **release_columns(live)
+        )
+    else:
+        with_log(tx.platform, tx.db, row)
+    event_log.append(tx.db, tx.platform.cipher, row.id, [MessageQueued(UserMessage.of(message))])
+    tx.audit("job.message", row.agent, job=row.id)
 
 
 def store_records(
@@ -172,6 +193,10 @@ def stop_job(
         outbox.notify_ended(db, platform.cipher, row, status, report)
     else:
         task_table.move_with_job(db, row.id, "waiting")
+    if row.trigger:
+        if ends:
+            replies.send(db, platform.cipher, row, status, report)
+        start_held(db, row.agent, row.env, row.trigger)
 
 
 def abandon_job(
@@ -186,11 +211,32 @@ def abandon_job(
 
 
 def queue_again(db: sa.Connection, row: Row, **columns: Any) -> None:
-    columns |= {"status": "queued", "resumed": row.resumed + 1}
+    columns |= {"status": "queued", "resumed": row.resumed + 1, "held": bool(row.trigger)}
     columns |= dict.fromkeys(("finished_at", "expires_at"))
     db.execute(jobs.update().filter_by(id=row.id).values(columns))
     task_table.move_with_job(db, row.id, "working")
-    enqueue(db, _work_id(row.id, row.resumed + 1))
+    if row.trigger:
+        start_held(db, row.agent, row.env, row.trigger)
+    else:
+        enqueue(db, _work_id(row.id, row.resumed + 1))
+
+
+def start_held(db: sa.Connection, agent: str, env: str, trigger: str) -> None:
+    """Gives a trigger's free slots to its oldest held jobs. Only then does a worker see them."""
+    query = sa.select(jobs.c.id, jobs.c.resumed, jobs.c.held, jobs.c.plan).order_by(jobs.c.number)
+    query = query.filter_by(agent=agent, env=env, trigger=trigger)
+    rows = db.execute(query.where(jobs.c.status.in_(UNFINISHED))).all()
+    taken = sum(not row.held for row in rows)
+    for row in rows:
+        if row.held and taken < row.plan["slots"]:
+            db.execute(jobs.update().filter_by(id=row.id).values(held=False))
+            enqueue(db, _work_id(row.id, row.resumed))
+            taken += 1
+
+
+def count_held(db: sa.Connection, agent: str, env: str, trigger: str) -> int:
+    held = sa.select(sa.func.count(jobs.c.id)).filter_by(status="queued", held=True)
+    return db.scalars(held.filter_by(agent=agent, env=env, trigger=trigger)).one()
 
 
 def figures_of(row: Row) -> JobFigures:

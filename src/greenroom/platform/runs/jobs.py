@@ -31,13 +31,11 @@ from greenroom.platform.runs.job_table import (
     figures_of,
     has_ended,
     lock_job,
-    queue_again,
-    release_columns,
     report_of,
+    send_message,
     user_of,
-    with_log,
 )
-from greenroom.platform.runs.live import Live, live_agent, load_live
+from greenroom.platform.runs.live import Live, live_agent
 from greenroom.platform.runs.outbox import OutboxEntry, entries_of
 from greenroom.platform.runs.owners import jobs_open_to
 from greenroom.platform.runs.waiting_calls import cancel_call
@@ -96,6 +94,7 @@ class JobSummary(View):
     status: JobStatus
     mock: bool
     created_by: str
+    trigger: str | None = Field(description="The trigger that started it.")
     user: str | None = Field(description="The end user whom it is for.")
     user_believed: bool
     created_at: datetime
@@ -127,7 +126,9 @@ class Job(JobState):
     cost_usd: float | None
     duration_s: float
     warnings: list[str] = Field(default=[])
-    outbox: list[OutboxEntry] = Field(default=[], description="What `notify` has sent of it.")
+    outbox: list[OutboxEntry] = Field(
+        default=[], description="What `notify` and `reply` have sent."
+    )
 
 
 class JobFilter(Page):
@@ -245,18 +246,7 @@ def _deliver(tx: Tx, id: str, message: str) -> None:
         check_task(message, "message")
     except ConfigError as error:
         raise Invalid(str(error)) from None
-    if has_ended(row.status):
-        if row.plan["format"] == 1:
-            raise Conflict("This job ended before jobs kept their history. Start a new one.")
-        JOBS.require_room(tx.db)
-        live = load_live(tx.db, row.agent, row.env)
-        queue_again(
-            tx.db, row, plan=row.plan | {"payer": tx.caller.key_id}, **release_columns(live)
-        )
-    else:
-        with_log(tx.platform, tx.db, row)
-    event_log.append(tx.db, tx.platform.cipher, id, [MessageQueued(UserMessage.of(message))])
-    tx.audit("job.message", row.agent, job=id)
+    send_message(tx, row, message)
 
 
 @reads("invoke")

@@ -16,7 +16,7 @@ from greenroom.platform.runs.job_records import Report
 from greenroom.platform.runs.work_table import Row
 from greenroom.platform.storage.cipher import Cipher
 from greenroom.platform.storage.queues import enqueue
-from greenroom.platform.storage.tables import outbox
+from greenroom.platform.storage.tables import deliveries, outbox
 from greenroom.platform.storage.types import now
 from greenroom.runtime.events import ApprovalAsked
 from greenroom.runtime.history import clip
@@ -25,6 +25,7 @@ from greenroom.runtime.transcript import encode
 
 # Between attempts. Together they are under the day for which a temporary job is kept.
 PAUSES_S = (5, 30, 120, 600, 1800, 7200, 21600, 43200)
+REPLY = "reply"  # the type of a trigger's message
 _MOST_TEXT = 8000  # characters of one value in a `notify` message
 
 
@@ -75,14 +76,15 @@ def _notify(db: sa.Connection, cipher: Cipher, job: Row, type: str, **facts: Any
         add(db, cipher, job, type, Request(job.notify["url"], body, job.notify["signer"]))
 
 
-def add(db: sa.Connection, cipher: Cipher, job: Row, type: str, request: Request) -> None:
-    """Has a request sent once this transaction commits."""
+def add(db: sa.Connection, cipher: Cipher, job: Row, type: str, request: Request) -> str:
+    """Has a request sent once this transaction commits, and returns its id."""
     id = f"msg_{secrets.token_hex(12)}"
     row = {"id": id, "job": job.id, "agent": job.agent, "type": type, "status": "pending"}
     row |= {"attempts": 0, "error": "", "created_at": now(), "due_at": now()}
     row["sealed"] = cipher.seal(db, outbox.c.sealed, row, encode(request))
     db.execute(outbox.insert(), row)
     enqueue(db, f"{id}.0")
+    return id
 
 
 def entries_of(db: sa.Connection, job: str) -> list[OutboxEntry]:
@@ -121,3 +123,6 @@ def settle(db: sa.Connection, work_id: str, error: str, *, final: bool = False) 
         enqueue(db, f"{row.id}.{attempts}", pause_s)
     columns = {"attempts": attempts, "status": status, "error": error, "due_at": due_at}
     db.execute(outbox.update().filter_by(id=row.id).values(columns))
+    if row.type == REPLY:
+        answered = deliveries.update().filter_by(message=row.id)
+        db.execute(answered.values(reply=status, reply_error=error))

@@ -37,7 +37,8 @@ class WorkTable:
         opening = {"status": status, "created_by": tx.caller.name, "created_at": tx.now}
         if status == "queued":
             self.require_room(tx.db)
-            enqueue(tx.db, columns["id"])
+            if not columns.get("held"):
+                enqueue(tx.db, columns["id"])
         tx.db.execute(self.table.insert().values(opening | columns))
 
     def require_room(self, db: sa.Connection) -> None:

@@ -22,7 +22,7 @@ os.environ.pop("DBOS__CLOUD", None)
 from dbos import DBOS, DBOSClient, EnqueueOptions
 from dbos import error as dbos_errors
 
-QUEUES = ("test", "job", "msg")
+QUEUES = ("test", "job", "msg", "cron")
 MAX_RECOVERIES = 10  # so that work which kills its worker does not do so for ever
 # Stored with each workflow. Under other names, what an earlier release queued would never run.
 _APPLICATION, _VERSION, _WORKFLOW = "greenroom", "1", "work"
@@ -163,7 +163,7 @@ def _end_frozen_transactions(raw: Any, _: object) -> None:
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
-    """An outage needs no stack, and there are no schedules whose polls could matter."""
+    """An outage needs no stack, and DBOS has no schedules whose polls could matter."""
     error = record.exc_info[1] if record.exc_info else None
     if isinstance(error, dbos_errors.DBOSNonExistentWorkflowError):
         return False  # its work had ended, and it was forgotten just as a worker took it

@@ -3,11 +3,15 @@
 import asyncio
 import json
 import logging
+import re
+from contextlib import suppress
 from functools import partial
 
 import sqlalchemy as sa
+from pydantic_core import from_json
 from standardwebhooks import Webhook
 
+from greenroom.agents.spec.templates import as_text, value_at
 from greenroom.errors import GreenroomError
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.registry.signing import open_signer
@@ -16,8 +20,10 @@ from greenroom.platform.storage import tables
 from greenroom.platform.storage.database import outlasting_outages
 from greenroom.platform.storage.types import now
 from greenroom.runtime.transcript import decode
+from greenroom.tools.responses import read_at_most
 
 TIMEOUT_S = 15
+_MOST_ANSWER = 4096  # bytes
 _GONE = 410  # by which a receiver asks for no further attempt
 
 log = logging.getLogger(__name__)
@@ -33,8 +39,8 @@ class Sending:
         try:
             if (loaded := await outlasting_outages(load)) is None:
                 return
-            status = await _post(platform, *loaded)
-            fault = "" if 200 <= status < 300 else f"The receiver answered with HTTP {status}."
+            status, said = await _post(platform, *loaded)
+            fault = _fault_in(status, said)
         except GreenroomError as error:
             fault = str(error)
         except TimeoutError:
@@ -64,7 +70,10 @@ def _load(
     return request, headers
 
 
-async def _post(platform: Platform, request: outbox.Request, own: dict[str, str]) -> int:
+async def _post(
+    platform: Platform, request: outbox.Request, own: dict[str, str]
+) -> tuple[int, bytes]:
+    """Returns the answer's status and, if that is short JSON, its body."""
     services = platform.runner.services
     headers = {"Content-Type": "application/json", **request.headers, **own}
     async with (
@@ -73,4 +82,16 @@ async def _post(platform: Platform, request: outbox.Request, own: dict[str, str]
             "POST", request.url, headers, services.credentials, exactly=request.body.encode()
         ) as response,
     ):
-        return response.status
+        is_json = response.content_type == "application/json"
+        return response.status, await read_at_most(response, _MOST_ANSWER) if is_json else b""
+
+
+def _fault_in(status: int, said: bytes) -> str:
+    """Says why an answer is a refusal. Slack's has the status 200, with `ok: false`."""
+    if not 200 <= status < 300:
+        return f"The receiver answered with HTTP {status}."
+    with suppress(ValueError):
+        if value_at(body := from_json(said), "ok") is False:
+            code = re.fullmatch(r"[a-z_]{1,60}", as_text(value_at(body, "error")))
+            return f"The receiver refused it{f': {code[0]}' if code else ''}."
+    return ""
