@@ -1,4 +1,4 @@
-"""What stands in on this machine for a server's vault and memory."""
+"""What stands in on this machine for a server's vault and memory, and for its end user."""
 
 import os
 import re
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 _PREFIX = "secret://"
 _VARIABLE = "GREENROOM_SECRET_"
 _MOST_RECALLED = 10
+
+USER_VARIABLE = "GREENROOM_USER"
 
 
 class LocalVault:
@@ -70,17 +72,28 @@ def _secret(name: str) -> str:
     raise GreenroomError(f"{_PREFIX}{name} has no value here. Set {variable}.")
 
 
+def local_user() -> str | None:
+    """Returns the end user of a session, whom the person at the terminal may name."""
+    from greenroom.policy.end_users import check_name
+
+    try:
+        return check_name(name) if (name := os.environ.get(USER_VARIABLE)) else None
+    except ValueError as error:
+        raise GreenroomError(f"{USER_VARIABLE} {error}") from None
+
+
 class PassingNotes:
     """An agent's memory, which lasts as long as the session or the test run."""
 
     def __init__(self) -> None:
-        self._notes: list[str] = []
+        self._notes: dict[str | None, list[str]] = {}  # by end user
 
-    async def remember(self, content: str) -> None:
-        self._notes.append(content)
+    async def remember(self, content: str, user: str | None) -> None:
+        self._notes.setdefault(user, []).append(content)
 
-    async def recall(self, query: str) -> list[str]:
-        shared = {note: len(_words(note) & _words(query)) for note in reversed(self._notes)}
+    async def recall(self, query: str, user: str | None) -> list[str]:
+        notes = self._notes.get(user, [])
+        shared = {note: len(_words(note) & _words(query)) for note in reversed(notes)}
         ranked = sorted(shared, key=shared.__getitem__, reverse=True)
         return [note for note in ranked[:_MOST_RECALLED] if shared[note]]
 

@@ -32,8 +32,10 @@ def own_tools(
         else:
             tools.append(FunctionTool(entry))
     if agent.memory:
-        kept = notes()
-        tools += [Recall(kept), Remember(kept)] if agent.memory.write else [Recall(kept)]
+        kept, per_user = notes(), agent.memory.scope == "user"
+        tools.append(Recall(kept, per_user=per_user))
+        if agent.memory.write:
+            tools.append(Remember(kept, per_user=per_user))
     return tools
 
 

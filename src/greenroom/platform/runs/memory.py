@@ -8,12 +8,13 @@ from typing import Annotated
 import sqlalchemy as sa
 from pydantic import Field
 
+from greenroom.agents.problems import Problem
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.fields import matching
 from greenroom.agents.spec.kinds import Env
 from greenroom.platform.core.operations import Tx, changes, reads
 from greenroom.platform.core.shapes import Deleted, Page, View
-from greenroom.platform.errors import NotFound
+from greenroom.platform.errors import Invalid, NotFound
 from greenroom.platform.storage.database import Database, insert_new
 from greenroom.platform.storage.tables import agents, notes
 from greenroom.platform.storage.text_search import notes_matching
@@ -23,6 +24,7 @@ from greenroom.tools.tool import ToolError
 
 RECALLED = 8
 MOST_NOTES = 10_000  # in one space and environment
+MOST_OF_A_USER = 1000  # likewise
 
 Space = Annotated[str, matching(r"^(org|(agent|team):.+)$", "agent:SLUG, team:NAME or org")]
 
@@ -35,14 +37,15 @@ class StoredNotes:
     bundle: Bundle
     env: Env
 
-    async def recall(self, query: str) -> list[str]:
+    async def recall(self, query: str, user: str | None) -> list[str]:
         def read(db: sa.Connection) -> list[str]:
-            found = notes_matching(db, query).where(*_within(_space(db, self.bundle), self.env))
+            within = _within(_space(db, self.bundle), self.env, user)
+            found = notes_matching(db, query).where(*within)
             return [row.content for row in db.execute(found.limit(RECALLED))]
 
         return await self.database.read(read)
 
-    async def remember(self, content: str) -> None:
+    async def remember(self, content: str, user: str | None) -> None:
         """Stores a note. One that is already there is kept once."""
         slug, content = self.bundle.slug, content.strip()
         if not (words := terms(content)):
@@ -50,18 +53,19 @@ class StoredNotes:
 
         def write(db: sa.Connection) -> None:
             space = _space(db, self.bundle)
-            count = sa.select(sa.func.count()).where(*_within(space, self.env))
-            if db.scalars(count).one() >= MOST_NOTES:
-                raise ToolError(
-                    f"the memory is full ({MOST_NOTES:,} notes). An admin can clear it."
-                )
+            count = sa.select(sa.func.count()).where(*_within(space, self.env, user))
+            if db.scalars(count).one() >= (most := MOST_OF_A_USER if user else MOST_NOTES):
+                raise ToolError(f"the memory is full ({most:,} notes). An admin can clear it.")
+            # Two users may each have the same note.
+            identity = f"{user}\0{content}" if user else content
             row = {
                 "space": space,
                 "env": self.env,
                 "owner": slug if space == _own(slug) else None,
+                "user": user,
                 "content": content,
                 "terms": " ".join(words),
-                "digest": hashlib.sha256(content.encode()).hexdigest(),
+                "digest": hashlib.sha256(identity.encode()).hexdigest(),
                 "written_by": slug,
                 "created_at": now(),
             }
@@ -98,14 +102,16 @@ def _own(slug: str) -> str:
     return f"agent:{slug}"
 
 
-def _within(space: str, env: Env) -> list[sa.ColumnElement[bool]]:
-    return [notes.c.space == space, notes.c.env == env]
+def _within(space: str, env: Env, user: str | None) -> list[sa.ColumnElement[bool]]:
+    """Shared notes and each user's stay apart, also when an agent changes its scope."""
+    return [notes.c.space == space, notes.c.env == env, notes.c.user == user]
 
 
 class Note(View):
     id: int
     space: str
     env: Env
+    user: str | None = Field(description="The one end user who can recall it.")
     content: str
     written_by: str
     created_at: datetime
@@ -114,13 +120,15 @@ class Note(View):
 class NoteFilter(Page):
     space: Space | None = None
     env: Env | None = None
+    user: str | None = None
     written_by: str | None = None
     query: str | None = Field(None, max_length=1000, description="As `memory__recall` takes it.")
 
 
 class Cleared(View):
-    space: str
+    space: str | None
     env: Env
+    user: str | None
     deleted: int
 
 
@@ -143,8 +151,12 @@ def delete_note(tx: Tx, id: int) -> Deleted:
 
 
 @changes("admin")
-def clear_notes(tx: Tx, space: str, env: Env) -> Cleared:
-    """Deletes all the notes of one space in one environment."""
-    deleted = tx.db.execute(notes.delete().where(*_within(space, env))).rowcount
-    tx.audit("memory.clear", space, env=env, deleted=deleted)
-    return Cleared(space=space, env=env, deleted=deleted)
+def clear_notes(tx: Tx, space: str | None, env: Env, user: str | None = None) -> Cleared:
+    """Deletes the notes of one space, of one end user, or of that user there, in an environment."""
+    if space is None and user is None:
+        raise Invalid.of(Problem("space", "is required, unless `user` is given."))
+    whose = {} if user is None else {"user": user}
+    where = {} if space is None else {"space": space}
+    deleted = tx.db.execute(notes.delete().filter_by(env=env, **where, **whose)).rowcount
+    tx.audit("memory.clear", space or "memory", env=env, deleted=deleted, **whose)
+    return Cleared(space=space, env=env, user=user, deleted=deleted)

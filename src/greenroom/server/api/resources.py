@@ -75,9 +75,12 @@ governance_api.expose("GET /memory", memory.list_notes)
 
 @governance_api.delete("/memory", **calls(memory.clear_notes))
 async def clear_notes(
-    who: Who, space: Annotated[memory.Space, Query()], env: Env
+    who: Who,
+    env: Env,
+    space: Annotated[memory.Space | None, Query()] = None,
+    user: str | None = None,
 ) -> memory.Cleared:
-    return await memory.clear_notes(who, space, env)
+    return await memory.clear_notes(who, space, env, user)
 
 
 @governance_api.delete("/memory/{id}", **calls(memory.delete_note))

@@ -8,12 +8,12 @@ from greenroom.tools.tool import Arguments, CallContext, ToolOutput, TypedTool
 
 
 class Notes(Protocol):
-    """One agent's view of its memory, in one environment."""
+    """One agent's view of its memory, in one environment. With no `user`, the shared notes."""
 
-    async def recall(self, query: str) -> list[str]:
+    async def recall(self, query: str, user: str | None) -> list[str]:
         """The best matches first."""
 
-    async def remember(self, content: str) -> None: ...
+    async def remember(self, content: str, user: str | None) -> None: ...
 
 
 class RecallArguments(Arguments):
@@ -30,11 +30,12 @@ class Recall(TypedTool[RecallArguments]):
     arguments = RecallArguments
     lane = "memory"
 
-    def __init__(self, notes: Notes) -> None:
+    def __init__(self, notes: Notes, *, per_user: bool) -> None:
         self._notes = notes
+        self.needs_user = per_user
 
     async def run(self, args: RecallArguments, context: CallContext) -> ToolOutput:
-        found = await self._notes.recall(args.query)
+        found = await self._notes.recall(args.query, context.user if self.needs_user else None)
         return ToolOutput("\n".join(f"- {note}" for note in found) or "No note matches.")
 
 
@@ -44,9 +45,12 @@ class Remember(TypedTool[RememberArguments]):
     arguments = RememberArguments
     lane = "memory"
 
-    def __init__(self, notes: Notes) -> None:
+    def __init__(self, notes: Notes, *, per_user: bool) -> None:
         self._notes = notes
+        self.needs_user = per_user
+        if per_user:
+            self.description = "Keep a note for later conversations with this user, and no other."
 
     async def run(self, args: RememberArguments, context: CallContext) -> ToolOutput:
-        await self._notes.remember(args.content)
+        await self._notes.remember(args.content, context.user if self.needs_user else None)
         return ToolOutput("Remembered.")
