@@ -17,6 +17,7 @@ from greenroom.evals.stand_ins import StandIns
 from greenroom.models.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage
 from greenroom.models.model import ToolSpec
 from greenroom.models.usage import Usage
+from greenroom.policy.end_users import EndUser
 from greenroom.runtime import events, transcript
 from greenroom.runtime.call import Answer, Call, CallWorkspace
 from greenroom.runtime.events import Event, Listener, Outcome
@@ -69,7 +70,7 @@ class Attempt:
             follow_up=self._follow_up if case.turns[1:] or case.client_tools else None,
             workspace=CallWorkspace(in_test=True),
             caller=context.caller,
-            user=None,
+            user=EndUser(case.user) if case.user else None,
             tester=self.stand_ins,
             recorder=recorder,
             model_env=env,

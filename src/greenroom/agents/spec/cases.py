@@ -28,6 +28,7 @@ from greenroom.agents.spec.fields import (
 )
 from greenroom.agents.spec.paths import Content
 from greenroom.agents.spec.triggers import CaseDelivery
+from greenroom.policy.end_users import check_name
 from greenroom.sandbox.repositories.urls import RepositoryError, check_ref
 
 MAX_WORKSPACE_BYTES = 200 * 1024
@@ -209,6 +210,8 @@ class Case(Checks, _Opening):
     """Results by a call's arguments. The first rule that fits wins, and comes before `stubs`."""
     approvals: dict[Name, Literal["allow", "deny"]] = Field(default_factory=dict)
     """Tool name to the answer that its calls get when they need approval. The default is `deny`."""
+    user: Annotated[str, AfterValidator(check_name)] | None = None
+    """The end user who asks, for `{caller.user}` and for memory with the scope `user`."""
     client_tools: list[ClientTool] = Field(default_factory=list, max_length=128)
     """The caller's tools. `stubs` or `stub_rules` must answer each."""
     repeat: Annotated[int, Field(ge=1, le=100), NUMERIC] = 1

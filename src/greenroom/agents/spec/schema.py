@@ -123,10 +123,10 @@ class Judge(Section):
 
 
 class Memory(Section):
-    """Notes that outlast a conversation. All callers of the agent share them."""
+    """Notes that outlast a conversation. All callers share them, unless the scope is `user`."""
 
-    scope: Literal["agent", "team", "org"] = "agent"
-    """Which agents share the notes."""
+    scope: Literal["agent", "team", "org", "user"] = "agent"
+    """Which agents share the notes. With `user`, this agent keeps each end user's apart."""
     write: bool = True
     """When false, the agent can recall but not remember."""
 
