@@ -5,7 +5,7 @@ from dataclasses import replace
 from graphlib import TopologicalSorter
 from pathlib import Path
 
-from greenroom.agents.agent import Agent
+from greenroom.agents.agent import Agent, KnowledgePaths
 from greenroom.agents.file_store import is_reference
 from greenroom.agents.mcp_server import Grant, McpServer
 from greenroom.agents.skill import SKILL_FOLDERS, Skill
@@ -18,16 +18,24 @@ from greenroom.text import slugify
 
 
 def resolve(
-    bundle: Bundle, env: Env, model_env: Env | None = None, *, in_terminal: bool = False
+    bundle: Bundle,
+    env: Env,
+    model_env: Env | None = None,
+    *,
+    in_terminal: bool = False,
+    file: str = "",
 ) -> Agent:
     """Returns the agent with the tools of `env` and the models of `model_env`.
 
     In the terminal, or with `sandbox`, it has a workspace, and so have the agents below it.
+    Paths that are not frozen start at `file`.
     """
     at_work: dict[str, Agent] = {}
     served: dict[str, Agent] = {}
     for each in bundle.walk():
         agent = _agent(each, env, model_env or env, at_work)
+        if paths := each.spec.knowledge:
+            agent = replace(agent, knowledge=KnowledgePaths(tuple(paths), file))
         bare = _without_workspace(agent, each, served)
         at_work[each.slug] = agent if agent.kind == "chat" else bare
         served[each.slug] = bare
@@ -50,7 +58,7 @@ def resolve_file(content: ApplyFile, path: str) -> dict[str, Agent]:
             sub_agents={name: bundles[name] for name in graph[slug]},
         )
     return {
-        slug: _from_file(resolve(bundles[slug], "stage", in_terminal=True), path)
+        slug: _from_file(resolve(bundles[slug], "stage", in_terminal=True, file=path), path)
         for slug in entries
     }
 

@@ -29,7 +29,9 @@ class ToolNames:
             spec = each.spec
             self._known += [tool.name for tool in (*spec.tools, *each.http_tools("stage"))]
             self._known += BUILTIN_TOOLS if spec.sandbox and spec.kind == "chat" else ()
-            self._known += implied_tools(spec.sub_agents, memory=bool(spec.memory))
+            self._known += implied_tools(
+                spec.sub_agents, memory=bool(spec.memory), knowledge=bool(spec.knowledge)
+            )
             self._has_hidden_tools |= spec.kind != "chat"
             for server in each.mcp_servers("stage"):
                 own, usual = server.tool_prefix, exposed_name(f"{PREFIX}{server.name}__")

@@ -22,6 +22,7 @@ from greenroom.agents.spec.fields import (
     secret_name,
 )
 from greenroom.agents.spec.kinds import MAX_TURNS, Harness, Llm, Remote
+from greenroom.agents.spec.paths import Content
 from greenroom.agents.spec.templates import UnfitBody
 from greenroom.agents.spec.tools import InlineMcp, InlineSkill, ToolEntry
 from greenroom.agents.spec.triggers import Trigger
@@ -278,6 +279,10 @@ class Spec(Section):
     """Slugs of other agents. Each becomes a tool, `ask_<slug>`."""
     memory: Memory | None = None
     """Gives the agent `memory__recall` and `memory__remember`."""
+    knowledge: list[Annotated[Filled, Content(folder=True, documents=True)]] = Field(
+        default_factory=list, max_length=50
+    )
+    """Folders of text, markdown and HTML, for `knowledge__search` and `knowledge__read`."""
     plugins: list[Name] = Field(default_factory=list, max_length=50)
     """Catalog names of plugins, each a set of HTTP tools and skills."""
     permissions: Permissions | None = None

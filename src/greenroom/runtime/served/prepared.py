@@ -15,6 +15,7 @@ from greenroom.runtime.assembly import context_budget
 from greenroom.runtime.loop import Setup
 from greenroom.runtime.model_choice import choose_models
 from greenroom.runtime.own_tools import own_tools
+from greenroom.runtime.served.knowledge import FrozenKnowledge
 from greenroom.runtime.services import Services
 from greenroom.tools.mcp.pool import McpPool
 from greenroom.tools.own.memory import Notes
@@ -33,7 +34,13 @@ class Prepared:
     """A bundle's agent, models, own tools and MCP connections. It needs no event loop to make."""
 
     def __init__(
-        self, bundle: Bundle, env: Env, model_env: Env, services: Services, memory: MemoryStore
+        self,
+        bundle: Bundle,
+        env: Env,
+        model_env: Env,
+        services: Services,
+        memory: MemoryStore,
+        knowledge: FrozenKnowledge,
     ) -> None:
         self.runs = 0
         self.used_at = time.monotonic()
@@ -46,6 +53,7 @@ class Prepared:
         self.tools = own_tools(
             agent, services, lambda: memory(bundle, env), lambda tool: tool.name not in own
         )
+        self.tools += knowledge.tools(bundle.spec.knowledge)
         # Nothing in its assembly changes from one run to the next, so that is kept too.
         changing = agent.has_workspace or agent.sub_agents or agent.mcp_servers or self.choice.light
         self.is_plain = not changing
@@ -76,9 +84,12 @@ class Prepared:
 class PreparedBundles:
     """Prepares each bundle once, and lets go of those that have been idle for long."""
 
-    def __init__(self, services: Services, memory: MemoryStore | None) -> None:
+    def __init__(
+        self, services: Services, memory: MemoryStore | None, knowledge: FrozenKnowledge
+    ) -> None:
         self._services = services
         self._memory = memory or _no_memory
+        self._knowledge = knowledge
         self._known: dict[tuple[str, Env, Env], Prepared] = {}
         self._preparing = asyncio.Lock()
         self._swept_at = time.monotonic()
@@ -89,8 +100,15 @@ class PreparedBundles:
             async with self._preparing:
                 if key not in self._known:
                     self._drop_idle()
+                    self._knowledge.prepare(bundle)
                     self._known[key] = await asyncio.to_thread(
-                        Prepared, bundle, env, model_env, self._services, self._memory
+                        Prepared,
+                        bundle,
+                        env,
+                        model_env,
+                        self._services,
+                        self._memory,
+                        self._knowledge,
                     )
         self._known[key].used_at = time.monotonic()
         return self._known[key]

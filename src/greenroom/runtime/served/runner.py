@@ -24,6 +24,7 @@ from greenroom.runtime.loop import end_unstarted
 from greenroom.runtime.resuming import resume
 from greenroom.runtime.sandboxes.call_sandbox import CallSandbox, Sandboxes
 from greenroom.runtime.served.host import CalledAgent, ServedHost, Serving
+from greenroom.runtime.served.knowledge import FrozenKnowledge
 from greenroom.runtime.served.prepared import MemoryStore, PreparedBundles
 from greenroom.runtime.services import Limits, Services, Vault
 from greenroom.runtime.thread import Thread
@@ -49,14 +50,15 @@ class Runner:
         dlp: DlpSource = default_dlp,
         open_budget: Callable[[str, str, EndUser | None], Budget | None] = lambda *whose: None,
         files: FileStore | None = None,
-        cache: Path | None = None,  # for clones, results of `setup` and workspaces on disk
+        cache: Path | None = None,  # for clones, results of `setup`, workspaces and indexes
     ) -> None:
         self.services = services = Services(vault, limits, allow_hosts, dashboard)
         self.open_budget = open_budget
         self.files = files or MemoryFiles()
         self._dlp = dlp
         self._jobs = asyncio.Semaphore(services.limits.jobs)
-        self._prepared = PreparedBundles(services, memory)
+        self._knowledge = FrozenKnowledge(self.files, (cache or cache_dir()) / "knowledge")
+        self._prepared = PreparedBundles(services, memory, self._knowledge)
         self._sandboxes = sandboxes = Sandboxes(services, cache or cache_dir() / "sandboxes")
         self._serving = Serving(services, self._prepared, self.files, sandboxes, self.run_external)
         self._imported: set[str] = set()
@@ -110,6 +112,7 @@ class Runner:
 
     async def warnings(self, bundle: Bundle, env: Env) -> list[str]:
         """Returns all that a deploy should say. It may ask a provider for its list of models."""
+        self._knowledge.prepare(bundle)  # so that the first call need not wait for its index
         warnings = bundle_warnings(bundle, env)
         for each in bundle.walk():
             within = "" if each is bundle else f"Subagent '{each.slug}': "
@@ -122,6 +125,7 @@ class Runner:
     async def aclose(self) -> None:
         await self._sandboxes.aclose()
         await self._prepared.aclose()
+        await self._knowledge.indexes.aclose()
         await self.services.aclose()
 
     async def __aenter__(self) -> Self:
