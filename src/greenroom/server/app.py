@@ -6,7 +6,7 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp
 
 from greenroom.platform.core.platform import Platform
-from greenroom.server import probes
+from greenroom.server import hooks, probes
 from greenroom.server.api import agents, public, resources, work
 from greenroom.server.console.app import add_console
 from greenroom.server.errors import handle_errors
@@ -31,6 +31,7 @@ def create_app(platform: Platform) -> FastAPI:
     handle_errors(app)
     for router in (public.router, agents.router, *resources.ROUTERS, work.router):
         app.include_router(router, prefix="/api")
+    app.include_router(hooks.router)
     app.include_router(probes.router)
     add_console(app)
     return app

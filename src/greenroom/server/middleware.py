@@ -14,12 +14,14 @@ from greenroom.platform.telemetry.observer import Observer, incoming_trace
 from greenroom.server.errors import stopped
 
 _SURFACES = {"gw": "gateway", "gw-stage": "gateway", "v1": "gateway", "api": "api", "mcp": "mcp"}
+_SURFACES |= dict.fromkeys(("hooks", "hooks-stage"), "hooks")
 _PROBES = {"/api/health", "/api/ready", "/metrics"}
 _TRACE_HEADERS = (b"traceparent", b"tracestate")
 _CLIENT_LEFT = 499  # as nginx numbers it
 
 MAX_API_BYTES = 8 * 2**20
 MAX_CALL_BYTES = 32 * 2**20  # a conversation may hold images, and an upload a large file
+MAX_HOOK_BYTES = 2 * 2**20  # which anyone may send, with no key
 LINGER_S = 2.0
 
 log = logging.getLogger("greenroom.requests")
@@ -65,6 +67,12 @@ class RequestLog:
                 log.info("A request ended.", extra=fields)
 
 
+def _most_bytes(path: str) -> int:
+    if path.startswith("/api/") and path != "/api/files":
+        return MAX_API_BYTES
+    return MAX_HOOK_BYTES if path.startswith("/hooks") else MAX_CALL_BYTES
+
+
 class BodyLimit:
     """Refuses a body that is too large. Starlette's own limit would answer in plain text."""
 
@@ -75,8 +83,7 @@ class BodyLimit:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        small = scope["path"].startswith("/api/") and scope["path"] != "/api/files"
-        limit = MAX_API_BYTES if small else MAX_CALL_BYTES
+        limit = _most_bytes(scope["path"])
         declared = next((int(v) for k, v in scope["headers"] if k == b"content-length"), 0)
         received = 0
 

@@ -5,14 +5,14 @@ from pathlib import Path
 import click
 
 from greenroom.cli.answers import Answer, table, when, with_environment, with_server, with_user
-from greenroom.cli.approving import described, for_whom, how_to_answer, visible
 from greenroom.cli.client import Client, NoAnswer
 from greenroom.cli.flags.project import workspace_option
-from greenroom.cli.following import UNENDED, Follower, Job, read_job
+from greenroom.cli.following import UNENDED, Follower, read_job
+from greenroom.cli.job_answers import described_job, job_outcome
 from greenroom.cli.stdin import words_or_piped
 from greenroom.durations import parse_duration
 from greenroom.errors import ConfigError, GreenroomError
-from greenroom.text import counted, one_line
+from greenroom.text import one_line
 
 _STATUSES = (*UNENDED, "passed", "failed", "timeout", "cancelled")
 
@@ -87,7 +87,7 @@ async def run(
     if detach:
         return Answer(job, job["id"])
     click.echo(f"Queued {job['id']}.", err=True)
-    return _outcome(await Follower(client, job["id"], wait=wait).follow(owns_job=True))
+    return job_outcome(await Follower(client, job["id"], wait=wait).follow(owns_job=True))
 
 
 @command.command()
@@ -103,7 +103,7 @@ async def send(client: Client, id: str, text: tuple[str, ...], wait: bool, detac
     job = await client.request("POST", "jobs", id, "messages", body=body)
     if detach:
         return Answer(job, job["id"])
-    return _outcome(await Follower(client, id, wait=wait, shown=shown).follow())
+    return job_outcome(await Follower(client, id, wait=wait, shown=shown).follow())
 
 
 @command.command()
@@ -131,7 +131,7 @@ async def ls(
 @with_server
 async def follow(client: Client, id: str, wait: bool) -> Answer:
     """Print a job's log from its start, ask about its approvals, and print its result."""
-    return _outcome(await Follower(client, id, wait=wait).follow())
+    return job_outcome(await Follower(client, id, wait=wait).follow())
 
 
 @command.command()
@@ -140,7 +140,7 @@ async def follow(client: Client, id: str, wait: bool) -> Answer:
 async def show(client: Client, id: str) -> Answer:
     """Show a job as it stands."""
     job = await read_job(client, id)
-    return Answer(job, _described(job))
+    return Answer(job, described_job(job))
 
 
 @command.command()
@@ -176,7 +176,7 @@ async def pull(client: Client, id: str, workspace: Path) -> Answer:
 async def cancel(client: Client, id: str) -> Answer:
     """Cancel a job."""
     job = await client.request("POST", "jobs", id, "cancel")
-    return Answer(job, _described(job))
+    return Answer(job, described_job(job))
 
 
 def _seconds(timeout: str | None) -> float | None:
@@ -186,40 +186,3 @@ def _seconds(timeout: str | None) -> float | None:
     if seconds and not TIMEOUTS_S[0] <= seconds <= TIMEOUTS_S[1]:
         raise ConfigError(f"--timeout must be from {TIMEOUTS_S[0]}s to {TIMEOUTS_S[1] // 3600}h.")
     return seconds
-
-
-def _outcome(job: Job) -> Answer:
-    status = job["status"]
-    return Answer(job, _described(job), failed=status != "passed", waiting=status == "waiting")
-
-
-def _described(job: Job) -> str:
-    """Words a job. For a key with only `invoke`, it has little more than a status and a result."""
-    id = job["id"]
-    lines = [job["result"], f"{id}: {job['status']}{_figures(job)}", job.get("error")]
-    lines += map(visible, for_whom(job))
-    if repo := job.get("repo"):
-        start = job["commit"][:12] or job["ref"]
-        lines.append(f"Repository: {repo}{f', from {start}' if start else ''}")
-    if changed := job.get("files_changed"):
-        lines.append(f"Changed {', '.join(changed)}. See: greenroom jobs diff {id}")
-    if branch := job.get("branch"):
-        lines.append(f"Pushed to the branch {branch}.")
-    for approval in (approvals := job.get("approvals", ())):
-        lines += [described(approval), how_to_answer(approval)]
-    if job["status"] == "waiting" and not approvals:
-        lines.append(f"A key with the approve scope sees why: greenroom approvals ls --job {id}")
-    return "\n".join(filter(None, lines))
-
-
-def _figures(job: Job) -> str:
-    from greenroom.runtime.labels import dollars
-
-    if "duration_s" not in job:
-        return ""
-    facts = [
-        f"{job['duration_s']:.1f} s",
-        counted(job["tokens_in"] + job["tokens_out"], "token"),
-        "the mock" if job["mock"] else dollars(job["cost_usd"]),
-    ]
-    return f" ({', '.join(facts)})"

@@ -10,6 +10,7 @@ from pydantic import Field
 from greenroom.agents.spec.advice import bundle_warnings
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import ENVS, Env
+from greenroom.agents.spec.triggers import secrets_needed, secrets_sent
 from greenroom.platform.core.operations import Actor, Tx, changes, reads
 from greenroom.platform.core.shapes import Input, Page, View
 from greenroom.platform.errors import Conflict, Stale
@@ -27,6 +28,7 @@ from greenroom.platform.runs.live import deployment_changed
 from greenroom.platform.runs.memory import memory_warnings
 from greenroom.platform.storage.database import OUTAGE, upsert
 from greenroom.platform.storage.tables import connection_keys, deployments, links, releases, secrets
+from greenroom.platform.triggers.deploying import bind_webhooks, follow_deployment
 
 
 class Place(Input):
@@ -117,7 +119,9 @@ def deploy_bundle(tx: Tx, bundle: Bundle, version: int, env: Env, note: str = ""
     """Deploys after every check: rights, the hosts of secrets and, for production, the gate."""
     _require_env(tx, env)
     require_rights_over(tx.caller, bundle)
-    notes = bind_secrets(tx, (use for member in bundle.walk() for use in member.secrets()))
+    sent = [use for member in bundle.walk() for use in member.secrets()]
+    notes = bind_secrets(tx, sent + secrets_sent(bundle.spec.triggers, *ENVS))
+    notes += bind_webhooks(tx, bundle.slug, bundle.spec)
     for name in bundle.spec.signers(*ENVS):
         notes += bind_signer(tx, name, bundle.slug, "outgoing")
     notes += memory_warnings(tx.db, bundle)
@@ -142,6 +146,7 @@ def stop(tx: Tx, slug: str, place: Place) -> Changed:
     if row is None:
         raise Conflict(f"'{slug}' is not deployed to {place.env}.")
     deployment_changed(tx.db, slug, place.env)
+    follow_deployment(tx, slug, place.env, None)
     tx.audit("agent.stop", slug, env=place.env, bundle=row["bundle"])
     left = copies_left(tx, slug, None) if place.env == "prod" else ()
     return Changed(**dict(_view(tx, row)), warnings=list(left))
@@ -201,6 +206,7 @@ def _place(
     row = release | {"env": env, "mock": bundle.is_mock(env)}
     upsert(tx.db, deployments, [row | {"credentials": _credentials(bundle, env)}])
     deployment_changed(tx.db, bundle.slug, env)
+    follow_deployment(tx, bundle.slug, env, bundle.spec)
     if env == "prod":
         tx.db.execute(releases.insert(), release)
     return Deployed(
@@ -212,6 +218,7 @@ def _credentials(bundle: Bundle, env: Env) -> list[str]:
     members = bundle.walk()
     secrets = {f"secret:{name}" for member in members for name, _ in member.secrets(env)}
     secrets |= {f"secret:{name}" for name in bundle.spec.signers(env)}
+    secrets |= {f"secret:{name}" for name in secrets_needed(bundle.spec.triggers, env)}
     models = (chosen for member in members for chosen in member.models(env))
     return sorted(secrets | {f"connection:{connection.name}" for connection, _ in models})
 
@@ -255,7 +262,7 @@ def credentials_gone(db: sa.Connection, bundle: Bundle) -> Iterator[str]:
     """Warns of what was deleted since production last ran a bundle that is being restored."""
     members = bundle.walk()
     named = {name for member in members for name, _ in member.secrets("prod")}
-    named.update(bundle.spec.signers("prod"))
+    named.update(bundle.spec.signers("prod"), secrets_needed(bundle.spec.triggers, "prod"))
     for name in sorted(named - set(db.scalars(sa.select(secrets.c.name)))):
         yield f"It needs the secret '{name}', which was deleted. An admin must set it again."
     used = {(on.name, on.base_url) for member in members for on, _ in member.models("prod")}

@@ -1,4 +1,4 @@
-"""The replies that triggers owe. Each waits, encrypted, for its job's end, and then joins the outbox.
+"""The replies that triggers owe. Each waits, encrypted, until its job ends.
 
 A delivery is answered once, so what a person later asks the same job goes nowhere.
 """

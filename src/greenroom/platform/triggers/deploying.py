@@ -27,7 +27,7 @@ def bind_webhooks(tx: Tx, slug: str, spec: Spec) -> list[str]:
 def follow_deployment(tx: Tx, slug: str, env: Env, spec: Spec | None) -> None:
     """Has triggers follow what an environment now runs, which after a stop is None.
 
-    Jobs that have yet to get a slot move to that bundle, or are cancelled if it lacks their trigger.
+    Jobs that have had no slot yet move to that bundle, or are cancelled if it lacks the trigger.
     """
     if env == "prod":
         set_schedules(tx, slug, spec.triggers if spec else ())

@@ -19,17 +19,19 @@ from greenroom.platform.runs.approvals import NOBODY, expire_approvals, next_exp
 from greenroom.platform.storage import queues
 from greenroom.platform.storage.database import OUTAGE, RETRY_S
 from greenroom.platform.storage.types import now
+from greenroom.platform.triggers import schedules
 from greenroom.platform.work.assignment import Assignment
 from greenroom.platform.work.cases import Cases
 from greenroom.platform.work.job import JobRun
 from greenroom.platform.work.leases import Lease, worker_id
 from greenroom.platform.work.sending import Sending
+from greenroom.platform.work.tick import Tick
 
 LINGER_S = 10.0  # with nothing to do, before DBOS is stopped
 REPAIR_S = 1.0  # between looks for what dead workers left
 
 _ASSIGNMENTS = (Cases, JobRun)
-_KINDS: dict[str, type[Assignment] | type[Sending]] = {"msg": Sending}
+_KINDS: dict[str, type[Assignment | Sending | Tick]] = {"msg": Sending, "cron": Tick}
 _KINDS |= {kind.channel: kind for kind in _ASSIGNMENTS}
 _DBOS = threading.Lock()  # a process has one, however many platforms it opens
 
@@ -37,7 +39,7 @@ log = logging.getLogger(__name__)
 
 
 class Worker:
-    """Does the test runs, jobs and messages that DBOS hands to this process."""
+    """Does the test runs, jobs, messages and ticks that DBOS hands to this process."""
 
     def __init__(self, platform: Platform) -> None:
         self.running: dict[asyncio.Task[None], str] = {}  # each with the id of its work
@@ -51,9 +53,7 @@ class Worker:
         while not self.stopping.is_set():
             pause = partial(self._database.until_change, self._platform.config.poll_s)
             try:
-                # From the cache, so that an idle worker makes no query of its own.
-                due = await self._platform.cache.get("work", _work_is_due)
-                if due and due <= now() and _DBOS.acquire(False):
+                if await self._has_work() and _DBOS.acquire(False):
                     try:
                         with worker_id(self._database.engine) as name:
                             await self._work(name)
@@ -65,6 +65,14 @@ class Worker:
                 log.exception("The worker failed, and starts again.")
                 pause = partial(asyncio.sleep, LINGER_S)
             await _first_of(pause(), self.stopping.wait())
+
+    async def _has_work(self) -> bool:
+        """Looks in the cache, so that an idle worker makes no query of its own."""
+        due, tick = await self._platform.cache.get("work", _work_is_due)
+        return bool((due and due <= now()) or (tick and tick <= self._platform.config.clock()))
+
+    def _unfinished(self, db: sa.Connection) -> list[str]:
+        return [*_unfinished(db), *schedules.due(db, self._platform.config.clock())]
 
     async def _work(self, name: str) -> None:
         """Works under one lease, until it is lost, nothing is left or the process stops."""
@@ -107,7 +115,7 @@ class Worker:
         while True:
             with contextlib.suppress(*OUTAGE):
                 mine = dict(self.running)  # before the look, so that none is newer than it
-                unfinished = await self._database.read(_unfinished)
+                unfinished = await self._database.read(self._unfinished)
                 for task, work_id in mine.items():
                     if work_id not in unfinished:
                         _cancel_once(task)
@@ -131,11 +139,11 @@ class Worker:
         # A worker takes its lease before any work. So, read in this order, no live one is missed.
         if dead := workflows.workers - await lease.holders() - {lease.worker}:
             await asyncio.to_thread(queues.recover, dead)
-        unfinished = await self._database.read(_unfinished)
+        unfinished = await self._database.read(self._unfinished)
         for work_id in unfinished:
             if why := workflows.ended.get(work_id):
                 await _KINDS[queues.queue_of(work_id)].end(self._platform, work_id, why)
-            elif work_id not in workflows.ids:  # it was restored, or an earlier release wrote it
+            elif work_id not in workflows.ids:  # a tick, or what a restore brought back
                 await self._database.record(partial(queues.enqueue, work_id=work_id))
         # Work that was cancelled or deleted as it waited would still take its turn before the rest.
         if spent := workflows.ended.keys() | workflows.waiting.difference(unfinished):
@@ -160,9 +168,9 @@ def _unfinished(db: sa.Connection) -> list[str]:
     return [*assigned, *outbox.due(db)]
 
 
-def _work_is_due(db: sa.Connection) -> datetime | None:
-    """Says from when there is work. A message that waits for its next attempt needs no DBOS."""
-    return now() if _unfinished(db) else outbox.next_due(db)
+def _work_is_due(db: sa.Connection) -> tuple[datetime | None, datetime | None]:
+    """Says from when there is work, and a tick. What only waits for its time needs no DBOS."""
+    return now() if _unfinished(db) else outbox.next_due(db), schedules.next_due(db)
 
 
 async def _first_of(*coroutines: Coroutine[Any, Any, object]) -> None:

@@ -1,4 +1,4 @@
-"""Work that takes its time: test runs, shipping, and jobs with their approvals."""
+"""Work that takes its time: test runs, shipping, and jobs with their approvals and triggers."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -10,6 +10,8 @@ from fastapi.responses import StreamingResponse
 from greenroom.platform.releases import shipping, test_runs, testing
 from greenroom.platform.runs import approvals, jobs
 from greenroom.platform.runs.work_table import WorkEvent
+from greenroom.platform.triggers import operations as triggers
+from greenroom.platform.triggers.deliveries import Delivery
 from greenroom.server.api.routing import KeyedRouter, Who, needs
 from greenroom.server.disconnects import for_client
 from greenroom.server.errors import as_refusal, body_of
@@ -23,6 +25,7 @@ router.expose("GET /jobs/{id}/log", jobs.read_log, "read_job_log")
 router.expose("POST /jobs/{id}/cancel", jobs.cancel_job)
 router.expose("GET /approvals", approvals.list_approvals)
 router.expose("POST /approvals/{id}", approvals.answer_approval)
+router.expose("GET /triggers", triggers.list_triggers)
 
 STREAM: dict[str, Any] = {"responses": {200: {"content": {"text/event-stream": {}}}}}
 _FULL_RUN = testing.TestOrder()
@@ -78,6 +81,11 @@ async def follow_up(
     who: Who, id: str, sent: jobs.FollowUp, request: Request
 ) -> jobs.Job | jobs.JobBrief:
     return await for_client(request, jobs.follow_up(who, id, sent))
+
+
+@router.post("/agents/{slug}/triggers/{name}/fire", **needs("user", triggers.fire.__doc__))
+async def fire_trigger(who: Who, slug: str, name: str, firing: triggers.Firing) -> Delivery:
+    return await triggers.fire(who, slug, name, firing)
 
 
 @router.get("/jobs/{id}/events", **needs("user", jobs.follow_job.__doc__), **STREAM)

@@ -51,6 +51,7 @@ TABS = (
     Link("Playground", "/playground"),
     Link("Runs", "/runs"),
     Link("Jobs", "/jobs"),
+    Link("Triggers", "/triggers"),
     Link("Usage", "/usage"),
     Link("Connect", "/connect"),
 )

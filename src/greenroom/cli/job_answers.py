@@ -1,0 +1,43 @@
+"""How a command words a job, and the exit status that it gives."""
+
+from greenroom.cli.answers import Answer
+from greenroom.cli.approving import described, how_to_answer
+from greenroom.cli.following import Job
+from greenroom.text import counted
+
+
+def job_outcome(job: Job) -> Answer:
+    status = job["status"]
+    return Answer(job, described_job(job), failed=status != "passed", waiting=status == "waiting")
+
+
+def described_job(job: Job) -> str:
+    """Words a job. For a key with only `invoke`, it has little more than a status and a result."""
+    id = job["id"]
+    lines = [job["result"], f"{id}: {job['status']}{_figures(job)}", job.get("error")]
+    lines += map(visible, for_whom(job))
+    if repo := job.get("repo"):
+        start = job["commit"][:12] or job["ref"]
+        lines.append(f"Repository: {repo}{f', from {start}' if start else ''}")
+    if changed := job.get("files_changed"):
+        lines.append(f"Changed {', '.join(changed)}. See: greenroom jobs diff {id}")
+    if branch := job.get("branch"):
+        lines.append(f"Pushed to the branch {branch}.")
+    for approval in (approvals := job.get("approvals", ())):
+        lines += [described(approval), how_to_answer(approval)]
+    if job["status"] == "waiting" and not approvals:
+        lines.append(f"A key with the approve scope sees why: greenroom approvals ls --job {id}")
+    return "\n".join(filter(None, lines))
+
+
+def _figures(job: Job) -> str:
+    from greenroom.runtime.labels import dollars
+
+    if "duration_s" not in job:
+        return ""
+    facts = [
+        f"{job['duration_s']:.1f} s",
+        counted(job["tokens_in"] + job["tokens_out"], "token"),
+        "the mock" if job["mock"] else dollars(job["cost_usd"]),
+    ]
+    return f" ({', '.join(facts)})"
