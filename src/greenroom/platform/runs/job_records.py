@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from greenroom.models.model import ToolSpec
 from greenroom.models.usage import Usage
-from greenroom.runtime.call import Answer, OutputOptions
+from greenroom.runtime.call import Answer, Attachment, OutputOptions
 from greenroom.runtime.events import MessageAdded, UsageReported
 
 _PIECE_BYTES = 256 * 1024
@@ -76,6 +76,7 @@ class Opening:
     output: OutputOptions = field(default_factory=OutputOptions)
     run: str = ""  # the call that became this job
     client_tools: tuple[ToolSpec, ...] = ()  # of a caller that comes back for the rest
+    attachments: tuple[Attachment, ...] = ()  # of its first message
     type: Literal["opening"] = "opening"
 
 

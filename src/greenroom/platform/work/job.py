@@ -87,6 +87,7 @@ class JobRun(Assignment):
             system=opening.system,
             client_tools=() if plan.payer else opening.client_tools,  # A follow-up runs none.
             output=opening.output,
+            files=() if any(e.type == "run_started" for e in earlier) else opening.attachments,
             durability=Durability(writer.store, earlier, writer.run_s),
             workspace=CallWorkspace(
                 opening.files, log=writer.log, repo=repo, store=writer, job=row.id
