@@ -19,6 +19,7 @@ from greenroom.agents.spec_keys import (
     is_knowledge,
     is_sandbox,
     is_spec,
+    is_triggers,
     own_tool_names,
     said_twice,
     spec_document,
@@ -49,6 +50,7 @@ _SECTIONS = ("tests", "judge")
 _SHAPES = {
     "spec": "a spec's keys",
     "sandbox": "true, false or its own keys",
+    "triggers": "a list of entries, each with a name, a task, and a cron or a webhook",
     "knowledge": "a list of folders, such as [./handbook]",
 }
 # A bad one skips the file. Any other is left at its default.
@@ -104,6 +106,8 @@ def read_fields(
     spec = _shaped(by_key.get("spec"), is_spec, "error", report) or {}
     if (sandbox := _shaped(by_key.get("sandbox"), is_sandbox, "warning", report)) is not None:
         sections["sandbox"] = sandbox
+    if triggers := _shaped(by_key.get("triggers"), is_triggers, "warning", report):
+        sections["triggers"] = triggers
     names_paths = partial(is_knowledge, file=path)
     if knowledge := _shaped(by_key.get("knowledge"), names_paths, "warning", report):
         sections["knowledge"] = knowledge
@@ -115,7 +119,8 @@ def read_fields(
             report(lines["ask"], "ask is ignored: here it takes rules, such as Edit", "note")
     except Unreadable as error:
         report(error.line, str(error), "error")
-    ours = {"sandbox": "sandbox" in sections, "ask": bool(ask), "knowledge": bool(knowledge)}
+    ours = {key: key in sections for key in ("sandbox", "triggers", "knowledge")}
+    ours["ask"] = bool(ask)
     said = {key: line for key, line in lines.items() if ours.get(key, True)}
     for line, twice in (
         said_twice(said | ({BODY: lines["spec"]} if body else {}), spec) if spec else ()

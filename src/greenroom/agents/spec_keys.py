@@ -23,7 +23,7 @@ _SAME = {
     "background": ("delegation.background",),
     "mcpServers": ("mcps",),
     BODY: ("instructions",),
-    **{key: (key,) for key in ("skills", "tests", "judge", "sandbox", "knowledge")},
+    **{key: (key,) for key in ("skills", "tests", "judge", "sandbox", "triggers", "knowledge")},
 }
 _SPEC_KEYS = (
     *SPEC_ONLY,
@@ -34,6 +34,7 @@ _SPEC_KEYS = (
     "tests",
     "judge",
     "sandbox",
+    "triggers",
 )
 _SANDBOX_KEYS = {"repos", "credential", "setup", "network", "push", "max_cost_usd"}
 
@@ -53,6 +54,12 @@ def is_sandbox(value: Any) -> bool:
     if isinstance(value, dict):
         return not value or not _SANDBOX_KEYS.isdisjoint(value)
     return str(value).lower() in ("true", "false", "yes", "no")
+
+
+def is_triggers(value: Any) -> bool:
+    """Tells our `triggers` from another product's, which are phrases or events with no task."""
+    entries = [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+    return any(len(each.keys() & {"name", "task", "cron", "webhook"}) > 1 for each in entries)
 
 
 def is_knowledge(value: Any, file: str) -> bool:

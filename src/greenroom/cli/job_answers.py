@@ -1,7 +1,7 @@
 """How a command words a job, and the exit status that it gives."""
 
 from greenroom.cli.answers import Answer
-from greenroom.cli.approving import described, how_to_answer
+from greenroom.cli.approving import described, for_whom, how_to_answer, visible
 from greenroom.cli.following import Job
 from greenroom.text import counted
 

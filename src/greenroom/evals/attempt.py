@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,8 @@ from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.cases import Case
 from greenroom.agents.spec.fields import host_of
 from greenroom.agents.spec.kinds import Env
+from greenroom.agents.spec.templates import UnfitBody
+from greenroom.agents.spec.triggers import CaseDelivery, Order, ReplyDraft
 from greenroom.evals.answers import without_reasoning
 from greenroom.evals.calls import SeenCall, calls_in
 from greenroom.evals.context import TrialContext
@@ -19,7 +22,7 @@ from greenroom.models.model import ToolSpec
 from greenroom.models.usage import Usage
 from greenroom.policy.end_users import EndUser
 from greenroom.runtime import events, transcript
-from greenroom.runtime.call import Answer, Call, CallWorkspace
+from greenroom.runtime.call import Answer, Call, CallWorkspace, Repo
 from greenroom.runtime.events import Event, Listener, Outcome
 from greenroom.runtime.labels import arguments_of
 from greenroom.runtime.served.jobs import job_status
@@ -52,7 +55,10 @@ class Attempt:
         self.recorder = recorder
         self._listener = listener
         self._may_go_on = may_go_on
-        self.inputs = case.inputs
+        self._order = order = case.trigger and order_of(case.trigger, bundle, author)
+        self.inputs = [order.task] if order else case.inputs
+        # A case's own workspace takes the place of the delivery's repository.
+        repo = Repo(order.repo, order.ref, order.base) if order and not case.workspace else Repo()
         self.answers: list[str] = []  # of the turns before the current one
         messages: list[UserMessage | AssistantMessage] = [
             UserMessage.of(turn.content)
@@ -68,7 +74,7 @@ class Attempt:
             client_tools=[ToolSpec(t.name, t.description, t.parameters) for t in case.client_tools],
             tools=context.tools.get(bundle.slug, ()),
             follow_up=self._follow_up if case.turns[1:] or case.client_tools else None,
-            workspace=CallWorkspace(in_test=True),
+            workspace=CallWorkspace(repo=repo, in_test=True),
             caller=context.caller,
             user=EndUser(case.user) if case.user else None,
             tester=self.stand_ins,
@@ -93,6 +99,8 @@ class Attempt:
         if notify := self.bundle.spec.notify:
             sent = f"job.ended ({job_status(answer)}) to {host_of(notify.url)}"
             self.hear(events.Logged(f"In production, a job would send {sent}."))
+        if self._order and self._order.reply:
+            self.hear(events.Logged(_unsent(self._order.reply, answer)))
         if answer.pending:
             reason = f"it was still calling the caller's tools after {MOST_HANDOVERS} rounds"
             answer = replace(answer, reason=reason)
@@ -147,6 +155,21 @@ class Attempt:
         self.hear(events.ToolStarted(call))
         self.hear(events.ToolFinished(call.name, result, {"stubbed": True}))
         return result
+
+
+def order_of(delivery: CaseDelivery, bundle: Bundle, author: Bundle) -> Order:
+    """Fills in the tested bundle's trigger or, for a baseline that has none to fit, the author's."""
+    with suppress(UnfitBody):
+        return delivery.order(bundle.spec.triggers, bundle.spec.repos)
+    return delivery.order(author.spec.triggers, author.spec.repos)
+
+
+def _unsent(reply: ReplyDraft, answer: Answer) -> str:
+    result = without_reasoning(answer.text)
+    url, _, body = reply.finished(
+        job="JOB", status=job_status(answer), result=result, branch="BRANCH"
+    )
+    return f"In production, the reply would be a POST to {url}: {body}"
 
 
 def answered(outcome: Outcome) -> Check:

@@ -10,8 +10,9 @@ from greenroom.agents.spec.cases import Case, ClientTool
 from greenroom.agents.spec.checks import Checks
 from greenroom.agents.spec.kinds import Env
 from greenroom.agents.spec.schema import Spec
+from greenroom.agents.spec.templates import UnfitBody
 from greenroom.errors import GreenroomError
-from greenroom.evals.attempt import Attempt, answered
+from greenroom.evals.attempt import Attempt, answered, order_of
 from greenroom.evals.checks import run_checks
 from greenroom.evals.code.evaluation import CodeEvaluation
 from greenroom.evals.context import TrialContext
@@ -61,6 +62,11 @@ class CaseRunner:
     def reason_not_to_run(self) -> tuple[Status, str] | None:
         """Returns the status and reason of a case that cannot run, before anything is spent."""
         bundle, case = self.bundle, self.case
+        if case.trigger:
+            try:
+                order_of(case.trigger, bundle, self.author)
+            except UnfitBody as error:  # Only a dataset's row gets this far.
+                return "error", str(error)
         if bundle.is_mock(self.env):
             if case.workspace or any(checks.has_checks for checks in case.all_checks):
                 return "skipped", "The agent has no model: it is the mock, which only echoes."

@@ -39,6 +39,12 @@ def spec_warnings(spec: Spec) -> Iterator[str]:
     if spec.sandbox and spec.kind == "chat":
         for name in (tool.name for tool in spec.tools if tool.name in BUILTIN_TOOLS):
             yield f"With `sandbox`, the built-in {name} takes the place of its own. Rename its own."
+    for trigger in spec.triggers:
+        if trigger.conversation and "{" in trigger.repo + trigger.ref + trigger.base:
+            yield (
+                f"Trigger '{trigger.name}': a conversation keeps its first delivery's workspace, "
+                "so a later one's `repo`, `ref` and `base` are not used."
+            )
     yield from _slips_in_tool_lists(spec)
     yield from _slips_with_the_user(spec)
 
@@ -139,6 +145,8 @@ def _not_shared(sub: Spec, parent: Spec) -> list[str]:
 def live_tool_warnings(bundle: Bundle, author: Bundle | None = None) -> list[str]:
     """Warns a run of `author`'s cases, by default its own, of what could change production."""
     warnings = ["Tests never send `notify`'s messages."] if bundle.spec.notify else []
+    if any(trigger.reply for trigger in bundle.spec.triggers):
+        warnings.append("Tests never send a trigger's `reply`. A trial shows what it would be.")
     warnings += map(str, live_writes(bundle, author))
     refusing = refusing_agents(bundle, author or bundle)
     for each in bundle.walk():

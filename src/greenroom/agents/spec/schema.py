@@ -320,10 +320,10 @@ class Spec(Section):
         if not info.data.keys() >= {"sandbox", "triggers"}:
             return cases
         repos, faults = getattr(info.data["sandbox"], "repos", []), []
-        for index, delivery in enumerate(case.trigger for case in cases):
+        for index, case in enumerate(cases):
             try:
-                if delivery:
-                    delivery.order(info.data["triggers"], repos)
+                if case.trigger and not isinstance(case, Dataset):  # whose rows may complete it
+                    case.trigger.order(info.data["triggers"], repos)
             except UnfitBody as error:
                 faults.append((index, str(error)))
         if faults:
