@@ -25,7 +25,13 @@ from greenroom.local.saving.records import SavedAgent, SavedSkill
 from greenroom.local.saving.store import SessionStore
 from greenroom.local.servers import SessionServers
 from greenroom.local.settings_files import save_allow_rules, save_rules
-from greenroom.local.vault import LocalVault, PassingNotes, missing_secrets
+from greenroom.local.vault import (
+    USER_VARIABLE,
+    LocalVault,
+    PassingNotes,
+    local_user,
+    missing_secrets,
+)
 from greenroom.models.usage import Usage
 from greenroom.policy.modes import Mode
 from greenroom.policy.names import FORK
@@ -160,6 +166,10 @@ class LocalHost(Host):
             own += self._knowledge.tools(agent.knowledge)
             missing = agent.knowledge.missing(self.policy.root)
             notices = [*notices, *(f"It has no knowledge {each}." for each in missing)]
+        if personal := ", ".join(tool.spec.name for tool in own if tool.needs_user):
+            thread.user = local_user()
+            if not thread.user:
+                notices = [*notices, f"To use {personal}, name an end user in {USER_VARIABLE}."]
         return own, servers, [*notices, *_lacking(agent)]
 
     async def run_external(
