@@ -150,7 +150,7 @@ def _claims(sources: Sources, place: ConfigPath) -> Iterator[Claim]:
 
 
 def _readings(place: ConfigPath) -> dict[str, tuple[DefinitionReading, bytes]]:
-    """Reads the markdown files, but for those in a folder below a definition that has it as knowledge."""
+    """Reads the markdown files, except the documents that a definition has in a folder below it."""
     readings = {}
     documents: tuple[str, ...] = ()
     paths = place.files.find(place.path, lambda name: name.lower().endswith(".md"))
@@ -192,7 +192,7 @@ def _narrow(
 def _without_reach(
     agent: Agent, withheld: list[str], root: Path, described: Collection[str] = ()
 ) -> Agent | None:
-    """Takes away all by which its file could run, call or read beyond the workspace, and adds it to `withheld`."""
+    """Takes away all by which its file reaches past the workspace, and adds it to `withheld`."""
     folders = agent.knowledge.real(root) if agent.knowledge else ()
     if outside := [folder for folder in folders if not folder.is_relative_to(root)]:
         withheld += [f"knowledge outside the workspace ({folder})" for folder in outside]

@@ -50,7 +50,7 @@ class Page(NamedTuple):
 
 
 class Index:
-    """Reads an index. Its methods block, and raise `sqlite3.Error` if the file is gone or spoilt."""
+    """Reads an index. Its methods block, and raise `sqlite3.Error` if the file is spoilt."""
 
     def __init__(self, file: Path) -> None:
         self._db = sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro&immutable=1", uri=True)

@@ -46,7 +46,7 @@ class Indexes:
             self._building(place, folders, files)
 
     async def use(self, folders: Sequence[str], files: FileStore, work: Callable[[Index], T]) -> T:
-        """Runs `work` in a thread, on the folders' index. One that is missing or spoilt is built."""
+        """Runs `work` in a thread on the folders' index, which is built if missing or spoilt."""
         place = self._place(folders)
         with suppress(OSError):
             try:

@@ -29,9 +29,9 @@ _LAST_VOWELS = regex.compile(r"(?<=..)[\p{M}аеиоуыьэюяαεηιουω]+
 _STEM_LETTERS = 6  # of a Cyrillic or Greek word
 # Questions are full of these and manuals are not, so their rarity would pass for meaning.
 _ASKING = frozenset(
-    """a about am an and any are as at be been but by can could did do does for from had has have how
-    i if in is it its me my of on or our please s should so t that the there this to was we were
-    what when where which who why will with would you your""".split()  # noqa: SIM905
+    """a about am an and any are as at be been but by can could did do does for from had has have
+    how i if in is it its me my of on or our please s should so t that the there this to was we
+    were what when where which who why will with would you your""".split()  # noqa: SIM905
 )
 
 
