@@ -16,7 +16,9 @@ from greenroom.platform.maintenance.startup import prepare
 from greenroom.platform.metering.limiter import Limiter
 from greenroom.platform.metering.meter import Meter
 from greenroom.platform.registry.credentials import StoredVault
+from greenroom.platform.runs import event_log
 from greenroom.platform.runs.memory import StoredNotes
+from greenroom.platform.storage.batches import Batches
 from greenroom.platform.storage.cache import Cache
 from greenroom.platform.storage.database import Database
 from greenroom.platform.storage.files import StoredFiles
@@ -40,6 +42,11 @@ async def open_platform(config: Config) -> AsyncIterator[Platform]:
         stack.push_async_callback(meter.flush)
         await stack.enter_async_context(_in_background(cache.follow_changes(cipher)))
         await stack.enter_async_context(_in_background(meter.keep_flushing()))
+        write_logs = partial(event_log.write_short_logs, cipher)
+        short_logs = Batches(database, write_logs, "event log", event_log.SHORT_LOGS_ROOM)
+        stack.push_async_callback(short_logs.flush)
+        writing_logs = short_logs.keep_flushing(event_log.SHORT_LOGS_DELAY_S)
+        await stack.enter_async_context(_in_background(writing_logs))
         await stack.enter_async_context(_in_background(keep_sweeping(database)))
         gauge = observer.metrics.gauge
         gauge("runs_unrecorded", "Runs that wait to be written.", lambda: meter.backlog)
@@ -56,7 +63,17 @@ async def open_platform(config: Config) -> AsyncIterator[Platform]:
             cache=config.data_dir.absolute() / "cache",
         )
         platform: Platform = Platform(
-            config, database, cipher, cache, meter, limiter, observer, runner, admin_key, first
+            config,
+            database,
+            cipher,
+            cache,
+            meter,
+            short_logs,
+            limiter,
+            observer,
+            runner,
+            admin_key,
+            first,
         )
         async with runner:
             yield platform

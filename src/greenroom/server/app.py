@@ -10,12 +10,11 @@ from greenroom.server import hooks, probes
 from greenroom.server.api import agents, public, resources, work
 from greenroom.server.console.app import add_console
 from greenroom.server.errors import handle_errors
-from greenroom.server.gateway.app import Gateway
-from greenroom.server.gateway.openai import routes as openai
+from greenroom.server.gateway.app import V1_ROUTES, Gateway
 from greenroom.server.gateway.protocols import mcp_route
 from greenroom.server.middleware import BodyLimit
 
-ROOT_ROUTES = {**openai.ROUTES, "mcp": mcp_route("admin_mcp.route")}
+ROOT_ROUTES = {**V1_ROUTES, "mcp": mcp_route("admin_mcp.route")}
 
 
 def create_app(platform: Platform) -> FastAPI:

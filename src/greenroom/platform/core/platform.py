@@ -1,10 +1,12 @@
 """The parts that one process shares among all requests."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from greenroom.platform.config import Config
 from greenroom.platform.metering.limiter import Limiter
 from greenroom.platform.metering.meter import Meter
+from greenroom.platform.storage.batches import Batches
 from greenroom.platform.storage.cache import Cache
 from greenroom.platform.storage.cipher import Cipher
 from greenroom.platform.storage.database import Database
@@ -21,6 +23,7 @@ class Platform:
     cipher: Cipher
     cache: Cache
     meter: Meter
+    short_logs: Batches[Any]  # of `event_log.ShortLog`
     limiter: Limiter
     observer: Observer
     runner: Runner

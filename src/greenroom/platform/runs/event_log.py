@@ -5,7 +5,7 @@ A record is an event as a session's transcript spells it, or another JSON object
 
 import dataclasses
 import json
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple, get_args
 
@@ -22,6 +22,8 @@ from greenroom.runtime.transcript import FORMAT, decode_event, encode
 KEPT_FOR = timedelta(days=1)  # what a call stores only in order to go on
 EVENTS = frozenset(dataclasses.fields(kind)[-1].default for kind in get_args(Event))
 PAGE = 100  # records
+SHORT_LOGS_DELAY_S = 0.05  # for how long they gather, to be written in one transaction
+SHORT_LOGS_ROOM = 256 * 2**20  # characters that may wait for the database
 
 
 class Stored(NamedTuple):
@@ -50,6 +52,37 @@ async def keep(
         append(db, platform.cipher, id, new)
 
     await platform.database.record(write)
+
+
+class ShortLog(NamedTuple):
+    """A whole log of one record, ready to be written with others."""
+
+    row: dict[str, Any]
+    kind: str
+    text: str
+    renews: Sequence[str]  # the logs that it goes on from, which are then kept as long
+
+
+def short_log(
+    id: str, agent: str, owner: Owner, record: Any, *, job: str | None, renews: Sequence[str]
+) -> ShortLog:
+    """It expires as those of `keep` do or, if it has a job, goes with that."""
+    user, at = owner.caller.user, now()
+    row = {"id": id, "agent": agent, "owner": owner.name, "user": user and user.name, "job": job}
+    times = {"created_at": at, "expires_at": None if job else at + KEPT_FOR}
+    return ShortLog({**row, **times, "format": FORMAT}, record.type, encode(record), renews)
+
+
+def write_short_logs(cipher: Cipher, db: sa.Connection, batch: Sequence[ShortLog]) -> None:
+    key, rows = cipher.sealing_key(db), []
+    for log in batch:
+        row = {"log": log.row["id"], "number": 1, "kind": log.kind}
+        rows.append(row | {"sealed": key.seal(records.c.sealed, row, log.text)})
+    db.execute(logs.insert(), [log.row for log in batch])
+    db.execute(records.insert(), rows)
+    if renewed := sorted({id for log in batch for id in log.renews}):
+        renewal = logs.update().where(logs.c.id == sa.bindparam("renewed"))
+        db.execute(renewal.values(expires_at=now() + KEPT_FOR), [{"renewed": id} for id in renewed])
 
 
 def kept_for(owner: Owner) -> sa.ColumnElement[bool]:

@@ -14,15 +14,20 @@ from greenroom.platform.core.platform import Platform
 from greenroom.platform.errors import Forbidden, NotFound, Refusal, WrongMethod
 from greenroom.platform.runs.live import deployed
 from greenroom.server.auth import identify
-from greenroom.server.errors import as_refusal, headers_of, stopped
-from greenroom.server.gateway import protocols
-from greenroom.server.gateway.exchange import Exchange, Response, Route
-from greenroom.server.gateway.openai import routes as openai
+from greenroom.server.errors import as_refusal, stopped
+from greenroom.server.gateway import model_list, protocols
+from greenroom.server.gateway.anthropic import routes as messages
+from greenroom.server.gateway.exchange import NAMEABLE, Exchange, Response, Route, is_anthropics
+from greenroom.server.gateway.openai import errors
+from greenroom.server.gateway.openai import routes as completions
+from greenroom.server.gateway.openai.responses import routes as responses
 
 PREFIXES: dict[str, Env] = {"gw": "prod", "gw-stage": "stage"}
 
+# Those that the server's own `/v1` has too.
+V1_ROUTES = {**completions.ROUTES, **responses.ROUTES, **messages.ROUTES, **model_list.ROUTES}
 # By path under `/gw/SLUG/` and `/gw-stage/SLUG/`.
-ROUTES: dict[str, Route] = {**openai.ROUTES, **protocols.ROUTES}
+ROUTES: dict[str, Route] = {**V1_ROUTES, **protocols.ROUTES}
 
 
 class Gateway:
@@ -36,25 +41,31 @@ class Gateway:
         prefix, _, rest = path.partition("/")
         if prefix in PREFIXES:
             slug, _, path = rest.partition("/")
-            route = ROUTES.get(path) if slug else None
+            route, id = _find(ROUTES, path) if slug else (None, "")
         elif prefix in ("v1", "mcp"):
-            slug, route = "", self._root_routes.get(path)
+            slug, (route, id) = "", _find(self._root_routes, path)
         else:
             await self._others(scope, receive, send)
             return
-        response = Response(send)
+        request, response = Request(scope, receive), Response(send)
         try:
             env = PREFIXES.get(prefix, "prod")
-            await self._serve(route, slug, env, Request(scope, receive), response)
+            await self._serve(route, slug, env, id, request, response)
         except ClientDisconnect:
             pass
         except (Exception, asyncio.CancelledError) as error:
             refusal = as_refusal(error) if isinstance(error, Exception) else stopped()
-            body = (route.error_body if route else openai.error_body)(refusal)
-            await response.fail(body, refusal.status, headers_of(refusal))
+            usual = messages.error_body if is_anthropics(request) else errors.error_body
+            await response.fail(refusal, ((route and route.error_body) or usual)(refusal))
 
     async def _serve(
-        self, route: Route | None, slug: str, env: Env, request: Request, response: Response
+        self,
+        route: Route | None,
+        slug: str,
+        env: Env,
+        id: str,
+        request: Request,
+        response: Response,
     ) -> None:
         # Before the key: a page can read a 401 only if that has the header too.
         allowed = await allow_origin(self._platform, slug, env, request, response)
@@ -71,7 +82,19 @@ class Gateway:
         if request.method not in route.methods:
             response.add_headers({"allow": ", ".join(route.methods)})
             raise WrongMethod(f"This path takes {' or '.join(route.methods)}.")
-        await route.handle(Exchange(actor, slug, env, request, response))
+        if request.scope["query_string"]:
+            unread = request.query_params.keys() - route.query
+            names = (name.removesuffix("[]") for name in unread)
+            response.ignore(f"?{name}" for name in names if NAMEABLE.fullmatch(name))
+        await route.handle(Exchange(actor, slug, env, request, response, id))
+
+
+def _find(routes: dict[str, Route], path: str) -> tuple[Route | None, str]:
+    """Returns a path's route, and its third part if the route has `ID` there."""
+    parts = path.split("/")
+    if len(parts) > 2 and (path not in routes or parts[2] == "ID"):
+        return routes.get("/".join([*parts[:2], "ID", *parts[3:]])), parts[2]
+    return routes.get(path), ""
 
 
 async def allow_origin(

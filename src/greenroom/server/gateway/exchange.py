@@ -1,7 +1,8 @@
 """What a protocol's handler is given: a request whose key is good, and the way to answer it."""
 
+import re
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from starlette.requests import Request
@@ -13,9 +14,12 @@ from greenroom.models.encoding import encode
 from greenroom.platform.core.operations import Actor
 from greenroom.platform.errors import Refusal
 from greenroom.platform.runs.live import Live, live_agent
+from greenroom.server.errors import headers_of
 
 KEEP_ALIVE_S = 10.0
 KEEP_ALIVE = b": keep-alive\n\n"
+NAMEABLE = re.compile(r"[\w-]{1,64}", re.ASCII)  # what a header can repeat of a caller's own words
+_MOST_NAMED = 20
 
 STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -37,10 +41,19 @@ class Response:
         self.headers: list[tuple[bytes, bytes]] = []
         self.streaming = False
         self.forwarded = False  # An SDK has begun an answer, to which nothing can be added.
+        # A protocol whose events have names sets these two before it streams.
+        self.keep_alive = KEEP_ALIVE
+        self.failure: Callable[[Refusal], bytes] | None = None
         self._written_at = time.monotonic()
 
     def add_headers(self, headers: Mapping[str, str]) -> None:
         self.headers += [(k.lower().encode(), v.encode("latin-1")) for k, v in headers.items()]
+
+    def ignore(self, names: Iterable[str]) -> str:
+        """Tells the client which parts of its request have no effect, and returns that list."""
+        if listed := ", ".join(sorted(set(names))[:_MOST_NAMED]):
+            self.add_headers({"x-greenroom-ignored": listed})
+        return listed
 
     async def json(self, value: object, status: int = 200) -> None:
         body = encode(value)
@@ -53,12 +66,12 @@ class Response:
         await self.send({"type": "http.response.body"})
 
     async def stream(self, frames: bytes, *, last: bool = False) -> None:
-        """Sends frames. With none, it sends a comment if the stream has long been quiet."""
+        """Sends frames. With none, it sends a keep-alive if the stream has long been quiet."""
         now = time.monotonic()
         if not (frames or last):
             if now - self._written_at < KEEP_ALIVE_S:
                 return
-            frames = KEEP_ALIVE
+            frames = self.keep_alive
         self._written_at = now
         if not self.streaming:
             self.streaming = True
@@ -66,13 +79,13 @@ class Response:
             await self._start(200)
         await self.send({"type": "http.response.body", "body": frames, "more_body": not last})
 
-    async def fail(self, body: object, status: int, headers: Mapping[str, str]) -> None:
+    async def fail(self, refusal: Refusal, body: object) -> None:
         """Sends an error: as the answer or, once a stream has begun, as its last event."""
         if self.streaming:
-            await self.stream(frame(body), last=True)
+            await self.stream(self.failure(refusal) if self.failure else frame(body), last=True)
         elif not self.forwarded:
-            self.add_headers(headers)
-            await self.json(body, status)
+            self.add_headers(headers_of(refusal))
+            await self.json(body, refusal.status)
 
     async def _start(self, status: int) -> None:
         await self.send({"type": "http.response.start", "status": status, "headers": self.headers})
@@ -85,6 +98,7 @@ class Exchange:
     env: Env
     request: Request
     response: Response
+    id: str = ""  # what the path has in the place of its route's `ID`
 
     async def live(self) -> Live:
         return await live_agent(self.actor, self.slug, self.env)
@@ -94,7 +108,13 @@ class Exchange:
 class Route:
     methods: tuple[str, ...]
     handle: Callable[[Exchange], Awaitable[None]]  # may raise a `Refusal` at any point
-    error_body: Callable[[Refusal], object]
+    error_body: Callable[[Refusal], object] | None = None  # None is that of the client's vendor
+    query: tuple[str, ...] = ()  # the parameters that it reads
+
+
+def is_anthropics(request: Request) -> bool:
+    """Says whose shapes a client expects on a path that both vendors have, or neither."""
+    return "anthropic-version" in request.headers
 
 
 def introduce(live: Live) -> tuple[str, str]:

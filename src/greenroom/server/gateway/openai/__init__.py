@@ -1,1 +1,1 @@
-"""OpenAI's Chat Completions, as a server."""
+"""OpenAI's Chat Completions and Responses, as a server."""

@@ -8,10 +8,9 @@ from greenroom.models.encoding import encode
 from greenroom.models.messages import ToolCall
 from greenroom.platform.runs.calls import MeteredRun
 from greenroom.platform.runs.suspension import waiting_field, waiting_note
-from greenroom.runtime import events
 from greenroom.runtime.call import Answer, Call
-from greenroom.runtime.events import Event
 from greenroom.server.gateway.exchange import frame
+from greenroom.server.gateway.turns.stream import TurnStream
 
 _FINISH = {"done": "stop", "waiting": "tool_calls", "limit": "length"}
 _TEXT_CHUNK = b'%b{"content":%b},"finish_reason":null}]}\n\n'
@@ -41,30 +40,21 @@ def _finish(answer: Answer) -> str:
     return "stop" if answer.job else _FINISH[answer.status]
 
 
-class Chunks:
+class Chunks(TurnStream):
     def __init__(self, run: MeteredRun, call: Call) -> None:
         self._run = run
         self._call = call
         self._head = _head(run, "chat.completion.chunk")
         self._opening = _opening(self._head)
         self._role = {"role": "assistant"}  # of the first chunk alone
-        self._spoke = False
-        self._gap = ""  # between the texts of two model calls
 
-    def of(self, event: Event) -> bytes:
-        """Translates an event. What subagents say, and the agent's own tools, stay hidden."""
-        if event.task is not None:
-            return b""
-        if isinstance(event, events.TextDelta):
-            text, self._gap, self._spoke = self._gap + event.text, "", True
-            if self._role:
-                return self._chunk({"content": text})
-            return _TEXT_CHUNK % (self._opening, encode(text))
-        if isinstance(event, events.ReasoningDelta):
-            return self._chunk({"reasoning_content": event.text})
-        if self._spoke and isinstance(event, events.MessageAdded):
-            self._gap = "\n\n"
-        return b""
+    def text(self, text: str) -> bytes:
+        if self._role:
+            return self._chunk({"content": text})
+        return _TEXT_CHUNK % (self._opening, encode(text))
+
+    def reasoning(self, text: str) -> bytes:
+        return self._chunk({"reasoning_content": text})
 
     def last(self, answer: Answer, calls: Sequence[ToolCall], *, with_usage: bool) -> bytes:
         numbered = ({"index": index, **_tool_call(call)} for index, call in enumerate(calls))
@@ -72,7 +62,7 @@ class Chunks:
         if answer.job:
             self._head |= waiting_field(answer)
             self._opening = _opening(self._head)
-            frames.append(self._chunk(_note(self._call, answer, self._gap)))
+            frames.append(self._chunk(_note(self._call, answer, self.gap)))
         frames.append(self._chunk({}, encode(_finish(answer))))
         if with_usage:
             frames.append(frame(self._head | {"choices": [], "usage": _usage(self._run, answer)}))

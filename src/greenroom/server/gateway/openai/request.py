@@ -1,51 +1,53 @@
 """A Chat Completions request, read into a `Call`."""
 
 import json
-import re
-from collections import Counter
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from greenroom.agents.problems import Problem
-from greenroom.models import messages
-from greenroom.models.messages import AssistantMessage, Image, Message, Text, ToolCall, ToolResult
-from greenroom.models.model import ToolSpec
-from greenroom.platform.errors import Malformed
-from greenroom.runtime.call import Attachment, Call
+from greenroom.models.messages import Content, Image, Text, ToolCall, ToolResult, text_of
+from greenroom.models.model import ANY_OBJECT
+from greenroom.runtime.call import Call
 from greenroom.server.gateway import reading
-from greenroom.server.gateway.openai.settings import Settings
+from greenroom.server.gateway.turns.conversation import Conversation
+from greenroom.server.gateway.turns.request import ToolChoice, TurnRequest
+from greenroom.server.gateway.turns.shape import (
+    ImageUrl,
+    Shape,
+    Tokens,
+    UserName,
+    one_fault,
+    split_data,
+)
 
-_DATA_URL = re.compile(r"data:([\w.+/-]*)[^,]{0,200};base64,")
 _THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
 
 
-class _TextPart(BaseModel):
+class _TextPart(Shape):
     type: Literal["text"]
     text: str
 
 
-class _Refusal(BaseModel):
+class _Refusal(Shape):
     type: Literal["refusal"]
     text: str = Field(alias="refusal")
 
 
-class _ImageUrl(BaseModel):
-    # Some model servers would read a `file:` address from their own disk.
-    url: str = Field(pattern=r"^(data:|https?://)")
+class _ImageUrl(Shape):
+    url: ImageUrl
 
 
-class _ImagePart(BaseModel):
+class _ImagePart(Shape):
     type: Literal["image_url"]
     image_url: Annotated[_ImageUrl, BeforeValidator(lambda v: {"url": v} if type(v) is str else v)]
 
 
-class _File(BaseModel):
+class _File(Shape):
     filename: str = "attachment"
     file_data: str
 
 
-class _FilePart(BaseModel):
+class _FilePart(Shape):
     type: Literal["file"]
     file: _File
 
@@ -74,114 +76,128 @@ class _ToolCall(BaseModel):
     function: _Invocation
 
 
-class _Message(BaseModel):
+class _Message(Shape):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Annotated[list[_Part] | None, BeforeValidator(_as_parts)] = None
     tool_calls: list[_ToolCall] | None = None
     tool_call_id: str | None = None
 
 
-class _Function(BaseModel):
+class _Function(Shape):
     name: str = Field(pattern=reading.TOOL_NAME)
     description: str | None = None
     parameters: dict[str, Any] | None = None
 
 
-class _Tool(BaseModel):
+class _Tool(Shape):
     type: Literal["function"] = "function"
     function: _Function
 
 
-class _StreamOptions(BaseModel):
+class _Named(BaseModel):
+    name: str
+
+
+class _ChosenTool(BaseModel):
+    function: _Named
+
+
+class _Allowed(BaseModel):
+    mode: Literal["auto", "required"] = "auto"
+    tools: list[_ChosenTool]
+
+
+class _AllowedTools(BaseModel):
+    allowed_tools: _Allowed
+
+
+_ToolChoice = Annotated[
+    Literal["none", "auto", "required"] | _ChosenTool | _AllowedTools | None,
+    one_fault('none, auto, required, {"type": "function", …} or {"type": "allowed_tools", …}'),
+]
+
+
+class _JsonSchema(BaseModel):
+    shape: dict[str, Any] = Field(alias="schema")
+
+
+class _ResponseFormat(BaseModel):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: _JsonSchema | None = None
+
+    def shape(self) -> dict[str, Any] | None:
+        if self.type == "text":
+            return None
+        return self.json_schema.shape if self.json_schema else ANY_OBJECT
+
+
+class _StreamOptions(Shape):
     include_usage: bool | None = None
 
 
-class ChatRequest(Settings):
-    model: str | None = None
+class OpenAIRequest(TurnRequest):
+    """Holds what Chat Completions and Responses spell alike."""
+
+    user: UserName | None = None
+    safety_identifier: UserName | None = None
+
+    def end_user(self) -> tuple[str | None, str]:
+        return (self.user, "user") if self.user else (self.safety_identifier, "safety_identifier")
+
+
+class ChatRequest(OpenAIRequest):
+    format_field = "response_format"
+
     messages: list[_Message]
     tools: list[_Tool] | None = None
-    stream: bool | None = None
+    tool_choice: _ToolChoice = None
+    max_tokens: Tokens | None = None
+    max_completion_tokens: Tokens | None = None
+    response_format: _ResponseFormat | None = None
     stream_options: _StreamOptions | None = None
     n: Literal[1] | None = None
 
+    def limits(self) -> dict[str, int | None]:
+        return {"max_tokens": self.max_tokens, "max_completion_tokens": self.max_completion_tokens}
+
     def call(self) -> Call:
-        _check_tool_results(self.messages)
-        system: list[str] = []
-        history: list[Message] = []
-        files: list[Attachment] = []  # those since the agent last spoke
-        for message in self.messages:
-            parts = _content(message)
-            if message.role in ("system", "developer"):
-                system.append(messages.text_of(parts))
-            elif message.role == "user":
-                history.append(messages.UserMessage(parts))
-                files += [_file(p.file) for p in message.content or () if p.type == "file"]
+        conversation = Conversation("messages", "`tool` message")
+        for index, message in enumerate(self.messages):
+            parts = _content(conversation, message)
+            if message.role == "user":
+                conversation.ask(parts)
             elif message.role == "tool":
-                history.append(ToolResult(message.tool_call_id or "", parts))
-            elif said := _said(message, parts):
-                history.append(said)
-                files.clear()
-        if not history and any(system):  # as chat UIs ask for a conversation's title
-            history, system = [messages.UserMessage.of("\n\n".join(filter(None, system)))], []
-        if not history:
-            raise Malformed.of(Problem("messages", "must hold a message from the user."))
-        return Call(
-            history,
-            system="\n\n".join(filter(None, system)),
-            client_tools=self.chosen([*map(_tool, self.tools or ())]),
-            files=files,
-            restartable=not self.stream,
-            output=self.output_options(),
-        )
+                result = ToolResult(message.tool_call_id or "", parts)
+                conversation.answer(result, index, "tool_call_id")
+            elif message.role == "assistant":
+                conversation.say([*(p for p in parts if isinstance(p, Text)), *_calls(message)])
+            else:
+                conversation.instruct(text_of(parts))
+        functions = (tool.function for tool in self.tools or ())
+        tools = [reading.client_tool(f.name, f.description, f.parameters) for f in functions]
+        schema = self.response_format.shape() if self.response_format else None
+        return self.call_of(conversation, tools, self._choice(), schema)
+
+    def _choice(self) -> ToolChoice:
+        if isinstance(choice := self.tool_choice, _ChosenTool):
+            return ToolChoice("required", [choice.function.name])
+        if isinstance(choice, _AllowedTools):
+            allowed = choice.allowed_tools
+            return ToolChoice(allowed.mode, [tool.function.name for tool in allowed.tools])
+        return ToolChoice(choice or "auto")
 
 
-def _content(message: _Message) -> tuple[messages.Content, ...]:
-    parts: list[messages.Content] = []
+def _content(conversation: Conversation, message: _Message) -> tuple[Content, ...]:
+    parts: list[Content] = []
     for part in message.content or ():
         if part.type == "image_url":
             parts.append(Image(part.image_url.url))
         elif part.type == "file":
-            parts.append(reading.mention(part.file.filename))
+            parts.append(conversation.attach(part.file.filename, *split_data(part.file.file_data)))
         elif part.text:
             parts.append(Text(part.text))
     return tuple(parts)
 
 
-def _said(message: _Message, parts: tuple[messages.Content, ...]) -> AssistantMessage | None:
-    texts = [part for part in parts if isinstance(part, Text)]
-    calls = [
-        ToolCall(c.id, c.function.name, c.function.arguments) for c in message.tool_calls or ()
-    ]
-    return AssistantMessage((*texts, *calls)) if texts or calls else None
-
-
-def _file(file: _File) -> Attachment:
-    head = _DATA_URL.match(file.file_data)
-    data = file.file_data[head.end() :] if head else file.file_data
-    return reading.attachment(file.filename, head[1] if head else None, data)
-
-
-def _tool(tool: _Tool) -> ToolSpec:
-    return reading.client_tool(
-        tool.function.name, tool.function.description, tool.function.parameters
-    )
-
-
-def _check_tool_results(sent: list[_Message]) -> None:
-    """A provider would refuse these too, and the fault would then seem to be the agent's."""
-    unanswered: Counter[str | None] = Counter()  # some models give all their calls one id
-    for index, message in enumerate(sent):
-        if message.role == "tool":
-            if not unanswered[message.tool_call_id]:
-                at = ("messages", index, "tool_call_id")
-                raise Malformed.of(
-                    Problem.at(at, "answers no call of the assistant's last message.")
-                )
-            unanswered[message.tool_call_id] -= 1
-        elif unanswered.total():
-            break
-        elif message.role == "assistant":
-            unanswered = Counter(call.id for call in message.tool_calls or ())
-    if unanswered.total():
-        missing = min(map(str, +unanswered))[:100]
-        raise Malformed.of(Problem("messages", f"has no `tool` message for the call '{missing}'."))
+def _calls(message: _Message) -> list[ToolCall]:
+    return [ToolCall(c.id, c.function.name, c.function.arguments) for c in message.tool_calls or ()]

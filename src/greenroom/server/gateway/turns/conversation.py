@@ -1,0 +1,97 @@
+"""Puts a caller's conversation together, in whichever protocol's words it came."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from greenroom.agents.problems import Problem
+from greenroom.models.messages import (
+    AssistantMessage,
+    Content,
+    Message,
+    Text,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
+from greenroom.platform.errors import Malformed
+from greenroom.runtime.call import Attachment
+from greenroom.server.gateway import reading
+
+
+class Conversation:
+    """Refuses a tool call or a result that lacks the other.
+
+    A provider would too, and the fault would then seem to be the agent's.
+    """
+
+    def __init__(self, field: str, result: str, earlier: Sequence[Message] = ()) -> None:
+        self.messages = list(earlier)
+        self.files: list[Attachment] = []  # those since the agent last spoke
+        self._field, self._result = field, result  # the protocol's words, for errors
+        self._system: list[str] = []
+        self._given = len(earlier)
+        self._unanswered: Counter[str] | None = None  # some models give all their calls one id
+        for message in earlier:
+            if message.role == "tool" and self._unanswered:
+                self._unanswered[message.call_id] -= 1
+            elif message.role == "assistant":
+                self._unanswered = Counter(call.id for call in message.calls)
+
+    @property
+    def system(self) -> str:
+        return "\n\n".join(self._system)
+
+    def instruct(self, text: str) -> None:
+        if text:
+            self._system.append(text)
+
+    def remind(self, text: str) -> None:
+        """Adds system text. Once the agent has spoken it stays in its place.
+
+        In the prompt it would void the provider's cache of all that came before.
+        """
+        if self._unanswered is None or self._unanswered.total():
+            self.instruct(text)
+        elif text:
+            self.messages.append(UserMessage.of(text, automatic=True))
+
+    def attach(self, filename: str, mime_type: str | None, data_base64: str) -> Text:
+        """Takes a file, and returns the text that stands for it in its message."""
+        self.files.append(file := reading.attachment(filename, mime_type, data_base64))
+        return reading.mention(file.filename)
+
+    def ask(self, parts: Sequence[Content]) -> None:
+        self._require_results()
+        self.messages.append(UserMessage(tuple(parts)))
+
+    def say(self, parts: Sequence[Text | ToolCall], *, joins: bool = False) -> None:
+        """Adds an answer. If it `joins`, it is the rest of one that comes right before it."""
+        last = self.messages[-1] if joins and len(self.messages) > self._given else None
+        if isinstance(last, AssistantMessage):
+            self.messages[-1] = said = AssistantMessage((*last.parts, *parts))
+        else:
+            self._require_results()
+            if not parts:
+                return
+            self.messages.append(said := AssistantMessage(tuple(parts)))
+        self._unanswered = Counter(call.id for call in said.calls)
+        self.files.clear()
+
+    def answer(self, result: ToolResult, *at: str | int) -> None:
+        if not (self._unanswered and self._unanswered[result.call_id] > 0):
+            fault = "answers no call of the assistant's last message."
+            raise Malformed.of(Problem.at((self._field, *at), fault))
+        self._unanswered[result.call_id] -= 1
+        self.messages.append(result)
+
+    def finish(self) -> None:
+        self._require_results()
+        if not self.messages and self._system:  # as chat UIs ask for a conversation's title
+            self.messages, self._system = [UserMessage.of(self.system)], []
+        if len(self.messages) == self._given:
+            raise Malformed.of(Problem(self._field, "must hold a message from the user."))
+
+    def _require_results(self) -> None:
+        if self._unanswered and self._unanswered.total():
+            fault = f"has no {self._result} for the call '{min(+self._unanswered)[:100]}'."
+            raise Malformed.of(Problem(self._field, fault))
