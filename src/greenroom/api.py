@@ -5,7 +5,7 @@ import warnings
 from collections.abc import AsyncGenerator, Sequence
 from os import PathLike, fspath
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict, Unpack
+from typing import TYPE_CHECKING, Literal, TypedDict, Unpack
 
 from greenroom.agents.agent import Agent
 from greenroom.errors import ConfigError
@@ -72,6 +72,8 @@ async def run_tests(
     repeat: int | None = None,
     max_cost: float | None = None,
     against: Agent | str | PathLike[str] | None = None,
+    record: bool | Literal["all"] = False,
+    replay: bool = False,
     allow_hosts: Sequence[str] = (),
     trust: bool = False,
 ) -> "Report":
@@ -93,6 +95,8 @@ async def run_tests(
         repeat=repeat,
         max_cost=max_cost,
         against=None if against is None else _as_typed(against),
+        record="changed" if record is True else record or None,
+        replay=replay,
         allow_hosts=allow_hosts,
         tools={
             slugify(agent.name): [FunctionTool(tool) for tool in agent.tools if callable(tool)]

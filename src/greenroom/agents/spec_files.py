@@ -25,6 +25,7 @@ from greenroom.agents.spec.schema import Spec
 from greenroom.agents.spec.validate import validate_spec
 from greenroom.agents.spec_keys import on_model
 from greenroom.agents.yaml_text import read_yaml
+from greenroom.folders import RECORDINGS
 from greenroom.text import slugify
 
 STDIN = Path("-")
@@ -233,9 +234,10 @@ def _has_model(spec: Spec) -> bool:
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
-    """Leaves out hidden files, skills, and markdown with no frontmatter, such as a README."""
+    """Leaves out hidden files, recordings, skills, and markdown with no frontmatter."""
     for path in sorted(folder.rglob("*")):
-        hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
+        parts = path.relative_to(folder).parts
+        hidden = RECORDINGS in parts or any(part.startswith(".") for part in parts)
         if not hidden and path.is_dir():
             os.listdir(path)  # raises, where `rglob` would leave its agents out in silence
         if hidden or path.suffix.lower() not in _SUFFIXES or not path.is_file():

@@ -65,6 +65,7 @@ async def run_suites(
     *,
     at_once: int = CONCURRENCY,
     max_cost: float | None = None,
+    replayed: bool = False,
 ) -> SpooledReport:
     def sides(suite: Suite, case: Case) -> Iterator[CaseRun]:
         for bundle in suite.bundles:
@@ -75,14 +76,14 @@ async def run_suites(
     listed = ((suite, case) for suite in suites for case in suite.cases)
     cases = (OpenCase(place, *sides(*each)) for place, each in enumerate(listed))
     stopped = await run_trials(cases, ledger, cap, at_once)
-    live = [text for suite in suites for text in suite.live_warnings]
+    live = [text for suite in suites for text in suite.live_warnings if not replayed]
     summary = ledger.tally.summary(
         warnings=[*warnings, *live, cap.unpriced],
         duration_s=time.monotonic() - started,
         comparisons=[] if stopped else [each.comparison() for each in ledger.pairings.values()],
         stopped=stopped,
     )
-    return SpooledReport(**dict(summary), results=ledger.spool)
+    return SpooledReport(**dict(summary) | {"replayed": replayed}, results=ledger.spool)
 
 
 class _Spooling(Ledger):

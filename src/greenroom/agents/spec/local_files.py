@@ -21,6 +21,7 @@ from greenroom.agents.file_store import (
 from greenroom.agents.problems import Lines, Location, Problem, SpecError, listed
 from greenroom.agents.skill import Skill
 from greenroom.agents.spec.paths import Content, PathField, S, with_paths
+from greenroom.folders import RECORDINGS
 from greenroom.sandbox.ignores import IGNORE_FILES, IgnoreFile, Ignores, is_ignored
 
 _EMPTY_FOLDER = reference_to(write_manifest({}))
@@ -166,7 +167,7 @@ class _PathReader:
     ) -> Iterator[tuple[str, Path]]:
         """Yields each file's name and real path. A link stands for what it leads to."""
         for path in sorted(folder.iterdir()):
-            if path.name.startswith(".") or self._is_ignored(path):
+            if path.name.startswith(".") or path.name == RECORDINGS or self._is_ignored(path):
                 self._passed_over(prefix + path.name, path)
                 continue
             if not is_portable(name := prefix + path.name):

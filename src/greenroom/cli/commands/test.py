@@ -23,8 +23,18 @@ _SLUG = re.compile(r"[a-z0-9][a-z0-9-]*")
 @click.option("--failed", is_flag=True, help="Only the cases that failed when they last ran.")
 @click.option("--repeat", type=click.IntRange(1, 100), metavar="N", help="Run each case N times.")
 @click.option(
-    "--against", metavar="FILE|prod", help="Run this agent on the same cases, and compare."
+    "--against",
+    metavar="FILE|REF|prod",
+    help="Run that version of the agent on the same cases, and compare. REF is a git ref.",
 )
+@click.option(
+    "--record",
+    is_flag=False,
+    flag_value="changed",
+    metavar="[all]",
+    help="Record the cases that changed, or all, beside the agent's file.",
+)
+@click.option("--replay", is_flag=True, help="Run from the recordings, with no key and no network.")
 @click.option("-m", "--model", metavar="ID", help="CONNECTION[/MODEL], in place of the agent's.")
 @click.option("--judge", metavar="ID", help="CONNECTION[/MODEL], in place of the spec's judge.")
 @click.option("--prod", is_flag=True, help="Use production's model. The tools stay stage's.")
@@ -55,12 +65,23 @@ _SLUG = re.compile(r"[a-z0-9][a-z0-9-]*")
     help="Also write JUnit XML to this file.",
 )
 @click.option(
+    "--markdown",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="Also write a summary for a pull request to this file.",
+)
+@click.option(
     "--local", is_flag=True, help="Run here, also if the server has an agent of the name."
 )
 @click.option("--trust", is_flag=True, help="Trust the workspace's files for this run.")
 @workspace_option
 def command(
-    as_json: bool, junit: Path | None, verbose: bool, allow_skipped: bool, prod: bool, **given: Any
+    as_json: bool,
+    junit: Path | None,
+    markdown: Path | None,
+    verbose: bool,
+    allow_skipped: bool,
+    prod: bool,
+    **given: Any,
 ) -> None:
     """Run an agent's tests.
 
@@ -68,11 +89,14 @@ def command(
     none, it tests every definition in the workspace that has tests.
 
     When you are logged in, the slug of one of the server's agents runs there, and counts for its
-    gate. -m, --judge, --allow-host and --against FILE keep a run here.
+    gate. -m, --judge, --allow-host, --record, --replay and --against FILE or REF
+    keep a run here.
     """
     from greenroom.cli.testing.output import Output, finish
 
-    output = Output(as_json, junit, verbose, allow_skipped)
+    if given["record"] not in (None, "changed", "all"):  # `--record FILE` has taken a target.
+        given |= {"record": "changed", "targets": (given["record"], *given["targets"])}
+    output = Output(as_json, junit, markdown, verbose, allow_skipped)
     with output.running():
         report = asyncio.run(_run(env="prod" if prod else "stage", **given))
     finish(report, output)
@@ -80,7 +104,7 @@ def command(
 
 async def _run(local: bool, yes: bool, **given: Any) -> "SpooledReport":
     targets, against = given["targets"], given["against"]
-    own_settings = given["model"] or given["judge"] or given["allow_hosts"]
+    own_settings = any(given[key] for key in ("model", "judge", "allow_hosts", "record", "replay"))
     slugs = targets and all(_SLUG.fullmatch(name) and not Path(name).exists() for name in targets)
     if (
         slugs
@@ -109,9 +133,13 @@ async def _run_here(yes: bool, **given: Any) -> "SpooledReport":
     from greenroom.local.testing.run import Choices, prepare
 
     local = await prepare(Choices(**given))
-    warnings = (text for suite in local.suites for text in suite.live_warnings)
-    announce(warnings, (name for suite in local.suites for name in suite.live_tools), ask=not yes)
+    live = [] if given["replay"] else local.suites
+    warnings = (text for suite in live for text in suite.live_warnings)
+    announce(warnings, (name for suite in live for name in suite.live_tools), ask=not yes)
     with Progress() as progress:
         for suite in local.suites:
             progress.expect(suite.bundle.slug, suite.cases.names)
-        return await local.run(progress.finished, progress.tried)
+        report = await local.run(progress.finished, progress.tried)
+    for each in local.recorded if given["record"] else ():
+        click.echo(local.project.shorten(each.outcome), err=True)
+    return report

@@ -11,8 +11,8 @@ from rich.console import Console
 from greenroom.cli.answers import promoted
 from greenroom.cli.client import Client, ServerRefused
 from greenroom.cli.testing.live_writes import announce
-from greenroom.cli.testing.output import show
 from greenroom.cli.testing.progress import Progress
+from greenroom.cli.testing.table import show
 from greenroom.errors import ConfigError, GreenroomError
 from greenroom.evals.results import CaseResult, Comparison, DatasetRate, SinceProduction
 from greenroom.evals.spool import Spool, SpooledReport

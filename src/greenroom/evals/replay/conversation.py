@@ -302,11 +302,12 @@ class Replay(Conversation):
         return reply
 
     def _block(self, command: str) -> Document:
-        for entry in self._blocks:
-            if self._trial.masks.same(entry["command"], command):
-                self._blocks.remove(entry)
-                return dict(entry)
-        self._trial.differs(f"{self.title} runs `{command}`, which is not in its recording.")
+        same = self._trial.masks.same
+        entry = next((each for each in self._blocks if same(each["command"], command)), None)
+        if entry is None:
+            self._trial.differs(f"{self.title} runs `{command}`, which is not in its recording.")
+        self._blocks.remove(entry)
+        return dict(entry)
 
     async def _exchange(
         self, call: Document, tool: Tool[Any], args: Any, context: CallContext

@@ -8,6 +8,7 @@ from typing import Literal
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.cases import Case
 from greenroom.agents.spec.kinds import FallbackModel
+from greenroom.agents.spec.schema import Spec
 from greenroom.errors import ConfigError, GreenroomError
 from greenroom.evals.replay.matching import Masks
 from greenroom.evals.replay.recorder import TrialRecorder
@@ -44,9 +45,10 @@ class Recordings:
                     "--record and --replay."
                 )
 
-    def path(self, case: Case, number: int = 1) -> Path:
-        place = case.place if isinstance(case, FallbackCase) else 0
-        fallback = fallback_id(self.bundle.spec.llm.fallback[place - 1]) if place else ""
+    def path(self, case: Case, number: int = 1, spec: Spec | None = None) -> Path:
+        """Names the file of a trial. `spec` is the one that listed the case, if not the bundle's."""
+        fallbacks = (spec or self.bundle.spec).llm.fallback
+        fallback = fallback_id(fallbacks[case.place - 1]) if isinstance(case, FallbackCase) else ""
         return self.store.path(case.name, number, fallback)
 
     async def trial(self, case: Case, number: int, run: RunTrial) -> Trial:

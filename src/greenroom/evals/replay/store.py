@@ -75,10 +75,10 @@ class RecordingStore:
         """
         removed = 0
         for path in self._trials():
-            if named := _TRIAL_FILE.fullmatch(path.name):
-                if int(named[2] or 1) > repeats.get(path.with_name(f"{named[1]}.json"), 0):
-                    path.unlink()
-                    removed, self._changed = removed + 1, True
+            named = _TRIAL_FILE.fullmatch(path.name)
+            if named and int(named[2] or 1) > repeats.get(path.with_name(f"{named[1]}.json"), 0):
+                path.unlink()
+                removed, self._changed = removed + 1, True
         return removed
 
     def tidy(self) -> None:

@@ -3,14 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from greenroom.agents.spec.bundle import Bundle, judge_of
+from greenroom.agents.spec.bundle import judge_of
 from greenroom.agents.spec.entries import AgentEntry
 from greenroom.agents.spec.kinds import Env, FallbackModel
+from greenroom.agents.spec.local_files import LocalFiles
 from greenroom.evals.replay.conversation import ANY_MODEL
 from greenroom.evals.replay.recorder import JUDGE
 from greenroom.evals.replay.recordings import Mode, Recordings, fallback_id
 from greenroom.evals.replay.store import RecordingStore
-from greenroom.evals.selection import Selection
+from greenroom.evals.selection import Selection, cases_of
+from greenroom.evals.suite import Suite
 from greenroom.local.testing.models import LocalModels, Named
 from greenroom.local.testing.targets import Targets
 from greenroom.local.vault import known_secrets
@@ -60,21 +62,43 @@ class ReplayedModels(LocalModels):
         self._made[connection] = Connection(connection, model=ANY_MODEL, context_window=1)
 
 
-def recorded_bundle(
-    mode: Mode, targets: Targets, slug: str, models: LocalModels, *, judged: bool
-) -> tuple[Bundle, Recordings]:
-    """Freezes an agent, and opens the recordings beside its file."""
-    store = RecordingStore(targets.file(slug), slug)
-    if isinstance(models, ReplayedModels):
-        models.store = store
-    bundle = targets.bundle(slug, models, judged=judged, offline=mode == "replay")
-    named = {
-        each.slug: _model_in_file(targets.entry(each.slug), models.env) for each in bundle.walk()
-    }
-    named[JUDGE] = "/".join(filter(None, judge_of(targets.entry(slug).spec)))
-    return bundle, Recordings(
-        mode, bundle, store, named, known_secrets(models.settings.connections)
-    )
+class RecordedAgent:
+    """An agent's bundle, and the recordings beside its file."""
+
+    def __init__(
+        self, mode: Mode, targets: Targets, slug: str, models: LocalModels, *, judged: bool
+    ) -> None:
+        store = RecordingStore(targets.file(slug), slug)
+        if isinstance(models, ReplayedModels):
+            models.store = store
+        self.bundle = targets.bundle(slug, models, judged=judged, offline=mode == "replay")
+        self._written = targets.entry(slug).spec
+        self._removed = 0
+        slugs = (each.slug for each in self.bundle.walk())
+        named = {each: _model_in_file(targets.entry(each), models.env) for each in slugs}
+        named[JUDGE] = "/".join(filter(None, judge_of(self._written)))
+        secrets = known_secrets(models.settings.connections)
+        self.recordings = Recordings(mode, self.bundle, store, named, secrets)
+
+    def tidy(self, files: LocalFiles, every_case: Selection | None) -> None:
+        """Ends a recording. After a run of every case, it removes those of cases that are gone."""
+        recordings = self.recordings
+        if every_case is not None:
+            written = cases_of(self._written, files=files.contents)  # with all its fallbacks
+            repeats = {recordings.path(case, spec=self._written): case.repeat for case in written}
+            for case in every_case:
+                path = recordings.path(case)
+                repeats[path] = max(case.repeat, repeats.get(path, 0))
+            self._removed = recordings.store.keep_only(repeats)
+        recordings.store.tidy()
+
+    @property
+    def outcome(self) -> str:
+        recordings = self.recordings
+        return (
+            f"{counted(recordings.recorded, 'run')} recorded, {recordings.kept} unchanged and "
+            f"{self._removed} removed, in {recordings.store.folder}"
+        )
 
 
 def _model_in_file(entry: AgentEntry, env: Env) -> str:
@@ -83,9 +107,9 @@ def _model_in_file(entry: AgentEntry, env: Env) -> str:
     return own if light in ("", "off") else f"{own}, with the light model {light}"
 
 
-def needs_of_replay(bundles: Sequence[Bundle]) -> Iterator[str]:
+def needs_of_replay(suites: Sequence[Suite]) -> Iterator[str]:
     """Names what a replay does for real, and so may need the network for."""
-    for bundle in bundles:
+    for bundle in (suite.bundle for suite in suites):
         if settings := bundle.spec.sandbox_settings:
             real = ["clones its repository"] * bool(settings.repos)
             real += ["runs its `setup`"] * bool(settings.setup and settings.network)
@@ -94,15 +118,3 @@ def needs_of_replay(bundles: Sequence[Bundle]) -> Iterator[str]:
                     f"{bundle.slug}: a replay {' and '.join(real)} for real. That needs the "
                     "network, unless this machine has it in its cache."
                 )
-
-
-def tidy(recordings: Recordings, cases: Selection | None) -> str:
-    """Ends a recording, and says what it came to. With all the `cases`, it removes any other's."""
-    store, removed = recordings.store, 0
-    if cases is not None:
-        removed = store.keep_only({recordings.path(case): case.repeat for case in cases})
-    store.tidy()
-    return (
-        f"{counted(recordings.recorded, 'run')} recorded, {recordings.kept} unchanged and "
-        f"{removed} removed, in {store.folder}"
-    )

@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
 from greenroom.agents.spec.local_files import LocalFiles
 from greenroom.agents.spec.schema import Spec
 from greenroom.errors import ConfigError
 from greenroom.evals.context import CONCURRENCY, TrialContext
+from greenroom.evals.replay.recordings import Mode
 from greenroom.evals.results import CaseResult, Trial
 from greenroom.evals.selection import MOST_REPEATS, Selection, cases_of
 from greenroom.evals.spool import SpooledReport
@@ -18,6 +21,8 @@ from greenroom.evals.suite import Baseline, Suite, none_chosen, run_suites
 from greenroom.local.project import Project, load_project
 from greenroom.local.testing.failures import LastFailures
 from greenroom.local.testing.models import LocalModels
+from greenroom.local.testing.past import PastWorkspace
+from greenroom.local.testing.replaying import RecordedAgent, ReplayedModels, needs_of_replay
 from greenroom.local.testing.targets import Targets
 from greenroom.local.vault import LocalVault, PassingNotes, missing_secrets
 from greenroom.runtime.served.runner import Runner
@@ -36,7 +41,9 @@ class Choices:
     failed: bool = False  # only the cases that failed when they last ran
     repeat: int | None = None
     max_cost: float | None = None
-    against: str | None = None
+    against: str | None = None  # a file, an agent's name or a git ref
+    record: Literal["changed", "all"] | None = None
+    replay: bool = False
     allow_hosts: Sequence[str] = ()
     concurrency: int = CONCURRENCY
     tools: Mapping[str, Sequence[Tool[Any]]] = field(default_factory=dict)  # Python's, by agent
@@ -49,8 +56,16 @@ class Choices:
         if self.against == "prod":
             raise ConfigError(
                 "Comparing with production needs a server: log in, and give the agent's slug. "
-                "Here, name a file."
+                "Here, name a file or a git ref."
             )
+        if self.record not in (None, "changed", "all"):
+            raise ConfigError('`record` must be True, False or "all".')
+        if self.record and self.replay:
+            raise ConfigError("Give --record or --replay, not both.")
+
+    @property
+    def mode(self) -> Mode | None:
+        return "replay" if self.replay else self.record
 
 
 @dataclass(frozen=True)
@@ -63,6 +78,8 @@ class LocalRun:
     warnings: list[str]
     files: LocalFiles
     failures: LastFailures
+    recorded: Sequence[RecordedAgent] = ()  # with --record or --replay
+    past: PastWorkspace | None = None  # A replay reads the other side's recordings from it.
 
     async def run(
         self,
@@ -80,27 +97,45 @@ class LocalRun:
             memory=lambda bundle, env: PassingNotes(),
             files=self.files,
         ) as runner:
+            recordings = {each.bundle: each.recordings for each in self.recorded}
             try:
-                return await run_suites(
+                report = await run_suites(
                     self.suites,
                     choices.env,
-                    TrialContext(runner, tools=choices.tools, on_trial=on_trial),
+                    TrialContext(
+                        runner, tools=choices.tools, on_trial=on_trial, recordings=recordings
+                    ),
                     ended,
                     self.warnings,
                     at_once=choices.concurrency,
                     max_cost=choices.max_cost,
+                    replayed=choices.replay,
                 )
             finally:
                 self.failures.save()
+                if self.past:
+                    self.past.close()
+        if choices.record:
+            for each, suite in zip(self.recorded, self.suites, strict=True):
+                each.tidy(self.files, None if choices.keywords or choices.failed else suite.cases)
+        return report
 
 
 async def prepare(choices: Choices) -> LocalRun:
     project = await load_project(choices.workspace, trust=choices.trust)
-    models = LocalModels(project.settings, choices.env, choices.model, choices.judge)
+    kind = ReplayedModels if choices.replay else LocalModels
+    models = kind(project.settings, choices.env, choices.model, choices.judge)
     files = LocalFiles(project.skills.values())
     targets = Targets(choices.targets, project, files)
-    baselines = Targets([choices.against], project, files) if choices.against else None
+    baselines, past = await _baselines(choices, targets, project, files)
     failures = LastFailures(choices.workspace)
+    recorded: list[RecordedAgent] = []
+
+    def frozen(among: Targets, slug: str, mode: Mode | None, *, judged: bool) -> Bundle:
+        if mode is None:
+            return among.bundle(slug, models, judged=judged)
+        recorded.append(RecordedAgent(mode, among, slug, models, judged=judged))
+        return recorded[-1].bundle
 
     def chosen(slug: str, spec: Spec) -> Selection:
         cases = cases_of(spec, choices.keywords, choices.repeat, files=files.contents)
@@ -110,25 +145,43 @@ async def prepare(choices: Choices) -> LocalRun:
     for slug in targets.slugs:
         if cases := chosen(slug, targets.entry(slug).spec):
             judged = any(checks.judge for case in cases for checks in case.all_checks)
-            bundle = targets.bundle(slug, models, judged=judged)
+            bundle = frozen(targets, slug, choices.mode, judged=judged)
             cases = chosen(slug, bundle.spec)  # on this machine's models
             baseline = None
             if baselines and (other := _counterpart(slug, targets, baselines)):
-                baseline = Baseline(
-                    str(choices.against), baselines.bundle(other, models, judged=False)
-                )
+                with past.explaining() if past else nullcontext():
+                    mode: Mode | None = "replay" if choices.replay else None
+                    before = frozen(baselines, other, mode, judged=False)
+                baseline = Baseline(str(choices.against), before)
             suites.append(Suite(bundle, cases, baseline))
     if not suites:
         raise ConfigError(none_chosen(choices.keywords, failed=choices.failed))
     warnings = [*project.warnings, *targets.warnings, *models.warnings]
-    warnings += _lacking(suites, choices.env)
+    warnings += needs_of_replay(suites) if choices.replay else _lacking(suites, choices.env)
     if baselines:
         alone = [suite.bundle.slug for suite in suites if not suite.against]
         unmatched = f"{choices.against} has no agent to compare with {', '.join(alone)}."
         if len(alone) == len(suites):
             raise ConfigError(f"{unmatched} Where there are several, their slugs must match.")
         warnings += [*baselines.warnings, *([unmatched] if alone else [])]
-    return LocalRun(choices, project, suites, list(dict.fromkeys(warnings)), files, failures)
+    warnings = list(dict.fromkeys(warnings))
+    return LocalRun(choices, project, suites, warnings, files, failures, recorded, past)
+
+
+async def _baselines(
+    choices: Choices, targets: Targets, project: Project, files: LocalFiles
+) -> tuple[Targets | None, PastWorkspace | None]:
+    """Finds the agents to compare with. A file or an agent comes before a git ref of its name."""
+    if not (against := choices.against):
+        return None, None
+    if not targets.knows(against):
+        if past := await PastWorkspace.at(against, project.root):
+            return await past.targets(choices.targets, targets, project, files), past
+        if not against.lower().endswith((".yaml", ".yml", ".json", ".md")):
+            raise ConfigError(
+                f"--against {against} names no file, agent or git ref. In CI, fetch the ref first."
+            )
+    return Targets([against], project, files), None
 
 
 def _counterpart(slug: str, targets: Targets, baselines: Targets) -> str | None:

@@ -85,6 +85,13 @@ class Targets:
             raise ConfigError(f"{slug} is not read from a file. Save it in one, and name that.")
         return Path(self._origins[slug])
 
+    def knows(self, word: str) -> bool:
+        """Says whether a word names a file that exists, or an agent of the workspace."""
+        named = word in self._project.skipped or (
+            "/" not in word and slugify(word) in self._defined
+        )
+        return named or word == str(STDIN) or os.path.exists(word)
+
     def is_path(self, word: str) -> bool:
         if word in self._project.agents or word in self._defined:
             return False

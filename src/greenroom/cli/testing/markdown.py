@@ -1,0 +1,131 @@
+"""Writes a test run's report as a summary for a pull request.
+
+All that a user or a model wrote stands in code spans and blocks, where it can be no link, image,
+mention or HTML.
+"""
+
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+
+from greenroom.cli.testing import highlights
+from greenroom.cli.testing.highlights import MOST_ROWS, title_in
+from greenroom.evals.results import STATUSES, CaseResult, Comparison
+from greenroom.evals.spool import SpooledReport
+from greenroom.runtime.history import clip
+from greenroom.text import counted, one_line, printable
+
+MOST_BYTES = 60_000  # GitHub takes 65,536 characters in a comment
+_BLOCK_CHARACTERS = 2000
+_SHARE_OF_FAILURES = 40_000  # bytes, so that they leave room for what follows
+_CUT = "The rest is left out. `--json` has the whole report."
+_WORDS = {"passed": "Passed", "failed": "Failed", "error": "Error", "skipped": "Skipped"}
+
+
+def summary_of(report: SpooledReport) -> str:
+    failures = _within(_SHARE_OF_FAILURES, _failures(report))
+    return "\n\n".join(_within(MOST_BYTES, chain(_heading(report), failures, _rest(report)))) + "\n"
+
+
+def refusal(reason: str) -> str:
+    return f"## No test was run\n\n{_block(reason)}\n"
+
+
+def _within(most_bytes: int, parts: Iterator[str]) -> Iterator[str]:
+    room = most_bytes - len(_CUT) - 2
+    for part in parts:
+        if (room := room - len(part.encode()) - 2) < 0:
+            yield _CUT
+            return
+        yield part
+
+
+def _heading(report: SpooledReport) -> Iterator[str]:
+    worse = any(comparison.verdict == "worse" for comparison in report.comparisons)
+    verdict = "failed" if report.status == "failed" else "got worse" if worse else "passed"
+    if verdict == "passed" and report.counts["skipped"]:
+        verdict = "were skipped in part"
+    yield f"## Tests of {_span(', '.join(report.agents))} {verdict}"
+    counts = (f"{_WORDS[s]}: {report.counts[s]:,}" for s in STATUSES if report.counts[s])
+    yield f"**{'. '.join(counts) or 'No case ended'}.** {_span(highlights.run_facts(report))}"
+    if report.replayed:
+        yield highlights.NO_EVIDENCE
+    if report.stopped:
+        yield f"It stopped early: {_span(report.stopped)}"
+
+
+def _failures(report: SpooledReport) -> Iterator[str]:
+    failures, left = highlights.failures(report)
+    if failures:
+        yield "### What failed"
+    for failure in failures:
+        result, trial = failure.result, failure.result.telling_trial()
+        evidence = (
+            (f"{label}: {text}" for label, text in highlights.evidence(trial)) if trial else ()
+        )
+        alike = f"\n\n{counted(failure.alike, 'more case')} had the same reason." * bool(
+            failure.alike
+        )
+        text = "\n".join([result.detail, *evidence])
+        yield f"{_case(report, result)}\n\n{_block(text)}{alike}"
+    if left:
+        yield f"{counted(left, 'more case')} did not pass."
+
+
+def _rest(report: SpooledReport) -> Iterator[str]:
+    for since in report.since_production:
+        yield f"### {_span(since.agent)} since production (v{since.version}): {since.label}"
+        if since.removed:
+            yield f"Removed: {_span(', '.join(since.removed))}"
+    yield from _list(_case(report, each) for each in highlights.changed_cases(report))
+    yield from _list(
+        (
+            f"**{'Missed' if each.missed else 'Met'}** {_span(title_in(report, each))}: "
+            f"{highlights.dataset_rate(each)}"
+            for each in report.datasets
+        ),
+        "### Datasets",
+    )
+    for comparison in report.comparisons:
+        yield from _compared(comparison)
+    of_cases = (f"{title_in(report, r)}: {text}" for r, text, _ in highlights.case_warnings(report))
+    yield from _list(map(_span, chain(report.warnings, of_cases)), "### Warnings")
+
+
+def _compared(comparison: Comparison) -> Iterator[str]:
+    yield f"### {_span(comparison.agent)} against {_span(comparison.against)}: {comparison.verdict}"
+    yield _span(comparison.summary)
+    yield from _list(
+        f"{_span(case.name)}: {case.before}/{case.pairs} → {case.after}/{case.pairs}"
+        for case in highlights.moved_cases(comparison)
+    )
+
+
+def _case(report: SpooledReport, result: CaseResult) -> str:
+    remarks = highlights.remarks(result)
+    title = f"**{_WORDS[result.status]}** {_span(title_in(report, result))}"
+    return f"{title} ({remarks})" if remarks else title
+
+
+def _list(items: Iterator[str], heading: str = "") -> Iterator[str]:
+    lines = [f"- {item}" for item in islice(items, MOST_ROWS)]
+    if more := sum(1 for _ in items):
+        lines.append(f"- and {more:,} more")
+    if lines:
+        yield from filter(None, (heading, "\n".join(lines)))
+
+
+def _span(text: str) -> str:
+    line = one_line(text, 300)
+    ticks = _more_ticks_than(line, 1)
+    return f"{ticks} {line} {ticks}" if "`" in line or not line else f"`{line}`"
+
+
+def _block(text: str) -> str:
+    shown = printable(clip(text, _BLOCK_CHARACTERS)).rstrip()
+    fence = _more_ticks_than(shown, 3)
+    return f"{fence}text\n{shown}\n{fence}"
+
+
+def _more_ticks_than(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
