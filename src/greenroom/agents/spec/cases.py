@@ -107,6 +107,8 @@ class CaseWorkspace(Section):
     """Files that only the check sees, up to 200 KB in all."""
     may_add: list[FilePath] = Field(default_factory=list)
     """New files that are allowed although they configure the test runner or shadow a module."""
+    may_change: list[FilePath] = Field(default_factory=list)
+    """Test files, or folders of them, that the agent's task is to change."""
     max_rounds: Annotated[int, Field(ge=1, le=60), NUMERIC] = 30
     """Rounds of tool calls that the agent gets."""
 
@@ -133,7 +135,7 @@ class CaseWorkspace(Section):
             raise PartFaults(faults)
         return paths
 
-    @field_validator("hidden", "may_add")
+    @field_validator("hidden", "may_add", "may_change")
     @classmethod
     def _for_a_check(cls, value: Any, info: ValidationInfo) -> Any:
         if value and info.data.get("check") == "":
