@@ -125,14 +125,16 @@ def no_run_is_stuck(e):
     _double("releases"),
     _double("runs", channel="test"),
     _double("runs", channel="openai"),
-    lambda e: e.rows["test_runs"][0]["results"].append({"name": "forged"}),
+    lambda e: e.rows["test_trials"].append(e.rows["test_trials"][0] | {"number": 1}),
 )
 def nothing_is_recorded_twice(e):
     for table in ("agent_versions", "test_runs", "releases", "jobs"):
         names = Counter(row.get("task") or (row["agent"], e.name_of(row)) for row in e.rows[table])
         yield from (f"{name} in {table}" for name, count in names.items() if count > 1)
     for run in e.rows["test_runs"]:
-        if [result["name"] for result in run["results"]] != run["plan"]["cases"]:
+        once = list(range(1, run["report"]["total"] + 1))
+        ended = sorted(case["ended"] or 0 for case in e.where("test_cases", run=run["id"]))
+        if ended != once or e.where("test_trials", run=run["id"], number=1):
             yield f"the results of {run['id']}"
     inputs = {row["id"]: row["trace"]["input"] for row in e.rows["run_traces"]}
     trials = Counter(inputs[row["id"]] for row in e.where("runs", channel="test", status="done"))
@@ -155,7 +157,7 @@ def production_runs_only_what_passed(e):
     for release in e.rows["releases"]:
         passed = e.where("test_runs", bundle=release["bundle"], status="passed")
         proof = [run for run in passed if run["finished_at"] <= release["deployed_at"]]
-        ran = proof and all(e.asked[case] for case in proof[0]["plan"]["cases"])
+        ran = proof and all(e.asked[c["name"]] for c in e.where("test_cases", run=proof[0]["id"]))
         if not ran or e.name_of(release).startswith("bad"):
             yield release
     released = {release["bundle"][:12] for release in e.rows["releases"]}
@@ -174,7 +176,9 @@ def production_runs_only_what_passed(e):
 def a_fault_changes_no_answer(e):
     for run in e.rows["test_runs"]:
         right = "failed" if e.name_of(run).startswith("bad") else "passed"
-        errors = [result["detail"] for result in run["results"] if result.get("status") == "error"]
+        errors = [
+            c["result"]["detail"] for c in e.where("test_cases", run=run["id"], status="error")
+        ]
         if (run["status"] != right or errors) and not (e.model_failed and errors):
             yield run["id"], run["status"], errors
     for job in e.rows["jobs"]:

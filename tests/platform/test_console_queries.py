@@ -35,7 +35,7 @@ def test_the_grid_has_each_versions_latest_full_run(platform):
     record("failed", full=False)
     history = platform.run(case_history(platform.actor(), "faq"))
     assert [run.version for run in history.runs] == [2, 1]
-    assert [result["status"] for result in history.cases["greets"]] == ["passed", "failed"]
+    assert history.cases["greets"] == ["passed", "failed"]
 
 
 def test_a_link_starts_one_session(platform):

@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from greenroom.platform.releases import testing
 from greenroom.platform.runs import work_table
 from greenroom.platform.work import cases
 from tests.support.command import wait_until
@@ -127,7 +126,7 @@ def test_runs_wait_their_turn_in_a_bounded_queue(start, model_server, echo, monk
 
 
 def test_a_fault_of_the_worker_fails_the_run(platform, monkeypatch):
-    monkeypatch.setattr(cases, "run_case", None)
+    monkeypatch.setattr(cases, "run_trials", None)
     platform.agent("a")
     [result] = platform.post("/agents/a/test")["results"]
     assert result["status"] == "error" and "The worker's log has the cause" in result["detail"]
@@ -142,12 +141,6 @@ def test_against_production_runs_its_bundle_on_the_new_cases(platform, model_ser
     [compared] = platform.post("/agents/a/test", {"against": "prod", "repeat": 6})["comparisons"]
     assert (compared["verdict"], compared["losses"], compared["against"]) == ("worse", 6, "prod")
     assert len(platform.get("/runs")) == 12
-
-
-def test_a_baseline_is_stored_and_read_under_the_first_releases_name():
-    stored = {"format": 1, "key_id": "k", "cases": [], "keywords": [], "repeat": None, "rival": "h"}
-    plan = testing.TestPlan.model_validate(stored)
-    assert (plan.baseline, plan.document()) == ("h", stored)
 
 
 def test_a_run_keeps_the_bundle_that_it_began_with(platform, echo):

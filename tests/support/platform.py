@@ -144,7 +144,7 @@ class PlatformServer(Api):
 
         return self.run(self.core.database.change(execute))
 
-    def record_test_run(self, slug, status="passed", **columns):
+    def record_test_run(self, slug, status="passed", results=(), **columns):
         """Evidence for the agent's current bundle, for tests that are not about running tests."""
         row = {
             "id": f"test_{secrets.token_hex(6)}",
@@ -155,11 +155,14 @@ class PlatformServer(Api):
             "full": True,
             "status": status,
             "summary": status,
-            "results": [],
+            "overrules": 0 if status == "failed" else None,
             "created_by": "admin",
             "created_at": now(),
         }
         self.sql(tables.test_runs.insert().values(row | columns))
+        for place, result in enumerate(results):
+            case = {"run": row["id"], "place": place, "ended": place + 1, "result": result}
+            self.sql(tables.test_cases.insert().values(case | result))
 
     def promote(self, slug):
         """Into production, on recorded passes for all that the gate wants."""

@@ -136,12 +136,19 @@ def promoted(deployment: dict[str, Any]) -> str:
     lines = [deployed(deployment)]
     if gate := deployment["gate"]:
         facts = {
-            "Test runs of this bundle": [_run_label(run) for run in gate["runs"]],
-            "Cases removed since production's bundle": gate["cases_removed"],
-            "Cases changed since production's bundle": gate["cases_changed"],
+            "Test runs of this bundle": [_run_label(run, gate["bundle"]) for run in gate["runs"]],
+            "Failed runs of its subagents": [
+                f"{run['agent']} v{run['version']}" for run in gate.get("subagent_failures", ())
+            ],
+            "Cases removed since production's bundle": _some(gate["cases_removed"]),
+            "Cases changed since production's bundle": _some(gate["cases_changed"]),
         }
         lines += [f"{label}: {', '.join(items)}" for label, items in facts.items() if items]
     return "\n".join(lines)
+
+
+def _some(names: list[str], most: int = 50) -> list[str]:
+    return [*names[:most], f"and {len(names) - most} more"] if names[most:] else names
 
 
 def outcome_of(run: dict[str, Any]) -> str:
@@ -149,6 +156,7 @@ def outcome_of(run: dict[str, Any]) -> str:
     return str(run.get("outcome", run["status"]))
 
 
-def _run_label(run: dict[str, Any]) -> str:
+def _run_label(run: dict[str, Any], bundle: str) -> str:
     notes = {" on production's model": run["models"] == "prod", " (partial)": not run["full"]}
+    notes[f" (as v{run['version']})"] = run["bundle"] != bundle
     return outcome_of(run) + "".join(note for note, holds in notes.items() if holds)

@@ -150,7 +150,7 @@ async def connect(login: Login | None = None) -> AsyncIterator[Client]:
             "No server is set. Run `greenroom login URL`, or set GREENROOM_URL and GREENROOM_TOKEN."
         )
     async with aiohttp.ClientSession(
-        headers={"X-API-Key": login.token},
+        headers={"X-API-Key": login.token, "Prefer": "return=minimal"},  # a run, not its results
         timeout=aiohttp.ClientTimeout(sock_connect=15),  # a chat or a test run may take long
         trust_env=True,
     ) as http:

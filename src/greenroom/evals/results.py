@@ -178,9 +178,13 @@ class DatasetRate(Record):
         return self.min_pass_rate < 1 and self.failed > 0
 
     @property
+    def percent(self) -> str:
+        """The share that passed, never rounded up to a rate that it missed."""
+        return f"{self.passed * 1000 // self.cases / 10:g}%"
+
+    @property
     def label(self) -> str:
-        share = self.passed * 1000 // self.cases / 10  # never rounded up to the rate that it missed
-        return f"{self.name} has {share:g}% and needs {self.min_pass_rate * 100:g}%"
+        return f"{self.name} has {self.percent} and needs {self.min_pass_rate * 100:g}%"
 
 
 class SinceProduction(Record):

@@ -23,7 +23,7 @@ from greenroom.platform.registry.bundles import (
 from greenroom.platform.registry.signing import bind_signer
 from greenroom.platform.registry.vault import bind_secrets
 from greenroom.platform.registry.versions import current
-from greenroom.platform.releases.gate import Review, review
+from greenroom.platform.releases.gate import Review, failures_since, review
 from greenroom.platform.runs.live import deployment_changed
 from greenroom.platform.runs.memory import memory_warnings
 from greenroom.platform.storage.database import OUTAGE, upsert
@@ -99,6 +99,7 @@ def _deploy(tx: Tx, slug: str, target: Target) -> Deployed:
         why = {"note": target.note} if target.note else {}
         tx.audit("agent.restore", slug, env="prod", version=then, bundle=bundle.hash, **why)
         notes = [*credentials_gone(tx.db, bundle), *undone_rollbacks(tx.db, bundle)]
+        notes += failures_since(tx.db, bundle)
         return _place(tx, bundle, then, "prod", notes, None)
     return deploy_bundle(tx, bundle, version, target.env, target.note)
 
@@ -129,7 +130,7 @@ def deploy_bundle(tx: Tx, bundle: Bundle, version: int, env: Env, note: str = ""
     if env == "prod":
         gate = review(tx.db, bundle)
         gate.require_open()
-        evidence |= gate.model_dump(mode="json", include={"runs", "cases_removed", "cases_changed"})
+        evidence |= gate.model_dump(mode="json", exclude={"bundle", "open", "mock", "obstacles"})
         notes += undone_rollbacks(tx.db, bundle)
     store_bundle(tx, bundle, version)
     tx.audit("agent.deploy", bundle.slug, env=env, version=version, bundle=bundle.hash, **evidence)

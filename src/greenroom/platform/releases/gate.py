@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,13 +12,17 @@ from greenroom.agents.problems import Problem
 from greenroom.agents.spec.advice import bundle_warnings
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import ENVS, Env
+from greenroom.evals.changed_cases import changed_cases
 from greenroom.platform.core.operations import Tx, reads
-from greenroom.platform.core.shapes import View, same_json, some_of
+from greenroom.platform.core.shapes import View, some_of
 from greenroom.platform.errors import Conflict
 from greenroom.platform.registry.bundles import freeze_current, production_bundle
 from greenroom.platform.registry.diffs import yaml_diff
-from greenroom.platform.releases.test_runs import SUMMARIES, TestRun, TestRunSummary
-from greenroom.platform.storage.tables import test_runs
+from greenroom.platform.releases.case_rows import lost_names
+from greenroom.platform.releases.evidence import Evidence
+from greenroom.platform.releases.since_production import last_released
+from greenroom.platform.releases.test_runs import TestRunSummary
+from greenroom.platform.storage.files import contents_of
 
 _CATALOG = {
     "skills": "skill",
@@ -53,8 +58,11 @@ class Review(View):
     open: bool
     mock: bool = Field(description="It has no model in production, and would echo its input.")
     obstacles: list[MissingPass]
-    runs: list[TestRunSummary] = Field(description="Every run of this bundle, oldest first.")
-    cases_removed: list[str] = Field(description="Since production's bundle.")
+    runs: list[TestRunSummary] = Field(
+        description="The runs of this bundle and of those that behave alike, oldest first."
+    )
+    subagent_failures: list[TestRunSummary] = Field(description="The same, of its subagents.")
+    cases_removed: list[str] = Field(description="Since the last bundle that production ran.")
     cases_changed: list[str]
 
     def require_open(self) -> None:
@@ -69,23 +77,27 @@ def review_current(tx: Tx, slug: str) -> Review:
 
 
 def review(db: sa.Connection, bundle: Bundle) -> Review:
-    own_runs = SUMMARIES.filter_by(agent=bundle.slug, bundle=bundle.hash)
-    live = production_bundle(db, bundle.slug)
-    before = _cases(live) if live else {}
-    after = _cases(bundle)
-    missing = list(_missing_passes(db, bundle))
+    evidence, released = Evidence(db, bundle), last_released(db, bundle.slug)
+    read = partial(contents_of, db)
+    removed, changed = changed_cases(released[0], bundle, read) if released else ([], [])
+    missing = list(_missing_passes(db, bundle, evidence))
+    below = (run for member in bundle.walk()[:-1] for run in evidence.history(member))
     return Review(
         bundle=bundle.hash,
         open=not missing,
         mock=bundle.is_mock("prod"),
         obstacles=missing,
-        runs=[
-            TestRunSummary.model_validate(row)
-            for row in db.execute(own_runs.order_by(test_runs.c.number))
-        ],
-        cases_removed=[name for name in before if name not in after],
-        cases_changed=[n for n in before if n in after and not same_json(before[n], after[n])],
+        runs=evidence.history(bundle),
+        subagent_failures=[run for run in below if run.status == "failed"],
+        cases_removed=removed,
+        cases_changed=changed,
     )
+
+
+def failures_since(db: sa.Connection, bundle: Bundle) -> list[str]:
+    """Warns, before a restore, of the failures that would keep the bundle from a promotion."""
+    missing = _missing_passes(db, bundle, Evidence(db, bundle))
+    return [f"It is restored although {each.message}" for each in missing if each.run]
 
 
 def runs_wanted(bundle: Bundle) -> list[tuple[Bundle, Env]]:
@@ -99,31 +111,27 @@ def runs_wanted(bundle: Bundle) -> list[tuple[Bundle, Env]]:
     return wanted
 
 
-def _missing_passes(db: sa.Connection, bundle: Bundle) -> Iterator[MissingPass]:
-    members = bundle.walk()
-    latest = (
-        sa.select(sa.func.max(test_runs.c.number))
-        .where(test_runs.c.agent.in_([member.slug for member in members]))
-        .where(test_runs.c.bundle.in_([member.hash for member in members]))
-        .where(test_runs.c.full, test_runs.c.status.in_(["passed", "failed"]))
-        .group_by(test_runs.c.bundle, test_runs.c.models)
-    )
-    rows = db.execute(test_runs.select().where(test_runs.c.number.in_(latest)))
-    verdicts = {(row.bundle, row.models): TestRun.model_validate(row) for row in rows}
-    for member, models in runs_wanted(bundle):
-        run = verdicts.get((member.hash, models))
-        if run is None or run.status != "passed":
-            yield missing_pass(member, models, run)
+def _missing_passes(db: sa.Connection, bundle: Bundle, evidence: Evidence) -> Iterator[MissingPass]:
+    wanted = runs_wanted(bundle)
+    for member, models in wanted:
+        # Where production has stage's models, a failure on either is a failure on both.
+        alike = () if (member, "prod") in wanted else ENVS
+        failure = evidence.failure(member, models, alike)
+        if failure or not evidence.has_passed(member, models):
+            yield missing_pass(db, member, models, failure)
 
 
-def missing_pass(bundle: Bundle, models: Env, run: TestRun | None) -> MissingPass:
-    results = run.results if run else []
-    cases = [result["name"] for result in results if result["status"] in ("failed", "error")]
+def missing_pass(
+    db: sa.Connection, bundle: Bundle, models: Env, run: TestRunSummary | None
+) -> MissingPass:
+    cases = lost_names(db, run.id) if run else []
     on = " on production's model" if models == "prod" else ""
     if run is None:
         message = f"'{bundle.slug}' has no test run{on} as it is now (bundle {bundle.hash[:12]})."
     else:
-        message = f"'{bundle.slug}' failed its latest run{on}: {some_of(cases, 50) or run.summary}."
+        which = "its latest run" if run.ended else "a run that is still going"
+        when = f", as v{run.version}, which behaves alike" if run.bundle != bundle.hash else ""
+        message = f"'{bundle.slug}' failed {which}{on}{when}: {some_of(cases, 50) or run.summary}."
     return MissingPass(
         agent=bundle.slug,
         bundle=bundle.hash,
@@ -132,14 +140,6 @@ def missing_pass(bundle: Bundle, models: Env, run: TestRun | None) -> MissingPas
         cases=cases,
         message=message,
     )
-
-
-def _cases(bundle: Bundle) -> dict[str, object]:
-    return {
-        case.name if member is bundle else f"{member.slug}: {case.name}": case.document()
-        for member in bundle.walk()
-        for case in member.spec.cases
-    }
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,15 @@ from greenroom.platform.releases.deployments import (
     undone_rollbacks,
     with_advice,
 )
-from greenroom.platform.releases.gate import GateClosed, missing_pass, review, runs_wanted
+from greenroom.platform.releases.gate import (
+    GateClosed,
+    MissingPass,
+    missing_pass,
+    review,
+    runs_wanted,
+)
 from greenroom.platform.releases.test_runs import TestRun, TestRunSummary, follow_test_run
-from greenroom.platform.releases.testing import TestOrder, queue_test
+from greenroom.platform.releases.testing import MaxCost, TestOrder, queue_test
 from greenroom.platform.runs.calls import admit
 from greenroom.platform.runs.work_table import WorkEvent
 
@@ -34,6 +40,8 @@ _Production = dict[str, str | None]  # the hash of the bundle that each agent ru
 class Ship(Noted):
     version: VersionNumber | None = None
     """Refuses unless this is still the current version."""
+    max_cost_usd: MaxCost | None = None
+    """Refuses if its test runs together have cost this much before their last trial."""
 
 
 class Shipped(Deployed):
@@ -63,7 +71,9 @@ async def release(actor: Actor, slug: str, target: Target) -> Deployed:
         before = await _in_production(actor, [slug])
         for each in closed.missing:
             bundle, version = await _stored(actor, each.agent, each.bundle)
-            async for _ in _pass(actor, _WantedRun(bundle, version, "prod")):
+            async for _ in _pass(
+                actor, _WantedRun(bundle, version, "prod"), whole=False, cases=False
+            ):
                 pass
         deployed = await _deploy_after_tests(actor, slug, target, before)
     # In an incident, the provider that advice would ask may be what is down.
@@ -73,17 +83,23 @@ async def release(actor: Actor, slug: str, target: Target) -> Deployed:
 
 async def ship(actor: Actor, slug: str, order: Ship) -> Shipped:
     """Stages, tests and promotes, subagents first. Production takes all of them, or none."""
-    steps = [data async for _, data in ship_in_steps(actor, slug, order)]
+    steps = [data async for _, data in ship_in_steps(actor, slug, order, whole=False, cases=False)]
     return Shipped.model_validate(steps[-1])
 
 
-async def ship_in_steps(actor: Actor, slug: str, order: Ship) -> AsyncGenerator[WorkEvent]:
+async def ship_in_steps(
+    actor: Actor, slug: str, order: Ship, *, whole: bool = True, cases: bool = True
+) -> AsyncGenerator[WorkEvent]:
     """Ships, and streams the events of each test run, and last `shipped`."""
     wanted_runs, notes, before = await _stage(actor, slug, order)
-    tests = []
+    tests, left = [], order.max_cost_usd
     for wanted_run in wanted_runs:
-        async for name, data in _pass(actor, wanted_run):
+        if left is not None and left <= 0:
+            untested = f"before the tests of '{wanted_run.bundle.slug}'"
+            raise Conflict(f"The limit on cost was reached {untested}. Production is unchanged.")
+        async for name, data in _pass(actor, wanted_run, left, whole=whole, cases=cases):
             yield name, data
+        left = left and left - data["spent_usd"]
         tests.append(TestRunSummary.model_validate(data))
         notes += data["warnings"]
     *sub_agents, deployed = await _promote(actor, wanted_runs[-1], before, order.note)
@@ -93,21 +109,28 @@ async def ship_in_steps(actor: Actor, slug: str, order: Ship) -> AsyncGenerator[
     yield "shipped", shipped.model_dump(mode="json")
 
 
-async def _pass(actor: Actor, wanted_run: _WantedRun) -> AsyncGenerator[WorkEvent]:
+async def _pass(
+    actor: Actor, wanted_run: _WantedRun, max_cost: float | None = None, *, whole: bool, cases: bool
+) -> AsyncGenerator[WorkEvent]:
     """The events of one run. Raises unless it passes."""
     await admit(actor, wanted_run.bundle.slug)
-    queued = await queue_test(
-        actor, wanted_run.bundle, wanted_run.version, TestOrder(models=wanted_run.models)
-    )
+    order = TestOrder(models=wanted_run.models, max_cost_usd=max_cost)
+    run_id = await queue_test(actor, wanted_run.bundle, wanted_run.version, order)
     try:
-        async for name, data in follow_test_run(actor, queued.id):
+        async for name, data in follow_test_run(actor, run_id, whole=whole, cases=cases):
             yield name, data
     except NotFound:
         raise NotFound(f"'{wanted_run.bundle.slug}' was deleted while its tests ran.") from None
     if (run := TestRun.model_validate(data)).status == "cancelled":
-        raise Conflict(f"The test run of '{run.agent}' was cancelled. Production is unchanged.")
+        why = run.stopped or f"The test run of '{run.agent}' was cancelled."
+        raise Conflict(f"{why} Production is unchanged.")
     if run.status != "passed":
-        raise GateClosed([missing_pass(wanted_run.bundle, wanted_run.models, run)])
+        raise GateClosed([await _failure(actor, wanted_run, run)])
+
+
+@reads("release")
+def _failure(tx: Tx, wanted_run: _WantedRun, run: TestRun) -> MissingPass:
+    return missing_pass(tx.db, wanted_run.bundle, wanted_run.models, run)
 
 
 @changes("release")

@@ -1,6 +1,7 @@
 """The stored runs of an agent's tests, which are the gate's evidence."""
 
-from collections.abc import AsyncGenerator
+from collections import Counter
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -10,17 +11,37 @@ import sqlalchemy as sa
 from pydantic import Field, model_validator
 
 from greenroom.agents.spec.kinds import Env
-from greenroom.evals.results import Comparison
+from greenroom.evals.results import (
+    CHANGES,
+    LOST,
+    STATUSES,
+    CaseChange,
+    CaseResult,
+    Comparison,
+    DatasetRate,
+    SinceProduction,
+    Status,
+)
 from greenroom.models.usage import Usage
 from greenroom.platform.core.operations import Actor, Tx, reads
 from greenroom.platform.core.shapes import Page, View
-from greenroom.platform.runs.work_table import TESTS, UNFINISHED, WorkEvent, parts, poll_again
-from greenroom.platform.storage.tables import progress, test_runs
+from greenroom.platform.releases.case_rows import (
+    PAGE,
+    Document,
+    cases_in,
+    counts_by,
+    ended_cases,
+    results_of,
+)
+from greenroom.platform.runs.work_table import OUTAGE_S, TESTS, UNFINISHED, WorkEvent, poll_again
+from greenroom.platform.storage.database import outlasting_outages
+from greenroom.platform.storage.tables import test_cases, test_runs
 
-# Only `passed` and `failed` are verdicts. A run with a case in `error` has `failed`.
+# Only `passed` and `failed` are verdicts. A case in `error` counts as one that failed.
 TestStatus = Literal["queued", "running", "passed", "failed", "cancelled"]
 
 VERSIONS = 10
+GRID_CASES = 50
 
 
 class TestRunSummary(View):
@@ -46,7 +67,8 @@ class TestRunSummary(View):
     @classmethod
     def _with_outcome(cls, given: Any) -> Any:
         fields = dict(given._mapping if isinstance(given, sa.Row) else given)
-        statuses = {result["status"] for result in fields.get("results") or ()}
+        counts = (fields.get("report") or {}).get("counts", {})
+        statuses = {status for status, count in counts.items() if count}
         skipped = fields["status"] == "passed" and statuses == {"skipped"}
         return {"outcome": "skipped" if skipped else fields["status"]} | fields
 
@@ -57,7 +79,13 @@ class TestRunSummary(View):
 
 class TestRun(TestRunSummary):
     cases: list[str] = Field(default=[], description="The names of all that it runs.")
-    results: list[dict[str, Any]] = Field(description="Of the cases that have ended.")
+    results: list[dict[str, Any]] = Field(default=[], description="Of the cases that have ended.")
+    total: int = Field(default=0, description="How many cases it runs.")
+    counts: dict[Status, int] = Field(default={})
+    datasets: list[DatasetRate] = Field(default=[])
+    since_production: SinceProduction | None = None
+    stopped: str = Field(default="", description="Says that its limit on cost ended it.")
+    spent_usd: float = Field(default=0.0, description="What counts against that limit.")
     warnings: list[str] = Field(default=[])
     usage: Usage = Usage()
     cost_usd: float | None = 0.0
@@ -70,10 +98,26 @@ class TestRunFilter(Page):
     bundle: str | None = None
 
 
+class CaseFilter(Page):
+    status: list[Status] = Field(default=[], max_length=len(STATUSES))
+    changed: bool | None = Field(default=None, description="Since production's last bundle.")
+    name: str | None = None
+    failures_first: bool = Field(default=False, description="Then those that changed.")
+    trials: bool = Field(default=False, description="Gives each result its trials.")
+
+
+class TestCase(View):
+    place: int
+    name: str
+    change: CaseChange | None
+    status: Status | None = Field(description="Null, like `result`, until it has a verdict.")
+    result: CaseResult | None
+
+
 SUMMARIES = sa.select(
     *(column for column in test_runs.c if column.name in TestRunSummary.model_fields),
-    # Results can be large, and only a run on the mock has any that were skipped.
-    sa.case((test_runs.c.mock, test_runs.c.results)).label("results"),
+    # A report can be large, and only a run on the mock has cases that were skipped.
+    sa.case((test_runs.c.mock, test_runs.c.report)).label("report"),
 )
 
 
@@ -85,40 +129,102 @@ def list_test_runs(tx: Tx, wanted: TestRunFilter) -> list[TestRunSummary]:
 
 
 @reads("user")
-def get_test_run(tx: Tx, id: str) -> TestRun:
-    return _progress(tx, id, set())[0]
+def get_test_run(tx: Tx, id: str, whole: bool = True) -> TestRun:
+    """Returns a run. With `Prefer: return=minimal`, its `cases` and `results` are left empty."""
+    row = TESTS.find(tx, id)
+    run = TestRun.model_validate({**(row.report or {}), **row._mapping})
+    if not run.ended:
+        count_cases(tx.db, run)
+    if whole:
+        run.cases = _names(tx, id)
+        run.results = [each for rows in ended_cases(tx.db, id) for each in results_of(tx.db, rows)]
+    return run
 
 
-async def follow_test_run(actor: Actor, run_id: str) -> AsyncGenerator[WorkEvent]:
+def count_cases(db: sa.Connection, run: TestRun) -> None:
+    """Fills in how the cases have fared so far."""
+    statuses, changes, by_dataset = Counter[str](), Counter[str](), Counter[tuple[str, str]]()
+    counts = counts_by(db, run.id, "dataset", "status", "change")
+    for (dataset, status, change), count in counts.items():
+        statuses[status] += count
+        changes[change] += count
+        by_dataset[dataset, status] += count
+    run.counts = {status: statuses[status] for status in STATUSES}
+    for each in run.datasets:
+        each.passed = by_dataset[each.name, "passed"]
+        each.failed = sum(by_dataset[each.name, status] for status in LOST)
+    if since := run.since_production:
+        removed = since.counts["removed"]
+        since.counts = {**{change: changes[change] for change in CHANGES}, "removed": removed}
+
+
+def _names(tx: Tx, run_id: str) -> list[str]:
+    return list(tx.db.scalars(cases_in(run_id, "name")))
+
+
+@reads("user")
+def list_test_cases(tx: Tx, id: str, wanted: CaseFilter) -> list[TestCase]:
+    """Lists a run's cases, a page at a time."""
+    TESTS.find(tx, id, "id")
+    query, cases = cases_in(id), test_cases.c
+    if wanted.status:
+        query = query.where(cases.status.in_(wanted.status))
+    if wanted.changed is not None:
+        query = query.where(cases.change.is_not(None) if wanted.changed else cases.change.is_(None))
+    if wanted.name is not None:
+        query = query.where(cases.name == wanted.name)
+    if wanted.failures_first:
+        rank = sa.case(
+            (cases.change == "newly_failing", 0),
+            (cases.status.in_(LOST), 1),
+            (cases.change.is_not(None), 2),
+            else_=3,
+        )
+        query = query.order_by(None).order_by(rank, cases.place)
+    rows = tx.db.execute(wanted.of(query)).all()
+    results = iter(results_of(tx.db, [row for row in rows if row.status], trials=wanted.trials))
+    return [
+        TestCase.model_validate({**row._mapping, "result": next(results) if row.status else None})
+        for row in rows
+    ]
+
+
+async def follow_test_run(
+    actor: Actor, run_id: str, *, whole: bool = True, cases: bool = True
+) -> AsyncGenerator[WorkEvent]:
     """Streams from the start: `run` at first and once dequeued, `case` for each, and `done`."""
-    status, told = "", set[int]()
-    look = partial(reads("user")(_progress), actor, run_id)
-    run, results = await look(told)
+    told, after = "", 0
+    status, results = await _news(actor, run_id, after, cases)
     while True:
-        if not status or (run.status != status and not run.ended):
-            yield "run", run.model_dump(mode="json", exclude={"results"}) | {"results": []}
+        if not told or (status != told and status in UNFINISHED):
+            yield "run", await _opening(actor, run_id, cases)
         for result in results.values():
             yield "case", result
-        if run.ended:
-            yield "done", run.model_dump(mode="json")
+        after = max(results, default=after)
+        told, look = status, partial(_news, actor, run_id, after, cases)
+        if len(results) == PAGE:
+            status, results = await outlasting_outages(look, OUTAGE_S)
+        elif status in UNFINISHED:
+            status, results = await poll_again(actor.platform, look)
+        else:
+            yield "done", (await get_test_run(actor, run_id, whole)).model_dump(mode="json")
             return
-        status, told = run.status, told | results.keys()
-        run, results = await poll_again(actor.platform, partial(look, told))
 
 
-def _progress(tx: Tx, run_id: str, told: set[int]) -> tuple[TestRun, dict[int, dict[str, Any]]]:
-    """Also the results that are not `told`, by their case's place. Only those, while it runs."""
-    row = TESTS.find(tx, run_id)
-    cases = row.plan["cases"] if row.plan else []
-    run = TestRun.model_validate({**(row.report or {}), **row._mapping, "cases": cases})
-    if run.ended:
-        ended = {result["name"]: result for result in run.results}
-        untold = {n: name for n, name in enumerate(cases) if n not in told and name in ended}
-        return run, {n: ended[name] for n, name in untold.items()}
-    found = parts(tx.db, run_id, progress.c.part.not_in(told))
-    results = {part: finding["result"] for part, finding in found.items()}
-    run.results = list(results.values())
-    return run, results
+@reads("user")
+def _opening(tx: Tx, run_id: str, named: bool) -> Document:
+    run = get_test_run.within(tx, run_id, whole=False)
+    run.cases = _names(tx, run_id) if named else []
+    return run.model_dump(mode="json")
+
+
+@reads("user")
+def _news(tx: Tx, run_id: str, after: int, cases: bool) -> tuple[str, dict[int, Document]]:
+    """Returns the run's status, and a page of the results that came `after` some, by number."""
+    status, ended = TESTS.find(tx, run_id, "status").status, test_cases.c.ended
+    later = cases_in(run_id).where(ended > after).order_by(None).order_by(ended).limit(PAGE)
+    rows = tx.db.execute(later).all() if cases else []
+    return status, dict(zip((row.ended for row in rows), results_of(tx.db, rows), strict=True))
 
 
 def latest_test_runs(db: sa.Connection, slugs: list[str]) -> dict[str, TestRunSummary]:
@@ -133,13 +239,13 @@ def latest_test_runs(db: sa.Connection, slugs: list[str]) -> dict[str, TestRunSu
 
 @dataclass(frozen=True)
 class CaseHistory:
-    runs: list[TestRun]  # each version's latest full run on stage's models, newest version first
-    cases: dict[str, list[dict[str, object] | None]]  # its result in each of those, if it had one
+    runs: list[TestRunSummary]  # each version's latest full run on stage's models, newest first
+    cases: dict[str, list[Status | None]]  # its status in each of those, if it had one
 
 
 @reads("user")
-def case_history(tx: Tx, slug: str) -> CaseHistory:
-    """Shows how each of an agent's cases fared, version by version."""
+def case_history(tx: Tx, slug: str, names: Sequence[str] = ()) -> CaseHistory:
+    """Shows how the named cases fared, version by version, and others while there is room."""
     tx.caller.require_agents([slug])
     latest = (
         sa.select(sa.func.max(test_runs.c.number))
@@ -149,8 +255,14 @@ def case_history(tx: Tx, slug: str) -> CaseHistory:
         .order_by(test_runs.c.version.desc())
         .limit(VERSIONS)
     )
-    query = test_runs.select().where(test_runs.c.number.in_(latest))
-    runs = [TestRun.model_validate(r) for r in tx.db.execute(query.order_by(sa.desc("version")))]
-    by_name = [{result["name"]: result for result in run.results} for run in runs]
-    names = dict.fromkeys(name for results in by_name for name in results)
-    return CaseHistory(runs, {name: [results.get(name) for results in by_name] for name in names})
+    query = SUMMARIES.where(test_runs.c.number.in_(latest)).order_by(test_runs.c.version.desc())
+    runs, cases = [TestRunSummary.model_validate(row) for row in tx.db.execute(query)], test_cases.c
+    theirs = sa.select(cases.name, cases.run, cases.status).where(
+        cases.run.in_([r.id for r in runs])
+    )
+    first = tx.db.scalars(theirs.where(cases.place < GRID_CASES).order_by(cases.place, cases.name))
+    shown = list(dict.fromkeys([*names, *first]))[:GRID_CASES]
+    rows = tx.db.execute(theirs.where(cases.name.in_(shown)))
+    found = {(row.name, row.run): row.status for row in rows}
+    grid = {name: [found.get((name, run.id)) for run in runs] for name in shown}
+    return CaseHistory(runs, {name: cells for name, cells in grid.items() if any(cells)})

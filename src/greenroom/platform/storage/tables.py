@@ -255,13 +255,45 @@ test_runs = sa.Table(
     column("plan", sa.JSON, nullable=True),  # what a worker is to do
     column("status", Text, index=True),
     column("summary", Text),
-    column("results", sa.JSON),
     column("report", sa.JSON, nullable=True),  # its warnings, totals and comparisons
     column("created_by", Text),
     column("created_at", Time),
     column("started_at", Time, nullable=True),
     column("finished_at", Time, nullable=True),
+    column("behaviour", Text, nullable=True),  # its bundle's digest, by agents/spec/behaviour.py
+    # Set once its failures count for the gate: the number of the latest pass before it ended, or 0.
+    column("overrules", sa.BigInteger, nullable=True),
     sa.Index(None, "agent", "bundle"),
+)
+
+test_cases = sa.Table(
+    "test_cases",
+    metadata,
+    column("run", Text, sa.ForeignKey("test_runs.id", ondelete="CASCADE"), primary_key=True),
+    column("place", sa.Integer, primary_key=True, autoincrement=False),
+    column("name", Text),
+    column("passed_before", sa.Boolean, nullable=True),  # in the last bundle that production ran
+    column("change", Text, nullable=True),  # since that bundle
+    # The rest is null until the case has a verdict, which may be before all its trials have ended.
+    column("dataset", Text, nullable=True),
+    column("status", Text, nullable=True),
+    column("ended", sa.Integer, nullable=True),  # counts the run's cases as they end, from 1
+    column("result", sa.JSON, nullable=True),  # without its trials
+    column("baseline", sa.JSON, nullable=True),
+    sa.Index(None, "run", "name"),
+    sa.Index(None, "run", "status"),
+    sa.Index(None, "run", "ended"),
+)
+
+test_trials = sa.Table(
+    "test_trials",
+    metadata,
+    column("run", Text, sa.ForeignKey("test_runs.id", ondelete="CASCADE"), primary_key=True),
+    column("place", sa.Integer, primary_key=True, autoincrement=False),
+    column("baseline", sa.Boolean, primary_key=True),
+    column("number", sa.Integer, primary_key=True, autoincrement=False),
+    column("priced_usd", sa.Double),  # what is known of its cost, with its judge's
+    column("document", sa.JSON),
 )
 
 jobs = sa.Table(
@@ -400,7 +432,7 @@ replies = sa.Table(
     column("sealed", Sealed),
 )
 
-# The results of an unfinished test run's cases.
+# What an unfinished job of 0.1.0 had done. Nothing is written here now.
 progress = sa.Table(
     "work_progress",
     metadata,

@@ -1,7 +1,9 @@
-"""A test run at a worker. Each case is one part."""
+"""A test run at a worker, which stores its trials in batches and goes on from those stored."""
 
 import asyncio
-from collections.abc import Iterator
+import contextlib
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -11,18 +13,31 @@ import sqlalchemy as sa
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.cases import Case
 from greenroom.agents.spec.kinds import Env
-from greenroom.evals.case import run_case
+from greenroom.evals.case import CaseRun
 from greenroom.evals.context import TrialContext
-from greenroom.evals.results import CaseResult
-from greenroom.evals.selection import cases_of
+from greenroom.evals.results import LOST, CaseResult, Trial
+from greenroom.evals.schedule import CostCap, Ledger, OpenCase, TrialKey, run_trials
+from greenroom.evals.trial import CaseRunner
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.registry.bundles import load_bundle
-from greenroom.platform.releases.testing import CaseProgress, TestPlan, conclude_test
+from greenroom.platform.releases import case_rows
+from greenroom.platform.releases.case_rows import PAGE, Batch, Verdict
+from greenroom.platform.releases.since_production import stored_cases
+from greenroom.platform.releases.verdicts import (
+    TestPlan,
+    conclude_test,
+    note_cost_limit,
+    store_findings,
+    store_last_findings,
+)
 from greenroom.platform.runs.work_table import TESTS, Row
-from greenroom.platform.storage.database import upsert
-from greenroom.platform.storage.tables import progress
+from greenroom.platform.storage.database import OUTAGE
+from greenroom.platform.storage.tables import test_cases
 from greenroom.platform.work.assignment import Assignment
+from greenroom.platform.work.leases import holds_lease
 from greenroom.runtime.events import Event, Listener, Outcome, RunFinished
+
+GATHER_S = 0.1  # for which a batch may wait to fill. One with a failure does not.
 
 
 class Cases(Assignment):
@@ -33,35 +48,54 @@ class Cases(Assignment):
         row, plan = self.row, TestPlan.model_validate(self.row.plan)
         self._bundle, _ = load_bundle(db, row.agent, row.bundle)
         self._baseline = load_bundle(db, row.agent, plan.baseline)[0] if plan.baseline else None
-        done = set(db.scalars(sa.select(progress.c.part).filter_by(work=row.id)))
-        cases = cases_of(self._bundle.spec, plan.keywords, plan.repeat)
-        self._left = {part: case for part, case in enumerate(cases) if part not in done}
+        left = case_rows.cases_in(row.id, "name", "place").where(test_cases.c.ended.is_(None))
+        self._places: dict[str, int] = dict(db.execute(left).all())
+        self._left = stored_cases(db, self._bundle, repeat=plan.repeat).only(self._places)
+        self._earlier: dict[tuple[int, bool], dict[int, Trial]] = defaultdict(dict)
+        for key, trial in case_rows.open_trials(db, row.id):
+            self._earlier[key.place, key.baseline][key.number] = trial
+        self._cap = CostCap(plan.max_cost_usd, case_rows.spent_by(db, row.id))
+        self._ended = case_rows.last_ended(db, row.id)
 
     async def do(self) -> None:
-        context = TrialContext(self.platform.runner, self._meter, self.payer)
-        async with asyncio.TaskGroup() as group:
-            for part, case in self._left.items():
-                group.create_task(self._do_case(part, case, context))
+        ledger = _Batches(self, self._ended)
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(ledger.keep_storing())
+                stopped = await run_trials(self._open_cases(), ledger, self._cap)
+                ledger.close()
+        except asyncio.CancelledError:
+            await self._store_last(ledger.unstored)
+            raise
+        if stopped or self._cap.unpriced:
+            await self.write(partial(note_cost_limit, stopped=stopped, warning=self._cap.unpriced))
 
     @staticmethod
     def conclude(platform: Platform, db: sa.Connection, row: Row, fault: str) -> None:
         conclude_test(db, row, fault=fault)
 
-    async def _do_case(self, part: int, case: Case, context: TrialContext) -> None:
-        async def run(bundle: Bundle, models: Env) -> CaseResult:
-            attempt = partial(run_case, bundle, models, case, context, author=self._bundle)
-            return await self.despite_outages(attempt, lambda result: result.status == "error")
+    def _open_cases(self) -> Iterator[OpenCase]:
+        context = TrialContext(self.platform.runner, meter=self._meter, caller=self.payer)
 
-        async with asyncio.TaskGroup() as group:
-            own = group.create_task(run(self._bundle, self.row.models))
-            baseline = group.create_task(run(self._baseline, "prod")) if self._baseline else None
-        finding = CaseProgress(
-            result=own.result(), baseline=baseline.result() if baseline else None
-        )
-        await self.platform.meter.flush()
-        stored = {"work": self.row.id, "part": part, "agent": self.row.agent}
-        stored["document"] = finding.document()
-        await self.write(lambda db, _: upsert(db, progress, [stored]))
+        def side(case: Case, baseline: Bundle | None) -> CaseRun:
+            bundle, models = (baseline, "prod") if baseline else (self._bundle, self.row.models)
+            runner = CaseRunner(bundle, models, case, context, author=self._bundle)
+            return CaseRun(runner, self._earlier.pop((self._places[case.name], bool(baseline)), {}))
+
+        for case in self._left:
+            other = side(case, self._baseline) if self._baseline else None
+            yield OpenCase(self._places[case.name], side(case, None), other)
+
+    async def _store_last(self, batch: Batch) -> None:
+        """A trial that ended just before a cancel or a stop counts like any other."""
+
+        def store(db: sa.Connection) -> None:
+            if holds_lease(db, self._worker):
+                store_last_findings(db, self.row.id, batch)
+
+        if batch:
+            with contextlib.suppress(*OUTAGE):
+                await self.platform.database.change(store)
 
     @contextmanager
     def _meter(self, bundle: Bundle, models: Env, case: Case) -> Iterator[Listener]:
@@ -80,3 +114,60 @@ class Cases(Assignment):
             finally:
                 outcome = trace.outcome or Outcome("error", "", "the agent did not start")
                 trace.outcome, trace.model = replace(outcome, usage=trace.usage), model
+
+
+class _Batches(Ledger):
+    """Gathers findings while the last batch is stored, and holds trials back if that is slow."""
+
+    def __init__(self, work: Cases, ended: int) -> None:
+        self._work = work
+        self._ended = ended
+        self._storing, self._next = Batch(), Batch()
+        self._begun, self._due, self._room = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._room.set()
+        self._closed = False
+
+    @property
+    def unstored(self) -> Batch:
+        return self._storing | self._next
+
+    async def attempt(self, run: Callable[[], Awaitable[Trial]]) -> Trial:
+        await self._room.wait()
+        return await self._work.despite_outages(run, lambda trial: trial.status == "error")
+
+    def tried(self, key: TrialKey, trial: Trial, case: OpenCase) -> None:
+        self._next.trials[key] = trial
+        if case.missing() and (result := case.own.result()):
+            self._next.verdicts[key.place] = Verdict(result)
+        self._added(trial.status in LOST)
+
+    def ended(self, place: int, result: CaseResult, baseline: CaseResult | None) -> None:
+        self._ended += 1
+        self._next.verdicts[place] = Verdict(result, baseline, self._ended)
+        self._added(result.status in LOST)
+
+    def close(self) -> None:
+        """Has `keep_storing` return once all is stored."""
+        self._closed = True
+        self._added(urgent=True)
+
+    async def keep_storing(self) -> None:
+        while not self._closed or self._next:
+            await self._begun.wait()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._due.wait(), GATHER_S)
+            self._storing, self._next = self._next, Batch()
+            self._begun.clear()
+            self._due.clear()
+            self._room.set()
+            if self._storing:
+                await self._work.platform.meter.flush()
+                await self._work.write(partial(store_findings, batch=self._storing))
+            self._storing = Batch()
+
+    def _added(self, urgent: bool) -> None:
+        self._begun.set()
+        if full := len(self._next) >= PAGE:
+            self._room.clear()
+        if urgent or full:
+            self._due.set()

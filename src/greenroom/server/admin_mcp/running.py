@@ -3,7 +3,7 @@
 from greenroom.evals.results import CaseResult
 from greenroom.platform.core.operations import Actor
 from greenroom.platform.core.shapes import Input
-from greenroom.platform.releases import shipping, testing
+from greenroom.platform.releases import shipping, test_runs, testing
 from greenroom.platform.releases.deployments import Noted, Target
 from greenroom.platform.runs import approvals, calls, jobs
 from greenroom.runtime.history import clip
@@ -11,6 +11,7 @@ from greenroom.server.admin_mcp.designing import Paged
 from greenroom.server.admin_mcp.tools import Document, OfAgent, Tools
 
 _MOST_TEXT = 4000  # characters of an answer or a log, so that a result leaves room to think
+_MOST_CASES = 500
 
 tools = Tools()
 
@@ -59,10 +60,15 @@ async def run_tests(actor: Actor, asked: Testing) -> Document:
     Read `outcome`: a run that failed is a result, not an error, and one that is `skipped` tested
     nothing. Each case shows its checks, and the agent's answer and tool calls. A case that is
     `error` could not be judged; one that is `skipped` needs a model. The run calls real models and
-    tools, and counts only for this exact spec: after any edit, run it again.
+    tools, and counts only for this exact spec: after any edit, run it again. Of more than 500
+    cases it shows 500, failures first, and `counts` has them all.
     """
-    run = await testing.run_test(actor, asked.slug, asked)
-    results = [_case(CaseResult.model_validate(result)) for result in run.results]
+    run = await testing.run_test(actor, asked.slug, asked, whole=False)
+    wanted = test_runs.CaseFilter(
+        limit=_MOST_CASES, failures_first=run.total > _MOST_CASES, trials=True
+    )
+    cases = await test_runs.list_test_cases(actor, run.id, wanted)
+    results = [_case(case.result) for case in cases if case.result]
     return run.model_dump(mode="json", exclude={"results", "cases"}) | {"results": results}
 
 

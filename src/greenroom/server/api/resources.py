@@ -94,7 +94,7 @@ records_api.expose("GET /usage", usage.usage, name="get_usage")
 records_api.expose("GET /runs", usage.list_runs)
 records_api.expose("GET /runs/{id}", usage.get_run)
 records_api.expose("GET /tests", test_runs.list_test_runs)
-records_api.expose("GET /tests/{id}", test_runs.get_test_run)
+records_api.expose("GET /tests/{id}/cases", test_runs.list_test_cases)
 records_api.expose("GET /audit", audit.list_audit)
 
 ROUTERS = (catalog_api, files_api, admin_api, budgets_api, governance_api, records_api)

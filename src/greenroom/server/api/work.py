@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Annotated, Any
 
-from fastapi import Header, Request, Response
+from fastapi import Depends, Header, Request, Response
 from fastapi.responses import StreamingResponse
 
 from greenroom.platform.releases import shipping, test_runs, testing
@@ -12,13 +12,12 @@ from greenroom.platform.runs import approvals, jobs
 from greenroom.platform.runs.work_table import WorkEvent
 from greenroom.platform.triggers import operations as triggers
 from greenroom.platform.triggers.deliveries import Delivery
-from greenroom.server.api.routing import KeyedRouter, Who, needs
+from greenroom.server.api.routing import KeyedRouter, Who, calls, needs
 from greenroom.server.disconnects import for_client
 from greenroom.server.errors import as_refusal, body_of
 from greenroom.server.gateway.exchange import KEEP_ALIVE, KEEP_ALIVE_S, STREAM_HEADERS, frame
 
 router = KeyedRouter("work")
-router.expose("POST /tests/{id}/cancel", testing.cancel_test)
 router.expose("GET /jobs", jobs.list_jobs)
 router.expose("GET /jobs/{id}", jobs.read_job, "get_job")
 router.expose("GET /jobs/{id}/log", jobs.read_log, "read_job_log")
@@ -32,24 +31,43 @@ _FULL_RUN = testing.TestOrder()
 _ANY_VERSION = shipping.Ship()
 
 
+async def _wants_results(prefer: Annotated[str, Header()] = "") -> bool:
+    """A header, as an earlier server ignores one and would refuse a query parameter."""
+    return "return=minimal" not in prefer.replace('"', "").replace(" ", "").lower()
+
+
+Whole = Annotated[bool, Depends(_wants_results)]
+
+
+@router.get("/tests/{id}", **calls(test_runs.get_test_run))
+async def get_test_run(who: Who, id: str, whole: Whole) -> test_runs.TestRun:
+    return await test_runs.get_test_run(who, id, whole)
+
+
+@router.post("/tests/{id}/cancel", **calls(testing.cancel_test))
+async def cancel_test(who: Who, id: str, whole: Whole) -> test_runs.TestRun:
+    return await testing.cancel_test(who, id, whole)
+
+
 @router.post("/agents/{slug}/test", **needs("user", testing.start_test.__doc__))
 async def test_agent(
     who: Who,
     slug: str,
     request: Request,
     response: Response,
+    whole: Whole,
     order: testing.TestOrder = _FULL_RUN,
     wait: bool = True,
 ) -> test_runs.TestRun:
     if wait:
-        return await for_client(request, testing.run_test(who, slug, order))
+        return await for_client(request, testing.run_test(who, slug, order, whole))
     response.status_code = 202
-    return await testing.start_test(who, slug, order)
+    return await testing.start_test(who, slug, order, whole)
 
 
 @router.get("/tests/{id}/events", **needs("user", test_runs.follow_test_run.__doc__), **STREAM)
-async def follow_test_run(who: Who, id: str) -> Response:
-    return await event_stream(test_runs.follow_test_run(who, id))
+async def follow_test_run(who: Who, id: str, whole: Whole) -> Response:
+    return await event_stream(test_runs.follow_test_run(who, id, whole=whole))
 
 
 @router.post(
@@ -58,10 +76,15 @@ async def follow_test_run(who: Who, id: str) -> Response:
     **needs("release", shipping.ship.__doc__),
 )
 async def ship(
-    who: Who, slug: str, request: Request, order: shipping.Ship = _ANY_VERSION, stream: bool = False
+    who: Who,
+    slug: str,
+    request: Request,
+    whole: Whole,
+    order: shipping.Ship = _ANY_VERSION,
+    stream: bool = False,
 ) -> Any:
     if stream:
-        return await event_stream(shipping.ship_in_steps(who, slug, order))
+        return await event_stream(shipping.ship_in_steps(who, slug, order, whole=whole))
     return await for_client(request, shipping.ship(who, slug, order))
 
 

@@ -32,6 +32,7 @@ HEADERS = {
 
 T = TypeVar("T")
 SIZE = 50
+PageNumber = Annotated[int, Query(ge=1, le=10**6)]
 
 
 class ConsoleRoute(APIRoute):
@@ -109,7 +110,9 @@ class Rows(Generic[T]):
 class Pager:
     """Shows a long list a page at a time, with no count of the whole."""
 
-    def __init__(self, request: Request, page: Annotated[int, Query(ge=1, le=10**6)] = 1) -> None:
+    parameter = "page"
+
+    def __init__(self, request: Request, page: PageNumber = 1) -> None:
         self._url, self.page = request.url.remove_query_params("open"), page
         # One row more than is shown tells whether there is a next page.
         self.window: dict[str, Any] = {"limit": SIZE + 1, "offset": (page - 1) * SIZE}
@@ -119,7 +122,7 @@ class Pager:
         return Rows(found[:SIZE], previous, self._link(self.page + 1) if found[SIZE:] else None)
 
     def _link(self, page: int) -> str:
-        return f"?{self._url.include_query_params(page=page).query}"
+        return f"?{self._url.include_query_params(**{self.parameter: page}).query}"
 
 
 Paged = Annotated[Pager, Depends()]

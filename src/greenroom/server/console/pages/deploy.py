@@ -2,13 +2,14 @@
 
 from fastapi import Request, Response
 
+from greenroom.evals.results import LOST
 from greenroom.platform.agents.views import get_agent
 from greenroom.platform.core.shapes import Page
 from greenroom.platform.errors import Invalid
 from greenroom.platform.releases import deployments
 from greenroom.platform.releases.gate import preview_promotion
 from greenroom.platform.releases.shipping import Ship, release, ship
-from greenroom.platform.releases.test_runs import get_test_run
+from greenroom.platform.releases.test_runs import CaseFilter, get_test_run, list_test_cases
 from greenroom.server.api.routing import Who
 from greenroom.server.console.formats import place
 from greenroom.server.console.forms import Form, done
@@ -16,6 +17,8 @@ from greenroom.server.console.rendering import tab
 from greenroom.server.console.routing import Paged, console_router
 
 router = console_router(prefix="/agents/{slug}")
+
+NAMED_FAILURES = 10  # of each run
 
 
 @router.get("/deploy")
@@ -27,9 +30,15 @@ async def show(request: Request, who: Who, slug: str, pager: Paged) -> Response:
     except Invalid as refusal:
         promotion, problems = None, refusal.errors
     obstacles = promotion.gate.obstacles if promotion else []
-    failed = {each.run: await get_test_run(who, each.run) for each in obstacles if each.run}
+    worst = CaseFilter(status=list(LOST), failures_first=True, limit=NAMED_FAILURES)
+    failed = {
+        each.run: await list_test_cases(who, each.run, worst) for each in obstacles if each.run
+    }
+    runs = promotion.gate.runs if promotion else []
+    full = [run.id for run in runs if run.full and run.ended and run.version == agent.version]
+    tested = await get_test_run(who, full[-1], whole=False) if full else None
     shown = {"promotion": promotion, "problems": problems, "failed": failed, "releases": releases}
-    return tab(request, "deploy.html", agent, **shown)
+    return tab(request, "deploy.html", agent, tested=tested, **shown)
 
 
 @router.post("/deploy")
