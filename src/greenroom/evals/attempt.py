@@ -85,6 +85,7 @@ class Attempt:
         self.usage = Usage()
         self.judge_usage = Usage()
         self.warnings: list[str] = []
+        self.reply = ""  # what its trigger would have sent
         self._turn_start = 0  # in the events
         self._handovers = 0
 
@@ -100,7 +101,7 @@ class Attempt:
             sent = f"job.ended ({job_status(answer)}) to {host_of(notify.url)}"
             self.hear(events.Logged(f"In production, a job would send {sent}."))
         if self._order and self._order.reply:
-            self.hear(events.Logged(_unsent(self._order.reply, answer)))
+            self.reply = _unsent(self._order.reply, answer)
         if answer.pending:
             reason = f"it was still calling the caller's tools after {MOST_HANDOVERS} rounds"
             answer = replace(answer, reason=reason)
@@ -158,7 +159,7 @@ class Attempt:
 
 
 def order_of(delivery: CaseDelivery, bundle: Bundle, author: Bundle) -> Order:
-    """Fills in the tested bundle's trigger or, for a baseline that has none to fit, the author's."""
+    """Fills in the bundle's trigger or, for a baseline with none that fits, the author's."""
     with suppress(UnfitBody):
         return delivery.order(bundle.spec.triggers, bundle.spec.repos)
     return delivery.order(author.spec.triggers, author.spec.repos)
@@ -169,7 +170,7 @@ def _unsent(reply: ReplyDraft, answer: Answer) -> str:
     url, _, body = reply.finished(
         job="JOB", status=job_status(answer), result=result, branch="BRANCH"
     )
-    return f"In production, the reply would be a POST to {url}: {body}"
+    return f"POST {url}\n{json.dumps(json.loads(body), indent=2, ensure_ascii=False)}"
 
 
 def answered(outcome: Outcome) -> Check:

@@ -96,6 +96,7 @@ class Trial(Record):
     total_s: float = 0.0  # with the checks
     warnings: list[str] = []
     workspace: WorkspaceResult | None = None
+    reply: str = ""  # the request that its trigger would have sent
     transcript: list[dict[str, Any]] = []
 
     @property

@@ -129,6 +129,7 @@ class _Trial:
             duration_s=round(max(self._agent_s, 0), 3),
             warnings=list(dict.fromkeys([*attempt.warnings, *attempt.stand_ins.names.doubts()])),
             workspace=self._workspace,
+            reply=attempt.reply,
             transcript=attempt.transcript(),
         )
 

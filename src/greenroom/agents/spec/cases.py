@@ -251,7 +251,9 @@ class Case(Checks, _Opening):
 
     @property
     def inputs(self) -> list[str]:
-        """The messages that the agent gets, in order."""
+        """The messages that the agent gets, in order. For a delivery it only names the trigger."""
+        if self.trigger:
+            return [f"A delivery to {self.trigger.name}"]
         return [turn.input for turn in self.turns] or [self.input]
 
     @property
