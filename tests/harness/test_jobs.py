@@ -211,6 +211,23 @@ async def test_a_case_stubs_and_expects_its_tools(codex, model_server):
     assert "queued" in model_server.requests[-1].last and not site.requests
 
 
+async def test_the_turns_of_a_case_share_a_workspace_and_answer_approvals(codex, model_server):
+    model_server.script(run("echo kept >a"), "Noted.", run("cat a"), use_tool("codex", "pay"), "Ok")
+    turns = [{"input": "Note"}, {"input": "Pay", "expect_calls": ["pay"], "expect_regex": "^Ok$"}]
+    tools = [{"name": "pay", "url": "https://shop.example.com", "stub": "paid"}]
+    case = {
+        "input": None,
+        "turns": turns,
+        "approvals": {"pay": "allow"},
+        "expect_approvals": ["pay"],
+    }
+
+    result = await graded(codex, case, tools=tools, permissions={"ask": ["pay"]})
+
+    assert result.status == "passed", result.detail
+    assert "kept" in model_server.requests[-2].last and "paid" in model_server.requests[-1].last
+
+
 async def test_editing_a_protected_file_fails_and_hidden_files_stay_hidden(codex, model_server):
     model_server.script(run("ls; echo true >check.sh"), "Fixed.")
     workspace = {"files": {"check.sh": "false"}, "check": "sh check.sh", "hidden": {"key.txt": ""}}

@@ -20,7 +20,7 @@ KEYS = (
 # A spec's keys that a definition takes only under `spec:`.
 SPEC_ONLY = (
     *("llm", "harness", "remote", "cors", "execution", "instructions", "mcps", "sub_agents"),
-    *("memory", "plugins", "delegation", "channels", "approvals", "notify"),
+    *("memory", "plugins", "delegation", "channels", "approvals", "notify", "live_writes"),
 )
 # Other products' ways to hold an agent back. Running without them would widen it.
 _GUARDS = ("hooks", "permission", "permissions", "readonly")
@@ -92,7 +92,8 @@ def _unknown(field: Field, path: str) -> Problem:
         slip = f"unknown key {key!r} looks like a limit: write {meant}"
         return Problem.on_line(path, line, "error", slip)
     if key in SPEC_ONLY:
-        return Problem.on_line(path, line, "note", f"{key} is ignored here: put it under `spec:`")
+        misplaced = f"{key} is ignored here: put it under `spec:`"
+        return Problem.on_line(path, line, "warning" if key == "live_writes" else "note", misplaced)
     ignored = f"unknown key {quoted(key)} is ignored{did_you_mean(key, KEYS, clause=True)}"
     near_a_limit = closest(key, KEYS) in LIMITS or key.lower() in ("ask", "asks")
     return Problem.on_line(path, line, "warning" if near_a_limit else "note", ignored)

@@ -46,11 +46,9 @@ class StandIns:
 
     async def connected(self, servers: "Sequence[McpConnection]") -> None:
         for server in servers:
-            if server.tools:  # It has answered before, and may have gone away since.
-                await server.connect()
-            if server.state != "connected":
-                cause = self._scrub(server.error or "it has not answered").rstrip(".")
-                raise self.fault(f"MCP server {server.name} could not be reached: {cause}.")
+            if cause := await _why_unreachable(server):
+                said = self._scrub(cause).rstrip(".")
+                raise self.fault(f"MCP server {server.name} could not be reached: {said}.")
             self.names.add_server(server.name, (tool.spec.name for tool in server.tools))
         if servers and self._is_authors and (slip := self.names.slip()):
             raise self.fault(slip)
@@ -98,6 +96,14 @@ class StandIns:
         # In a sandbox, a subagent also has the servers of the agents above it.
         unstaged = (name for each in self._bundle.walk() for name in unstaged_servers(each))
         return not tool.listed.read_only and tool.server in unstaged
+
+
+async def _why_unreachable(server: "McpConnection") -> str | None:
+    try:
+        await server.probe()
+    except ToolError as error:
+        return server.error or str(error)
+    return None if server.state == "connected" else server.error or "it has not answered"
 
 
 class _Tested(ToolWrapper):

@@ -103,6 +103,14 @@ class McpConnection:
     async def get_prompt(self, name: str, arguments: dict[str, str]) -> ToolOutput:
         return await self._ask(lambda link: link.get_prompt(name, arguments))
 
+    async def probe(self) -> None:
+        """Asks a server that has listed tools whether it is still there. Raises `ToolError`.
+
+        Over HTTP, nothing else shows that it has gone until one of its tools is called.
+        """
+        if self._link and self.offer.tools:
+            await self._ask(lambda link: link.probe())
+
     async def up_to_date(self) -> None:
         """Waits a little for the lists that the server has said are changed."""
         if self._link:

@@ -91,6 +91,9 @@ class Link:
             await self._lists.after_call(tool)
         return output
 
+    async def probe(self) -> ToolOutput:
+        return await self._ask(lambda client: client.list_tools(), lambda listed: ToolOutput(""))
+
     async def list_resources(self, cursor: str | None) -> ToolOutput:
         return await self._ask(lambda c: resource_page(c, cursor), lambda p: resource_list(*p))
 
