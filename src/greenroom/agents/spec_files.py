@@ -96,7 +96,7 @@ class _Loader:
         self.warnings[file] += reading.warnings
         for content in reading.contents:
             problems += self._add(content, file)
-        self.problems += [replace(problem, file=file) for problem in problems]
+        self.problems += [replace(problem, file=problem.file or file) for problem in problems]
 
     def _contents(self, path: Path, reading: _FileReading, sandbox: bool) -> Iterator[ApplyFile]:
         text = _text_of(path)

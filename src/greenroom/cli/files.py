@@ -14,6 +14,7 @@ from greenroom.agents.file_store import (
 )
 from greenroom.agents.spec.entries import ApplyFile
 from greenroom.agents.spec.paths import PathField, path_fields, with_paths
+from greenroom.agents.spec.rows.frozen import paths_in_rows, with_paths_in_rows
 from greenroom.agents.yaml_text import write_yaml
 from greenroom.cli.client import Client
 from greenroom.errors import ConfigError, GreenroomError
@@ -26,6 +27,7 @@ _REQUEST_BYTES = 4 << 20
 async def find_missing(client: Client, content: ApplyFile, local: MemoryFiles) -> list[str]:
     """Lists the files that `content` needs and that this key does not have on the server."""
     fields = path_fields(content)
+    fields += paths_in_rows(fields, local.contents)
     needed = {field.value for field in fields}
     for folder in {field.value for field in fields if field.content.folder} & local.contents.keys():
         needed |= {each.ref for each in read_manifest(local.contents[folder]).values()}
@@ -78,11 +80,15 @@ async def write_export(document: dict[str, Any], store: FileStore, folder: Path)
     try:
         if folder.exists() and any(folder.iterdir()):
             raise ConfigError(f"{folder} is not empty. Name a new folder.")
-        count = 0
-        for path, field in {_path_for(field): field for field in path_fields(content)}.items():
+        count, fields = 0, path_fields(content)
+        rows = await store.read_each({field.value for field in fields if field.content.rows})
+        fields += paths_in_rows(fields, rows)
+        for path, field in {_path_for(field): field for field in fields}.items():
             if field.content.folder:
                 (folder / path).mkdir(parents=True)
                 files = await store.tree(field.value)
+            elif field.content.rows:  # The paths in its rows start at its own folder.
+                files = {"": File(with_paths_in_rows(field, rows[field.value], _name_for))}
             else:
                 files = {"": File(await store.read(field.value))}
             for name, file in files.items():
@@ -100,8 +106,13 @@ async def write_export(document: dict[str, Any], store: FileStore, folder: Path)
 
 
 def _path_for(field: PathField) -> str:
+    return f"files/{_name_for(field)}"
+
+
+def _name_for(field: PathField) -> str:
     key = next(step for step in reversed(field.location) if isinstance(step, str))
-    return f"files/{key}-{field.value.removeprefix('sha256:')[:12]}"
+    digits = field.value.removeprefix("sha256:")[:12]
+    return f"cases-{digits}.jsonl" if field.content.rows else f"{key}-{digits}"
 
 
 def _write(path: Path, file: File) -> None:

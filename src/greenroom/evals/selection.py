@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, overload
 from greenroom.agents.spec.cases import Case
 from greenroom.agents.spec.dataset import Dataset, Fields, row_lines, with_defaults
 from greenroom.agents.spec.schema import Spec
+from greenroom.errors import ConfigError
 
 MOST_REPEATS = 100
 ANSWERS = Case(name="answers", input="Say in one sentence what you can help with.")
@@ -135,10 +136,15 @@ def cases_of(
 
 
 def _rows_of(entry: Case, files: Mapping[str, bytes]) -> Iterator[tuple[str, bytes | None]]:
-    if isinstance(entry, Dataset):
+    if not isinstance(entry, Dataset):
+        yield entry.name, None
+    elif entry.file in files:
         yield from ((json.loads(row)["name"], row) for row in row_lines(files[entry.file]))
     else:
-        yield entry.name, None
+        raise ConfigError(
+            f"The rows of {entry.name} ({entry.file}) are not here. Write the file's path in "
+            "`file`, or fetch it with `greenroom export --output FOLDER`."
+        )
 
 
 def _on_model(name: str, spec: Spec, place: int) -> str:

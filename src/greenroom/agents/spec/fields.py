@@ -1,8 +1,10 @@
 """Defines the kinds of value that a spec's sections are built from."""
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated, Any, ClassVar, get_args
 from urllib.parse import urlsplit
 
@@ -117,13 +119,18 @@ def check_regex(pattern: str) -> str:
 
 
 def _json_schema(given: dict[str, Any]) -> dict[str, Any]:
+    schema: dict[str, Any] = as_json_schema(given)
+    _check_schema(json.dumps(schema, default=str))
+    return schema
+
+
+@lru_cache(maxsize=32)  # The rows of a dataset mostly share theirs.
+def _check_schema(text: str) -> None:
     from jsonschema import Draft202012Validator as Validator  # slow to import
 
-    schema: dict[str, Any] = as_json_schema(given)
-    for error in Validator(Validator.META_SCHEMA).iter_errors(schema):
+    for error in Validator(Validator.META_SCHEMA).iter_errors(json.loads(text)):
         where = ".".join(map(str, error.absolute_path))
         raise ValueError(f"is not a valid JSON Schema: at {where}, {error.message[:200]}.")
-    return schema
 
 
 def _parameters(given: dict[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.cases import Case
+from greenroom.agents.spec.dataset import Dataset
 from greenroom.agents.spec.tools import HttpTool
 
 
@@ -73,4 +74,5 @@ def own_stubs(agent: Bundle, bundle: Bundle, author: Bundle) -> dict[str, Any]:
 
 
 def _always_answers(case: Case, tool: str) -> bool:
-    return tool in case.stubs or any(r.tool == tool and not r.when for r in case.stub_rules)
+    rules = [] if isinstance(case, Dataset) else case.stub_rules  # A row may replace its rules.
+    return tool in case.stubs or any(rule.tool == tool and not rule.when for rule in rules)

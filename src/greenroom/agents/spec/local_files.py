@@ -5,8 +5,9 @@ import stat
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from greenroom.agents.documents import markup_of, text_of
 from greenroom.agents.file_store import (
@@ -20,7 +21,9 @@ from greenroom.agents.file_store import (
 )
 from greenroom.agents.problems import Lines, Location, Problem, SpecError, listed
 from greenroom.agents.skill import Skill
+from greenroom.agents.spec.entries import ApplyFile
 from greenroom.agents.spec.paths import Content, PathField, S, with_paths
+from greenroom.agents.spec.schema import Spec
 from greenroom.folders import RECORDINGS
 from greenroom.sandbox.ignores import IGNORE_FILES, IgnoreFile, Ignores, is_ignored
 
@@ -60,11 +63,31 @@ class LocalFiles(MemoryFiles):
 
         Paths start at the folder of `file`, or at the current folder if there is no file.
         """
+        frozen = self._with_references(section, file, lines)
+        if isinstance(frozen, Spec):
+            return cast(S, self._with_rows(frozen, (), file, lines))
+        if isinstance(frozen, ApplyFile) and any(each.spec.datasets for each in frozen.agents):
+            agents = []
+            for index, each in enumerate(frozen.agents):
+                spec = self._with_rows(each.spec, ("agents", index, "spec"), file, lines)
+                agents.append(each.model_copy(update={"spec": spec}))
+            return cast(S, frozen.model_copy(update={"agents": agents}))
+        return frozen
+
+    def is_content(self, file: Path) -> bool:
+        """Says whether another file names this one, or a folder around it, as its content."""
+        if not self._named_by:
+            return False
+        real = _real(file)
+        return any(self._named_by.get(at, set()) - {real} for at in (real, *real.parents))
+
+    def _with_references(self, section: S, file: Path | None, lines: Lines | None = None) -> S:
+        """Freezes all but datasets, whose rows need the rest of their spec."""
         problems = []
         lists: defaultdict[Location, list[_Frozen]] = defaultdict(list)
 
         def read(field: PathField) -> str:
-            if is_reference(path := field.value):
+            if is_reference(path := field.value) or field.content.rows:
                 return path
             at = _as_written(field.location, lines or {})
             try:
@@ -87,12 +110,24 @@ class LocalFiles(MemoryFiles):
             raise SpecError(problems)
         return frozen
 
-    def is_content(self, file: Path) -> bool:
-        """Says whether another file names this one, or a folder around it, as its content."""
-        if not self._named_by:
-            return False
-        real = _real(file)
-        return any(self._named_by.get(at, set()) - {real} for at in (real, *real.parents))
+    def _with_rows(self, spec: Spec, at: Location, file: Path | None, lines: Lines | None) -> Spec:
+        if not spec.datasets:
+            return spec
+        from greenroom.agents.spec.rows.reading import SavedFile, freeze_datasets
+
+        def open_file(field: PathField) -> SavedFile:
+            try:
+                data = self.contents[self._freeze(field, file).ref]
+            except _Refused as error:
+                place = _as_written((*at, *field.location), lines or {})
+                raise SpecError([Problem.at(place, f"'{field.value}' {error}", lines)]) from None
+            path = file.parent / field.value if file else Path(field.value)
+            real = (_real(file).parent if file else Path()) / field.value
+            return SavedFile(
+                os.path.normpath(path), data, partial(self._with_references, file=real)
+            )
+
+        return freeze_datasets(spec, open_file, self, self.warnings)
 
     def _freeze(self, field: PathField, file: Path | None) -> _Frozen:
         origin = _real(file) if file else _real(Path.cwd()) / "-"

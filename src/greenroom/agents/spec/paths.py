@@ -40,6 +40,7 @@ class PathField:
     location: Location
     value: str  # a path or a reference
     content: Content
+    holder: Section  # whose field it is
 
 
 def path_fields(section: Section) -> list[PathField]:
@@ -62,7 +63,7 @@ def with_paths(section: S, change: Callable[[PathField], str], at: Location = ()
             return with_paths(value, change, location)
         if isinstance(value, list):
             return [visit(item, content, (*location, index)) for index, item in enumerate(value)]
-        return change(PathField(location, value, content)) if content and value else value
+        return change(PathField(location, value, content, section)) if content and value else value
 
     changed = {}
     for name, (key, content) in _fields_to_visit(type(section)).items():

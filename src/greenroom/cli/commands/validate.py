@@ -23,6 +23,7 @@ def command(paths: tuple[Path, ...], files: tuple[Path, ...], as_json: bool, sch
     """Check specs, apply files and definitions, with no server."""
     from greenroom.agents.problems import SpecError
     from greenroom.agents.spec.bundle import Bundle
+    from greenroom.agents.spec.dataset import row_lines
     from greenroom.agents.spec.live_writes import live_writes
     from greenroom.agents.spec.schema import json_schema
     from greenroom.cli.spec_files import read_spec_files
@@ -50,7 +51,9 @@ def command(paths: tuple[Path, ...], files: tuple[Path, ...], as_json: bool, sch
     for warning in warnings:
         click.echo(f"Warning: {warning}", err=True)
     for agent in content.agents:
-        tests = counted(len(agent.spec.tests), "test")
+        rows = [loaded.files.contents.get(dataset.file) for dataset in agent.spec.datasets]
+        in_files = sum(1 for frozen in rows if frozen for _ in row_lines(frozen))
+        tests = counted(len(agent.spec.tests) - len(rows) + in_files, "test")
         click.echo(f"{agent.slug}: {agent.spec.kind} agent, {tests} ({loaded.origins[agent.slug]})")
     sizes = (
         (content.agents, "agent"),

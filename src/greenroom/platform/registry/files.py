@@ -7,7 +7,7 @@ is missing, whether or not it is stored, so a hash alone opens nothing.
 import base64
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Annotated
+from typing import Annotated, Any
 
 import sqlalchemy as sa
 from pydantic import BaseModel, ConfigDict, Field
@@ -24,6 +24,8 @@ from greenroom.agents.problems import Lines, Location, Problem, SpecError
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.fields import Section, matching
 from greenroom.agents.spec.paths import PathField, path_fields
+from greenroom.agents.spec.rows.frozen import faults_in_rows, paths_in_rows
+from greenroom.agents.spec.schema import Spec
 from greenroom.errors import GreenroomError
 from greenroom.platform.core.operations import Tx, changes, reads
 from greenroom.platform.core.shapes import Input, View
@@ -114,17 +116,34 @@ def list_folders(tx: Tx, refs: list[str]) -> list[dict[str, int]]:
 
 
 def check_files(
-    tx: Tx, section: Section, at: Location = (), lines: Lines | None = None
+    tx: Tx,
+    section: Section,
+    at: Location = (),
+    lines: Lines | None = None,
+    earlier: Mapping[str, Any] | None = None,
 ) -> set[str]:
-    """Returns every file that a section needs, or raises `SpecError` if the key lacks one."""
+    """Returns every file that a section needs. Raises `SpecError` if one is lacking or unsound.
+
+    `earlier` is the spec that it replaces, whose datasets have been checked already.
+    """
+    needed = _check_fields(tx, fields := path_fields(section), at, lines)
+    if isinstance(section, Spec) and section.datasets:
+        rows = contents_of(tx.db, needed & {dataset.file for dataset in section.datasets})
+        if faults := list(faults_in_rows(section, rows, earlier or {})):
+            raise SpecError(Problem.at((*at, *place), text, lines) for place, text in faults)
+        needed |= _check_fields(tx, paths_in_rows(fields, rows), at, lines)
+    return needed
+
+
+def _check_fields(tx: Tx, fields: list[PathField], at: Location, lines: Lines | None) -> set[str]:
     needed: set[str] = set()
     problems = []
     counted: defaultdict[Location, list[int]] = defaultdict(list)
     # Many cases may share one folder, which is checked at the first of them.
-    for field in {(f.value, f.content): f for f in reversed(path_fields(section))}.values():
+    for field in {(f.value, f.content): f for f in reversed(fields)}.values():
         try:
-            list_of = field.location[:-1] if field.content.documents else field.location
-            needed |= _files_of(tx, field, counted[list_of])
+            shared = counted[field.location[:-1]] if field.content.documents else []
+            needed |= _files_of(tx, field, shared)
         except GreenroomError as error:
             problems.append(Problem.at((*at, *field.location), str(error), lines))
     if problems:
@@ -153,6 +172,10 @@ def attach_bundle(tx: Tx, bundle: Bundle) -> None:
     for member in bundle.walk():
         sections = (member.spec, *member.skills.values(), *member.plugins.values())
         fields = [field for section in sections for field in path_fields(section)]
+        if member is not bundle:  # An agent has held what its own rows name since it was saved.
+            fields += paths_in_rows(
+                fields, contents_of(tx.db, (d.file for d in member.spec.datasets))
+            )
         folders = contents_of(tx.db, (field.value for field in fields if field.content.folder))
         refs = {each.ref for data in folders.values() for each in read_manifest(data).values()}
         attach_to_agent(tx, bundle.slug, refs | {field.value for field in fields}, member.slug)

@@ -95,7 +95,7 @@ def save_agents(tx: Tx, entries: Sequence[AgentEntry], source: Source) -> list[S
         if new_spec:
             revised.append((entry, saved.version))
             at = ("agents", number, "spec") if source == "apply" else ()
-            needed[entry.slug] = check_files(tx, entry.spec, at)
+            needed[entry.slug] = check_files(tx, entry.spec, at, earlier=old.spec if old else None)
         action = "agent.update" if old else "agent.create"
         tx.audit(action, entry.slug, version=saved.version, source=source, team=profile.get("team"))
     upsert(tx.db, agents, agent_rows)

@@ -1,8 +1,9 @@
 """Checks a dataset's rows, and finds the files that they name."""
 
 import json
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from greenroom.agents.json_text import load_object
 from greenroom.agents.problems import Location, SpecError, Unreadable, quoted
@@ -16,7 +17,7 @@ from greenroom.agents.spec.dataset import (
     with_defaults,
     write_rows,
 )
-from greenroom.agents.spec.paths import PathField, with_paths
+from greenroom.agents.spec.paths import Content, PathField, path_fields, with_paths
 from greenroom.agents.spec.schema import Spec
 from greenroom.agents.spec.validate import validate, validate_spec
 from greenroom.errors import GreenroomError
@@ -60,9 +61,15 @@ def own_fields(case: Case, row: Fields) -> Fields:
 
 
 def faults_in_rows(
-    spec: Spec, files: Mapping[str, bytes], sound: Container[Dataset] = ()
+    spec: Spec, files: Mapping[str, bytes], earlier: Mapping[str, Any]
 ) -> Iterator[tuple[Location, str]]:
-    """Yields the first fault of each dataset in `files`. Of a `sound` one, only names are read."""
+    """Yields the first fault of each dataset whose rows are in `files`.
+
+    `earlier` is the document of a sound spec. Of rows that it had too, only the names are read.
+    """
+    document = spec.document()
+    alike = all(document.get(key) == earlier.get(key) for key in ("sandbox", "triggers"))
+    sound = earlier.get("tests", []) if alike else []
     taken = {case.name for case in spec.cases if not isinstance(case, Dataset)}
     for index, entry in enumerate(spec.tests):
         if not isinstance(entry, Dataset):
@@ -71,7 +78,7 @@ def faults_in_rows(
             fix = "Remove it, or write the file's path in `file` and run `greenroom apply`."
             yield ("tests", index, "columns"), f"does nothing for rows that are frozen. {fix}"
         if entry.file in files:
-            checker = None if entry in sound else RowChecker(spec, entry)
+            checker = None if entry.document() in sound else RowChecker(spec, entry)
             try:
                 _check(files[entry.file], checker, taken)
             except GreenroomError as error:
@@ -101,28 +108,30 @@ def _check(frozen: bytes, checker: RowChecker | None, taken: set[str]) -> None:
         raise GreenroomError(NO_ROWS)
 
 
-def paths_in_rows(dataset: Dataset, frozen: bytes) -> list[PathField]:
-    """Lists the files and folders that sound rows name, each once."""
-    found: dict[object, PathField] = {}
-
-    def note(field: PathField) -> str:
-        return found.setdefault((field.value, field.content), field).value
-
-    if b'"workspace"' in frozen:
-        with_paths_in_rows(dataset, frozen, note)
+def paths_in_rows(fields: Iterable[PathField], files: Mapping[str, bytes]) -> list[PathField]:
+    """Lists what the sound rows of the datasets among these fields name, each once."""
+    found: dict[tuple[str, Content], PathField] = {}
+    for field in fields:
+        if field.content.rows and field.value in files:
+            for _, case in _rows(field, files[field.value]):
+                for inner in path_fields(case) if case else ():
+                    placed = replace(inner, location=(*field.location, *inner.location))
+                    found.setdefault((inner.value, inner.content), placed)
     return list(found.values())
 
 
 def with_paths_in_rows(
-    dataset: Dataset, frozen: bytes, change: Callable[[PathField], str]
+    field: PathField, frozen: bytes, change: Callable[[PathField], str]
 ) -> bytes:
-    """Returns sound rows with each path field replaced by what `change` gives for it."""
-    defaults = dataset.defaults()
+    """Returns a dataset's rows with each path field replaced by what `change` gives for it."""
+    rows = _rows(field, frozen)
+    return write_rows(own_fields(with_paths(c, change), row) if c else row for row, c in rows)
 
-    def changed(row: Fields) -> Fields:
-        if not row.get("workspace"):  # No other field of a case holds a path.
-            return row
-        case = Case.model_validate(with_defaults(row, defaults))
-        return own_fields(with_paths(case, change), row)
 
-    return write_rows(changed(json.loads(line)) for line in row_lines(frozen))
+def _rows(field: PathField, frozen: bytes) -> Iterator[tuple[Fields, Case | None]]:
+    """Yields each row, with its case if it has a `workspace`, the one field that holds paths."""
+    assert isinstance(field.holder, Dataset)
+    defaults = field.holder.defaults()
+    for row in map(json.loads, row_lines(frozen)):
+        fields = with_defaults(row, defaults)
+        yield row, Case.model_validate(fields) if row.get("workspace") else None

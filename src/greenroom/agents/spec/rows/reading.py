@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import chain, count
 from pathlib import PurePath
 
-from greenroom.agents.file_store import MAX_FILE_BYTES
+from greenroom.agents.file_store import MAX_FILE_BYTES, MemoryFiles, is_reference
 from greenroom.agents.problems import Problem, SpecError, Unreadable, quoted
 from greenroom.agents.spec.cases import Case
 from greenroom.agents.spec.dataset import MOST_ROWS, Dataset, Fields, write_rows
+from greenroom.agents.spec.paths import PathField, path_fields
 from greenroom.agents.spec.rows.columns import BadCell, Columns
 from greenroom.agents.spec.rows.formats import READERS, Row, read_rows
 from greenroom.agents.spec.rows.frozen import NO_ROWS, TOO_MANY, RowChecker, own_fields
@@ -20,16 +22,57 @@ _MOST_PROBLEMS = 20
 _TOO_LARGE = f"has more than {MAX_FILE_BYTES >> 20} MB of cases. Split it into several files."
 
 
-class DatasetReader:
-    """Reads one entry's file. `freeze_paths` gives a row's case references for its paths."""
+@dataclass(frozen=True)
+class SavedFile:
+    """A dataset's file as it is on disk."""
 
-    def __init__(
-        self, spec: Spec, dataset: Dataset, file: str, freeze_paths: Callable[[Case], Case]
-    ) -> None:
+    path: str  # for messages
+    data: bytes
+    freeze_paths: Callable[[Case], Case]  # gives a row's case references for its paths
+
+
+def freeze_datasets(
+    spec: Spec, open_file: Callable[[PathField], SavedFile], store: MemoryFiles, warnings: list[str]
+) -> Spec:
+    """Gives each dataset a name and its rows' reference, or raises `SpecError`.
+
+    Frozen rows have a case's fields, so `columns` has done its work and is left out.
+    """
+    entries, problems = list(spec.tests), []
+    labels = {entry.name for entry in spec.cases}
+    taken = {case.name for case in spec.cases if not isinstance(case, Dataset)}
+    for field in path_fields(spec):
+        if not field.content.rows or is_reference(field.value):
+            continue
+        written = entries[index := int(field.location[1])].document()
+        labels.add(name := written.get("name") or _unused(PurePath(field.value).name, labels))
+        try:
+            dataset = Dataset.model_validate(written | {"name": name})
+            reader = _Reader(spec, dataset, open_file(field))
+            frozen = {"name": name, "file": store.add(reader.freeze(taken))}
+        except SpecError as error:
+            problems += error.errors
+            continue
+        warnings += reader.warnings
+        written.pop("columns", None)
+        entries[index] = Dataset.model_validate(written | frozen)
+    if problems:
+        raise SpecError(problems)
+    return spec.model_copy(update={"tests": entries})
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    names = chain([name[:200]], (f"{name[:190]} ({number})" for number in count(2)))
+    return next(each for each in names if each not in taken)
+
+
+class _Reader:
+    """Reads one entry's file."""
+
+    def __init__(self, spec: Spec, dataset: Dataset, file: SavedFile) -> None:
         self.warnings: list[str] = []
         self._dataset = dataset
         self._file = file
-        self._freeze_paths = freeze_paths
         self._columns = Columns(dataset.columns)
         self._checker = RowChecker(spec, dataset)
         self._problems: list[Problem] = []
@@ -39,31 +82,31 @@ class DatasetReader:
         self._named: dict[str, int] = {}
         self._unchecked: list[int] = []
 
-    def freeze(self, data: bytes, taken: set[str]) -> bytes:
+    def freeze(self, taken: set[str]) -> bytes:
         """Returns the frozen rows, whose names join those `taken`, or raises `SpecError`."""
         try:
-            self._read(data)
+            self._read()
         except Unreadable as error:
             self._problems.append(Problem("", str(error), error.line))
         except SpecError as error:
             self._problems += error.errors
         if self._problems:
-            raise SpecError(replace(each, file=self._file) for each in self._problems)
+            raise SpecError(replace(each, file=self._file.path) for each in self._problems)
         names = unique_names(self._rows, self._asked, self._dataset.name, taken)
-        frozen = write_rows({"name": n} | row for n, row in zip(names, self._rows, strict=True))
+        frozen = write_rows(map(_named, names, self._rows))
         if len(frozen) > MAX_FILE_BYTES:
-            raise SpecError([Problem("", _TOO_LARGE, file=self._file)])
+            raise SpecError([Problem("", _TOO_LARGE, file=self._file.path)])
         said = (self._columns.warning(self._present), self._without_checks())
-        self.warnings = [str(Problem("", text, file=self._file)) for text in said if text]
+        self.warnings = [str(Problem("", text, file=self._file.path)) for text in said if text]
         return frozen
 
-    def _read(self, data: bytes) -> None:
+    def _read(self) -> None:
         if (suffix := PurePath(self._dataset.file).suffix.lower()) not in READERS:
             fix = "Save a spreadsheet as 'CSV UTF-8'."
             raise _refusal(f"must end in one of {', '.join(READERS)}. {fix}")
         size = 0
-        for count, row in enumerate(read_rows(suffix, data, self._columns), 1):
-            if count > MOST_ROWS:
+        for number, row in enumerate(read_rows(suffix, self._file.data, self._columns), 1):
+            if number > MOST_ROWS:
                 raise _refusal(TOO_MANY)
             self._present |= dict.fromkeys(row.cells)
             if len(self._problems) < _MOST_PROBLEMS and self._add(row):
@@ -79,7 +122,7 @@ class DatasetReader:
     def _add(self, row: Row) -> bool:
         try:
             fields = self._columns.read(row.cells)
-            case = self._freeze_paths(self._checker.case_of(fields))
+            case = self._file.freeze_paths(self._checker.case_of(fields))
         except BadCell as error:
             return self._refuse(row, quoted(error.column), str(error))
         except SpecError as error:
@@ -132,3 +175,7 @@ def _is_checked(case: Case) -> bool:
 
 def _refusal(message: str) -> SpecError:
     return SpecError([Problem("", message)])
+
+
+def _named(name: str, row: Fields) -> Fields:
+    return {"name": name} | {key: value for key, value in row.items() if key != "name"}
