@@ -20,8 +20,16 @@ from greenroom.evals.context import TrialContext
 from greenroom.evals.tool_names import ToolNames
 from greenroom.runtime.approvals import Approval, ApprovalRequest
 from greenroom.runtime.events import ApprovalAnswered, ApprovalAsked, Listener
-from greenroom.tools.mcp.tool import McpTool, ServerUnreachable
-from greenroom.tools.tool import Arguments, CallContext, Tool, ToolError, ToolOutput, ToolWrapper
+from greenroom.tools.mcp.tool import McpTool
+from greenroom.tools.tool import (
+    Arguments,
+    CallContext,
+    ServerUnreachable,
+    Tool,
+    ToolError,
+    ToolOutput,
+    ToolWrapper,
+)
 
 if TYPE_CHECKING:
     from greenroom.tools.mcp.connection import McpConnection

@@ -22,6 +22,10 @@ class ToolError(Exception):
     """A failure that the model reads. Its text says what to do next."""
 
 
+class ServerUnreachable(ToolError):
+    """No connection to the tool's server could be made, or it broke during the call."""
+
+
 @dataclass(frozen=True, slots=True)
 class ToolOutput:
     text: str

@@ -5,8 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 from greenroom.errors import GreenroomError
 from greenroom.models.model import ToolSpec
-from greenroom.tools.mcp.tool import ServerUnreachable
-from greenroom.tools.tool import CallContext, Tool, ToolError, ToolOutput, ToolWrapper
+from greenroom.tools.tool import (
+    CallContext,
+    ServerUnreachable,
+    Tool,
+    ToolError,
+    ToolOutput,
+    ToolWrapper,
+)
 
 if TYPE_CHECKING:
     from greenroom.tools.own.credentials import Credentials

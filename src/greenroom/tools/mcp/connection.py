@@ -20,10 +20,9 @@ from greenroom.tools.mcp.tool import (
     ListedTool,
     McpTool,
     Offer,
-    ServerUnreachable,
     SessionExpired,
 )
-from greenroom.tools.tool import Tool, ToolOutput
+from greenroom.tools.tool import ServerUnreachable, Tool, ToolOutput
 from greenroom.tools.wrappers import Scrubbed
 
 if TYPE_CHECKING:

@@ -23,8 +23,8 @@ from greenroom.tools.mcp.lists import Lists, resource_page
 from greenroom.tools.mcp.masking import masked_line
 from greenroom.tools.mcp.oauth import explain
 from greenroom.tools.mcp.stdio import StdioTransport
-from greenroom.tools.mcp.tool import CALL_TIMEOUT_S, Offer, ServerUnreachable, SessionExpired
-from greenroom.tools.tool import ToolError, ToolOutput
+from greenroom.tools.mcp.tool import CALL_TIMEOUT_S, Offer, SessionExpired
+from greenroom.tools.tool import ServerUnreachable, ToolError, ToolOutput
 
 if TYPE_CHECKING:
     from greenroom.tools.own.outbound_mcp import McpOutbound

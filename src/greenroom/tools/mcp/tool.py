@@ -12,10 +12,6 @@ from greenroom.tools.tool import CallContext, Tool, ToolError, ToolOutput
 CALL_TIMEOUT_S = 120.0
 
 
-class ServerUnreachable(ToolError):
-    """No connection to the server could be made, or it broke during the call."""
-
-
 class SessionExpired(ToolError):
     """The server has forgotten this client, and so did not run the call."""
 
