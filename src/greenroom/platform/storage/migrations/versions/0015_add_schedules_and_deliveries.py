@@ -74,5 +74,5 @@ def upgrade() -> None:
     with op.batch_alter_table("jobs", schema=None) as batch_op:
         batch_op.add_column(sa.Column("trigger", types.Text(), nullable=True))
         batch_op.add_column(
-            sa.Column("held", sa.Boolean(), server_default=sa.text("0"), nullable=False)
+            sa.Column("held", sa.Boolean(), server_default=sa.false(), nullable=False)
         )
