@@ -58,7 +58,7 @@ class Cases(Assignment):
         self._ended = case_rows.last_ended(db, row.id)
 
     async def do(self) -> None:
-        ledger = _Batches(self, self._ended)
+        ledger = Batches(self, self._ended)
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(ledger.keep_storing())
@@ -116,7 +116,7 @@ class Cases(Assignment):
                 trace.outcome, trace.model = replace(outcome, usage=trace.usage), model
 
 
-class _Batches(Ledger):
+class Batches(Ledger):
     """Gathers findings while the last batch is stored, and holds trials back if that is slow."""
 
     def __init__(self, work: Cases, ended: int) -> None:
