@@ -16,9 +16,10 @@ def test_the_connect_tabs_snippets_call_the_agent(platform):
     page = Console(platform.url, platform.token).get("/agents/faq/connect").text
     snippets = dict(re.findall(r"<figcaption>(\w+).*?<pre.*?>(.*?)</pre>", page, re.DOTALL))
     env = os.environ | {"GREENROOM_TOKEN": platform.key("invoke").token}
-    for title, program in (("curl", "sh"), ("Python", "python")):
-        command = [program, "-c", html.unescape(snippets[title])]
-        assert "[mock:faq] Hello" in subprocess.check_output(command, env=env, text=True), title
+    for program, titles in (("sh", ["curl"]), ("python", ["Python", "Responses", "Messages"])):
+        code = html.unescape("\n".join(snippets[title] for title in titles))
+        printed = subprocess.check_output([program, "-c", code], env=env, text=True)
+        assert printed.count("[mock:faq] Hello") == len(titles), printed
 
 
 def test_an_example_is_tested_with_no_server(model):

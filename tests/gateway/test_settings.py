@@ -84,11 +84,36 @@ def test_what_is_ignored_is_named_and_defaults_are_not(platform, model_server):
     assert "x-greenroom-ignored" not in post(platform, **usual).headers
     odd = {"temperature": 0, "stop": ["a"], "tools": TOOLS, "tool_choice": "required", "a\nb": 1}
     answer = post(platform, stream=True, **odd)
-    assert answer.headers["x-greenroom-ignored"] == "stop, temperature, tool_choice"
+    assert answer.headers["x-greenroom-ignored"] == "stop, temperature, tool_choice, tools"
     assert "tool_choice" not in model_server.requests[-1].body
     wait_until(lambda: len(platform.get("/runs")) == 2)
     notice = platform.get(f"/runs/{answer.headers['x-request-id']}")["steps"][0]
-    assert notice["name"].endswith("ignores: stop, temperature, tool_choice.")
+    assert notice["name"].endswith("ignores: stop, temperature, tool_choice, tools.")
+
+
+def test_what_is_ignored_is_named_at_any_depth_and_in_the_query(platform, model_server):
+    platform.staged("faq", llm={"connection": "main"}, permissions={"mode": "read-only"})
+    model_server.script("Hi.")
+    tools = [{"type": "function", "function": {"name": "read_file", "strict": True}}, TOOLS[0]]
+    answer = platform.openai("faq").chat.completions.with_raw_response.create(
+        model="faq",
+        messages=[user("Hi") | {"name": "customer-17"}],
+        tools=tools,
+        metadata={"session": "s1"},
+        store=True,
+        extra_query={"version": "1"},
+    )
+    named = "?version, messages.name, metadata, store, tools.function.strict, tools.save"
+    assert answer.headers["x-greenroom-ignored"] == named
+
+
+@pytest.mark.parametrize("mode", ["auto", "required"])
+def test_allowed_tools_narrows_the_tools(faq, model_server, mode):
+    model_server.script(call("save"))
+    allowed = {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": TOOLS[:1]}}
+    ask(faq, tools=TOOLS, tool_choice=allowed)
+    [seen] = model_server.requests
+    assert (seen.tools, seen.body.get("tool_choice", "auto")) == (["calculator", "save"], mode)
 
 
 def test_an_agent_with_no_model_of_ours_names_all_that_it_ignores(platform):

@@ -20,7 +20,7 @@ from greenroom.platform.runs.usage import TOTALS, Totals
 from greenroom.platform.storage.tables import agents, runs, versions
 
 # Each protocol's path under an agent's address.
-ENDPOINTS = {"openai": "/v1", "agui": "/agui", "a2a": "/a2a", "mcp": "/mcp"}
+ENDPOINTS = {"openai": "/v1", "anthropic": "", "agui": "/agui", "a2a": "/a2a", "mcp": "/mcp"}
 
 DAYS = 14
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BeforeValidator, Field
+from pydantic import BaseModel, Field
 
 from greenroom.models.messages import Content, Image, Text, ToolCall, ToolResult
 from greenroom.runtime.call import Call
@@ -67,12 +67,13 @@ class _ToolReference(Shape):
 
 
 _Content = _Text | _Image | _Document | _SearchResult | _ToolReference
+_ResultBlock = Annotated[_Content, Field(discriminator="type")]
 
 
 class _ToolResult(Shape):
     type: Literal["tool_result"]
     tool_use_id: str
-    content: Annotated[list[Annotated[_Content, Field(discriminator="type")]], or_text()] = []
+    content: Annotated[list[_ResultBlock] | None, or_text()] = None
     is_error: bool | None = None
 
 
@@ -135,8 +136,9 @@ class _Metadata(Shape):
     user_id: UserName | None = None
 
 
-def _or_empty(value: Any) -> Any:
-    return {} if value is None else value
+class _Thinking(BaseModel):
+    type: str
+    display: str | None = None
 
 
 class MessagesRequest(TurnRequest):
@@ -150,19 +152,16 @@ class MessagesRequest(TurnRequest):
     output_config: _OutputConfig | None = None
     output_format: _Format | None = None  # where the format stood while it was a beta
     metadata: _Metadata | None = None
-    thinking: Annotated[dict[str, Any], BeforeValidator(_or_empty)] = {}
+    thinking: _Thinking | None = None
 
     @property
     def shows_reasoning(self) -> bool:
-        return self._thinks and self.thinking.get("display") != "omitted"
-
-    @property
-    def _thinks(self) -> bool:
-        return self.thinking.get("type", "disabled") != "disabled"
+        asked = self.thinking
+        return bool(asked and asked.type != "disabled" and asked.display != "omitted")
 
     def unread(self) -> Iterator[str]:
         yield from super().unread()
-        if self._thinks:  # It says what is shown, but the spec says how much the model thinks.
+        if self.thinking:  # It says what is shown, but the spec says how much the model thinks.
             yield "thinking"
 
     def end_user(self) -> tuple[str | None, str]:
@@ -195,7 +194,7 @@ class MessagesRequest(TurnRequest):
 def _read_user(conversation: Conversation, message: _Message, index: int) -> None:
     results = [(n, b) for n, b in enumerate(message.content) if isinstance(b, _ToolResult)]
     for place, block in results:
-        parts = tuple(_content(conversation, block.content))
+        parts = tuple(_content(conversation, block.content or ()))
         result = ToolResult(block.tool_use_id, parts, bool(block.is_error))
         conversation.answer(result, index, "content", place, "tool_use_id")
     if (rest := [*_content(conversation, message.content)]) or not results:
