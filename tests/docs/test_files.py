@@ -12,7 +12,7 @@ from tests.support.files import write_files
 from tests.support.manual import blocks
 
 NOT_SETTINGS = {"command", "type"}  # an editor's entry, and an AG-UI event
-NOT_A_SPEC = "scrape_configs:"  # Prometheus's
+NOT_A_SPEC = ("scrape_configs:", "name: Agents\n")  # Prometheus's, and GitHub's
 
 
 def each(found):

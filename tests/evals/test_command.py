@@ -36,7 +36,7 @@ def test_a_failure_shows_its_reason_a_table_and_junit(greenroom, model, spec, re
     assert 'The answer does not contain "50".' in done.stdout
     assert r"answer: It is 180 \x1b[2J[bold] <&>." in done.stdout
     rows = [line.split()[:2] for line in done.stdout.splitlines()[-4:]]
-    assert rows == [["PASS", "hotel"], ["FAIL", "taxi"], [], ["1", "passed,"]]
+    assert rows == [["FAIL", "taxi"], ["PASS", "hotel"], [], ["1", "passed,"]]
     assert "[2/2]" in done.stderr
     suite = ElementTree.parse(repo.path / "out/junit.xml").find("testsuite")
     assert [suite.get(key) for key in ("name", "tests", "failures")] == ["agent", "2", "1"]

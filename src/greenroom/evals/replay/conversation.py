@@ -66,6 +66,7 @@ class Conversation(ABC):
         self.title = title
         self.document = document
         self.calls: dict[str, Document] = {}  # by their ids in this run
+        self._answered: set[str] = set()  # the calls whose results have passed through here
         self._trial = trial
         self._standing: Document = {}
         self._history: list[str] = []
@@ -100,6 +101,7 @@ class Conversation(ABC):
     async def _answer_call(self, tool: Tool[Any], args: Any, context: CallContext) -> ToolOutput:
         if (call := self.calls.get(context.call_id)) is None:  # The runtime's, not the model's.
             call = self._block(tool.spec.name)
+        self._answered.add(context.call_id)
         return await self._exchange(call, tool, args, context)
 
     async def _answer_block(self, tool: Tool[Any], args: Any, context: CallContext) -> ToolOutput:
@@ -125,7 +127,7 @@ class Conversation(ABC):
 
     def _is_news(self, message: Message, mail: list[tuple[str, str]]) -> bool:
         if isinstance(message, ToolResult):
-            return "result" not in self.calls.get(message.call_id, {})
+            return message.call_id not in self._answered
         return all(message.text != text for _, text in mail)
 
     def _read(self, message: UserMessage) -> None:
@@ -186,6 +188,7 @@ class Recording(Conversation):
         self._trial.said += [reply.message.text, *(call.arguments for call in reply.message.calls)]
         for call, written in zip(reply.message.calls, document.get("calls", ()), strict=True):
             self.calls[call.id] = written
+            self._answered.discard(call.id)  # Some providers use an id again.
             if task := _task_named(written):
                 written["arguments"]["task_id"] = self._task_ids().get(task, task)
 

@@ -11,7 +11,10 @@ from greenroom.masking import Scrubber, labelled_values, redact_keys
 from greenroom.text import escaped_line
 
 SECRET = "[secret]"
-_TIMING = re.compile(r"(?<![\w.])(?:\d+m)?\d+(?:\.\d+ ?(?:s|secs?|seconds)|(?:\.\d+)? ?ms)\b")
+_TIMING = re.compile(
+    r"(?:(?<![\w.])|(?<=\\[nt]))"  # at a word's start, also in JSON text
+    r"(?:\d+m)?\d+(?:\.\d+ ?(?:s|secs?|seconds)|(?:\.\d+)? ?ms)\b"
+)
 _BLANKS = re.compile(rf"({re.escape(SECRET)}|#(?=[#.m]* ?m?s))")
 _BLANK_PATTERNS = {SECRET: r"\S+(?: \S+)??", "#": r"[\d#]"}
 _WORD = re.compile(r"\w+|\s+|.")

@@ -9,7 +9,7 @@ from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.cases import Case
 from greenroom.agents.spec.kinds import FallbackModel
 from greenroom.agents.spec.schema import Spec
-from greenroom.errors import ConfigError, GreenroomError
+from greenroom.errors import GreenroomError
 from greenroom.evals.replay.matching import Masks
 from greenroom.evals.replay.recorder import TrialRecorder
 from greenroom.evals.replay.store import Document, RecordingStore, Unusable
@@ -36,17 +36,8 @@ class Recordings:
     kept: int = 0  # trials
     recorded: int = 0
 
-    def __post_init__(self) -> None:
-        for each in self.bundle.walk():
-            if (kind := each.spec.kind) != "chat":
-                raise ConfigError(
-                    f"{each.slug} is a {kind} agent, which runs a loop of its own, so the tests of "
-                    f"{self.bundle.slug} cannot be recorded or replayed. Run them without "
-                    "--record and --replay."
-                )
-
     def path(self, case: Case, number: int = 1, spec: Spec | None = None) -> Path:
-        """Names the file of a trial. `spec` is the one that listed the case, if not the bundle's."""
+        """Names the file of a trial. `spec` listed the case, if the bundle's did not."""
         fallbacks = (spec or self.bundle.spec).llm.fallback
         fallback = fallback_id(fallbacks[case.place - 1]) if isinstance(case, FallbackCase) else ""
         return self.store.path(case.name, number, fallback)

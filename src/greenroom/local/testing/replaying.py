@@ -7,6 +7,7 @@ from greenroom.agents.spec.bundle import judge_of
 from greenroom.agents.spec.entries import AgentEntry
 from greenroom.agents.spec.kinds import Env, FallbackModel
 from greenroom.agents.spec.local_files import LocalFiles
+from greenroom.errors import ConfigError
 from greenroom.evals.replay.conversation import ANY_MODEL
 from greenroom.evals.replay.recorder import JUDGE
 from greenroom.evals.replay.recordings import Mode, Recordings, fallback_id
@@ -68,14 +69,21 @@ class RecordedAgent:
     def __init__(
         self, mode: Mode, targets: Targets, slug: str, models: LocalModels, *, judged: bool
     ) -> None:
+        members = targets.members(slug)
+        for name, entry in members.items():
+            if (kind := entry.spec.kind) != "chat":
+                raise ConfigError(
+                    f"{name} is a {kind} agent, which runs a loop of its own, so the tests of "
+                    f"{slug} cannot be recorded or replayed. Name only the other agents, or run "
+                    "without --record and --replay."
+                )
         store = RecordingStore(targets.file(slug), slug)
         if isinstance(models, ReplayedModels):
             models.store = store
         self.bundle = targets.bundle(slug, models, judged=judged, offline=mode == "replay")
         self._written = targets.entry(slug).spec
         self._removed = 0
-        slugs = (each.slug for each in self.bundle.walk())
-        named = {each: _model_in_file(targets.entry(each), models.env) for each in slugs}
+        named = {name: _model_in_file(entry, models.env) for name, entry in members.items()}
         named[JUDGE] = "/".join(filter(None, judge_of(self._written)))
         secrets = known_secrets(models.settings.connections)
         self.recordings = Recordings(mode, self.bundle, store, named, secrets)
@@ -114,7 +122,4 @@ def needs_of_replay(suites: Sequence[Suite]) -> Iterator[str]:
             real = ["clones its repository"] * bool(settings.repos)
             real += ["runs its `setup`"] * bool(settings.setup and settings.network)
             if real:
-                yield (
-                    f"{bundle.slug}: a replay {' and '.join(real)} for real. That needs the "
-                    "network, unless this machine has it in its cache."
-                )
+                yield f"{bundle.slug}: a replay {' and '.join(real)}, which needs the network."

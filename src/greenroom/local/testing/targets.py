@@ -55,14 +55,12 @@ class Targets:
         self, slug: str, models: LocalModels, *, judged: bool, offline: bool = False
     ) -> Bundle:
         """Freezes an agent. `offline`, an MCP server that it names need not be in the settings."""
-        adapted: dict[str, AgentEntry] = {}
-        waiting = [slug]
-        while waiting:
-            if (each := waiting.pop()) not in adapted and (entry := self._entry(each)):
-                adapted[each] = models.adapted(
-                    entry, definition=each in self._definitions, judged=judged and each == slug
-                )
-                waiting += entry.spec.needs(each)
+        adapted = {
+            each: models.adapted(
+                entry, definition=each in self._definitions, judged=judged and each == slug
+            )
+            for each, entry in self.members(slug).items()
+        }
         named = (name for entry in adapted.values() for name in entry.spec.mcps)
         unreached = {
             name: CatalogMcp.model_construct(name=name, url=f"https://{slugify(name)}.invalid")
@@ -76,6 +74,16 @@ class Targets:
             connections=models.connections,
         )
         return freeze(slug, catalog)
+
+    def members(self, slug: str) -> dict[str, AgentEntry]:
+        """Finds an agent and all the agents below it, as their files have them."""
+        found: dict[str, AgentEntry] = {}
+        waiting = [slug]
+        while waiting:
+            if (each := waiting.pop()) not in found and (entry := self._entry(each)):
+                found[each] = entry
+                waiting += entry.spec.needs(each)
+        return found
 
     def entry(self, slug: str) -> AgentEntry:
         return self._agents[slug]

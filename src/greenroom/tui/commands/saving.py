@@ -12,10 +12,10 @@ from greenroom.tui.state.entries import Listing, Note, Verbatim
 
 
 async def test(controller: Controller, expected: str) -> None:
-    from greenroom.local.testing.recording import Recording  # slow to import
+    from greenroom.local.testing.saved_case import SavedCase  # slow to import
 
     session = controller.session
-    case = await Recording.of(session)
+    case = await SavedCase.of(session)
     if not expected:
         body = [
             Listing("", [("you", one_line(case.input)), ("answer", one_line(case.answer, 300))])

@@ -49,7 +49,7 @@ class _Exchange:
 
 
 @dataclass(frozen=True)
-class Recording:
+class SavedCase:
     """Holds all that a case can be made of, with secrets masked. Only `save` writes."""
 
     session: Session
