@@ -211,6 +211,15 @@ async def test_a_case_stubs_and_expects_its_tools(codex, model_server):
     assert "queued" in model_server.requests[-1].last and not site.requests
 
 
+async def test_its_tools_act_for_the_end_user(codex, model_server):
+    model_server.script(use_tool("codex", "orders"), "Found.")
+    async with Site() as site:
+        tools = [{"name": "orders", "url": f"{site.url}/{{caller.user}}"}]
+        await graded(codex, {"user": "customer-17"}, tools=tools)
+
+    assert [request.path for request in site.requests] == ["/customer-17"]
+
+
 async def test_the_turns_of_a_case_share_a_workspace_and_answer_approvals(codex, model_server):
     model_server.script(run("echo kept >a"), "Noted.", run("cat a"), use_tool("codex", "pay"), "Ok")
     turns = [{"input": "Note"}, {"input": "Pay", "expect_calls": ["pay"], "expect_regex": "^Ok$"}]

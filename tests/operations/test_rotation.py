@@ -18,6 +18,7 @@ from greenroom.platform.storage.cipher import FINGERPRINT, VaultKey
 from greenroom.runtime.events import Logged
 from greenroom.runtime.transcript import encode
 from tests.support.command import wait_until
+from tests.support.end_users import browser_of
 from tests.support.gateway import ask, user
 from tests.support.model_server import KEY, Call, Turn
 from tests.support.platform import PlatformServer
@@ -55,6 +56,8 @@ def test_all_that_was_sealed_works_on_every_replica_with_no_restart(start, model
         before, old_key = opened(first), first.config.vault_key_file.read_text()
         old_masks = second.run(company_dlp(second.core.cache, second.core.cipher)).key
 
+        browser = browser_of(first, "faq", "customer-17")
+
         env = {"GREENROOM_DATABASE_URL": first.config.database_url}
         flags = ["--data-dir", first.config.data_dir, "--json"]
         done = greenroom("vault", "rotate", *flags, env=env).json
@@ -72,6 +75,9 @@ def test_all_that_was_sealed_works_on_every_replica_with_no_restart(start, model
             parts = each.core.cache, each.core.cipher
             wait_until(lambda e=each, p=parts: e.run(company_dlp(*p)).key == new_masks)
         assert first.get("/audit")[0]["action"] == "vault.rotate"
+        browser.get("/me", status=401)
+        renewed = second.with_token(browser_of(first, "faq", "customer-17").token)
+        assert renewed.get("/me")["user"] == "customer-17"
     with open(done["old_key_file"]) as kept:
         assert kept.read() == old_key
     with pytest.raises(ConfigError, match="does not hold"):

@@ -33,6 +33,7 @@ LEAST_SCOPE = {
     "GET /api/agents/{slug}/live-writes": "user",
     "POST /api/agents/{slug}/deploy": "user",
     "POST /api/agents/{slug}/stop": "user",
+    "POST /api/agents/{slug}/tokens": "admin",  # or a key with `names_users`
     "GET /api/agents/{slug}/releases": "user",
     "POST /api/agents/{slug}/chat": "user",
     "GET /api/deployments": "user",
@@ -106,6 +107,7 @@ LEAST_SCOPE = {
 
 # Enough to get past the check of the body, to the check of the key's agents.
 BODIES = {"job": {"task": "Fix it."}, "rollback": {"version": 1}, "chat": {"message": "Hello"}}
+BODIES |= {"tokens": {"user": "customer-17"}}
 BODIES |= {"messages": {"message": "Hello"}, "{id}": {"decision": "deny"}}
 
 
