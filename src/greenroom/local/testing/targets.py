@@ -138,6 +138,9 @@ class Targets:
             reach = sandbox_reach(spec.document().get("sandbox"))
             if Bundle(slug=slug, spec=spec).endpoints("stage"):
                 reach.append("MCP servers or addresses of its own")
+            defined = self._project.agents.get(self._agents[slug].name)
+            if spec.knowledge and defined and defined.path == file and not defined.knowledge:
+                reach.append("knowledge outside the workspace")
             if reach and (command := self._project.trust_needed(Path(file))):
                 raise ConfigError(
                     self._project.shorten(
