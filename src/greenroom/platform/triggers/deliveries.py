@@ -98,7 +98,8 @@ def job_of_conversation(db: sa.Connection, conversation: str) -> str | None:
 def latest(db: sa.Connection, slugs: list[str], most: int) -> list[Delivery]:
     """Lists the `most` latest deliveries of each trigger in each environment, newest first."""
     each = deliveries.c
-    place = sa.func.row_number().over([each.agent, each.env, each.trigger], each.at.desc())
+    trigger = [each.agent, each.env, each.trigger]
+    place = sa.func.row_number().over(partition_by=trigger, order_by=each.at.desc())
     ranked = sa.select(deliveries, place.label("place")).where(each.agent.in_(slugs)).subquery()
     query = sa.select(ranked, jobs.c.status.label("job_status")).where(ranked.c.place <= most)
     query = query.outerjoin(jobs, jobs.c.id == ranked.c.job).order_by(ranked.c.at.desc())
