@@ -83,7 +83,8 @@ async def run_suites(
         comparisons=[] if stopped else [each.comparison() for each in ledger.pairings.values()],
         stopped=stopped,
     )
-    return SpooledReport(**dict(summary) | {"replayed": replayed}, results=ledger.spool)
+    summary.replayed = replayed
+    return SpooledReport(**dict(summary), results=ledger.spool)
 
 
 class _Spooling(Ledger):

@@ -123,7 +123,8 @@ class Conversation(ABC):
             mail=[{kind: text} for kind, text in mail],
         )
         masks = self._trial.masks
-        return step | with_texts(news, lambda text: masks.without_known_timings(self._local(text)))
+        news = with_texts(news, lambda text: masks.without_known_timings(self._local(text)))
+        return step | news
 
     def _is_news(self, message: Message, mail: list[tuple[str, str]]) -> bool:
         if isinstance(message, ToolResult):

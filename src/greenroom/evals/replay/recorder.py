@@ -52,7 +52,7 @@ class TrialRecorder:
 
     def recording(self) -> Document:
         """Returns all that happened, with its secrets masked."""
-        parts = self._document | {"judge": self._verdicts}
+        parts: Document = self._document | {"judge": self._verdicts}
         parts["servers"] = dict(sorted(parts.get("servers", {}).items()))
         ordered = {key: parts.get(key) for key in ("workspace", "servers", "agent", "judge")}
         return dict(with_texts(present(**ordered), self.state.masks.without_secrets))
