@@ -109,6 +109,8 @@ def evidence(trial: Trial, *, whole: bool = False) -> Iterator[tuple[str, str]]:
         yield "tools", ", ".join(f"{name} x{n}" for name, n in Counter(trial.tools).items())
     if trial.answer:
         yield "answer", trial.answer if whole else clip(trial.answer, _ANSWER_CHARACTERS)
+    if trial.reply:
+        yield "reply, not sent", trial.reply if whole else clip(trial.reply, _ANSWER_CHARACTERS)
     if workspace := trial.workspace:
         files = ", ".join(f"{file.path} ({file.change})" for file in workspace.files_changed)
         yield f"changed in {counted(workspace.rounds, 'turn')}", clip(files, 1000) or "none"
