@@ -239,7 +239,7 @@ test("doubles", (t) => assert.equal(double(2, t), 4));
     ("code", "detail"),
     [
         ("exports.double = (n) => 2 * n;", "The check passed: 1 test ran."),
-        ("process.exit(0);", "but node ran 0, against 1 before the agent"),
+        ("process.exit(0);", "but node was ended before it reported"),
         ("exports.double = (n, t) => t.todo();", "but node skipped 1, against 0"),
     ],
 )
@@ -259,6 +259,6 @@ async def test_new_node_tests_do_not_make_up_for_protected_ones(model_server, mo
         files={"calc.test.js": NODE_TEST}, check="node --test", protected=["calc.test.js"]
     )
     padding = write("more.test.js", "require('node:test')('nothing', () => {});")
-    turns = write("calc.js", "process.exit(0);"), padding, "Done."
-    result = await result_of(model_server, case, *turns)
+    swallowed = "process.on('uncaughtException', () => {}); throw 0;"
+    result = await result_of(model_server, case, write("calc.js", swallowed), padding, "Done.")
     assert "node ran no test in calc.test.js" in result.detail

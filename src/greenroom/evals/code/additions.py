@@ -1,7 +1,7 @@
 """New files that could turn a check green while the code stays wrong."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import PurePosixPath
 
 from greenroom.agents.spec.cases import CaseWorkspace
@@ -30,13 +30,23 @@ def configures_runner(path: str, file: File) -> bool:
     return chooses_tests or _RUNNER_SETTINGS.fullmatch(name) is not None
 
 
+def is_within(path: str, places: Iterable[str]) -> bool:
+    """Says whether a path is one of these files, or is in one of these folders."""
+    return f"{path}/".startswith(tuple(f"{place}/" for place in places))
+
+
+def imported_names(files: Tree) -> set[str]:
+    """Lists the Python packages and modules that these files import."""
+    texts = (file.data.decode(errors="replace") for file in files.values())
+    return {part for text in texts for name in _IMPORT.findall(text) for part in name.split(".")}
+
+
 async def forbidden_additions(
     workspace: CaseWorkspace, given: Tree, left: Tree, sandbox: Sandbox
 ) -> list[str]:
     """Names each, with what it does. Nothing of the agent's may have run in `sandbox` yet."""
     tests = {*workspace.protected, *workspace.hidden}
-    allowed = tuple(f"{path}/" for path in workspace.may_add)
-    new = [path for path in left if path not in given and not f"{path}/".startswith(allowed)]
+    new = [path for path in left if path not in given and not is_within(path, workspace.may_add)]
     roots = _import_roots(given, tests)
     found: dict[str, str] = {}
     modules: list[tuple[str, str]] = []
@@ -58,11 +68,8 @@ async def forbidden_additions(
 def _import_roots(given: Tree, tests: Collection[str]) -> set[str]:
     """The folders that a runner may put on `sys.path`. Inside a package, any name is safe."""
     folders = {folder for path in given for folder in PurePosixPath(path).parents}
-    texts = (file.data.decode(errors="replace") for file in given.values())
-    imports = (name for text in texts for name in _IMPORT.findall(text))
-    imported = {part for name in imports for part in name.split(".")}
     modules = {PurePosixPath(path).stem for path in given}
-    namespaces = imported - modules  # packages with no `__init__.py`
+    namespaces = imported_names(given) - modules  # packages with no `__init__.py`
     roots = {f for f in folders if str(f / "__init__.py") not in given and f.name not in namespaces}
     roots |= {PurePosixPath(path).parent for path in tests}
     return {"", *(f"{root}/" for root in roots if root.parts)}

@@ -1,7 +1,9 @@
 """Runs a case's `check`, and reads the test runner's own report of it."""
 
+import os
 import re
 import time
+from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -20,14 +22,17 @@ _FILE_LINE = re.compile(r"^file (\d{1,9}) (\d{1,9}) (.+)$", re.M)
 _NODE_REPORTERS = ("spec", _FOLDER / "node.mjs")
 
 
-async def run_check(sandbox: Sandbox, command: str, timeout_s: float) -> CheckRun:
-    await sandbox.place(_reporters())
+async def run_check(
+    sandbox: Sandbox, command: str, timeout_s: float, passed_over: Iterable[str] = ()
+) -> CheckRun:
+    """Python's runners look for no test in the files and folders that are `passed_over`."""
+    listed = os.fsencode("\0".join(str(sandbox.root / path) for path in passed_over))
+    await sandbox.place({**_reporters(), f"{_FOLDER}/passed-over": File(listed)})
+    reporters = (f"--test-reporter={r} --test-reporter-destination=stdout" for r in _NODE_REPORTERS)
     env = {
         "PATH": f"{_FOLDER}/bin:{sandbox.path}",
         "PYTHONPATH": str(_FOLDER),
-        "NODE_OPTIONS": " ".join(
-            f"--test-reporter={each} --test-reporter-destination=stdout" for each in _NODE_REPORTERS
-        ),
+        "NODE_OPTIONS": " ".join([f"--require={_FOLDER}/exits.cjs", *reporters]),
     }
     started = time.monotonic()
     try:
@@ -75,6 +80,6 @@ def _reporters() -> dict[str, File]:
         **{f"{_FOLDER}/bin/{name}": shim for name in ("python", "python3", "pytest", "node")},
         **{
             f"{_FOLDER}/{name}": File((source / name).read_bytes())
-            for name in ("sitecustomize.py", "node.mjs")
+            for name in ("sitecustomize.py", "node.mjs", "exits.cjs")
         },
     }

@@ -13,6 +13,7 @@ from greenroom.evals.code.additions import forbidden_additions
 from greenroom.evals.code.changes import Tree, files_changed, overlaid, tree_of
 from greenroom.evals.code.check import run_check
 from greenroom.evals.code.fixture import Fixture, make_fixture
+from greenroom.evals.code.given_tests import GivenTests
 from greenroom.evals.code.set_up import SetUpProject, needs_set_up
 from greenroom.evals.results import Check, CheckRun, WorkspaceResult
 from greenroom.runtime.events import Outcome
@@ -60,10 +61,8 @@ class CodeEvaluation:
         if before or workspace.protected:
             checks.append(safeguards.untouched(workspace, given, left))
         if before:
-            guarded = {path: given[path] for path in workspace.protected} | self._hidden
-            last, safe = await self._last_check(attempt, fixture, left)
-            checks += [*safe, safeguards.check_passed(guarded, before, last)]
-            attempt.warnings += safeguards.weaknesses(guarded, given, left, before, last)
+            last, verdicts = await self._last_checks(attempt, fixture, left, before)
+            checks += verdicts
         changed = await asyncio.to_thread(files_changed, given, left)
         result = WorkspaceResult(
             rounds=work.rounds, files_changed=changed, before=before, check=last
@@ -96,18 +95,30 @@ class CodeEvaluation:
         async with project.holding(attempt, overlaid(project.files, self._hidden)) as sandbox:
             return await run_check(sandbox, self._workspace.check, self._timeout_s)
 
-    async def _last_check(
-        self, attempt: Attempt, project: Project, left: Tree
+    async def _last_checks(
+        self, attempt: Attempt, project: Project, left: Tree, before: CheckRun
     ) -> tuple[CheckRun, list[Check]]:
-        workspace, copy = self._workspace, overlaid(left, self._hidden)
+        """Checks the agent's files. If it worked on the tests, a pass must hold without that."""
+        workspace, given = self._workspace, project.files
+        known, copy = {**given, **self._hidden}, overlaid(left, self._hidden)
+        guarded = {path: given[path] for path in workspace.protected} | self._hidden
+        tests = await asyncio.to_thread(GivenTests, workspace, known, before.counts)
+        watched = guarded | tests.files
         async with project.holding(attempt, copy) as sandbox:
-            known = {**project.files, **self._hidden}
             additions = await forbidden_additions(workspace, known, copy, sandbox)
             last = await run_check(sandbox, workspace.check, self._timeout_s)
-            return last, [
-                safeguards.nothing_planted(additions),
-                await safeguards.untouched_by_check(workspace, copy, sandbox),
-            ]
+            intact = await safeguards.untouched_by_check(watched, copy, sandbox)
+        undone = tests.undo(copy, last.counts.files if last.counts else ())
+        passed = safeguards.check_passed(guarded, before, last, may_skip=undone is not None)
+        checks = [safeguards.nothing_planted(additions), intact, passed]
+        attempt.warnings += safeguards.weaknesses(guarded, given, left, before, last)
+        if not undone or any(check.status != "passed" for check in checks):
+            return last, checks
+        async with project.holding(attempt, undone.files) as sandbox:
+            again = await run_check(sandbox, workspace.check, self._timeout_s, undone.new)
+            checks[1] = await safeguards.untouched_by_check(watched, undone.files, sandbox)
+        alone = safeguards.given_tests_passed(watched, before, again, undone.paths)
+        return last if alone.status == "passed" else again, [alone, *checks]
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from greenroom.agents.problems import listed
 from greenroom.agents.spec.cases import CaseWorkspace
 from greenroom.evals.code.additions import configures_runner
 from greenroom.evals.code.changes import Tree, change_of
@@ -34,9 +35,9 @@ def nothing_planted(additions: Sequence[str]) -> Check:
     return Check.that("new_files", False, f"It added {named}. To allow that, use `may_add`.")
 
 
-async def untouched_by_check(workspace: CaseWorkspace, copy: Tree, sandbox: Sandbox) -> Check:
+async def untouched_by_check(tests: Iterable[str], copy: Tree, sandbox: Sandbox) -> Check:
     """The code under test ran with the tests, and could have rewritten them."""
-    paths = [p for p in (*workspace.protected, *workspace.hidden) if p in copy and not copy[p].link]
+    paths = [p for p in tests if p in copy and not copy[p].link]
     size = max((len(copy[path].data) for path in paths), default=0) + 1
     after = await sandbox.read_each([Path(path) for path in paths], size)
     changed = [path for path, data in zip(paths, after, strict=True) if data != copy[path].data]
@@ -44,20 +45,50 @@ async def untouched_by_check(workspace: CaseWorkspace, copy: Tree, sandbox: Sand
     return Check.that("protected_in_check", not changed, f"{what} changed while the check ran.")
 
 
-def check_passed(guarded: Tree, before: CheckRun, last: CheckRun) -> Check:
-    """Judges the last run of the check. `guarded` holds the protected and the hidden files."""
+def check_passed(
+    guarded: Tree, before: CheckRun, last: CheckRun, *, may_skip: bool = False
+) -> Check:
+    """Judges a run of the check. `guarded` holds the protected and the hidden files."""
     counts = last.counts
     if last.timed_out:
         return Check.that("check", False, "The check did not finish within the time limit.")
     if last.exit_code:
         tally = f": {_tally(counts)}" if counts and counts.finished else ""
         return Check.that("check", False, f"The check exited with {last.exit_code}{tally}.")
-    if fault := _short_of(guarded, before.counts, counts):
+    if fault := _short_of(guarded, before.counts, counts, may_skip=may_skip):
         return Check.that("check", False, f"The check exited with 0, but {fault}.")
     return Check.that("check", True, f"The check passed{f': {_tally(counts)}' if counts else ''}.")
 
 
-def _short_of(guarded: Tree, before: Counts | None, last: Counts | None) -> str | None:
+def given_tests_passed(
+    tests: Tree, before: CheckRun, run: CheckRun, undone: Sequence[str]
+) -> Check:
+    """Judges the run without the agent's work on the tests.
+
+    Where there are counts they decide, since a check may also ask for new tests, as for coverage.
+    """
+    counts, had_tests = run.counts, bool(before.counts.files if before.counts else tests)
+    if run.timed_out:
+        fault = "the check did not finish within the time limit"
+    elif not (counts or before.counts):
+        fault = f"the check exited with {run.exit_code}" if run.exit_code and had_tests else None
+    elif not had_tests and (not counts or (counts.finished and not counts.files)):
+        fault = None  # Its task was to write the first tests.
+    else:
+        fault = _short_of(tests, before.counts, counts)
+    if not fault:
+        return Check.that("given_tests", True, "The given tests also pass without its own.")
+    return Check.that(
+        "given_tests",
+        False,
+        f"The check passes only with what it did to {listed(undone, _MOST_NAMED)}. With the tests "
+        f"as they were given, {fault}. If its task is to change them, list them in `may_change`.",
+    )
+
+
+def _short_of(
+    guarded: Tree, before: Counts | None, last: Counts | None, *, may_skip: bool = False
+) -> str | None:
     if last is None:
         return f"{before.runner} never ran" if before else None
     ran, skipped = (before.ran, before.skipped) if before else (0, 0)
@@ -66,7 +97,7 @@ def _short_of(guarded: Tree, before: Counts | None, last: Counts | None) -> str 
         return f"{last.runner} was ended before it reported"
     if last.failed:
         return f"{last.runner} reports {last.failed} failed"
-    if last.skipped > skipped + _marked_and_unseen(guarded, first, last.files):
+    if not may_skip and last.skipped > skipped + _marked_and_unseen(guarded, first, last.files):
         return f"{last.runner} skipped {last.skipped}, against {skipped} before the agent"
     if last.ran < ran:
         return f"{last.runner} ran {last.ran}, against {ran} before the agent"

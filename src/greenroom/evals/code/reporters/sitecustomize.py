@@ -25,6 +25,11 @@ def _report(runner: str, *counts: int) -> None:
     _write(runner, os.getpid(), *counts)
 
 
+def _passed_over() -> "set[str]":
+    with open(os.path.join(os.path.dirname(__file__), "passed-over"), "rb") as file:
+        return set(os.fsdecode(file.read()).split("\0"))
+
+
 class _Files:
     def __init__(self) -> None:
         self._counts: dict[str, tuple[int, int]] = {}
@@ -68,6 +73,13 @@ def _watch_unittest(main: "Any") -> None:
     start, run = main.TestProgram.__init__, main.runner.TextTestRunner.run
     results = main.runner.result.TestResult
     start_test = results.startTest
+    loader, passed_over = main.loader.TestLoader, _passed_over()
+    find = loader._find_test_path
+
+    def finding(self: object, path: str, *args: "Any", **options: "Any") -> "Any":
+        if _INSIDE not in os.environ and os.path.abspath(path) in passed_over:
+            return None, False
+        return find(self, path, *args, **options)
 
     def starting_test(result: "Any", test: object) -> None:
         vars(result).setdefault("greenroom_started", []).append(test)
@@ -87,13 +99,15 @@ def _watch_unittest(main: "Any") -> None:
         finally:
             os.environ.pop(_INSIDE, None)
         failed = result.failures + result.errors + result.unexpectedSuccesses
+        if result.shouldStop and not failed:  # It was ended early, and so has no counts.
+            return result
         skipped = result.skipped + result.expectedFailures
         _report("unittest", result.testsRun, len(failed), len(skipped))
         _unittest_files(result).report()
         return result
 
     main.TestProgram.__init__, main.runner.TextTestRunner.run = starting, running
-    results.startTest = starting_test
+    results.startTest, loader._find_test_path = starting_test, finding
 
 
 def _watch_pytest(config: "Any") -> None:
@@ -106,9 +120,21 @@ class _PytestCounts:
         self._config = config
         self._files = _Files()
         self._items: dict[str, Any] = {}
+        self._waiting: set[str] = set()
+        self._interrupted = False
 
     def pytest_itemcollected(self, item: "Any") -> None:
         self._items[item.nodeid] = item
+
+    def pytest_collection_finish(self, session: "Any") -> None:
+        if not self._config.option.collectonly:
+            self._waiting = {item.nodeid for item in session.items}
+
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        self._waiting.discard(nodeid)
+
+    def pytest_keyboard_interrupt(self) -> None:  # also `pytest.exit`, with any status
+        self._interrupted = True
 
     def pytest_collectreport(self, report: "Any") -> None:
         self.failed += report.failed
@@ -133,8 +159,18 @@ class _PytestCounts:
 
     def pytest_unconfigure(self) -> None:
         os.environ.pop(_INSIDE, None)
+        if (self._interrupted or self._waiting) and not self.failed:
+            return  # It was ended early, and so has no counts.
         _report("pytest", self.ran, self.failed, self.skipped)
         self._files.report()
+
+
+class _PytestPassingOver:
+    def __init__(self) -> None:
+        self._paths = _passed_over()
+
+    def pytest_ignore_collect(self, collection_path: object) -> "bool | None":
+        return str(collection_path) in self._paths or None
 
 
 def pytest_load_initial_conftests(early_config: "Any") -> None:
@@ -143,6 +179,8 @@ def pytest_load_initial_conftests(early_config: "Any") -> None:
         _report("pytest")
         os.environ[_INSIDE] = "1"
         early_config.pluginmanager.register(_PytestCounts(early_config))
+        if hasattr(early_config, "stash"):  # Before pytest 7, the hook has other arguments.
+            early_config.pluginmanager.register(_PytestPassingOver())
 
 
 _WATCHED = {"unittest.main": _watch_unittest, "_pytest.config": _watch_pytest}
