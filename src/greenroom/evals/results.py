@@ -2,11 +2,12 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, ValidationInfo, field_validator
 
 from greenroom.models.usage import Usage
 
 FORMAT = 1
+WRITTEN_HERE = "written here"  # as the context of validation, spares a record a second cleaning
 
 Status = Literal["passed", "failed", "error", "skipped"]
 STATUSES: tuple[Status, ...] = ("passed", "failed", "error", "skipped")
@@ -17,18 +18,23 @@ CaseChange = Literal["newly_failing", "newly_passing", "new", "edited"]
 CHANGES: tuple[CaseChange, ...] = ("newly_failing", "newly_passing", "new", "edited")
 
 
+def _storable(value: Any) -> Any:
+    """A model or a file's name can hold what neither UTF-8 nor PostgreSQL can."""
+    if isinstance(value, str):
+        text = value if value.isascii() else value.encode(errors="replace").decode()
+        return text.replace("\0", "\ufffd")
+    if isinstance(value, list):
+        return list(map(_storable, value))
+    if isinstance(value, dict):
+        return {_storable(key): _storable(item) for key, item in value.items()}
+    return value
+
+
 class Record(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
-    def _storable(cls, value: Any) -> Any:
-        """A model or a file's name can hold what neither UTF-8 nor PostgreSQL can."""
-        if isinstance(value, str):
-            return value.encode(errors="replace").decode().replace("\0", "\ufffd")
-        if isinstance(value, list):
-            return [cls._storable(item) for item in value]
-        if isinstance(value, dict):
-            return {cls._storable(key): cls._storable(item) for key, item in value.items()}
-        return value
+    def _made_storable(cls, value: Any, info: ValidationInfo) -> Any:
+        return value if info.context == WRITTEN_HERE else _storable(value)
 
     def document(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

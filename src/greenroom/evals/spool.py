@@ -9,7 +9,7 @@ from typing import NamedTuple, TextIO
 
 from pydantic import ConfigDict, Field
 
-from greenroom.evals.results import CaseChange, CaseResult, Report, Status, Summary
+from greenroom.evals.results import WRITTEN_HERE, CaseChange, CaseResult, Report, Status, Summary
 
 
 class _Entry(NamedTuple):
@@ -44,7 +44,7 @@ class Spool:
             offset, status, change = self._entries[place]
             if not wanted or status in wanted or change in wanted:
                 self._file.seek(offset)
-                yield CaseResult.model_validate_json(self._file.readline())
+                yield CaseResult.model_validate_json(self._file.readline(), context=WRITTEN_HERE)
 
 
 class SpooledReport(Summary):

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from greenroom.evals.spool import SpooledReport
 
 _SLUG = re.compile(r"[a-z0-9][a-z0-9-]*")
+_YOUNG_OBJECTS = 10_000  # A command seldom collects garbage, and each trial leaves some.
 
 
 @click.command()
@@ -136,6 +138,7 @@ async def _run_here(yes: bool, **given: Any) -> "SpooledReport":
     live = [] if given["replay"] else local.suites
     warnings = (text for suite in live for text in suite.live_warnings)
     announce(warnings, (name for suite in live for name in suite.live_tools), ask=not yes)
+    gc.set_threshold(_YOUNG_OBJECTS)
     with Progress() as progress:
         for suite in local.suites:
             progress.expect(suite.bundle.slug, suite.cases.names)
