@@ -95,7 +95,7 @@ async def test_which_models_run_and_judge(save, model, spec, options, models):
 async def test_productions_model_can_be_tested(save):
     file = save("a.yaml", {"llm": LLM | {"prod": {"model": "big"}}, "tests": [CASE]})
     report = await (await prepare(Choices(targets=[file], env="prod"))).run()
-    assert report.results[0].model == "openai/big"
+    assert [result.model for result in report.results] == ["openai/big"]
 
 
 async def test_secrets_come_from_variables_and_private_hosts_must_be_allowed(
@@ -172,7 +172,7 @@ async def test_a_definitions_own_servers_need_trust(save):
         assert site.requests == []
         report = await greenroom.run_tests("Travel Desk", allow_hosts=["127.0.0.1"], trust=True)
     assert site.requests
-    assert "MCP server crm is not available" in report.results[0].warnings[0]
+    assert "MCP server crm could not be reached" in report.results[0].detail
 
 
 async def test_the_example_in_the_docs_runs(save, model):

@@ -2,6 +2,7 @@
 
 import json
 
+from tests.support.console import Console
 from tests.support.model_server import call, say
 from tests.support.pty_screen import PtyScreen
 
@@ -71,6 +72,10 @@ def test_a_live_write_is_named_before_anything_runs(greenroom, platform, model, 
     (greenroom.cwd / "desk.json").write_text(json.dumps(spec))
     platform.agent("desk", **spec)
     assert NAMED in greenroom("validate", "desk.json").stderr
+    console = Console(platform.url, platform.token)
+    for tab in ("tests", "deploy"):
+        page = console.get(f"/agents/desk/{tab}").text
+        assert 'data-confirm="Let the tests call refund in production?"' in page
 
     for target in (["desk.json", "--allow-host", "127.0.0.1"], ["desk"]):
         with PtyScreen(greenroom.cwd, "test", *target, env=platform.env) as screen:

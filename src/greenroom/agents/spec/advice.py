@@ -26,6 +26,8 @@ def spec_warnings(spec: Spec) -> Iterator[str]:
         unused += [f"llm.{key}" for key, value in spec.llm.document().items() if value != ""]
     elif spec.sandbox and spec.execution.max_turns and "max_steps" in spec.llm.model_fields_set:
         yield "With `sandbox` and execution.max_turns, it does not use llm.max_steps."
+    if spec.remote and not spec.live_writes:
+        yield "`live_writes: false` cannot bind a remote agent, whose tools run elsewhere."
     if unused:
         yield f"A {spec.kind} agent does not use {', '.join(unused)}."
     if not (spec.sandbox and spec.kind == "chat"):

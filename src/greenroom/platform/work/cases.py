@@ -108,7 +108,7 @@ class Cases(Assignment):
             if isinstance(event, RunFinished):
                 model = trace.model  # before the judge's takes its place
 
-        with run.recording(case.input, models, keep_model) as hear:
+        with run.recording(case.inputs[0], models, keep_model) as hear:
             try:
                 yield hear
             finally:

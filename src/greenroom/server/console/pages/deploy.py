@@ -13,6 +13,7 @@ from greenroom.platform.releases.test_runs import CaseFilter, get_test_run, list
 from greenroom.server.api.routing import Who
 from greenroom.server.console.formats import place
 from greenroom.server.console.forms import Form, done
+from greenroom.server.console.live_writes import live_write_question
 from greenroom.server.console.rendering import tab
 from greenroom.server.console.routing import Paged, console_router
 
@@ -38,7 +39,8 @@ async def show(request: Request, who: Who, slug: str, pager: Paged) -> Response:
     full = [run.id for run in runs if run.full and run.ended and run.version == agent.version]
     tested = await get_test_run(who, full[-1], whole=False) if full else None
     shown = {"promotion": promotion, "problems": problems, "failed": failed, "releases": releases}
-    return tab(request, "deploy.html", agent, tested=tested, **shown)
+    question = await live_write_question(who, slug, sub_agents=True) if obstacles else None
+    return tab(request, "deploy.html", agent, tested=tested, question=question, **shown)
 
 
 @router.post("/deploy")

@@ -20,6 +20,7 @@ from greenroom.platform.releases.testing import TestOrder, cancel_test, start_te
 from greenroom.server.api.routing import Who
 from greenroom.server.console.conversation import recorded
 from greenroom.server.console.forms import done
+from greenroom.server.console.live_writes import live_write_question
 from greenroom.server.console.rendering import tab
 from greenroom.server.console.routing import Paged, PageNumber, Pager, console_router
 
@@ -57,7 +58,9 @@ async def show(
     """Shows a run, by default the latest, with the named case or the first failure open."""
     agent = await get_agent(who, slug)
     if not (id := id or (agent.last_test.id if agent.last_test else "")):
-        return tab(request, "tests.html", agent, run=None)
+        return tab(
+            request, "tests.html", agent, run=None, question=await live_write_question(who, slug)
+        )
     run = await get_test_run(who, id, whole=False)
     if run.agent != slug:
         raise NotFound(f"'{slug}' has no test run with this id.")
@@ -85,6 +88,7 @@ async def show(
         rows=pager.of(await list_test_runs(who, TestRunFilter(agent=slug, **pager.window))),
         history=await case_history(who, slug, [each.name for each in listed]),
         recorded=recorded,
+        question=await live_write_question(who, slug) if run.ended else None,
     )
 
 
