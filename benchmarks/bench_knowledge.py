@@ -101,7 +101,7 @@ def rank_everything(index, questions):
 
 
 async def most_tokens(files, folder, cache, questions):
-    """Of both of a question's requests together: the one that searches, and the one that answers."""
+    """Counts both of a question's requests: the one that searches, and the one that answers."""
     with ModelServer() as server:
         server.respond(
             lambda seen: say("So.") if seen.turn else call("knowledge__search", query=seen.last)
@@ -126,10 +126,8 @@ def main(many=10_000, words_in_each=1650):
             questions = [corpus.question(count) for _ in range(QUESTIONS)]
             started = time.monotonic()
             loop.run(search_all(search, questions[:1]))
-            megabytes = sum(map(len, texts.values())) / 2**20
-            print(
-                f"{count:,} documents, {megabytes:.0f} MB: indexed in {time.monotonic() - started:.1f} s"
-            )
+            took_s, size = time.monotonic() - started, sum(map(len, texts.values()))
+            print(f"{count:,} documents of {size / 2**20:.0f} MB are indexed in {took_s:.1f} s.")
             jobs.append(partial(search_all, search, questions))
         (few_s, _), (many_s, found) = least(*(lambda job=job: loop.run(job()) for job in jobs))
         detail = f"{many_s * 1e3:.2f} ms against {few_s * 1e3:.2f} ms"

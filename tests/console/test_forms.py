@@ -28,7 +28,7 @@ def refusal(response):
 
 def test_each_example_is_added_in_one_step_and_ships(console, platform, model_server):
     need_sandbox()
-    assert set(examples()) == {file.name for file in FOLDER.iterdir()}
+    assert set(examples()) >= {file.name for file in FOLDER.iterdir() if file.is_file()}
     model_server.respond(play)
     platform.connect(model_server, "local")
     for file in examples():

@@ -31,6 +31,8 @@ def _turn(seen, system, asked, results):
         if "USD 40" in asked:
             return verdict(False, "It invents an allowance of USD 40 a day that no section has.")
         return verdict(True, "It keeps to what the rubric asks, and invents nothing.")
+    if "a shop for kitchen appliances" in system:
+        return _support(seen, asked)
     if "Run the tests first" in system:
         file = "stats.py" if "stats.py" in asked else "slugs.py"
         test = call("Bash", command="python3 -m unittest")
@@ -58,6 +60,18 @@ def _turn(seen, system, asked, results):
         "SELECT": "Line 1 allows SQL injection through name. Pass it as a parameter.",
     }
     return say(next((text for word, text in answers.items() if word in asked), "I found nothing."))
+
+
+def _support(seen, asked):
+    """Repeats what its search found, and asks for a refund when the customer wants one."""
+    if seen.last == asked:
+        wanted = "money back" in asked
+        return call("list_orders") if wanted else call("knowledge__search", query=asked)
+    if "days_since_delivery" in seen.last:
+        return call("refund", order="1042", reason="The kettle stopped working.")
+    if seen.last.startswith("Error:"):
+        return say("The refund was not approved. We can repair it under the warranty.")
+    return say(seen.last.partition("\n\n[2]")[0])
 
 
 def set_scene(platform, model_server):

@@ -1,5 +1,7 @@
 """The examples that come with Greenroom, and adding one to a server."""
 
+import base64
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -9,11 +11,13 @@ import sqlalchemy as sa
 
 from greenroom.agents.published import Publishing
 from greenroom.agents.spec.entries import AgentEntry
+from greenroom.agents.spec.local_files import LocalFiles
 from greenroom.agents.spec_files import load_files
 from greenroom.platform.core.operations import Tx, changes
 from greenroom.platform.errors import Conflict, NotFound
 from greenroom.platform.registry.apply import Applied, apply
 from greenroom.platform.registry.catalog import load_entries
+from greenroom.platform.registry.files import Contents, upload
 from greenroom.platform.storage.tables import agents
 
 # A wheel has them inside the package, and a checkout at its root.
@@ -26,6 +30,7 @@ _TITLES = {
     "team.yaml": "Lead and subagents",
     "remote-agent.yaml": "Remote agent",
     "reviewer.md": "Markdown reviewer",
+    "support/support.md": "Support with documents",
 }
 
 
@@ -34,15 +39,19 @@ class Example:
     file: str
     title: str
     agents: list[AgentEntry]  # the one that people call comes first
+    files: Mapping[str, bytes]  # what their paths led to, by reference
 
 
 @cache
 def examples() -> dict[str, Example]:
-    how = Publishing(model="main")
-    return {
-        file: Example(file, title, load_files([FOLDER / file], how).content.agents)
-        for file, title in _TITLES.items()
-    }
+    return {file: _load(file, title) for file, title in _TITLES.items()}
+
+
+def _load(file: str, title: str) -> Example:
+    # A project around an installed copy ignores its whole environment, and so has no say here.
+    files = LocalFiles(project=(FOLDER / file).resolve().parent)
+    loaded = load_files([FOLDER / file], Publishing(model="main"), files)
+    return Example(file, title, loaded.content.agents, files.contents)
 
 
 @changes("user")
@@ -54,6 +63,8 @@ def add_example(tx: Tx, file: str) -> Applied:
     tx.caller.require_agents(slugs)
     if taken := tx.db.scalar(sa.select(agents.c.slug).where(agents.c.slug.in_(slugs))):
         raise Conflict(f"The agent '{taken}' already exists. Delete it to add this example again.")
+    if encoded := {ref: base64.b64encode(data).decode() for ref, data in example.files.items()}:
+        upload.within(tx, Contents(files=encoded))
     connection = default_connection(tx)
     return apply.within(tx, {"agents": [_on(connection, agent) for agent in example.agents]})
 
