@@ -17,7 +17,7 @@ from greenroom.evals.code.given_tests import GivenTests
 from greenroom.evals.code.set_up import SetUpProject, needs_set_up
 from greenroom.evals.results import Check, CheckRun, WorkspaceResult
 from greenroom.runtime.events import Outcome
-from greenroom.runtime.served.host import takes_client_tools
+from greenroom.runtime.served.host import taken_client_tools
 from greenroom.sandbox.errors import SandboxError
 from greenroom.sandbox.sandbox import Sandbox
 
@@ -144,7 +144,7 @@ async def work_on(attempt: Attempt, workspace: CaseWorkspace, fixture: Project) 
     if (
         stands_in
         and workspace.check
-        and not takes_client_tools(spec, ["write_file", "run_command"])
+        and not taken_client_tools(spec, ["write_file", "run_command"])
     ):
         attempt.warnings.append(
             "The agent cannot change a file: its tool list, its mode or `llm.client_tools` "

@@ -275,10 +275,10 @@ def _without_files(mode: Mode | None = None) -> Policy:
     return Policy(LazySandbox.root, mode or DEFAULT_MODE, confined=True)
 
 
-def takes_client_tools(spec: Spec, names: Iterable[str]) -> bool:
-    """Says whether the spec's agent may be offered any of these tools of a caller."""
+def taken_client_tools(spec: Spec, names: Iterable[str]) -> list[str]:
+    """Returns those of a caller's tools that the spec's agent may be offered."""
     rights = Rights.main(_without_files(spec.mode), "the agent", spec.scope)
-    return spec.takes_client_tools and any(map(rights.may_hand_over, names))
+    return [*filter(rights.may_hand_over, names)] if spec.takes_client_tools else []
 
 
 def _as_asked(own: Options, asked: OutputOptions, restartable: bool, has_tools: bool) -> Options:

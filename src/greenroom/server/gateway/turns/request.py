@@ -8,7 +8,7 @@ from greenroom.models.model import ToolSpec
 from greenroom.platform.errors import Malformed
 from greenroom.platform.runs.live import Live
 from greenroom.runtime.call import Call, OutputOptions
-from greenroom.runtime.served.host import takes_client_tools
+from greenroom.runtime.served.host import taken_client_tools
 from greenroom.server.gateway.exchange import NAMEABLE
 from greenroom.server.gateway.turns.conversation import Conversation
 from greenroom.server.gateway.turns.shape import Shape
@@ -75,7 +75,7 @@ class TurnRequest(Shape):
         if output.schema is not None and not on_our_loop:
             yield self.format_field
         if sent := {tool.name for tool in call.client_tools}:
-            taken = [name for name in sent if takes_client_tools(spec, [name])]
+            taken = taken_client_tools(spec, sent)
             left = filter(NAMEABLE.fullmatch, sent.difference(taken))
             yield from (f"tools.{name}" for name in left) if taken else ["tools"]
             if output.must_call_tool and not (on_our_loop and taken):
