@@ -1,6 +1,7 @@
 """Decides for each trial whether it is replayed or recorded, and keeps the files up to date."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -9,6 +10,7 @@ from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.cases import Case
 from greenroom.agents.spec.kinds import FallbackModel
 from greenroom.agents.spec.schema import Spec
+from greenroom.agents.spec.templates import UnfitBody
 from greenroom.errors import GreenroomError
 from greenroom.evals.replay.matching import Masks
 from greenroom.evals.replay.recorder import TrialRecorder
@@ -21,7 +23,7 @@ from greenroom.masking import Scrubber
 Mode = Literal["replay", "changed", "all"]
 RunTrial = Callable[[TrialRecorder], Awaitable[Trial]]
 
-_RECORD = "Run `greenroom test --record`."
+_RECORD = "`greenroom test --record`"
 
 
 @dataclass
@@ -55,11 +57,11 @@ class Recordings:
     async def _replayed(self, case: Case, number: int, run: RunTrial) -> Trial:
         if (earlier := self.store.read(self.path(case, number))) is None:
             subject = f"Its run {number}" if number > 1 else "It"
-            raise GreenroomError(f"{subject} has no recording. {_RECORD}")
+            raise GreenroomError(f"{subject} has no recording. Run {_RECORD}.")
         recorder = self._recorder(case, earlier)
         trial = await run(recorder)
         if difference := recorder.state.difference:
-            return _error(trial, f"{difference}\nIf the change is meant: {_RECORD}")
+            return _error(trial, f"{difference}\nIf you meant the change, run {_RECORD}.")
         trial.warnings += recorder.state.warnings
         return trial
 
@@ -79,8 +81,7 @@ class Recordings:
         return self._saved(case, path, recorder, trial)
 
     def _recorder(self, case: Case, earlier: Document | None) -> TrialRecorder:
-        asked = (case.workspace.repo, case.workspace.ref) if case.workspace else ()
-        repository, live = " at ".join(filter(None, asked)), self.mode != "replay"
+        repository, live = _repository_of(case, self.bundle.spec), self.mode != "replay"
         masks = Masks(self.secrets)
         return TrialRecorder(masks, self.named, repository, earlier, may_ask_judge=live)
 
@@ -104,6 +105,18 @@ class Recordings:
 
 def fallback_id(fallback: FallbackModel) -> str:
     return "/".join(filter(None, (fallback.connection, fallback.model)))
+
+
+def _repository_of(case: Case, spec: Spec) -> str:
+    """Names the repository and the ref that a case asks for, itself or through a delivery."""
+    asked: Sequence[str | None] = ()
+    if case.workspace:
+        asked = case.workspace.repo, case.workspace.ref
+    elif case.trigger:
+        with suppress(UnfitBody):
+            order = case.trigger.order(spec.triggers, spec.repos)
+            asked = order.repo, order.ref
+    return " at ".join(filter(None, asked))
 
 
 def _error(trial: Trial, detail: str) -> Trial:
