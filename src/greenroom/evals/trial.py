@@ -21,7 +21,7 @@ from greenroom.evals.results import Check, Status, Trial, WorkspaceResult
 from greenroom.evals.selection import FallbackCase
 from greenroom.evals.tool_names import ToolNames, argument_slip
 from greenroom.runtime.events import Listener, Outcome
-from greenroom.runtime.served.host import takes_client_tools
+from greenroom.runtime.served.host import taken_client_tools
 
 if TYPE_CHECKING:
     from greenroom.evals.replay.recorder import TrialRecorder
@@ -214,7 +214,7 @@ def _why_not_offered(spec: Spec, client_tools: Sequence[ClientTool]) -> str | No
     for name in (tool.name for tool in client_tools if spec.kind == "chat"):
         if any(name == own.name for own in spec.tools):
             return f"`client_tools` has '{name}', and so has the agent. Rename one of the two."
-        if not takes_client_tools(spec, [name]):
+        if not taken_client_tools(spec, [name]):
             return (
                 f"The agent is never offered the caller's tool '{name}'. It needs "
                 "`llm.client_tools: true`, and `permissions` that do not limit its tools."
