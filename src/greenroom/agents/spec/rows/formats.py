@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -16,6 +17,8 @@ from greenroom.agents.yaml_text import read_items
 
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_ROWS = 30
+_RULE = re.compile(r":?-{3,}:?|")  # a cell of the line below a markdown table's header
+_NOT_UTF_8 = "The file is not UTF-8 text. Save it as UTF-8, which in Excel is 'CSV UTF-8'."
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +27,7 @@ class Row:
     line: int
     cells: dict[str, Any]  # by column
     short: bool = False  # It has fewer cells than the header.
+    above_header: bool = False  # It is not read, although it looks more like a row than a title.
 
 
 def read_rows(suffix: str, data: bytes, columns: Columns) -> Iterator[Row]:
@@ -34,19 +38,24 @@ def read_rows(suffix: str, data: bytes, columns: Columns) -> Iterator[Row]:
         line = data.count(b"\n", 0, error.start) + 1
         raise Unreadable(line, _NOT_UTF_8) from None
     if "\0" in text:
-        raise Unreadable(text.count("\n", 0, text.index("\0")) + 1, _NOT_UTF_8)
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise Unreadable(line, f"It holds U+0000. {_NOT_UTF_8}")
+    if text.startswith("```"):
+        raise Unreadable(1, "Remove the ``` lines around the rows.")
     return READERS[suffix](io.StringIO(text, newline=None).read(), columns)
-
-
-_NOT_UTF_8 = "The file is not UTF-8 text. Save it as UTF-8, which in Excel is 'CSV UTF-8'."
 
 
 def _table(text: str, columns: Columns, separators: str = _SEPARATORS) -> Iterator[Row]:
     separator, start, header = _header(text, columns, separators)
     names = [name or f"column {place}" for place, name in enumerate(header, 1)]
-    for number, line, cells in islice(_records(text, separator), start, None):
+    for number, line, cells in _records(text, separator):
         filled = _without_empty_end(cells)
-        if not filled or filled == header:  # Files that were joined repeat their header.
+        # Files that were joined repeat their header.
+        if filled == header or all(map(_RULE.fullmatch, filled)):
+            continue
+        if number < start:
+            if sum(map(bool, filled)) >= min(2, len(header)):
+                yield Row(number, line, {}, above_header=True)
             continue
         if len(filled) > len(header):
             raise Unreadable(
@@ -123,7 +132,8 @@ def _json_lines(text: str, columns: Columns) -> Iterator[Row]:
             cells = load_object(source, decimal=Plain)
         except Unreadable as error:
             fix = "Write each case as one object, on a line of its own."
-            raise Unreadable(line, f"row {line}: {error}. {fix}") from None
+            cause = "starts a list" if source.startswith("[") else error
+            raise Unreadable(line, f"row {line}: {cause}. {fix}") from None
         # Programs that export a table write null for an empty cell.
         yield Row(line, line, {key: "" if cell is None else cell for key, cell in cells.items()})
 

@@ -1,7 +1,7 @@
 """Freezes a dataset's file: what is kept is its cases, however the file was saved."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, count
 from pathlib import PurePath
@@ -16,7 +16,6 @@ from greenroom.agents.spec.rows.formats import READERS, Row, read_rows
 from greenroom.agents.spec.rows.frozen import NO_ROWS, TOO_MANY, RowChecker, own_fields
 from greenroom.agents.spec.rows.names import name_for, unique_names
 from greenroom.agents.spec.schema import Spec
-from greenroom.text import counted
 
 _MOST_PROBLEMS = 20
 _TOO_LARGE = f"has more than {MAX_FILE_BYTES >> 20} MB of cases. Split it into several files."
@@ -81,6 +80,7 @@ class _Reader:
         self._asked: list[str] = []
         self._named: dict[str, int] = {}
         self._unchecked: list[int] = []
+        self._above_header: list[int] = []
 
     def freeze(self, taken: set[str]) -> bytes:
         """Returns the frozen rows, whose names join those `taken`, or raises `SpecError`."""
@@ -96,24 +96,26 @@ class _Reader:
         frozen = write_rows(map(_named, names, self._rows))
         if len(frozen) > MAX_FILE_BYTES:
             raise SpecError([Problem("", _TOO_LARGE, file=self._file.path)])
-        said = (self._columns.warning(self._present), self._without_checks())
-        self.warnings = [str(Problem("", text, file=self._file.path)) for text in said if text]
+        self.warnings = [str(Problem("", text, file=self._file.path)) for text in self._doubts()]
         return frozen
 
     def _read(self) -> None:
         if (suffix := PurePath(self._dataset.file).suffix.lower()) not in READERS:
             fix = "Save a spreadsheet as 'CSV UTF-8'."
             raise _refusal(f"must end in one of {', '.join(READERS)}. {fix}")
-        size = 0
-        for number, row in enumerate(read_rows(suffix, self._file.data, self._columns), 1):
-            if number > MOST_ROWS:
+        size = rows = 0
+        for row in read_rows(suffix, self._file.data, self._columns):
+            if row.above_header:
+                self._above_header.append(row.number)
+                continue
+            if (rows := rows + 1) > MOST_ROWS:
                 raise _refusal(TOO_MANY)
             self._present |= dict.fromkeys(row.cells)
             if len(self._problems) < _MOST_PROBLEMS and self._add(row):
                 size += len(json.dumps(self._rows[-1], ensure_ascii=False))
             if size > MAX_FILE_BYTES:  # as YAML's aliases can make of a small file
                 raise _refusal(_TOO_LARGE)
-        if not self._present and not self._problems:
+        if not rows:
             raise _refusal(NO_ROWS)
         # A column that is missing is the cause of what its rows lack.
         if faults := [Problem("", text) for text in self._columns.faults(self._present)]:
@@ -152,20 +154,30 @@ class _Reader:
 
     def _advised(self, row: Row, problem: Problem) -> str:
         if (problem.path, problem.message) != ("input", "is required."):
-            return problem.message
+            cell = row.cells.get(self._columns.column_of(problem.path, row.cells) or "")
+            is_number = isinstance(cell, str) and "number" in problem.message
+            return f"{quoted(cell, 30)} {problem.message}" if is_number else problem.message
         if self._columns.column_of("input", row.cells):
             return "is empty. Fill it in, or remove the row."
         has = ", ".join(quoted(column, 30) for column in list(row.cells)[:10]) or "nothing"
         return f"is required, and the row has {has}. Name its column in `columns`, as `input`."
 
-    def _without_checks(self) -> str | None:
-        if not (rows := self._unchecked):
-            return None
-        which = ", ".join(map(str, rows[:10])) + (" and more" if rows[10:] else "")
-        return (
-            f"Any answer passes {counted(len(rows), 'row')} with no check (row {which}). "
-            "Fill in a check such as `expect_contains`, or give the entry one for all its rows."
-        )
+    def _doubts(self) -> Iterator[str]:
+        if self._above_header:
+            fix = "Move any case below the header."
+            yield f"What is above the header is not read: {_numbers(self._above_header)}. {fix}"
+        if unused := self._columns.warning(self._present):
+            yield unused
+        if self._unchecked:
+            yield (
+                f"Any answer passes where there is no check: {_numbers(self._unchecked)}. Fill in "
+                "a check such as `expect_contains`, or give the entry one for all its rows."
+            )
+
+
+def _numbers(rows: list[int]) -> str:
+    more = f" and {len(rows) - 10:,} more" if rows[10:] else ""
+    return f"row{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:10]))}{more}"
 
 
 def _is_checked(case: Case) -> bool:
