@@ -118,7 +118,14 @@ class CodeEvaluation:
             again = await run_check(sandbox, workspace.check, self._timeout_s, undone.new)
             checks[1] = await safeguards.untouched_by_check(watched, undone.files, sandbox)
         alone = safeguards.given_tests_passed(watched, before, again, undone.paths)
-        return last if alone.status == "passed" else again, [alone, *checks]
+        if alone.status != "passed":
+            return again, [alone, *checks]
+        if again.exit_code and tests.files:
+            attempt.warnings.append(
+                f"Without its work on the tests, the check exits with {again.exit_code}, although "
+                "no test fails. Make sure that the check is meant to ask for new tests."
+            )
+        return last, [alone, *checks]
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,7 @@ def given_tests_passed(
     Where there are counts they decide, since a check may also ask for new tests, as for coverage.
     """
     counts, had_tests = run.counts, bool(before.counts.files if before.counts else tests)
+    fault: str | None
     if run.timed_out:
         fault = "the check did not finish within the time limit"
     elif not (counts or before.counts):
