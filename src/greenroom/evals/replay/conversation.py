@@ -123,8 +123,10 @@ class Conversation(ABC):
             mail=[{kind: text} for kind, text in mail],
         )
         masks = self._trial.masks
-        news = with_texts(news, lambda text: masks.without_known_timings(self._local(text)))
-        return step | news
+        steady: Document = with_texts(
+            news, lambda text: masks.without_known_timings(self._local(text))
+        )
+        return step | steady
 
     def _is_news(self, message: Message, mail: list[tuple[str, str]]) -> bool:
         if isinstance(message, ToolResult):
