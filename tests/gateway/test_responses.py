@@ -144,11 +144,15 @@ def test_a_follow_up_goes_on_at_once_at_another_replica(platform, faq, model_ser
 def test_a_conversation_is_kept_while_it_goes_on_and_ends_with_a_deletion(
     platform, faq, model_server, impatient
 ):
-    model_server.script("One.", "Two.", "Three.", "Unstored.")
+    model_server.script("One.", "Two.", "Three.", "Four.", "Unstored.")
     first = ask(faq)
     faq.responses.retrieve(first.id)
     platform.sql(tables.logs.update().values(expires_at=now() + timedelta(hours=1)))
-    second = ask(faq, previous_response_id=first.id)
+    with platform.queries() as queries:
+        second = ask(faq, previous_response_id=first.id)
+        queries.clear()
+        third = ask(faq, previous_response_id=second.id)
+    assert (queries, model_server.requests[-1].turn) == ([], 2)
     ask(faq, [user("Hi"), {"type": "item_reference", "id": second.output[0].id}, user("And?")])
     assert model_server.requests[-1].entries[-2] == ("assistant", "Two.")
     [kept] = platform.sql(tables.logs.select().filter_by(id=first.id))
@@ -156,7 +160,7 @@ def test_a_conversation_is_kept_while_it_goes_on_and_ends_with_a_deletion(
 
     faq.responses.delete(first.id)
     with pytest.raises(openai.BadRequestError, match="earlier response of this conversation"):
-        ask(faq, previous_response_id=second.id)
+        ask(faq, previous_response_id=third.id)
     platform.sql(tables.logs.update().values(expires_at=now()))
     for id in (first.id, second.id, ask(faq, store=False).id, "nonsense"):
         with pytest.raises(openai.NotFoundError, match="no stored response"):

@@ -10,6 +10,7 @@ from datetime import timedelta
 from typing import Any, NamedTuple, get_args
 
 import sqlalchemy as sa
+from pydantic_core import PydanticSerializationError, to_json
 
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.runs.owners import Owner, open_to
@@ -22,8 +23,9 @@ from greenroom.runtime.transcript import FORMAT, decode_event, encode
 KEPT_FOR = timedelta(days=1)  # what a call stores only in order to go on
 EVENTS = frozenset(dataclasses.fields(kind)[-1].default for kind in get_args(Event))
 PAGE = 100  # records
-SHORT_LOGS_DELAY_S = 0.05  # for how long they gather, to be written in one transaction
+SHORT_LOGS_DELAY_S = 0.1  # for how long they gather, to be written in one transaction
 SHORT_LOGS_ROOM = 256 * 2**20  # characters that may wait for the database
+_IDS_AT_ONCE = 1000
 
 
 class Stored(NamedTuple):
@@ -70,7 +72,11 @@ def short_log(
     user, at = owner.caller.user, now()
     row = {"id": id, "agent": agent, "owner": owner.name, "user": user and user.name, "job": job}
     times = {"created_at": at, "expires_at": None if job else at + KEPT_FOR}
-    return ShortLog({**row, **times, "format": FORMAT}, record.type, encode(record), renews)
+    try:
+        text = to_json(record).decode()  # as `encode` would, in a fraction of the time
+    except (PydanticSerializationError, UnicodeError):  # at half of a surrogate pair
+        text = encode(record)
+    return ShortLog({**row, **times, "format": FORMAT}, record.type, text, renews)
 
 
 def write_short_logs(cipher: Cipher, db: sa.Connection, batch: Sequence[ShortLog]) -> None:
@@ -80,9 +86,10 @@ def write_short_logs(cipher: Cipher, db: sa.Connection, batch: Sequence[ShortLog
         rows.append(row | {"sealed": key.seal(records.c.sealed, row, log.text)})
     db.execute(logs.insert(), [log.row for log in batch])
     db.execute(records.insert(), rows)
-    if renewed := sorted({id for log in batch for id in log.renews}):
-        renewal = logs.update().where(logs.c.id == sa.bindparam("renewed"))
-        db.execute(renewal.values(expires_at=now() + KEPT_FOR), [{"renewed": id} for id in renewed])
+    renewed = sorted({id for log in batch for id in log.renews})
+    for first in range(0, len(renewed), _IDS_AT_ONCE):
+        those = logs.c.id.in_(renewed[first : first + _IDS_AT_ONCE])
+        db.execute(logs.update().where(those).values(expires_at=now() + KEPT_FOR))
 
 
 def kept_for(owner: Owner) -> sa.ColumnElement[bool]:

@@ -7,6 +7,7 @@ responses before it. One that is a job has its answer in that job's log.
 import asyncio
 import re
 import time
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
@@ -34,6 +35,8 @@ from greenroom.runtime.transcript import decode, history
 
 MAX_CHAIN = 100  # The next response holds the whole history, so that none has more to read.
 PATIENCE_S = 2.0  # for a response that another replica has answered and not yet written
+# The latest conversations stay in memory: this many, with this many characters, for this long.
+RECENT, RECENT_ROOM, RECENT_S = 1000, 16 * 2**20, 3600
 
 _ID = re.compile(r"resp_[0-9a-f]{24}")
 _UNKNOWN = "This key has no stored response '{}' here. One is kept for a day."
@@ -55,6 +58,7 @@ class Earlier:
     messages: Sequence[Message] = ()
     system: str = ""
     chain: tuple[str, ...] = ()  # the responses that hold `messages`, if any do
+    size: int = 0  # of those responses, in characters
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,20 +98,49 @@ class StoredResponse:
     job: JobState | None
 
 
+class _Recent:
+    """Holds the conversations that this process answered last, so a follow-up makes no query."""
+
+    def __init__(self) -> None:
+        self._held = OrderedDict[str, tuple[Owner, float, Earlier]]()
+        self._size = 0
+
+    def add(self, id: str, owner: Owner, conversation: Earlier) -> None:
+        self._held[id] = owner, time.monotonic() + RECENT_S, conversation
+        self._size += conversation.size
+        while self._size > RECENT_ROOM or len(self._held) > RECENT:
+            self._size -= self._held.popitem(last=False)[1][2].size
+
+    def take(self, id: str, asker: Owner) -> Earlier | None:
+        """Gives a conversation to the very caller that had it. The database judges any other."""
+        owner, until, conversation = self._held.get(id) or (None, 0, Earlier())
+        if owner != asker or time.monotonic() > until:
+            return None
+        del self._held[id]
+        self._size -= conversation.size
+        return conversation
+
+
 class Responses:
     """Stores and finds the responses of one owner."""
 
     def __init__(self, actor: Actor, live: Live) -> None:
         self._actor, self._live, self._owner = actor, live, owner_of(actor, live)
+        # Before the run, so that what is deleted during it is not held again after it.
+        self._recent = actor.platform.cache.until_change(_Recent)
 
     def keep(
         self, id: str, shown: Document, asked: Asked, answer: Answer, calls: Sequence[ToolCall]
     ) -> None:
         """Queues a response to be written. Its conversation is kept for a day from now."""
-        record = _record_of(shown, asked, _said(answer, calls))
+        record = _record_of(shown, asked, said := _said(answer, calls))
         slug, job = self._live.bundle.slug, answer.job or None
         log = event_log.short_log(id, slug, self._owner, record, job=job, renews=record.chain)
         self._actor.platform.short_logs.add(id, log, len(log.text))
+        if not job:
+            size = len(log.text) + (asked.earlier.size if record.chain else 0)
+            whole = Earlier([*asked.call.messages, *said], asked.system, (*record.chain, id), size)
+            self._recent.add(id, self._owner, whole)
 
     async def start_job(
         self,
@@ -129,9 +162,8 @@ class Responses:
         return await _once_written(self._actor, ids, partial(_find, self._actor, self._owner, ids))
 
     async def recall(self, id: str) -> Earlier:
-        return await _once_written(
-            self._actor, [id], partial(_recall, self._actor, self._owner, id)
-        )
+        look = partial(_recall, self._actor, self._owner, id)
+        return self._recent.take(id, self._owner) or await _once_written(self._actor, [id], look)
 
     async def changed(self, stored: StoredResponse) -> StoredResponse:
         """Returns a response once its job no longer stands as given."""
@@ -152,7 +184,8 @@ class Responses:
         if stored.job:
             await self.cancel(stored)
         deletion = logs.delete().filter_by(id=stored.id)
-        await self._actor.platform.database.record(lambda db: db.execute(deletion))
+        # A change, so that every process forgets the conversations that it holds.
+        await self._actor.platform.database.change(lambda db: db.execute(deletion))
 
 
 async def agent_of(actor: Actor, id: str) -> str:
@@ -257,8 +290,9 @@ def _recall(tx: Tx, owner: Owner, id: str) -> Earlier:
         raise Malformed("An earlier response of this conversation is gone. Send the whole input.")
     records = [*(decode(_Record, chain[each][0]) for each in record.chain), record]
     messages = [message for each in records for message in each.messages]
+    size = len(str([document, chain]))
     # A job's response goes with the job, so no other may lean on it.
-    return Earlier(messages, record.system, () if job else (*record.chain, id))
+    return Earlier(messages, record.system, () if job else (*record.chain, id), size)
 
 
 def _state(tx: Tx, job: str) -> JobState:

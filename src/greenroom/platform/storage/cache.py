@@ -35,13 +35,19 @@ class Cache:
         self._database = database
         self._entries: _Entries = {}
         self._kept: _Entries = {}
+        self._made: dict[type, Any] = {}
         self._caught_up = 0  # the last number in `outdated` that `_kept` has been told of
         self._reachable, self._heard_at = True, time.monotonic()
         database.on_change = self.clear
 
     def clear(self) -> None:
         # A new dict: a load that began before the change finishes into the old one.
-        self._entries = {}
+        self._entries, self._made = {}, {}
+
+    def until_change(self, kind: type[T]) -> T:
+        """Returns the one instance of a class, whose caller fills it. Any change drops it."""
+        made = self._made
+        return cast(T, made[kind] if kind in made else made.setdefault(kind, kind()))
 
     async def get(self, key: Hashable, load: Transaction[T]) -> T:
         """Returns the cached result of `load`, which lasts until anything changes."""

@@ -37,6 +37,8 @@ _UNANSWERED = (Text("Error: the caller gave this call no result."),)
 async def handle(exchange: Exchange) -> None:
     actor, response, live = exchange.actor, exchange.response, await exchange.live()
     asked = read_body(RunAgentInput, await exchange.request.body())
+    unused = {"state": asked.state, "forwardedProps": asked.forwarded_props}
+    response.ignore(name for name, value in unused.items() if value)
     run = MeteredRun(actor, live, "agui", comes_back=True)
     stream = Stream(asked, run.id)
     try:

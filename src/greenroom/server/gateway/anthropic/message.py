@@ -63,7 +63,7 @@ class MessageEvents(TurnStream):
         """Returns what goes before a block or the end. The start waits, in case the run fails."""
         if self._open:
             return named("content_block_stop", index=self._index)
-        empty = {"content": [], "stop_reason": None, "stop_sequence": None}
+        empty: dict[str, Any] = {"content": [], "stop_reason": None, "stop_sequence": None}
         start = _head(self._run) | empty | {"usage": _usage(Usage())} | self._waiting
         return named("message_start", message=start)
 

@@ -129,7 +129,7 @@ def _as_items(given: Any) -> Any:
 
 class _Format(BaseModel, extra="allow"):
     type: Literal["text", "json_object", "json_schema"]
-    shape: dict[str, Any] = Field(default=ANY_OBJECT, alias="schema")
+    shape: dict[str, Any] | None = Field(default=None, alias="schema")
 
 
 class _TextOptions(Shape):
@@ -188,7 +188,7 @@ class ResponsesRequest(OpenAIRequest):
                 item = _ITEM.validate_python(referenced[item.id])
             _read(conversation, item, index)
         format = self.text and self.text.format
-        schema = format.shape if format and format.type != "text" else None
+        schema = (format.shape or ANY_OBJECT) if format and format.type != "text" else None
         sent = self.all_tools
         choice = choice_of(self.tool_choice, sent)
         call = self.call_of(conversation, specs_of(sent), choice, schema)
