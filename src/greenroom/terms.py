@@ -16,7 +16,7 @@ def terms(text: str) -> list[str]:
     if text.isascii():  # the same result, several times sooner
         return _ASCII_WORD.findall(text.lower())
     bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
-    words = []
+    words: list[str] = []
     for unspaced, word in _WORD.findall(unicodedata.normalize("NFC", bare)):
         words += pairs(unspaced) if unspaced else [word]
     return words

@@ -5,14 +5,19 @@ import os
 import pytest
 
 from greenroom.agents.definition import read_definition
+from greenroom.agents.file_store import MemoryFiles
 from greenroom.agents.problems import SpecError
 from greenroom.agents.spec_files import load_files
 from greenroom.local.inspection.explanation import explain
 from greenroom.local.inspection.lint import lint_project
 from greenroom.local.project import load_project
+from greenroom.runtime.served.runner import Runner
 from tests.support.command import wait_until
-from tests.support.files import upload_folder, write_files
+from tests.support.files import add_folder, upload_folder, write_files
+from tests.support.harnesses import harness_bundle, use_harnesses, use_tool
+from tests.support.jobs import run_job
 from tests.support.model_turns import call, say
+from tests.support.served import FakeHost, bundle_of
 from tests.support.sessions import calls, play, run, seen_by, task
 
 SEARCH = call("knowledge__search", query="kettle")
@@ -70,7 +75,7 @@ def test_what_is_left_out_is_named_and_what_cannot_work_is_refused(repo):
         "knowledge: [big]": "limit of 100 MB",
         "knowledge: [..]": "outside the project",
         "knowledge: [docs]\nremote: {url: 'https://a.example.com', protocol: a2a}": "remote agent",
-        "knowledge: [docs]\ntools: [{name: knowledge__read, url: 'https://a.example.com'}]": "already",
+        "knowledge: [docs]\ntools: [{name: knowledge__read, url: 'https://a.test'}]": "already",
     }.items():
         with pytest.raises(SpecError, match=refusal):
             load(spec)
@@ -126,6 +131,26 @@ async def test_documents_outside_the_workspace_need_trust(repo, model):
     play(model, go=[SEARCH, repeat])
     found = (await run(root, agent="helper", trust=True)).outcome.text
     assert [word in found for word in ("inside", "beside", "linked")] == [True, True, False]
+
+
+async def test_a_served_subagent_searches_its_own_documents(model_server):
+    files = MemoryFiles()
+    clerk = {"knowledge": [add_folder(files, HANDBOOK)], "permissions": {"mode": "read-only"}}
+    lead = {"sub_agents": ["clerk"]}
+    bundle = bundle_of(lead, agents={"clerk": clerk}, connection=model_server.connection())
+    play(model_server, go=[call("ask_clerk", message="sub"), repeat], sub=[SEARCH, repeat])
+    async with Runner(FakeHost(), files=files) as runner:
+        assert "[1] refunds.md" in (await run_job(runner, bundle, "prod", "go")).result
+
+
+async def test_a_harness_gets_the_tools(model_server, monkeypatch):
+    use_harnesses(monkeypatch, "codex")
+    files = MemoryFiles()
+    bundle = harness_bundle("codex", model_server, knowledge=[add_folder(files, HANDBOOK)])
+    model_server.script(use_tool("codex", "knowledge__search", query="kettle"), say("Done."))
+    async with Runner(FakeHost(), files=files, allow_hosts=["127.0.0.1"]) as runner:
+        await run_job(runner, bundle, "stage", "go")
+    assert "[1] refunds.md" in model_server.requests[-1].last
 
 
 def test_it_ranks_alike_everywhere_and_a_file_is_sent_once(project, greenroom, platform, model):

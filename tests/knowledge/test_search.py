@@ -53,7 +53,7 @@ SCRIPTS = {
     "ru.md": ("Гарантия на доставку действует год", ["ДОСТАВКА"]),
     "pt.md": (unicodedata.normalize("NFD", "A devolução é grátis"), ["DEVOLUÇÃO", "gratis"]),
     "de.md": ("Die Straße der Rück\u00adsendung", ["STRASSE", "rücksendung"]),
-    "tr.md": ("Kırık ürünler", ["KIRIK"]),
+    "tr.md": ("K\u0131r\u0131k ürünler", ["KIRIK"]),
     "en.md": ("Broken kettles are repaired.", ["who repairs a kettle?", 'kettle" NEAR( OR * -x:']),
 }
 

@@ -6,6 +6,7 @@ from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
 from greenroom.agents.spec.live_writes import live_writes, refusing_agents, unstaged_servers
 from greenroom.agents.spec.schema import Permissions, SandboxSettings, Spec
+from greenroom.agents.tool_lists import implied_tools
 from greenroom.policy.end_users import CALLER_USER
 from greenroom.policy.modes import Mode
 from greenroom.policy.names import BUILTIN_TOOLS, canonical, is_known, suggest
@@ -105,6 +106,7 @@ def _own_warnings(bundle: Bundle, env: Env) -> Iterator[str]:
         yield f"It is never offered {', '.join(cut)}: {why}."
     for slug, sub in bundle.sub_agents.items():
         own = [tool.name for tool in (*sub.http_tools(env), *sub.spec.tools)]
+        own += implied_tools((), memory=False, knowledge=bool(sub.spec.knowledge))
         if lost := [name for name in dict.fromkeys(own) if not scope.lists(name)]:
             yield f"Its tool list keeps {', '.join(lost)} from '{slug}'. Add them to the list."
         apart = sub.spec.harness and not bundle.spec.sandbox

@@ -51,8 +51,9 @@ class Indexes:
         with suppress(OSError):
             try:
                 return await asyncio.to_thread(_use, place, work)
-            except sqlite3.DatabaseError:
-                (place / _FILE).unlink()
+            except sqlite3.DatabaseError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_CANTOPEN:  # That says nothing of it.
+                    (place / _FILE).unlink()
         # Others may wait for it too, so a caller that gives up does not end it.
         await asyncio.shield(self._building(place, folders, files))
         return await asyncio.to_thread(_use, place, work)
