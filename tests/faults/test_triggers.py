@@ -21,7 +21,8 @@ pytestmark = [pytest.mark.faults, pytest.mark.timeout(600)]
 ROUNDS, DELIVERIES, SCHEDULES = 2, 10, 4
 WAITING = sa.text("SELECT pid FROM pg_stat_activity WHERE wait_event_type = 'Lock'")
 TICKING = sa.text(
-    "SELECT workflow_uuid FROM dbos.workflow_status WHERE queue_name = 'cron' AND status = 'PENDING'"
+    "SELECT workflow_uuid FROM dbos.workflow_status "
+    "WHERE queue_name = 'cron' AND status = 'PENDING'"
 )
 
 

@@ -86,6 +86,10 @@ LEAST_SCOPE = {
     "POST /api/jobs/{id}/messages": "user",
     "GET /api/approvals": "any",
     "POST /api/approvals/{id}": "approve",
+    "GET /api/triggers": "user",
+    "POST /api/agents/{slug}/triggers/{name}/fire": "user",
+    "POST /hooks/{slug}/{name}": OPEN,  # It takes a signature.
+    "POST /hooks-stage/{slug}/{name}": OPEN,
     "GET /api/audit": "admin",
     "POST /mcp": "user",
     "GET /v1/models": "invoke",

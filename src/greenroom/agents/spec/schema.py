@@ -316,31 +316,18 @@ class Spec(Section):
 
     @field_validator("tests")
     @classmethod
-    def _for_its_triggers(cls, cases: list[Case], info: ValidationInfo) -> list[Case]:
-        if not info.data.keys() >= {"sandbox", "triggers"}:
+    def _can_start(cls, cases: list[Case], info: ValidationInfo) -> list[Case]:
+        if not info.data.keys() >= {"sandbox", "triggers"}:  # They have faults of their own.
             return cases
         repos, faults = getattr(info.data["sandbox"], "repos", []), []
         for index, case in enumerate(cases):
             try:
                 if case.trigger and not isinstance(case, Dataset):  # whose rows may complete it
                     case.trigger.order(info.data["triggers"], repos)
-            except UnfitBody as error:
-                faults.append((index, str(error)))
-        if faults:
-            raise PartFaults(faults)
-        return cases
-
-    @field_validator("tests")
-    @classmethod
-    def _within_repos(cls, cases: list[Case], info: ValidationInfo) -> list[Case]:
-        if "sandbox" not in info.data:  # It has faults of its own.
-            return cases
-        repos, faults = getattr(info.data["sandbox"], "repos", []), []
-        for index, workspace in enumerate(case.workspace for case in cases):
-            try:
+                workspace = case.workspace
                 if workspace and not choose_repo(workspace.repo or "", repos) and workspace.ref:
                     faults.append((index, "has a `ref`, and no default repository. Add `repo`."))
-            except RepositoryError as error:
+            except (RepositoryError, UnfitBody) as error:
                 faults.append((index, str(error)))
         if faults:
             raise PartFaults(faults)

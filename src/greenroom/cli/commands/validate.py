@@ -54,6 +54,8 @@ def command(paths: tuple[Path, ...], files: tuple[Path, ...], as_json: bool, sch
         rows = [loaded.files.contents.get(dataset.file) for dataset in agent.spec.datasets]
         in_files = sum(1 for frozen in rows if frozen for _ in row_lines(frozen))
         tests = counted(len(agent.spec.tests) - len(rows) + in_files, "test")
+        if triggers := agent.spec.triggers:
+            tests += f", {counted(len(triggers), 'trigger')} for a server"
         click.echo(f"{agent.slug}: {agent.spec.kind} agent, {tests} ({loaded.origins[agent.slug]})")
     sizes = (
         (content.agents, "agent"),

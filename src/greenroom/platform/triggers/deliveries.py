@@ -85,14 +85,16 @@ async def note_stranger(database: Database, came: Arrival, reason: str) -> None:
 
 def first_job(db: sa.Connection, id: str) -> str | None:
     """Returns the job of the delivery that was taken under this id."""
-    return db.scalar(sa.select(deliveries.c.job).filter_by(id=id))
+    job: str | None = db.scalar(sa.select(deliveries.c.job).filter_by(id=id))
+    return job
 
 
 def job_of_conversation(db: sa.Connection, conversation: str) -> str | None:
     """Returns the job in which a conversation goes on, unless that has expired."""
     query = sa.select(jobs.c.id).join(deliveries, deliveries.c.job == jobs.c.id)
     query = query.where(deliveries.c.conversation == conversation)
-    return db.scalar(query.order_by(deliveries.c.at.desc()).limit(1))
+    job: str | None = db.scalar(query.order_by(deliveries.c.at.desc()).limit(1))
+    return job
 
 
 def latest(db: sa.Connection, slugs: list[str], most: int) -> list[Delivery]:

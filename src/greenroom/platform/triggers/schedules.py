@@ -40,7 +40,8 @@ def due(db: sa.Connection, at: datetime) -> list[str]:
 
 
 def next_due(db: sa.Connection) -> datetime | None:
-    return db.scalar(sa.select(schedules.c.due_at).order_by(schedules.c.due_at).limit(1))
+    first: datetime | None = db.scalar(sa.select(sa.func.min(schedules.c.due_at)))
+    return first
 
 
 async def tick(platform: Platform, work_id: str) -> None:

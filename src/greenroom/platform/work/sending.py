@@ -73,7 +73,7 @@ def _load(
 async def _post(
     platform: Platform, request: outbox.Request, own: dict[str, str]
 ) -> tuple[int, bytes]:
-    """Returns the answer's status and, if that is short JSON, its body."""
+    """Returns the answer's status and, if a reply is answered in JSON, the body's start."""
     services = platform.runner.services
     headers = {"Content-Type": "application/json", **request.headers, **own}
     async with (
@@ -82,8 +82,8 @@ async def _post(
             "POST", request.url, headers, services.credentials, exactly=request.body.encode()
         ) as response,
     ):
-        is_json = response.content_type == "application/json"
-        return response.status, await read_at_most(response, _MOST_ANSWER) if is_json else b""
+        may_refuse = not request.signer and response.content_type == "application/json"
+        return response.status, await read_at_most(response, _MOST_ANSWER) if may_refuse else b""
 
 
 def _fault_in(status: int, said: bytes) -> str:

@@ -117,7 +117,8 @@ class Worker:
                 mine = dict(self.running)  # before the look, so that none is newer than it
                 unfinished = await self._database.read(self._unfinished)
                 for task, work_id in mine.items():
-                    if work_id not in unfinished:
+                    # Another worker's clock may have found a tick due before this one's does.
+                    if work_id not in unfinished and queues.queue_of(work_id) != "cron":
                         _cancel_once(task)
                 if len(unfinished) > len(self.running):
                     queues.wake()
