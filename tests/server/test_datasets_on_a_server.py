@@ -24,7 +24,7 @@ def test_from_a_spreadsheet_to_production_and_on_to_another_server(
     assert greenroom("apply", "a.yaml").stdout.startswith("Uploaded 1 file")
     console = Console(platform.url, platform.token)
     assert "tries its cases" in console.get("/agents/a/tests").text
-    assert "name: cases.csv" in console.get("/agents/a/spec").text
+    assert "name: cases.csv" in console.get("/agents/a").text
     model_server.script(*["It is 180."] * 3)
     run = platform.post("/agents/a/test")
     assert run["status"] == "passed"

@@ -57,12 +57,11 @@ class CodeEvaluation:
         if work.files is None or answered(work.outcome).status == "error":
             return Evaluated(work.outcome, agent_s)
         given, left = fixture.files, work.files
-        checks, last = [], None
-        if before or workspace.protected:
-            checks.append(safeguards.untouched(workspace, given, left))
         if before:
-            last, verdicts = await self._last_checks(attempt, fixture, left, before)
-            checks += verdicts
+            last, checks = await self._last_checks(attempt, fixture, left, before)
+        else:
+            last = None
+            checks = [safeguards.untouched(workspace, given, left)] if workspace.protected else []
         changed = await asyncio.to_thread(files_changed, given, left)
         result = WorkspaceResult(
             rounds=work.rounds, files_changed=changed, before=before, check=last
@@ -110,22 +109,23 @@ class CodeEvaluation:
             intact = await safeguards.untouched_by_check(watched, copy, sandbox)
         undone = tests.undo(copy, last.counts.files if last.counts else ())
         passed = safeguards.check_passed(guarded, before, last, may_skip=undone is not None)
-        checks = [safeguards.nothing_planted(additions), intact, passed]
+        safe = [safeguards.untouched(workspace, given, left), safeguards.nothing_planted(additions)]
         attempt.warnings += safeguards.weaknesses(guarded, given, left, before, last)
-        if not undone or any(check.status != "passed" for check in checks):
-            return last, checks
+        if not undone or any(check.status != "passed" for check in (*safe, intact, passed)):
+            return last, [*safe, intact, passed]
         async with project.holding(attempt, undone.files) as sandbox:
             again = await run_check(sandbox, workspace.check, self._timeout_s, undone.new)
-            checks[1] = await safeguards.untouched_by_check(watched, undone.files, sandbox)
+            intact = await safeguards.untouched_by_check(watched, undone.files, sandbox)
         alone = safeguards.given_tests_passed(watched, before, again, undone.paths)
+        checks = [*safe, intact, alone, passed]
         if alone.status != "passed":
-            return again, [alone, *checks]
+            return again, checks
         if again.exit_code and tests.files:
             attempt.warnings.append(
                 f"Without its work on the tests, the check exits with {again.exit_code}, although "
                 "no test fails. Make sure that the check is meant to ask for new tests."
             )
-        return last, [alone, *checks]
+        return last, checks
 
 
 @dataclass(frozen=True)
