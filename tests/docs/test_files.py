@@ -13,6 +13,7 @@ from tests.support.manual import blocks
 
 NOT_SETTINGS = {"command", "type"}  # an editor's entry, and an AG-UI event
 NOT_A_SPEC = ("scrape_configs:", "name: Agents\n")  # Prometheus's, and GitHub's
+DATASET = next(block for block in blocks("csv") if "datasets.md" in block.place)
 
 
 def each(found):
@@ -44,6 +45,7 @@ async def test_settings(block, repo, monkeypatch):
 def test_a_spec(block, tmp_path):
     is_a_case = isinstance(yaml.safe_load(block.text), list)
     write_files(tmp_path, {"fixtures/shop/app.py": "", "fixtures/injection.diff": ""})
+    write_files(tmp_path, {"cases.csv": DATASET.text})
     file = tmp_path / "example.yaml"
     file.write_text(f"tests:\n{dedent(block.text)}" if is_a_case else block.text)
     read = load_files([file])
