@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.support.gateway import anthropic_client, user
 from tests.support.harnesses import shell, use_harnesses
 from tests.support.model_server import Turn, call
 from tests.support.protocols import a2a_answer, a2a_client, a2a_send, mcp_client, run_agui, said
@@ -54,6 +55,15 @@ async def test_mcp(platform, exchange):
     assert (result.is_error, result.content[0].text) == (False, exchange[1])
 
 
+def test_responses_and_messages(platform, exchange):
+    asked, answer = exchange
+    events = platform.openai("it").responses.create(input=asked, background=True, stream=True)
+    assert list(events)[-1].response.output_text == answer
+    request = {"model": "it", "max_tokens": 99, "messages": [user(asked)]}
+    with anthropic_client(platform, "it").messages.stream(**request) as stream:
+        assert stream.get_final_text().endswith(answer)
+
+
 def test_a_listed_site_may_call_each_protocol(platform):
     platform.staged("it", cors={"origins": [SITE]})
     message = {"messageId": "m", "role": "user", "parts": [{"kind": "text", "text": "Hi"}]}
@@ -62,6 +72,8 @@ def test_a_listed_site_may_call_each_protocol(platform):
         "agui": {"threadId": "t", "runId": "r", "messages": [said("Hi")]},
         "a2a": rpc | {"method": "message/send", "params": {"message": message}},
         "mcp": rpc | {"method": "tools/list"},
+        "v1/responses": {"input": "Hi"},
+        "v1/messages": {"messages": [user("Hi")]},
     }
     for path, body in bodies.items():
         for origin, allowed in [(SITE, SITE), ("https://other.example.com", None)]:

@@ -152,6 +152,26 @@ class GateMachine(RuleBasedStateMachine):
         if finish:
             self.finish(run)
 
+    @rule(agent=AGENTS, chance=st.randoms(use_true_random=True))
+    def overlaps(self, agent, chance):
+        for _ in range(3):
+            self.overlap(agent, chance)
+            self.the_review_hides_nothing()
+
+    def overlap(self, agent, chance):
+        """A failing run and a clean one, which begin and end in either order, at an open gate."""
+        for run in self.going():
+            self.cancel(run)
+        self.start(agent, {}, failures=0, finish=True)
+        for order, failures in chance.sample([(chance.choice(ORDERS[2:]), 2), ({}, 0)], 2):
+            self.start(agent, order, failures, finish=False)
+        for run in chance.sample(self.going(), 2):
+            chance.choice([self.finish, self.finish, self.cancel])(run)
+
+    def cancel(self, run):
+        testing.cancel_test.within(self.tx, run.id, whole=False)
+        run.ended = next(self.clock)
+
     def end_trials(self, run, status, most=100):
         for case, key in run.left[:most]:
             case.own.trials[key.number] = trial = Trial(status=status, detail="")
@@ -180,8 +200,7 @@ class GateMachine(RuleBasedStateMachine):
         if then == "finish":
             self.finish(run)
         elif then == "cancel":
-            testing.cancel_test.within(self.tx, run.id, whole=False)
-            run.ended = next(self.clock)
+            self.cancel(run)
 
     @precondition(lambda self: self.live)
     @rule()
@@ -240,7 +259,7 @@ def test_production_never_takes_a_bundle_whose_last_evidence_was_a_failure(platf
         """In one transaction, so that the server's own worker sees no run."""
         tx = Tx(actor.platform, actor.caller, "", db)
         few = settings(
-            max_examples=10, stateful_step_count=25, phases=[Phase.generate], database=None
+            max_examples=8, stateful_step_count=16, phases=[Phase.generate], database=None
         )
         run_state_machine_as_test(seed(16)(lambda: GateMachine(tx)), settings=few)
 

@@ -23,7 +23,7 @@ from greenroom.runtime.transcript import FORMAT, decode_event, encode
 KEPT_FOR = timedelta(days=1)  # what a call stores only in order to go on
 EVENTS = frozenset(dataclasses.fields(kind)[-1].default for kind in get_args(Event))
 PAGE = 100  # records
-SHORT_LOGS_DELAY_S = 0.1  # for how long they gather, to be written in one transaction
+SHORT_LOGS_DELAY_S = 0.2  # for how long they gather, to be written in one transaction
 SHORT_LOGS_ROOM = 256 * 2**20  # characters that may wait for the database
 _IDS_AT_ONCE = 1000
 

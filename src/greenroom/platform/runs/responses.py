@@ -214,7 +214,7 @@ async def _once_written(actor: Actor, ids: Collection[str], look: Callable[[], A
         except NoResponse:
             if time.monotonic() > deadline:
                 raise
-        await asyncio.sleep(pause_s := min(pause_s * 1.5, 0.25))
+        await asyncio.sleep(pause_s := min(pause_s * 1.5, 0.1))
 
 
 def _record_of(shown: Document, asked: Asked, said: Sequence[Message]) -> _Record:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -94,8 +94,7 @@ class _Thought(Shape):
 
 
 _Known = _Content | _ToolResult | _ToolUse | _Thought
-_TYPES = [t for shape in get_args(_Known) for t in get_args(shape.model_fields["type"].annotation)]
-_Block = Annotated[_Known | Foreign, Field(discriminator="type"), typed(*_TYPES)]
+_Block = Annotated[_Known | Foreign, Field(discriminator="type"), typed(_Known)]
 
 
 class _Message(Shape):
@@ -110,7 +109,7 @@ class _Tool(Shape):
     input_schema: dict[str, Any] | None = None
 
 
-_AnyTool = Annotated[_Tool | Foreign, Field(discriminator="type"), typed("custom", usual="custom")]
+_AnyTool = Annotated[_Tool | Foreign, Field(discriminator="type"), typed(_Tool, usual="custom")]
 
 
 class _ToolChoice(Shape):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     BaseModel,
@@ -60,8 +60,10 @@ class Foreign(Shape):
         yield self.kind if NAMEABLE.fullmatch(self.kind) else "type"
 
 
-def typed(*known: str, usual: str = "") -> BeforeValidator:
-    """Makes an entry of any other type `Foreign`. One with no type gets the `usual` one."""
+def typed(shapes: Any, usual: str = "") -> BeforeValidator:
+    """Makes an entry `Foreign` unless a shape has its type. One with none gets the `usual` type."""
+    fields = (shape.model_fields["type"] for shape in get_args(shapes) or [shapes])
+    known = [kind for field in fields for kind in get_args(field.annotation)]
 
     def mend(entry: Any) -> Any:
         if not isinstance(entry, dict) or (kind := entry.get("type")) in known:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter
 
@@ -118,8 +118,7 @@ class _Reasoning(BaseModel):
 
 
 _Known = _Message | _Call | _Output | _MoreTools | _Reference | _Reasoning
-_TYPES = [t for shape in get_args(_Known) for t in get_args(shape.model_fields["type"].annotation)]
-_AnyItem = Annotated[_Known | Foreign, Field(discriminator="type"), typed(*_TYPES, usual="message")]
+_AnyItem = Annotated[_Known | Foreign, Field(discriminator="type"), typed(_Known, usual="message")]
 _ITEM = TypeAdapter[_AnyItem](_AnyItem)
 
 

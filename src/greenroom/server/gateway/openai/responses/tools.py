@@ -64,7 +64,7 @@ class _Namespace(Shape):
 Tool = Annotated[
     _Function | _Custom | _Namespace | Foreign,
     Field(discriminator="type"),
-    typed("function", "custom", "namespace", usual="function"),
+    typed(_Function | _Custom | _Namespace, usual="function"),
 ]
 
 
