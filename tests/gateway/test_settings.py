@@ -106,7 +106,9 @@ def test_what_is_ignored_is_named_at_any_depth_and_in_the_query(platform, model_
     named = "?version, messages.name, metadata, store, tools.function.strict, tools.save"
     assert answer.headers["x-greenroom-ignored"] == named
     run = {"threadId": "t", "runId": "r", "messages": [user("Hi") | {"id": "m"}], "state": {"a": 1}}
-    answer = platform.http.post(f"{platform.gateway('faq')}/agui", json=run, headers=platform.headers)
+    answer = platform.http.post(
+        f"{platform.gateway('faq')}/agui", json=run, headers=platform.headers
+    )
     assert answer.headers["x-greenroom-ignored"] == "state"
 
 
