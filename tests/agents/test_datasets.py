@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from greenroom.agents.problems import SpecError
+from greenroom.agents.resolve import resolve
 from greenroom.agents.spec.bundle import Bundle
+from greenroom.agents.spec.live_writes import live_writes
 from greenroom.agents.spec_files import load_files
 from greenroom.evals.changed_cases import changed_cases
 from greenroom.evals.selection import Quota, cases_of
@@ -204,3 +206,16 @@ def test_a_definition_has_datasets_too_and_a_folder_does_not_take_one_for_a_spec
         tmp_path, {"helper.md": definition, "cases.yaml": "- {input: Hello., judge: Kind.}"}
     )
     assert Loaded(tmp_path).cases.names == ["Hello."]
+
+
+def test_rows_count_for_live_writes_and_for_the_default_effort(load):
+    def seen(rows, **entry):
+        refund = {"name": "refund", "method": "POST", "url": "https://shop.example/refunds"}
+        loaded = load(
+            f"input,stubs.refund,workspace.check\n{rows}", spec={"tools": [refund]}, **entry
+        )
+        writes = [each.tool.name for each in live_writes(loaded.bundle, cases=loaded.cases)]
+        return writes, resolve(loaded.bundle, "stage").options.effort
+
+    assert seen("One,ok,\nTwo,ok,\n", has_workspaces=True) == ([], None)
+    assert seen("One,ok,\nTwo,,make test\n") == (["refund"], "high")

@@ -25,6 +25,8 @@ SKILL = (
 class Orders(BaseHTTPRequestHandler):
     def do_GET(self):
         body = {"status": "sent", "you": self.headers["X-Key"], "access_token": ISSUED}
+        if self.path == "/tokens":  # Wherever this is cut, a token is cut in two.
+            body = [{"token": "Zq" * 200}] * 60
         self.send_response(200)
         self.end_headers()
         self.wfile.write(json.dumps(body).encode())
@@ -292,6 +294,9 @@ async def test_a_repository_stays_at_its_commit_and_commands_keep_their_order(
     offline()
     result = (await suite(replay=True, **options))["copies"]
     assert result.passed, result.detail
+    monkeypatch.delenv("GREENROOM_SECRET_FORGE")  # as on a fork's pull request
+    result = (await suite(replay=True, **options))["copies"]
+    assert result.status == "error" and "A recording holds no repository" in result.detail
 
 
 async def test_what_cannot_be_recorded_or_read_says_why(suite, model, repo):
@@ -338,3 +343,89 @@ def test_a_difference_is_shown_among_its_neighbours():
     shown = word_diff(" ".join(words), " ".join(changed))
     assert shown.startswith("…") and "w3999 [-w4000 -]{+new\\n +}w4001" in shown
     assert len(shown) < 120
+
+
+def test_no_allowance_hides_a_recording_that_is_stale_or_missing(greenroom, model, repo):
+    def write(rows, **more):
+        repo.write("rows.csv", "input,expect_contains\n" + "".join(f"{row},yes\n" for row in rows))
+        tests = [{"file": "rows.csv", "min_pass_rate": 0.5}, {"input": "Hi", "min_pass": 1} | more]
+        repo.write("agent.yaml", yaml.safe_dump({"llm": LLM, "tests": tests}))
+
+    answers = {"down": Turn(status=400, error="down"), "wrong": say("No.")}
+    model.respond(lambda seen: answers.get(seen.last, say("Yes.")))
+    write(["a", "b", "wrong", "down"])
+    assert "1 run could not be recorded" in greenroom("test", "agent.yaml", "--record").stderr
+    replay = ["test", "agent.yaml", "--replay"]
+    assert "a replay allows no error" in greenroom(*replay, status=1).stdout
+    write(["a", "b", "wrong"])
+    assert "3 passed, 1 failed" in greenroom(*replay).stdout
+    write(["a", "b", "wrong"], repeat=2)
+    assert "Its run 2 has no recording." in greenroom(*replay, status=1).stdout
+
+
+@pytest.mark.parametrize("budget", [None, 4000])
+async def test_a_secret_at_a_cut_is_neither_kept_nor_a_difference(
+    suite, model, repo, orders, budget
+):
+    def respond(seen):
+        if "response_format" in seen.body:
+            return verdict(True)
+        if seen.system.startswith("Summarise") or len(model.requests) > 3:
+            return say("Done.")
+        return Turn("word " * 2000, calls=[Call("log_in")], usage=(5000, 5))
+
+    model.respond(respond)
+    spec = {"llm": LLM, "tests": [{"input": "Log in.", "judge": "Logs in."}]}
+    spec["execution"] = {"context_budget": budget} if budget else {}
+    spec["tools"] = [{"name": "log_in", "url": f"http://127.0.0.1:{orders.server_port}/tokens"}]
+    for mode in ("record", "replay"):
+        (result,) = (await suite(spec, allow_hosts=["127.0.0.1"], **{mode: True})).values()
+        assert result.passed, result.detail
+    assert any(seen.system.startswith("Summarise") for seen in model.requests) == bool(budget)
+    assert "ZqZq" not in "".join(recordings(repo.path).values())
+
+
+async def test_a_delivery_a_user_documents_and_nested_subagents(model, repo, orders, offline):
+    url = f"http://127.0.0.1:{orders.server_port}/{{caller.user}}/orders?state=open"
+    clerk = {"llm": LLM, "tools": [{"name": "orders", "url": url}], "knowledge": ["handbook"]}
+    hook = {"signature": "github", "secret": "secret://hook"}
+    lead = {"llm": LLM, "sub_agents": ["desk"]}
+    lead["triggers"] = [{"name": "mail", "webhook": hook, "task": "Answer {subject}"}]
+    lead["tests"] = [
+        {"name": "mail", "trigger": {"name": "mail", "payload": {"subject": "returns"}}}
+        | {"user": "ann", "expect_contains": "thirty", "expect_calls": ["orders"], "judge": "Kind."}
+    ]
+    specs = {"clerk": clerk, "desk": {"llm": LLM, "sub_agents": ["clerk"]}, "lead": lead}
+    agents = [{"name": name, "spec": spec} for name, spec in specs.items()]
+    files = {
+        "team.yaml": yaml.safe_dump({"agents": agents}),
+        "handbook/returns.md": "A return is free for thirty days.",
+    }
+
+    def respond(seen):
+        if "response_format" in seen.body:
+            return verdict(True)
+        if seen.turn:
+            return say(seen.results[-1])
+        if below := next((name for name in seen.tools if name.startswith("ask_")), None):
+            return call(below, message="Returns?")
+        return Turn(calls=[Call("orders"), Call("knowledge__search", {"query": "return"})])
+
+    async def result(old="", new="", **options):
+        for path, text in files.items():
+            repo.write(path, text.replace(old, new))
+        targets = [repo.path / "team.yaml", "lead"]
+        return (await library.run_tests(*targets, workspace=repo.path, **options)).results[0]
+
+    model.respond(respond)
+    assert (await result(record=True, allow_hosts=["127.0.0.1"])).passed
+    offline()
+    assert (await result(replay=True)).passed
+    for old, new, shown in (
+        ("subject: returns", "subject: taxis", "Answer [-returns-]{+taxis+}"),
+        ("user: ann", "user: bob", "in user: [-ann-]{+bob+}"),
+        ("state=open", "state=closed", "orders in step 1 of the subagent clerk differs"),
+        ("for thirty", "for ninety", "Step 2 of the subagent clerk differs"),
+    ):
+        changed = await result(old, new, replay=True)
+        assert changed.status == "error" and shown in changed.detail, changed.detail

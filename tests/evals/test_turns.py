@@ -58,6 +58,7 @@ async def test_the_turns_share_one_workspace_and_a_built_in_tool_takes_a_stub(mo
     assert result.status == "passed", result.detail
     _, deployed, read = model_server.requests[-1].results
     assert deployed == "deployed" and "kept" in read
+    assert not more or result.trials[0].workspace.rounds == 3
 
 
 async def test_a_rule_comes_before_the_cases_stub_and_that_before_the_tools(model_server):

@@ -134,7 +134,8 @@ def _without_workspace(agent: Agent, bundle: Bundle, below: Mapping[str, Agent])
     """The agent as it is served with no sandbox: one prompt with all its skills, and few steps."""
     spec, options = bundle.spec, agent.options
     prompt = [agent.instructions or agent.description, *map(_skill_text, bundle.all_skills())]
-    if not options.effort and (spec.sub_agents or any(case.workspace for case in spec.tests)):
+    codes = any(c.workspace for c in spec.tests) or any(d.has_workspaces for d in spec.datasets)
+    if not options.effort and (spec.sub_agents or codes):
         options = replace(options, effort="high", effort_yields=True)
     return replace(
         agent,

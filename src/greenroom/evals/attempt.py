@@ -85,6 +85,7 @@ class Attempt:
         self.usage = Usage()
         self.judge_usage = Usage()
         self.warnings: list[str] = []
+        self.earlier_rounds = 0  # of tool calls, before the agent's latest start
         self.reply = ""  # what its trigger would have sent
         self._turn_start = 0  # in the events
         self._handovers = 0
@@ -131,6 +132,11 @@ class Attempt:
         return [json.loads(transcript.encode(event)) for event in self._events]
 
     async def _follow_up(self, outcome: Outcome) -> Sequence[UserMessage | ToolResult]:
+        if messages := await self._next_messages(outcome):
+            self.earlier_rounds += rounds_of(outcome)
+        return messages
+
+    async def _next_messages(self, outcome: Outcome) -> Sequence[UserMessage | ToolResult]:
         if self.stand_ins.faults:
             return ()
         if outcome.pending and self._handovers < MOST_HANDOVERS:
@@ -156,6 +162,11 @@ class Attempt:
         self.hear(events.ToolStarted(call))
         self.hear(events.ToolFinished(call.name, result, {"stubbed": True}))
         return result
+
+
+def rounds_of(outcome: Outcome) -> int:
+    """Counts the replies that called tools, which are all but an answer."""
+    return outcome.turns - (outcome.status == "done")
 
 
 def order_of(delivery: CaseDelivery, bundle: Bundle, author: Bundle) -> Order:

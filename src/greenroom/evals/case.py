@@ -67,17 +67,22 @@ async def run_case(
 
 
 def _concluded(result: CaseResult, trials: Sequence[Trial]) -> CaseResult | None:
-    """An error is never a pass. It decides the case only where a pass in its place would have."""
+    """An error is never a pass. It decides the case only where a pass in its place would have.
+
+    A recording that is stale or missing always decides it.
+    """
     tally, missing = Counter(trial.status for trial in trials), result.repeat - len(trials)
     passes, errors = tally["passed"], tally["error"]
     if passes < result.min_pass <= passes + missing:
         return None
-    result.trials, result.passes, result.passed = list(trials), passes, passes >= result.min_pass
-    undecided = passes + errors + missing >= result.min_pass
+    stale = any(check.kind == "recording" for trial in trials for check in trial.checks)
+    result.trials, result.passes = list(trials), passes
+    result.passed = passes >= result.min_pass and not stale
+    undecided = stale or passes + errors + missing >= result.min_pass
     result.status = "passed" if result.passed else "error" if undecided else "failed"
     details = Counter(trial.detail for trial in trials if trial.status == result.status)
     result.detail = details.most_common(1)[0][0]
-    if result.repeat > 1:
+    if result.repeat > 1 and not stale:
         count = f"{passes} of {result.repeat} runs passed, and {result.min_pass} must."
         count += f" {missing} did not end." if missing else ""
         result.detail = count if result.passed else f"{count} {result.detail}"

@@ -105,6 +105,12 @@ def _record(attempt: Attempt, answer: str, workspace: WorkspaceResult | None) ->
     for asked, said in zip(attempt.inputs, attempt.answers, strict=False):
         earlier += [{"role": "user", "content": asked}, {"role": "assistant", "content": said}]
     share = _EVIDENCE_LIMIT // (2 * len(calls) or 1)
+
+    def cut(text: str, limit: int) -> str:
+        # A secret that is cut can no longer be masked, and its mask would move the cut.
+        recorder = attempt.recorder
+        return clip(recorder.state.masks.quoted(text) if recorder else text, limit)
+
     diff = "".join(file.diff for file in workspace.files_changed) if workspace else ""
     context = {
         "earlier_turns": earlier,
@@ -112,11 +118,11 @@ def _record(attempt: Attempt, answer: str, workspace: WorkspaceResult | None) ->
         "tool_calls": [
             {
                 "tool": seen.call.name,
-                "arguments": clip(seen.call.arguments, share),
-                "result": seen.result and clip(seen.result.text, share),
+                "arguments": cut(seen.call.arguments, share),
+                "result": seen.result and cut(seen.result.text, share),
             }
             for seen in calls
         ],
-        "diff": clip(diff, _EVIDENCE_LIMIT),
+        "diff": cut(diff, _EVIDENCE_LIMIT),
     }
     return {key: value for key, value in context.items() if value} | {"answer": answer}

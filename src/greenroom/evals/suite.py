@@ -39,12 +39,13 @@ class Suite:
     @property
     def live_tools(self) -> list[str]:
         """Names the tools that could send production a request that is not a GET."""
-        writes = (write for each in self.bundles for write in live_writes(each, self.bundle))
+        writes = (w for each in self.bundles for w in live_writes(each, self.bundle, self.cases))
         return [write.tool.name for write in writes if not write.refused]
 
     @property
     def live_warnings(self) -> list[str]:
-        return [text for each in self.bundles for text in live_tool_warnings(each, self.bundle)]
+        found = (live_tool_warnings(each, self.bundle, self.cases) for each in self.bundles)
+        return [text for texts in found for text in texts]
 
 
 def none_chosen(keywords: Sequence[str], *, failed: bool) -> str:
@@ -72,18 +73,17 @@ async def run_suites(
             yield CaseRun(CaseRunner(bundle, env, case, context, author=suite.bundle))
 
     started, cap = time.monotonic(), CostCap(max_cost)
-    ledger = _Spooling(suites, on_result, context.on_trial)
+    ledger = _Spooling(suites, Tally(replayed=replayed), on_result, context.on_trial)
     listed = ((suite, case) for suite in suites for case in suite.cases)
     cases = (OpenCase(place, *sides(*each)) for place, each in enumerate(listed))
     stopped = await run_trials(cases, ledger, cap, at_once)
-    live = [text for suite in suites for text in suite.live_warnings if not replayed]
+    live = [] if replayed else [text for suite in suites for text in suite.live_warnings]
     summary = ledger.tally.summary(
         warnings=[*warnings, *live, cap.unpriced],
         duration_s=time.monotonic() - started,
         comparisons=[] if stopped else [each.comparison() for each in ledger.pairings.values()],
         stopped=stopped,
     )
-    summary.replayed = replayed
     return SpooledReport(**dict(summary), results=ledger.spool)
 
 
@@ -91,10 +91,11 @@ class _Spooling(Ledger):
     def __init__(
         self,
         suites: Sequence[Suite],
+        tally: Tally,
         on_result: Callable[[CaseResult], None],
         on_trial: Callable[[Trial], None] | None,
     ) -> None:
-        self.spool, self.tally = Spool(), Tally()
+        self.spool, self.tally = Spool(), tally
         self.pairings: dict[str, Pairing] = {}
         self._on_result, self._on_trial = on_result, on_trial
         for suite in suites:

@@ -17,7 +17,8 @@ from greenroom.models.usage import Usage
 
 
 class Tally:
-    def __init__(self) -> None:
+    def __init__(self, *, replayed: bool = False) -> None:
+        self._replayed = replayed
         self._total = 0
         self._counts = Counter[str]()
         self._usage = Usage()
@@ -49,7 +50,16 @@ class Tally:
     @property
     def failed(self) -> bool:
         """Whether the run has failed, whatever its other cases would do."""
-        return self._lost_alone or any(each.missed for each in self._datasets.values())
+        return self._lost_alone or self._missed or self._unreplayed
+
+    @property
+    def _missed(self) -> bool:
+        return any(each.missed for each in self._datasets.values())
+
+    @property
+    def _unreplayed(self) -> bool:
+        """A pass rate allows for a model's misses. It must not hide a recording that is stale."""
+        return self._replayed and self._counts["error"] > 0
 
     def summary(
         self,
@@ -66,6 +76,8 @@ class Tally:
         parts = [f"{counts[s]} {words.get(s, s)}" for s in STATUSES if counts[s]]
         parts += [f"{left} not run"] if stopped and left else []
         rates = [each.label for each in self._datasets.values() if each.is_telling]
+        if self._unreplayed and not (self._lost_alone or self._missed):
+            rates.append("a replay allows no error")
         return Summary(
             status="failed" if self.failed or stopped or left > 0 else "passed",
             summary="; ".join(filter(None, [", ".join(parts), *rates])),
@@ -76,6 +88,7 @@ class Tally:
             repeated=self._repeated,
             datasets=list(self._datasets.values()),
             since_production=list(since_production),
+            replayed=self._replayed,
             stopped=stopped,
             warnings=list(dict.fromkeys(filter(None, [*warnings, stopped]))),
             usage=self._usage,

@@ -83,6 +83,10 @@ async def compact(
     return True
 
 
+def asks_for_summary(request: Request) -> bool:
+    return request.system.startswith(_SUMMARISE)
+
+
 def _standing(messages: Sequence[Message], room: int) -> dict[int, UserMessage]:
     """Finds the instructions to keep, by their places. The latest are first to get `room`."""
     kept: dict[int, UserMessage] = {}

@@ -1,8 +1,9 @@
 """What is valid in a spec or a bundle, but probably not what its author expects."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from greenroom.agents.spec.bundle import Bundle
+from greenroom.agents.spec.cases import Case
 from greenroom.agents.spec.kinds import Env
 from greenroom.agents.spec.live_writes import live_writes, refusing_agents, unstaged_servers
 from greenroom.agents.spec.schema import Permissions, SandboxSettings, Spec
@@ -146,12 +147,14 @@ def _not_shared(sub: Spec, parent: Spec) -> list[str]:
     return [f"`{k}`" for k in keys if getattr(own, k) and getattr(own, k) != getattr(given, k)]
 
 
-def live_tool_warnings(bundle: Bundle, author: Bundle | None = None) -> list[str]:
+def live_tool_warnings(
+    bundle: Bundle, author: Bundle | None = None, cases: Sequence[Case] = ()
+) -> list[str]:
     """Warns a run of `author`'s cases, by default its own, of what could change production."""
     warnings = ["Tests never send `notify`'s messages."] if bundle.spec.notify else []
     if any(trigger.reply for trigger in bundle.spec.triggers):
         warnings.append("Tests never send a trigger's `reply`. A trial shows what it would be.")
-    warnings += map(str, live_writes(bundle, author))
+    warnings += map(str, live_writes(bundle, author, cases))
     refusing = refusing_agents(bundle, author or bundle)
     for each in bundle.walk():
         if (remote := each.spec.remote) and remote.at("stage").url == remote.at("prod").url:

@@ -58,6 +58,8 @@ class Dataset(Case):
     """A case's field to the column that holds it, where the two are named differently."""
     min_pass_rate: Annotated[float, AfterValidator(_share), NUMERIC] = 1
     """The share of the file's cases that must pass, such as 0.95. Errors count against it."""
+    has_workspaces: bool = False
+    """Set when the rows are read, if any has a `workspace`. `execution.effort` goes by it."""
 
     # These rules of a case are about a whole row, and so wait until the rows are read.
     @model_validator(mode="after")

@@ -1,6 +1,6 @@
 """Finds what a test could change in production: the tools and servers with no stage address."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from greenroom.agents.spec.bundle import Bundle
@@ -23,17 +23,27 @@ class LiveWrite(NamedTuple):
         return f"Tests can call {what}. {fix}"
 
 
-def live_writes(bundle: Bundle, author: Bundle | None = None) -> list[LiveWrite]:
-    """Lists them for a run of `author`'s cases, by default its own. Subagents' are included."""
+def live_writes(
+    bundle: Bundle, author: Bundle | None = None, cases: Sequence[Case] = ()
+) -> list[LiveWrite]:
+    """Lists them for a run of `author`'s cases, by default its own. Subagents' are included.
+
+    `cases` are those that run, with each row of a dataset. Without them, its entry stands for all.
+    """
     author = author or bundle
-    cases, refusing = author.spec.tests, refusing_agents(bundle, author)
-    return [
+    refusing = refusing_agents(bundle, author)
+    writes = [
         LiveWrite(tool, each.slug in refusing)
         for each in bundle.walk()
         for tool in unstaged_writers(each)
         if tool.name not in own_stubs(each, bundle, author)
-        and not (cases and all(_always_answers(case, tool.name) for case in cases))
     ]
+    cases = cases or author.spec.tests
+    stubbed = {write.tool.name for write in writes if cases}
+    for case in cases:
+        if not (stubbed := {name for name in stubbed if _always_answers(case, name)}):
+            break
+    return [write for write in writes if write.tool.name not in stubbed]
 
 
 def unstaged_writers(bundle: Bundle) -> Iterator[HttpTool]:

@@ -27,6 +27,7 @@ def command(paths: tuple[Path, ...], files: tuple[Path, ...], as_json: bool, sch
     from greenroom.agents.spec.live_writes import live_writes
     from greenroom.agents.spec.schema import json_schema
     from greenroom.cli.spec_files import read_spec_files
+    from greenroom.evals.selection import cases_of, dataset_files
 
     if schema:
         return click.echo(json.dumps(json_schema(), indent=2))
@@ -39,19 +40,19 @@ def command(paths: tuple[Path, ...], files: tuple[Path, ...], as_json: bool, sch
             raise
         click.echo(json.dumps({"valid": False, "errors": error.as_json()}, indent=2))
         raise SystemExit(error.exit_status) from None
-    content = loaded.content
-    warnings = loaded.warnings + [
-        f"{loaded.origins[agent.slug]}: {agent.slug}: {write}"
-        for agent in content.agents
-        for write in live_writes(Bundle(slug=agent.slug, spec=agent.spec))
-    ]
+    content, contents, warnings = loaded.content, loaded.files.contents, [*loaded.warnings]
+    for agent in content.agents:
+        has_rows = dataset_files(agent.spec) <= contents.keys()
+        cases = cases_of(agent.spec, files=contents) if has_rows else ()
+        for write in live_writes(Bundle(slug=agent.slug, spec=agent.spec), cases=cases):
+            warnings.append(f"{loaded.origins[agent.slug]}: {agent.slug}: {write}")
     if as_json:
         result = {"valid": True, "errors": [], "warnings": warnings, **content.document()}
         return click.echo(json.dumps(result, indent=2))
     for warning in warnings:
         click.echo(f"Warning: {warning}", err=True)
     for agent in content.agents:
-        rows = [loaded.files.contents.get(dataset.file) for dataset in agent.spec.datasets]
+        rows = [contents.get(dataset.file) for dataset in agent.spec.datasets]
         in_files = sum(1 for frozen in rows if frozen for _ in row_lines(frozen))
         tests = counted(len(agent.spec.tests) - len(rows) + in_files, "test")
         if triggers := agent.spec.triggers:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from greenroom.agents.spec.cases import CaseWorkspace
 from greenroom.errors import GreenroomError
-from greenroom.evals.attempt import Attempt, answered
+from greenroom.evals.attempt import Attempt, answered, rounds_of
 from greenroom.evals.code import safeguards
 from greenroom.evals.code.additions import forbidden_additions
 from greenroom.evals.code.changes import Tree, files_changed, overlaid, tree_of
@@ -164,8 +164,9 @@ async def work_on(attempt: Attempt, workspace: CaseWorkspace, fixture: Project) 
         max_turns=workspace.max_rounds + 1 if bounded else None,  # The last is its answer.
     )
     outcome: Outcome = await attempt.ask(call)
-    rounds = outcome.turns - (outcome.status == "done")
+    rounds = rounds_of(outcome)
     if outcome.limit == "turns" and bounded and rounds > workspace.max_rounds:
         rounds = workspace.max_rounds
         outcome = replace(outcome, reason=f"the limit of {rounds} rounds was reached")
+    rounds += attempt.earlier_rounds
     return Work(Outcome("limit", outcome.text, lost) if lost else outcome, left, rounds)

@@ -22,12 +22,13 @@ from greenroom.evals.replay.tools import (
     Exchanged,
     output_of,
     reaches_outside,
-    route_of,
+    sent_with,
     works_on_files,
 )
 from greenroom.models.messages import AssistantMessage, Message, ToolResult, UserMessage
 from greenroom.models.model import Model, ModelError, Reply, Request, StreamItem
 from greenroom.policy.actions import Edit, Read
+from greenroom.runtime.compaction import asks_for_summary
 from greenroom.runtime.tasks import Tasks
 from greenroom.runtime.thread import Thread
 from greenroom.tools.tool import CallContext, Tool, ToolOutput
@@ -114,6 +115,8 @@ class Conversation(ABC):
         history = [message.text for message in request.messages]
         rewritten = history[: len(self._history)] != self._history
         latest = _after_last_reply(request.messages) if self._standing else request.messages
+        if asks_for_summary(request):  # It only quotes earlier steps, cut where a secret may be.
+            latest = ()
         mail, self._mail = self._mail, []
         sent = [steps.message_document(each) for each in latest if self._is_news(each, mail)]
         self._standing, self._history = standing, history
@@ -208,17 +211,22 @@ class Recording(Conversation):
             self._trial.unfinished = f"a call to {tool.spec.name} was cut short"
             raise
         except Exception as error:
-            self._note(call, tool, args, ToolOutput.of_error(tool.spec.name, error))
+            self._note(call, tool, args, context, ToolOutput.of_error(tool.spec.name, error))
             raise
-        self._note(call, tool, args, output)
+        self._note(call, tool, args, context, output)
         return output
 
-    def _note(self, call: Document, tool: Tool[Any], args: Any, output: ToolOutput) -> None:
-        call |= present(route=route_of(tool)) | steps.output_document(output)
+    def _note(
+        self, call: Document, tool: Tool[Any], args: Any, context: CallContext, output: ToolOutput
+    ) -> None:
+        masks = self._trial.masks
+        call |= present(**sent_with(tool, context)) | steps.output_document(output)
         if reaches_outside(tool):
-            self._trial.masks.learn(output.text)
+            masks.learn(output.text, context.result_limit)
+            if len(masks.without_secrets(output.text)) < len(output.text):
+                call["length"] = len(output.text)
         elif not isinstance(tool.action(args), Read | Edit):
-            call["result"] = self._trial.masks.without_timings(output.text)
+            call["result"] = masks.without_timings(output.text)
 
 
 class Replay(Conversation):
@@ -323,9 +331,13 @@ class Replay(Conversation):
             trial.differs(f"The call to {place} did not run when it was recorded.")
         recorded = steps.output_from(call)
         if reaches_outside(tool):
-            if found := trial.masks.difference(call.get("route"), route_of(tool), "its address"):
+            now = sent_with(tool, context)
+            if found := trial.masks.difference({key: call.get(key) for key in now}, now):
                 trial.differs(f"The call to {place} differs from its recording, in {found}")
-            return recorded
+            # It takes the room that its secrets took, so that the history is compacted alike.
+            text = recorded.text.ljust(min(call.get("length", 0), context.result_limit + 1))
+            trial.masks.learn(text, context.result_limit)
+            return replace(recorded, text=text)
         output = await output_of(tool, args, context)
         # With no model to wait for, a background command may not yet have got as far.
         while "ended" in call and "exit_code" not in output.detail and tool.is_polling(""):

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from greenroom.masking import Scrubber, labelled_values, redact_keys
+from greenroom.runtime.history import clip
 from greenroom.text import escaped_line
 
 SECRET = "[secret]"
@@ -29,14 +30,26 @@ class Masks:
         self._known = known
         self._heard = Scrubber(mask=SECRET, shortest=4, whole_word_below=8)
         self._timings: set[str] = set()
+        self._long: dict[str, tuple[str, int]] = {}  # results, by what is left of them
 
-    def learn(self, result: str) -> None:
-        """Masks from now on what a service has called a credential, wherever it is repeated."""
+    def learn(self, result: str, limit: int) -> None:
+        """Masks from now on what a service has called a credential, wherever it is repeated.
+
+        The agent gets `limit` characters of the result.
+        """
+        if len(result) > limit:
+            self._long[clip(result, limit)] = result, limit
         for value in labelled_values(result):
             self._heard.watch(value)
 
     def without_secrets(self, text: str) -> str:
         return redact_keys(self._heard.scrub(self._known.scrub(text)), SECRET)
+
+    def quoted(self, text: str) -> str:
+        """Gives a text as a recording and its replay both have it: masked first, and then cut."""
+        whole, limit = self._long.get(text, (text, None))
+        masked = self.without_secrets(whole).rstrip(" ")
+        return clip(masked, limit) if limit else masked
 
     def without_timings(self, output: str) -> str:
         """Blanks the timings in a command's output. Its length stays, so it is cut alike."""

@@ -48,7 +48,7 @@ class TrialRecorder:
         self._document = earlier or {"agent": {}}
         self._conversations: dict[Thread, Conversation] = {}
         self._verdicts: list[Document] = []
-        self._started = False
+        self.started = False  # whether the workspace was made ready
 
     def recording(self) -> Document:
         """Returns all that happened, with its secrets masked."""
@@ -110,9 +110,9 @@ class TrialRecorder:
         return str(start.get("commit", "")) if pinned else ""
 
     def starts_with(self, files: Files, script: str, commit: str) -> None:
-        if self._started:  # A later turn finds what the agent has left.
+        if self.started:  # A later turn finds what the agent has left.
             return
-        self._started = True
+        self.started = True
         start = present(repository=self._repository, commit=commit, files=_digest(files, script))
         if self.replays:
             self.state.same_start = start == self._document.get("workspace", {})

@@ -37,6 +37,7 @@ class Recordings:
     secrets: Scrubber
     kept: int = 0  # trials
     recorded: int = 0
+    unrecorded: int = 0
 
     def path(self, case: Case, number: int = 1, spec: Spec | None = None) -> Path:
         """Names the file of a trial. `spec` listed the case, if the bundle's did not."""
@@ -62,8 +63,25 @@ class Recordings:
         trial = await run(recorder)
         if difference := recorder.state.difference:
             return _error(trial, f"{difference}\nIf you meant the change, run {_RECORD}.")
+        if trial.status == "error" and not recorder.started and (real := self._set_up(earlier)):
+            return _error(trial, f"{trial.detail}\n{real}")
         trial.warnings += recorder.state.warnings
         return trial
+
+    def _set_up(self, earlier: Document) -> str:
+        """Says what a replay must do for real before its agent starts, and how to do without."""
+        settings = self.bundle.spec.sandbox_settings
+        if earlier.get("workspace", {}).get("commit"):
+            return (
+                "A recording holds no repository, so a replay clones it, and needs the network "
+                "and the repository's secret. To do without both, give the case a `workspace.dir`."
+            )
+        if settings and settings.setup and settings.network:
+            return (
+                "A recording holds nothing that `sandbox.setup` installs, so a replay runs it, "
+                f"and needs to reach {', '.join(settings.network)}."
+            )
+        return ""
 
     async def _up_to_date(self, case: Case, path: Path, run: RunTrial) -> Trial:
         try:
@@ -87,10 +105,10 @@ class Recordings:
 
     def _saved(self, case: Case, path: Path, recorder: TrialRecorder, trial: Trial) -> Trial:
         state = recorder.state
-        if trial.status == "error":
-            return trial
-        if state.unfinished:
-            trial.warnings.append(f"It was not recorded, as {state.unfinished}.")
+        if trial.status == "error" or state.unfinished:
+            self.unrecorded += 1
+            if trial.status != "error":
+                trial.warnings.append(f"It was not recorded, as {state.unfinished}.")
             return trial
         name = state.masks.without_secrets(case.name)
         self.store.write(path, {"case": name} | recorder.recording())

@@ -46,10 +46,13 @@ def works_on_files(tool: Tool[Any]) -> bool:
     return isinstance(_innermost(tool), WorkspaceTool)
 
 
-def route_of(tool: Tool[Any]) -> str:
-    """Returns an HTTP tool's method and path, and nothing for another tool."""
+def sent_with(tool: Tool[Any], context: CallContext) -> dict[str, str]:
+    """Returns what a call's result depends on, apart from the model's arguments."""
     inner = _innermost(tool)
-    return inner.route if isinstance(inner, HttpRequestTool) else ""
+    return {
+        "route": inner.route if isinstance(inner, HttpRequestTool) else "",
+        "user": (context.user or "") if inner.needs_user else "",
+    }
 
 
 def _innermost(tool: Tool[Any]) -> Tool[Any]:

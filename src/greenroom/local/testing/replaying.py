@@ -103,10 +103,14 @@ class RecordedAgent:
     @property
     def outcome(self) -> str:
         recordings = self.recordings
-        return (
+        done = (
             f"{counted(recordings.recorded, 'run')} recorded, {recordings.kept} unchanged and "
             f"{self._removed} removed, in {recordings.store.folder}"
         )
+        if not recordings.unrecorded:
+            return done
+        lacking = counted(recordings.unrecorded, "run")
+        return f"{done}\n{lacking} could not be recorded. Record again before you replay."
 
 
 def _model_in_file(entry: AgentEntry, env: Env) -> str:
@@ -115,11 +119,9 @@ def _model_in_file(entry: AgentEntry, env: Env) -> str:
     return own if light in ("", "off") else f"{own}, with the light model {light}"
 
 
-def needs_of_replay(suites: Sequence[Suite]) -> Iterator[str]:
-    """Names what a replay does for real, and so may need the network for."""
+def reach_of_replay(suites: Sequence[Suite]) -> Iterator[str]:
+    """Names the hosts that a replay can reach, as a sandbox's commands run for real."""
     for bundle in (suite.bundle for suite in suites):
-        if settings := bundle.spec.sandbox_settings:
-            real = ["clones its repository"] * bool(settings.repos)
-            real += ["runs its `setup`"] * bool(settings.setup and settings.network)
-            if real:
-                yield f"{bundle.slug}: a replay {' and '.join(real)}, which needs the network."
+        if (settings := bundle.spec.sandbox_settings) and settings.network:
+            hosts = ", ".join(settings.network)
+            yield f"{bundle.slug}: a replay runs its commands for real, and they can reach {hosts}."

@@ -22,7 +22,7 @@ from greenroom.local.project import Project, load_project
 from greenroom.local.testing.failures import LastFailures
 from greenroom.local.testing.models import LocalModels
 from greenroom.local.testing.past import PastWorkspace
-from greenroom.local.testing.replaying import RecordedAgent, ReplayedModels, needs_of_replay
+from greenroom.local.testing.replaying import RecordedAgent, ReplayedModels, reach_of_replay
 from greenroom.local.testing.targets import Targets
 from greenroom.local.vault import LocalVault, PassingNotes, missing_secrets
 from greenroom.runtime.served.runner import Runner
@@ -157,7 +157,7 @@ async def prepare(choices: Choices) -> LocalRun:
     if not suites:
         raise ConfigError(none_chosen(choices.keywords, failed=choices.failed))
     warnings = [*project.warnings, *targets.warnings, *models.warnings]
-    warnings += needs_of_replay(suites) if choices.replay else _lacking(suites, choices.env)
+    warnings += reach_of_replay(suites) if choices.replay else _lacking(suites, choices.env)
     if baselines:
         alone = [suite.bundle.slug for suite in suites if not suite.against]
         unmatched = f"{choices.against} has no agent to compare with {', '.join(alone)}."

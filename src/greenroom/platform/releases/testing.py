@@ -89,7 +89,7 @@ def queue_test(
     cases = _chosen(tx.db, bundle, order) if order.keywords or order.failed else every
     baselines = [_in_production(tx, bundle.slug)] if order.against else []
     live_tools = [
-        text for each in (bundle, *baselines) for text in live_tool_warnings(each, bundle)
+        text for each in (bundle, *baselines) for text in live_tool_warnings(each, bundle, cases)
     ]
     since, compared = since_production(tx.db, bundle, order.models, every.names)
     plan = TestPlan(

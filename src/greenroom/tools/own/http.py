@@ -1,6 +1,7 @@
 """A spec's HTTP tool: the model's arguments become one request."""
 
 import asyncio
+import hashlib
 import json
 import re
 from typing import Any
@@ -47,8 +48,10 @@ class HttpRequestTool(Tool[dict[str, Any]]):
 
     @property
     def route(self) -> str:
-        """Its method and its path, without the host and the query."""
-        return f"{self._entry.method} {URL(self._entry.url).path}"
+        """Its method and its path. A hash stands for the query, which may hold a key."""
+        url = URL(self._entry.url)
+        query = hashlib.sha256(url.raw_query_string.encode()).hexdigest()[:8]
+        return f"{self._entry.method} {url.path}" + (f"?{query}" if url.query else "")
 
     def parse(self, arguments: dict[str, Any]) -> dict[str, Any]:
         from greenroom.tools.schema_check import check_arguments

@@ -54,6 +54,8 @@ def freeze_datasets(
             continue
         warnings += reader.warnings
         written.pop("columns", None)
+        written.pop("has_workspaces", None)
+        written |= {"has_workspaces": True} if reader.has_workspaces else {}
         entries[index] = Dataset.model_validate(written | frozen)
     if problems:
         raise SpecError(problems)
@@ -81,6 +83,10 @@ class _Reader:
         self._named: dict[str, int] = {}
         self._unchecked: list[int] = []
         self._above_header: list[int] = []
+
+    @property
+    def has_workspaces(self) -> bool:
+        return any("workspace" in row for row in self._rows)
 
     def freeze(self, taken: set[str]) -> bytes:
         """Returns the frozen rows, whose names join those `taken`, or raises `SpecError`."""
