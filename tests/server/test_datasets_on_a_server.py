@@ -4,7 +4,9 @@ from greenroom.agents.file_store import reference_to
 from greenroom.agents.spec.dataset import write_rows
 from tests.support.console import Console
 from tests.support.files import upload, upload_folder, write_files
+from tests.support.model_server import say
 from tests.support.platform import PlatformServer
+from tests.support.protocols import mcp_client
 
 SPEC = """\
 llm: {connection: main}
@@ -43,6 +45,30 @@ def test_from_a_spreadsheet_to_production_and_on_to_another_server(
         other.connect(model_server)
         assert greenroom("apply", "out", env=other.env).stdout.startswith("Uploaded 3 files")
         assert other.get("/agents/a/gate")["bundle"] == gate["bundle"]
+
+
+async def test_rows_outlast_an_assistants_edit_and_a_restore(
+    greenroom, platform, model_server, tmp_path
+):
+    refund = "tools: [{name: refund, method: POST, url: 'https://shop.example/refunds'}]\n"
+    rows = "Question,stubs.refund\nHotel?,ok\nTaxi?,ok\n"
+    write_files(greenroom.cwd, {"a.yaml": SPEC + refund, "data/cases.csv": rows})
+    platform.connect(model_server)
+    model_server.respond(lambda seen: say("It is 180."))
+    greenroom("apply", "a.yaml", env=platform.env)
+    assert platform.get("/agents/a/live-writes")["tools"] == []  # Each row has its own stub.
+    async with mcp_client(platform.key("user")) as assistant:
+        agent = (await assistant.call_tool("get_agent", {"slug": "a"})).structured_content
+        tests = [*agent["spec"]["tests"], {"name": "own", "input": "Hi", "stubs": {"refund": 1}}]
+        await assistant.call_tool("design_agent", {"slug": "a", "tests": tests})
+
+    greenroom("backup", "copy", "--with-key", "--data-dir", platform.config.data_dir)
+    greenroom("restore", "copy", "--data-dir", tmp_path / "restored")
+    with PlatformServer(tmp_path / "restored", token=platform.token) as restored:
+        async with mcp_client(restored) as assistant:
+            run = (await assistant.call_tool("run_tests", {"slug": "a"})).structured_content
+    assert [case["name"] for case in run["results"]] == ["Hotel?", "Taxi?", "own"]
+    assert (run["status"], run["warnings"]) == ("passed", [])
 
 
 def test_the_server_checks_the_rows_that_it_is_sent(platform):
