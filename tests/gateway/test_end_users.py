@@ -66,12 +66,18 @@ async def test_every_way_in_records_the_user_and_only_some_keys_are_believed(pla
     assert users_of(platform, user="customer-17") == [("customer-17", False)]
     assert "not believed" in console.get(f"/agents/faq/runs/{claimed}").text
     (ended,) = platform.get("/jobs", params={"user": ODD})
-    for path in ("/agents/faq/runs", f"/agents/faq/jobs/{ended['id']}"):
+    run = platform.get("/runs", params={"user": ODD})[0]
+    for path in (f"/agents/faq/runs/{run['id']}", f"/agents/faq/jobs/{ended['id']}"):
         assert "%41&lt;i&gt;" in console.get(path).text
     assert "顧客" not in platform.http.get(f"{platform.url}/metrics", headers=platform.headers).text
 
     for name in ("x" * 257, "a\nb"):
         assert complete(backend, "faq", user=name, status=400).json()["error"]["param"] == "user"
+        assert complete(platform, "faq", user=name).headers["x-greenroom-ignored"] == "user"
+    for name in ({"id": 17}, 0, {}):  # 0.1.0 answered all of these.
+        complete(platform, "faq", user=name)
+    nobody = (None, False)
+    assert users_of(platform)[13:] == [nobody, nobody, ('{"id": 17}', True), ("0", True), nobody]
     twice = [*backend.headers.items(), ("X-Greenroom-User", "a"), ("X-Greenroom-User", "b")]
     assert "more than once" in backend.http.get(f"{url}/v1/models", headers=twice).text
 

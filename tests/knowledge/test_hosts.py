@@ -117,6 +117,22 @@ async def test_a_session_reads_at_its_first_search_and_obeys_deny_rules(project,
     assert rights["knowledge__search"].reason.endswith("on ./handbook")
 
 
+async def test_its_own_rule_on_read_binds_every_host_and_any_other_is_named(project):
+    lead = "---\ndescription: x\nsandbox: true\ntools: Task(helper)\nask: Read(refunds.md)\n---\n"
+    own = DEFINITION.replace("tools: Task", "disallowedTools: Read(**/private/**)")
+    settings = '{"permissions": {"ask": ["Read(*.html)"], "deny": ["Read(.env)"]}}'
+    files = {"settings.json": settings, "agents/lead.md": lead, "agents/helper.md": own}
+    write_files(project / ".agents", files)
+
+    how = (await load_project(project)).publishing(without_model="allow")
+    loaded = load_files([project / ".agents/agents"], how)
+
+    assert not any(b"margin" in data for data in loaded.files.contents.values())
+    said = "\n".join(loaded.warnings)
+    assert "without private/margins.txt, as the agent's own rule" in said
+    assert "hides more/repairs.html, refunds.md only in the terminal" in said
+
+
 async def test_documents_outside_the_workspace_need_trust(repo, model):
     definition = DEFINITION.replace("./handbook", "../../docs, ../../../shared, ./gone")
     files = {"app/.agents/agents/helper.md": definition, "app/docs/a.md": "A kettle inside."}
@@ -133,12 +149,16 @@ async def test_documents_outside_the_workspace_need_trust(repo, model):
     assert [word in found for word in ("inside", "beside", "linked")] == [True, True, False]
 
 
-async def test_a_served_subagent_searches_its_own_documents(model_server):
+@pytest.mark.parametrize("by_task", [False, True])
+async def test_a_served_subagent_searches_its_own_documents(model_server, by_task):
     files = MemoryFiles()
     clerk = {"knowledge": [add_folder(files, HANDBOOK)], "permissions": {"mode": "read-only"}}
-    lead = {"sub_agents": ["clerk"]}
+    lead, ask = {"sub_agents": ["clerk"]}, call("ask_clerk", message="sub")
+    if by_task:
+        lead = {"sandbox": True, "permissions": {"tools": ["Task(clerk)", "knowledge__*"]}}
+        ask = call("Task", subagent_type="clerk", description="Look", prompt="sub")
     bundle = bundle_of(lead, agents={"clerk": clerk}, connection=model_server.connection())
-    play(model_server, go=[call("ask_clerk", message="sub"), repeat], sub=[SEARCH, repeat])
+    play(model_server, go=[ask, repeat], sub=[SEARCH, repeat])
     async with Runner(FakeHost(), files=files) as runner:
         assert "[1] refunds.md" in (await run_job(runner, bundle, "prod", "go")).result
 

@@ -89,7 +89,9 @@ async def test_the_same_document_reads_alike_however_it_was_saved(tmp_path):
 
 
 def test_passages_follow_headings_and_hold_no_markup():
-    text = "---\ntitle: Guide\n---\n# A\n## B\none\n```\n# code\n```\n\nC\n---\ntwo\n# D #\nthree"
+    text = (
+        "---\ntitle: Guide\n---\n# A\n##\xa0B\none\n```\n# code\n```\n\nC\n---\ntwo\n# D #\nthree"
+    )
     passages = list(passages_of(text, "markdown"))
     assert "".join(each.text for each in passages) == text
     assert [each.headings[1:] for each in passages] == [("A", "B"), ("A", "C"), ("D",)]
@@ -132,11 +134,11 @@ async def test_an_index_is_built_once_and_again_only_if_it_is_spoilt(tmp_path, m
     gives_up.cancel()
     assert await searches == ["a.md"] * 3
     assert len(builds) == 1
-    (index,) = tmp_path.glob("*/*")
+    (index,) = tmp_path.glob("*/*.db")
     index.write_bytes(index.read_bytes()[:5000])
     index.with_name("draft.db").write_text("What a killed build left.")
     assert await one.best("kettle") == "a.md"
-    assert list(tmp_path.glob("*/*")) == [index]
+    assert list(tmp_path.glob("*/*.db")) == [index]
 
 
 async def test_old_indexes_go_and_a_failed_build_leaves_nothing(tmp_path, monkeypatch):

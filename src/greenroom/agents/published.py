@@ -1,6 +1,6 @@
 """Spells a markdown definition as a spec, and names all that it loses on the way."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -11,13 +11,16 @@ from greenroom.agents.mcp_server import is_disabled
 from greenroom.agents.placeholders import shell_blocks
 from greenroom.agents.problems import Location, Problem, SpecError, listed
 from greenroom.agents.skill import Skill
+from greenroom.agents.spec.closed_documents import ClosedDocuments
 from greenroom.agents.spec.entries import AgentEntry
 from greenroom.agents.spec.kinds import MAX_STEPS, MAX_TURNS
 from greenroom.agents.spec.local_files import LocalFiles
+from greenroom.agents.spec.path_reader import real_path
 from greenroom.agents.spec.rules import names_in
 from greenroom.agents.spec.validate import validate, validate_spec
 from greenroom.agents.spec_keys import spec_document
 from greenroom.policy.names import BUILTIN_TOOLS
+from greenroom.policy.scope import Scope
 from greenroom.text import slugify
 
 _TERMINAL_ONLY = ("isolation", "initialPrompt", "color")
@@ -35,6 +38,7 @@ class Publishing:
     skills: Mapping[str, Skill] = field(default_factory=dict)
     agents: Mapping[str, Agent] = field(default_factory=dict)
     settings: tuple[str, ...] = ()  # what settings give an agent in the terminal, in a few words
+    rules: Scope = field(default_factory=Scope)  # the deny and ask rules of settings
 
 
 def publish(
@@ -68,11 +72,6 @@ def publish(
 def left_in_the_terminal(entry: AgentEntry, how: Publishing) -> Iterator[str]:
     """Names what the terminal gives an agent, and its bundle does not hold."""
     spec = entry.spec
-    if spec.knowledge and "deny rules" in how.settings:
-        yield (
-            "The deny rules in settings hide documents only in the terminal. "
-            "To keep a file out of its knowledge everywhere, list it in .ignore."
-        )
     if not (spec.sandbox and spec.kind == "chat"):
         return
     own = {skill if isinstance(skill, str) else skill.name for skill in spec.skills}
@@ -92,6 +91,25 @@ def left_in_the_terminal(entry: AgentEntry, how: Publishing) -> Iterator[str]:
         yield (
             f"The {' and '.join(how.settings)} in settings apply only in the terminal. "
             "Put the limits and servers that it needs in its own file."
+        )
+
+
+def hidden_in_the_terminal(
+    entry: AgentEntry, others: Sequence[AgentEntry], how: Publishing, files: LocalFiles
+) -> Iterator[str]:
+    """Names the documents that its bundle holds, and that a rule keeps from it in the terminal."""
+    if not entry.spec.knowledge:
+        return
+    lineage = [entry]
+    for child in lineage:  # It grows, up to the agents that nobody delegates to.
+        lineage += [a for a in others if child.slug in a.spec.needs(a.slug) and a not in lineage]
+    scopes = how.rules, *(each.spec.scope for each in lineage)
+    closed = ClosedDocuments.by(scopes, real_path(how.root or Path.cwd()))
+    held = (each for ref in entry.spec.knowledge for each in files.documents.get(ref, ()))
+    if names := {each.name for each in held if closed.covers(each)}:
+        yield (
+            f"A rule on Read hides {listed(names, 10)} only in the terminal. In tests and in "
+            "production it can read each. To keep one out everywhere, list it in .ignore."
         )
 
 

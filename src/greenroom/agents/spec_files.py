@@ -14,7 +14,12 @@ from greenroom.agents import limits
 from greenroom.agents.agent import Agent
 from greenroom.agents.frontmatter import is_markdown
 from greenroom.agents.problems import Problem, SpecError
-from greenroom.agents.published import Publishing, left_in_the_terminal, publish
+from greenroom.agents.published import (
+    Publishing,
+    hidden_in_the_terminal,
+    left_in_the_terminal,
+    publish,
+)
 from greenroom.agents.resolve import resolve_file
 from greenroom.agents.spec.advice import spec_warnings
 from greenroom.agents.spec.apply_file import validate_apply
@@ -200,7 +205,8 @@ class _Loader:
             file = origins[agent.slug]
             if agent.slug in self.definitions and not _has_model(agent.spec):
                 self._check_model(agent, file)
-            left = left_in_the_terminal(agent, self.publishing)
+            hidden = hidden_in_the_terminal(agent, content.agents, self.publishing, self.store)
+            left = (*hidden, *left_in_the_terminal(agent, self.publishing))
             self.warnings[file] += [f"{agent.slug}: {text}" for text in left]
         if cycle := find_cycle(
             {agent.slug: agent.spec.needs(agent.slug) for agent in content.agents}

@@ -25,9 +25,10 @@ async def read_spec_files(
 
 async def _load(paths: Sequence[Path], **how: Any) -> Loaded:
     holders = [path for path in paths if path.is_dir() or path.suffix.lower() == ".md"]
-    if not holders:  # A spec needs no project, unless it has `sandbox`.
+    if not holders:  # A spec needs no project, unless it has `sandbox` or `knowledge`.
         loaded = load_files(paths, Publishing(**how))
-        if STDIN in paths or not any(agent.spec.sandbox for agent in loaded.content.agents):
+        specs = [agent.spec for agent in loaded.content.agents]
+        if STDIN in paths or not any(spec.sandbox or spec.knowledge for spec in specs):
             return loaded
     from greenroom.local.project import load_project
 

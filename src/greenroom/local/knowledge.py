@@ -8,17 +8,17 @@ from typing import Any
 
 from greenroom.agents.agent import KnowledgePaths
 from greenroom.agents.file_store import FileStore
+from greenroom.agents.spec.closed_documents import ClosedDocuments, Document
 from greenroom.agents.spec.local_files import LocalFiles
 from greenroom.agents.spec.schema import Spec
 from greenroom.folders import cache_dir
-from greenroom.policy.globs import PathGlob
 from greenroom.policy.rights import Policy
 from greenroom.policy.rules import Switch
 from greenroom.tools.knowledge.indexes import Indexes
 from greenroom.tools.knowledge.tools import knowledge_tools
 from greenroom.tools.tool import CallContext, Tool
 
-_Key = tuple[KnowledgePaths, tuple[Path, ...], tuple[PathGlob, ...]]
+_Key = tuple[KnowledgePaths, tuple[Path, ...], ClosedDocuments]
 
 
 class SessionKnowledge:
@@ -40,18 +40,17 @@ class SessionKnowledge:
         # A folder outside the workspace was trusted by its name, and a link that leaves it was not.
         named = () if Switch.NO_READS_OUTSIDE in policy.rules.switches else paths.real(policy.root)
         within = (policy.root.resolve(), *named)
-        key = paths, within, await policy.disk.run(context.closed)
+        key = paths, within, ClosedDocuments(await policy.disk.run(context.closed))
         async with self._reading:
             if key not in self._read:
                 self._read[key] = await asyncio.to_thread(self._freeze, *key)
         return self._read[key]
 
     def _freeze(
-        self, paths: KnowledgePaths, within: Sequence[Path], closed: Sequence[PathGlob]
+        self, paths: KnowledgePaths, within: Sequence[Path], closed: ClosedDocuments
     ) -> tuple[Sequence[str], FileStore]:
-        def may_read(written: Path, real: Path) -> bool:
-            denied = (glob.covers(path) for glob in closed for path in {written, real})
-            return any(map(real.is_relative_to, within)) and not any(denied)
+        def may_read(document: Document) -> bool:
+            return any(map(document.real.is_relative_to, within)) and not closed.covers(document)
 
         files, spec = LocalFiles(may_read=may_read), Spec(knowledge=list(paths.paths))
         return files.freeze(spec, self._policy.root / paths.file).knowledge, files

@@ -29,6 +29,7 @@ from greenroom.local.loading.trust_check import TrustCheck
 from greenroom.local.settings import Settings
 from greenroom.local.trust import Untrusted
 from greenroom.policy.modes import DEFAULT_MODE, narrowest
+from greenroom.policy.scope import Scope
 from greenroom.text import escaped_line
 
 if TYPE_CHECKING:
@@ -120,7 +121,12 @@ class Project:
             name for name, has in (given | {"MCP servers": settings.mcp_servers}).items() if has
         ]
         return Publishing(
-            root=self.root, skills=self.skills, agents=self.agents, settings=tuple(named), **how
+            root=self.root,
+            skills=self.skills,
+            agents=self.agents,
+            settings=tuple(named),
+            rules=Scope(deny=settings.deny, ask=settings.ask),
+            **how,
         )
 
     def trust_needed(self, path: Path) -> str | None:

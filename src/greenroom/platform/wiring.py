@@ -47,7 +47,6 @@ async def open_platform(config: Config) -> AsyncIterator[Platform]:
         stack.push_async_callback(short_logs.flush)
         writing_logs = short_logs.keep_flushing(event_log.SHORT_LOGS_DELAY_S)
         await stack.enter_async_context(_in_background(writing_logs))
-        await stack.enter_async_context(_in_background(keep_sweeping(database)))
         gauge = observer.metrics.gauge
         gauge("runs_unrecorded", "Runs that wait to be written.", lambda: meter.backlog)
         gauge("database_up", "1 while the database answers.", lambda: cache.database_answers)
@@ -75,7 +74,7 @@ async def open_platform(config: Config) -> AsyncIterator[Platform]:
             admin_key,
             first,
         )
-        async with runner:
+        async with runner, _in_background(keep_sweeping(database, runner.knowledge)):
             yield platform
 
 

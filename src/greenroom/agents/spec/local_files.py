@@ -14,6 +14,7 @@ from greenroom.agents.file_store import (
 )
 from greenroom.agents.problems import Lines, Location, Problem, SpecError
 from greenroom.agents.skill import Skill
+from greenroom.agents.spec.closed_documents import ClosedDocuments, Document
 from greenroom.agents.spec.entries import ApplyFile
 from greenroom.agents.spec.path_reader import (
     DocumentReader,
@@ -47,8 +48,9 @@ class LocalFiles(MemoryFiles):
         self._may_read = may_read
         self._project = project
         self.warnings: list[str] = []
+        self.documents: dict[str, set[Document]] = {}  # by the reference of their folder
         self._skill_folders = {real_path(skill.folder) for skill in skills if skill.folder}
-        self._read: dict[tuple[Path, Path, Content], Frozen] = {}
+        self._read: dict[tuple[Path, Path, Content, ClosedDocuments], Frozen] = {}
         self._named_by: dict[Path, set[Path]] = {}
 
     def freeze(self, section: S, file: Path | None, lines: Lines | None = None) -> S:
@@ -86,6 +88,7 @@ class LocalFiles(MemoryFiles):
             try:
                 frozen = self._freeze(field, file)
                 if field.content.documents:
+                    self.documents.setdefault(frozen.ref, set()).update(frozen.documents)
                     (shared := lists[field.location[:-1]]).append(frozen)
                     files, size = sum(s.files for s in shared), sum(s.size for s in shared)
                     if excess := field.content.excess(files, size):
@@ -127,10 +130,14 @@ class LocalFiles(MemoryFiles):
         path = real_path(origin.parent / field.value)
         self._named_by.setdefault(path, set()).add(origin)
         start = path if path in self._skill_folders else origin.parent
-        if (key := (start, path, field.content)) not in self._read:
+        documents, closed = field.content.documents, ClosedDocuments()
+        if documents and isinstance(field.holder, Spec):
+            closed = ClosedDocuments.by([field.holder.scope], self._project or project_of(start))
+        if (key := (start, path, field.content, closed)) not in self._read:
             given = self, start, self._project or project_of(start), field.content
-            documents = field.content.documents
-            reader = DocumentReader(*given, self._may_read) if documents else PathReader(*given)
+            reader = (
+                DocumentReader(*given, self._may_read, closed) if documents else PathReader(*given)
+            )
             try:
                 self._read[key] = reader.freeze(path)
             except OSError as error:

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from greenroom.agents.file_store import (
     write_manifest,
 )
 from greenroom.agents.problems import listed
+from greenroom.agents.spec.closed_documents import ClosedDocuments, Document
 from greenroom.agents.spec.paths import Content
 from greenroom.folders import RECORDINGS
 from greenroom.sandbox.ignores import IGNORE_FILES, IgnoreFile, Ignores, is_ignored
@@ -25,9 +26,10 @@ _EMPTY_FOLDER = reference_to(write_manifest({}))
 _NAMED = 10  # of the files that are left out for one cause
 _HIDDEN = "as hidden or ignored"
 _NO_DOCUMENT = "as only text, markdown and HTML are read. Convert each, or list it in .ignore"
+_CLOSED = "as the agent's own rule on Read covers each"
 _NO_TEXT = "as the content is not UTF-8 or UTF-16 text. Save each as UTF-8"
 
-MayRead = Callable[[Path, Path], bool]  # takes a file's path in its folder, and its real path
+MayRead = Callable[[Document], bool]
 
 
 class Frozen(NamedTuple):
@@ -37,6 +39,7 @@ class Frozen(NamedTuple):
     files: int
     size: int
     notes: list[str]  # of what was left out, each as the rest of a sentence about the path
+    documents: Sequence[Document] = ()
 
 
 class Refused(Exception):
@@ -183,10 +186,16 @@ class DocumentReader(PathReader):
         project: Path,
         content: Content,
         may_read: MayRead | None,
+        closed: ClosedDocuments,
     ) -> None:
         super().__init__(store, start, project, content)
         self._may_read = may_read
+        self._closed = closed
+        self._documents: dict[str, Document] = {}
         self._not_read: defaultdict[str, list[str]] = defaultdict(list)  # by cause
+
+    def freeze(self, path: Path) -> Frozen:
+        return super().freeze(path)._replace(documents=[*self._documents.values()])
 
     def _notes(self, ref: str) -> Iterator[str]:
         for cause, names in self._not_read.items():
@@ -197,9 +206,13 @@ class DocumentReader(PathReader):
     def _files_in(self, folder: Path) -> Iterator[tuple[str, Path]]:
         alone, may_read = folder.is_file() and is_portable(folder.name), self._may_read
         for name, real in [(folder.name, folder)] if alone else super()._files_in(folder):
+            document = Document(name, folder if alone else folder / name, real)
             if not markup_of(name):
                 self._not_read[_NO_DOCUMENT].append(name)
-            elif not may_read or may_read(folder if alone else folder / name, real):
+            elif self._closed.covers(document):
+                self._not_read[_CLOSED].append(name)
+            elif not may_read or may_read(document):
+                self._documents[name] = document
                 yield name, real
 
     def _passed_over(self, name: str, path: Path) -> None:
@@ -213,6 +226,7 @@ class DocumentReader(PathReader):
         for name, path in files.items():
             if text_of(name, data := path.read_bytes()) is None:
                 self._not_read[_NO_TEXT].append(name)
+                del self._documents[name]
             else:
                 members[name] = Member(self._store.add(data), executable=False)
         return members

@@ -12,6 +12,7 @@ from greenroom.platform.storage import tables
 from greenroom.platform.storage.database import Database
 from greenroom.platform.storage.files import sweep_files
 from greenroom.platform.storage.types import now
+from greenroom.runtime.served.knowledge import FrozenKnowledge
 
 INTERVAL_S = 600
 BATCH = 1000  # rows in one transaction, so that other writers get their turns
@@ -19,12 +20,13 @@ BATCH = 1000  # rows in one transaction, so that other writers get their turns
 log = logging.getLogger(__name__)
 
 
-async def keep_sweeping(database: Database) -> None:
+async def keep_sweeping(database: Database, knowledge: FrozenKnowledge) -> None:
     """Sweeps every ten minutes. Every process does, and two that meet find less to delete."""
     while True:
         try:
             if deleted := await sweep(database):
                 log.info("Deleted what is past its retention.", extra={"deleted": deleted})
+            await knowledge.sweep()
         except sa.exc.SQLAlchemyError as error:
             log.warning("Old records are not deleted yet: %s", error)
         await asyncio.sleep(INTERVAL_S)

@@ -24,6 +24,10 @@ class FrozenKnowledge:
             if each.spec.knowledge:
                 self.indexes.prepare(each.spec.knowledge, self._files)
 
+    async def sweep(self) -> None:
+        """Deletes old indexes, and the text of documents that have left the store."""
+        await self.indexes.sweep(self._files)
+
     def tools(self, refs: Sequence[str]) -> list[Tool[Any]]:
         async def folders(context: CallContext) -> tuple[Sequence[str], FileStore]:
             return refs, self._files

@@ -57,8 +57,8 @@ class Runner:
         self.files = files or MemoryFiles()
         self._dlp = dlp
         self._jobs = asyncio.Semaphore(services.limits.jobs)
-        self._knowledge = FrozenKnowledge(self.files, (cache or cache_dir()) / "knowledge")
-        self._prepared = PreparedBundles(services, memory, self._knowledge)
+        self.knowledge = FrozenKnowledge(self.files, (cache or cache_dir()) / "knowledge")
+        self._prepared = PreparedBundles(services, memory, self.knowledge)
         self._sandboxes = sandboxes = Sandboxes(services, cache or cache_dir() / "sandboxes")
         self._serving = Serving(services, self._prepared, self.files, sandboxes, self.run_external)
         self._imported: set[str] = set()
@@ -112,7 +112,7 @@ class Runner:
 
     async def warnings(self, bundle: Bundle, env: Env) -> list[str]:
         """Returns all that a deploy should say. It may ask a provider for its list of models."""
-        self._knowledge.prepare(bundle)  # so that the first call need not wait for its index
+        self.knowledge.prepare(bundle)  # so that the first call need not wait for its index
         warnings = bundle_warnings(bundle, env)
         for each in bundle.walk():
             within = "" if each is bundle else f"Subagent '{each.slug}': "
@@ -125,7 +125,7 @@ class Runner:
     async def aclose(self) -> None:
         await self._sandboxes.aclose()
         await self._prepared.aclose()
-        await self._knowledge.indexes.aclose()
+        await self.knowledge.indexes.aclose()
         await self.services.aclose()
 
     async def __aenter__(self) -> Self:

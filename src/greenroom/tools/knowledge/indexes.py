@@ -27,6 +27,7 @@ _IN_USE_S = 600  # One that was used so lately stays, or it would only be built 
 _BUILDS_AT_ONCE = 3
 _BATCH = 200  # files
 _FILE = "index.db"
+_SOURCES = "folders.txt"  # the references that it was made from
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -57,6 +58,16 @@ class Indexes:
         # Others may wait for it too, so a caller that gives up does not end it.
         await asyncio.shield(self._building(place, folders, files))
         return await asyncio.to_thread(_use, place, work)
+
+    async def sweep(self, files: FileStore) -> None:
+        """Deletes the old indexes, and those whose documents `files` no longer has."""
+        with suppress(OSError):  # There is no cache, or none that could have been written.
+            for place, folders in await asyncio.to_thread(self._sources):
+                try:
+                    await files.read_each(folders)
+                except GreenroomError:
+                    await asyncio.to_thread(_delete, place)
+            await asyncio.to_thread(self._delete_old)
 
     async def aclose(self) -> None:
         for build in (builds := list(self._builds.values())):
@@ -94,16 +105,24 @@ class Indexes:
                     return
                 draft.unlink(missing_ok=True)  # what a killed one left
                 holding.callback(draft.unlink, missing_ok=True)
-                await asyncio.to_thread(self._sweep)
+                await asyncio.to_thread(self._delete_old)
                 async with self._turns:
                     await _write(draft, await _members(folders, files), files)
+                (place / _SOURCES).write_text(" ".join(folders))
                 draft.replace(place / _FILE)
         except OSError as error:
             raise GreenroomError(
                 f"The documents cannot be indexed in {self._folder}: {error.strerror}."
             ) from None
 
-    def _sweep(self) -> None:
+    def _sources(self) -> list[tuple[Path, list[str]]]:
+        found = []
+        for file in self._folder.glob(f"*/{_SOURCES}"):
+            with suppress(OSError):  # Another process has just deleted it.
+                found.append((file.parent, file.read_text(errors="replace").split()))
+        return found
+
+    def _delete_old(self) -> None:
         """Deletes indexes that are long unused or past the limit, and abandoned drafts."""
         found = []
         for place in self._folder.iterdir():
@@ -116,12 +135,16 @@ class Indexes:
         for unused_s, size, place in sorted(found):
             total += size
             if unused_s > (_IN_USE_S if total > MOST_BYTES else UNUSED_S):
-                with ExitStack() as holding, suppress(OSError):
-                    # A draft that was finished meanwhile is no longer abandoned.
-                    if try_lock(place, fcntl.LOCK_EX, holding) and (
-                        size or not (place / _FILE).exists()
-                    ):
-                        shutil.rmtree(place)
+                _delete(place, unless_built=not size)
+
+
+def _delete(place: Path, *, unless_built: bool = False) -> None:
+    """Leaves one that is being built. A draft that was finished meanwhile is not abandoned."""
+    with ExitStack() as holding, suppress(OSError):
+        if try_lock(place, fcntl.LOCK_EX, holding) and not (
+            unless_built and (place / _FILE).exists()
+        ):
+            shutil.rmtree(place)
 
 
 def _use(place: Path, work: Callable[[Index], T]) -> T:

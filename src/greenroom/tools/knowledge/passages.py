@@ -12,8 +12,8 @@ _TITLE_LENGTH = 80
 
 _FRONTMATTER = re.compile(r"---[ \t]*\n(?=[\w\"']+:).*?\n---[ \t]*(?:\n|\Z)", re.DOTALL)
 _TITLE = re.compile(r"^title:[ \t\"']*(.*)", re.MULTILINE)
-_FENCE = re.compile(r" {0,3}(`{3,}(?!.*`)|~{3,})")
-_HASHES = re.compile(r" {0,3}(#{1,6})[ \t](.*)")
+_FENCE = re.compile(r" {0,3}(`{3,}+(?!.*`)|~{3,})")
+_HASHES = re.compile(r" {0,3}(#{1,6})\s(.*)")
 _UNDERLINE = re.compile(r"(={3,}|-{3,})\s*")
 # Where a passage may end, best first.
 _BREAKS = (("\n\n",), ("\n",), (". ", "? ", "! ", "\u3002", "\u0964", "\u061f"), (" ",))

@@ -147,6 +147,7 @@ class OpenAIRequest(TurnRequest):
 
 class ChatRequest(OpenAIRequest):
     format_field = "response_format"
+    ignores_bad_user = True
 
     messages: list[_Message]
     tools: list[_Tool] | None = None

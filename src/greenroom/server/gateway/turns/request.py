@@ -31,6 +31,8 @@ class ToolChoice(NamedTuple):
 
 class TurnRequest(Shape):
     format_field: ClassVar[str]  # where the protocol asks for JSON
+    # Whether an admin's name that breaks the rules is ignored, and not refused, as in 0.1.0.
+    ignores_bad_user: ClassVar[bool] = False
 
     model: str | None = None
     stream: bool | None = None

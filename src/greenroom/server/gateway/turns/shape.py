@@ -1,5 +1,6 @@
 """The parts of a request, each of which can name what it holds that nothing reads."""
 
+import json
 import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, get_args
@@ -31,7 +32,16 @@ _DATA_URL = re.compile(r"data:([\w.+/-]*)[^,]{0,200};base64,")
 Tokens = Annotated[int, Field(le=2**31)]
 # Some model servers would read a `file:` address from their own disk.
 ImageUrl = Annotated[str, Field(pattern=r"^(data:|https?://)")]
-UserName = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) is int else v)]
+
+
+def _as_name(value: Any) -> Any:
+    """Takes a number or an object as its JSON, and an empty value as no name."""
+    if type(value) is str:
+        return value
+    return json.dumps(value, ensure_ascii=False) if value or type(value) is int else ""
+
+
+UserName = Annotated[str, BeforeValidator(_as_name)]
 
 
 class Shape(BaseModel):

@@ -31,14 +31,22 @@ class Turn:
     exchange: Exchange
     asked: TurnRequest
     run: MeteredRun  # Its actor asks for the end user whom the request names.
+    ignored_user: tuple[str, ...] = ()  # the field whose name could not be taken
 
     @classmethod
     async def open(cls, exchange: Exchange, asked: TurnRequest, channel: str) -> Self:
         if not (slug := exchange.slug or asked.model):
             raise Malformed.of(Problem("model", "must be an agent's slug. /v1/models lists them."))
-        actor = exchange.actor.naming(*asked.end_user())
+        actor, (name, field) = exchange.actor, asked.end_user()
+        ignored_user: tuple[str, ...] = ()
+        try:
+            actor = actor.naming(name, field)
+        except Malformed:
+            if not (asked.ignores_bad_user and actor.caller.has("admin")):
+                raise
+            ignored_user = (field,)
         live = await live_agent(actor, slug, exchange.env)
-        return cls(exchange, asked, MeteredRun(actor, live, channel))
+        return cls(exchange, asked, MeteredRun(actor, live, channel), ignored_user)
 
     @property
     def live(self) -> Live:
@@ -46,7 +54,8 @@ class Turn:
 
     async def prepare(self, call: Call) -> Call:
         """Names what is ignored, and puts back the turns that the caller was not shown."""
-        if ignored := self.exchange.response.ignore(self.asked.ignored(self.live, call)):
+        fields = (*self.asked.ignored(self.live, call), *self.ignored_user)
+        if ignored := self.exchange.response.ignore(fields):
             notice = f"The agent runs as it was tested, so it ignores: {ignored}."
             self.run.trace.see(Notice(notice))
         messages = await restored(self.run.actor, self.live, call.messages)
