@@ -1,11 +1,14 @@
 """How a caller names its end user, when that is believed, and what a tool then sends."""
 
 import json
+from unittest.mock import patch
 
 import pytest
 
+from tests.support.command import wait_until
 from tests.support.console import Console
 from tests.support.end_users import browser_of, complete, naming
+from tests.support.jobs import answer, refunder, stopped
 from tests.support.model_server import Call, Turn, call
 from tests.support.protocols import a2a_client, a2a_send, mcp_client, said
 
@@ -225,3 +228,50 @@ async def test_one_users_token_goes_on_with_nothing_of_anothers(platform, faq, m
             api, "faq", tools=tools, messages=[{"role": "user", "content": "Hi"}, handed, result]
         )
         assert leaks() == (api is mine)
+
+
+async def test_a_waiting_call_stays_its_users_in_every_protocol(platform, shop, model_server):
+    by_caller = {"approvals": {"by": "caller"}}
+    clerk = refunder(shop, **by_caller)
+    clerk["tools"][0]["url"] = f"{shop.url}/{{caller.user}}"
+    platform.agent("clerk", **clerk)
+    platform.staged("desk", llm={"connection": "main"}, sub_agents=["clerk"], **by_caller)
+    backend = platform.key("invoke", names_users=True)
+    mine, theirs = (browser_of(backend, "desk", user) for user in ("customer-17", "customer-18"))
+    calls = {"Go": call("ask_clerk", message="Pay"), "Pay": call("refund", amount=5)}
+    model_server.respond(lambda seen: calls.get(seen.last) or Turn("Paid."))
+
+    def send(api, path, body=None, method="POST"):
+        url, headers = f"{api.gateway('desk')}/{path}", api.headers | {"A2A-Version": "1.0"}
+        return api.http.request(method, url, json=body, headers=headers)
+
+    def a2a(api, method, **params):
+        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        return send(api, "a2a", request).json()
+
+    go, thread = {"role": "user", "content": "Go"}, {"threadId": "t", "runId": "r"}
+    message = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "Go"}]}
+    ended = send(mine, "agui", thread | {"messages": [said("Go")]}).text.rpartition("data: ")[2]
+    (interrupt,) = json.loads(ended)["outcome"]["interrupts"]
+    task = a2a(mine, "SendMessage", message=message)["result"]["task"]["id"]
+    send(mine, "v1/messages", {"max_tokens": 99, "messages": [go], "metadata": {"user_id": "x"}})
+    async with mcp_client(mine, "desk") as mcp:
+        await mcp.call_tool("desk", {"message": "Go"})
+    response = send(mine, "v1/responses", {"input": "Go", "background": True}).json()["id"]
+    wait_until(lambda: len(mine.get("/approvals")) == 5)
+    approvals = mine.get("/approvals")
+
+    resume = [{"interruptId": interrupt["id"], "status": "resolved", "payload": {"approved": True}}]
+    assert send(theirs, "agui", thread | {"messages": [], "resume": resume}).status_code == 404
+    for method in ("GetTask", "CancelTask", "SubscribeToTask"):
+        assert a2a(theirs, method, id=task)["error"]["code"] == -32001
+    assert a2a(theirs, "SendMessage", message=message | {"taskId": task})["error"]["code"] == -32001
+    with patch("greenroom.platform.runs.responses.PATIENCE_S", 0):
+        for method, rest in (("GET", "?stream=true"), ("POST", "/cancel"), ("DELETE", "")):
+            assert send(theirs, f"v1/responses/{response}{rest}", None, method).status_code == 404
+    for approval in approvals:
+        answer(theirs, approval, status=403)
+        theirs.get(f"/jobs/{approval['job']}", status=403)
+        answer(mine, approval)
+    assert [stopped(mine, each["job"])["result"] for each in approvals] == ["Paid."] * 5
+    assert [request.path for request in shop.requests] == ["/customer-17"] * 5
