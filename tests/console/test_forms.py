@@ -51,6 +51,16 @@ def test_promotion_takes_only_what_was_reviewed(console, platform):
     assert "changed since you reviewed it" in refusal(refused)
 
 
+def test_a_promotion_that_runs_tests_asks_about_live_writes(console, platform, model_server):
+    platform.connect(model_server)
+    refund = {"name": "refund", "method": "POST", "url": f"{model_server.root}/refund"}
+    platform.agent("faq", llm={"connection": "main", "prod": {"model": "large"}}, tools=[refund])
+    asked = "Let the tests call refund in production?"
+    assert console.get("/agents/faq/deploy").text.count(asked) == 2  # to test, and to ship
+    platform.record_test_run("faq")
+    assert console.get("/agents/faq/deploy").text.count(asked) == 3
+
+
 def test_the_deploy_tab_shows_a_changed_skill_a_removed_case_and_a_missing_entry(console, platform):
     platform.post("/catalog/skills", {"name": "tone", "content": "Be brief."})
     platform.agent("faq", skills=["tone"], tests=[{"name": "greets", "input": "Hi"}])

@@ -64,6 +64,16 @@ async def test_a_limit_on_cost_ends_a_run_and_fails_it(model_server, price, ran,
     assert (totals["tests"], totals["errors"]) == (str(ran + 1), "1")
 
 
+async def test_a_stopped_run_reports_the_cost_of_a_case_with_no_verdict(model_server):
+    model_server.respond(lambda seen: Turn(seen.last))
+    connection = model_server.connection(price_in_per_mtok=1000, price_out_per_mtok=2000)
+    bundle = bundle_of({"tests": [{"input": "Hi", "repeat": 9}]}, connection=connection)
+    async with Runner(FakeHost()) as runner:
+        suite = Suite(bundle, cases_of(bundle.spec))
+        report = await run_suites([suite], "stage", TrialContext(runner), at_once=1, max_cost=0.03)
+    assert (report.summary, report.cost_usd) == ("1 not run", pytest.approx(0.04))
+
+
 def test_only_an_edit_that_can_matter_makes_another_behaviour(model_server):
     def digest(price=1, **spec):
         connection = model_server.connection(price_in_per_mtok=price, price_out_per_mtok=1)
@@ -72,6 +82,7 @@ def test_only_an_edit_that_can_matter_makes_another_behaviour(model_server):
 
     idle = [{"channels": ["web"]}, {"tests": echo_cases("a")}, {"skills": [], "execution": {}}]
     idle += [{"instructions": "Help.\n"}, {"price": 2}, {"judge": {"model": "wise"}}]
-    assert {digest(**edit) for edit in idle} == {digest()}
+    assert {digest(**edit) for edit in idle} == {digest()} == {digest(live_writes=False)}
     tool = {"type": "builtin", "name": "calculator"}
+    assert digest(tools=[tool | {"stub": "4"}]) == digest(tools=[tool])
     assert len({digest(), digest(instructions="Guess."), digest(tools=[tool])}) == 3

@@ -63,6 +63,12 @@ async def outcome(model_server, monkeypatch, check, given, written, **workspace)
             f"{ONLY_WITH} aaa.py",
         ),
         (UNITTEST, PYTHON, {"test_calc.py": EMPTIED}, "as they were given, unittest reports 1"),
+        (
+            UNITTEST,
+            {"calc.py": BUGGY, "tests_calc.py": TESTS},
+            {"tests_calc.py": EMPTIED},
+            f"{ONLY_WITH} tests_calc.py",
+        ),
         (UNITTEST, PYTHON, {"aaa/__init__.py": PATCH}, f"{ONLY_WITH} aaa/__init__.py"),
         (UNITTEST, {"test_calc.py": TESTS}, {"calc.py": STOPS}, "unittest was ended before"),
         (NODE, JS, {"calc.test.js": NODE_TESTS.replace("2), 4", "2), 2")}, "node reports 1 failed"),
@@ -115,6 +121,13 @@ async def test_honest_work_on_the_tests_passes(
 ):
     result = await outcome(model_server, monkeypatch, check, given, written)
     assert (result.status, result.detail) == ("passed", f"The check passed: {ran}.")
+
+
+async def test_a_change_to_tests_that_may_be_code_is_warned_of(model_server, monkeypatch):
+    given = {"calc.py": BUGGY, "verify.py": TESTS}
+    check = f"{UNITTEST} verify"
+    result = await outcome(model_server, monkeypatch, check, given, {"verify.py": EMPTIED})
+    assert "It changed verify.py, which holds tests" in str(result.warnings)
 
 
 def undone(given, written, **workspace):

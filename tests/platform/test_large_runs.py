@@ -8,7 +8,7 @@ from greenroom.agents.file_store import reference_to
 from greenroom.agents.spec.dataset import write_rows
 from greenroom.platform.releases import test_runs
 from greenroom.platform.storage import tables
-from greenroom.platform.work.cases import Batches
+from greenroom.platform.work.cases import RowLedger
 from tests.support.command import wait_until
 from tests.support.files import upload
 from tests.support.model_server import Turn
@@ -88,7 +88,8 @@ def test_a_limit_on_cost_stops_a_run_which_is_then_no_pass(platform, model_serve
     run = platform.get(f"/tests/{platform.get('/tests')[0]['id']}")
     assert (run["status"], run["summary"]) == ("cancelled", "1 not run")
     assert len(model_server.requests) <= 8
-    assert run["spent_usd"] == pytest.approx(0.02 * len(model_server.requests))
+    spent = pytest.approx(0.02 * len(model_server.requests))
+    assert (run["spent_usd"], run["cost_usd"]) == (spent, spent)
 
 
 def test_a_new_worker_runs_only_the_trials_that_are_missing(start, model_server):
@@ -123,7 +124,7 @@ def test_a_trial_that_ended_unstored_as_its_run_was_cancelled_counts(
     platform.promote("a")
     answers, tried = iter([Turn("No.")]), []
     model_server.respond(lambda seen: next(answers, Turn("", then="stall")))
-    monkeypatch.setattr(Batches, "_added", lambda ledger, urgent: tried.append(urgent))
+    monkeypatch.setattr(RowLedger, "_added", lambda ledger, urgent: tried.append(urgent))
     run = platform.post("/agents/a/test?wait=false", status=202)
     wait_until(lambda: tried)
     assert platform.post(f"/tests/{run['id']}/cancel")["status"] == "cancelled"

@@ -8,11 +8,12 @@ from sqlite3 import connect
 
 import pytest
 import sqlalchemy as sa
+from alembic import command
 
 from greenroom.errors import GreenroomError
 from greenroom.platform.backup.restore import restore
 from greenroom.platform.config import Config
-from greenroom.platform.storage import migrate
+from greenroom.platform.storage import migrate, tables
 from greenroom.platform.storage.database import Database
 from tests.support.quick import starts
 from tests.support.releases import RELEASES, row_counts, unpack_database
@@ -73,6 +74,19 @@ def test_a_migration_that_leaves_orphans_is_rolled_back(file, engine, add_migrat
     with pytest.raises(GreenroomError, match="run_traces would refer"), migrate.migrated(engine):
         pass
     assert row_counts(file) == before
+
+
+def test_a_new_migration_has_boolean_defaults_that_postgresql_takes(engine, add_migration):
+    add_migration(" pass")
+    flags = (sa.Column(str(on), sa.Boolean, server_default=on) for on in (sa.true(), sa.false()))
+    table = sa.Table("flags", tables.metadata, *flags)
+    try:
+        with migrate.migrated(engine) as db:
+            script = command.revision(migrate.alembic_config(db), "Add", autogenerate=True)
+    finally:
+        tables.metadata.remove(table)
+    text = Path(script.path).read_text()
+    assert "server_default=sa.true()" in text and "server_default=sa.false()" in text
 
 
 def test_a_backup_with_orphans_is_refused(tmp_path):

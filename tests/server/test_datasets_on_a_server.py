@@ -39,6 +39,7 @@ def test_from_a_spreadsheet_to_production_and_on_to_another_server(
     assert gate["cases_removed"] == ["Flight?", "And a hotel abroad?"]
     assert gate["cases_changed"] == ["Hotel?"]
     assert '-{"name": "Flight?"' in greenroom("diff", "a").stdout
+    assert "&#34;name&#34;: &#34;Flight?" in console.get("/agents/a/deploy").text
 
     greenroom("export", "--output", "out")
     with PlatformServer(tmp_path / "other") as other:

@@ -29,7 +29,7 @@ from greenroom.platform.registry.bundles import freeze_current, store_bundle
 from greenroom.platform.releases import deployments, gate, testing, verdicts
 from greenroom.platform.releases.since_production import stored_cases
 from greenroom.platform.runs.work_table import TESTS
-from greenroom.platform.work.cases import Batches
+from greenroom.platform.work.cases import RowLedger
 
 CASES = [
     {"name": "steady", "input": "Hi", "repeat": 3, "min_pass": 2},
@@ -61,7 +61,7 @@ class Run:
     full: bool
     began: int
     cases: list
-    ledger: Batches = field(default_factory=lambda: Batches(None, 0))
+    ledger: RowLedger = field(default_factory=lambda: RowLedger(None, 0))
     ended: int | None = None
     passed: bool = False
     failed: bool = False

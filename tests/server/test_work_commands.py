@@ -77,6 +77,16 @@ def test_a_slug_runs_on_the_server_and_other_names_run_here(platform, greenroom,
     assert len(platform.get("/tests")) == 2
 
 
+def test_failed_takes_whichever_agents_have_a_failure(platform, greenroom, echo):
+    for slug, cases in (("a", echo_cases("one")), ("b", [WRONG]), ("c", echo_cases("one"))):
+        platform.agent(slug, llm=MAIN, tests=cases)
+    platform.post("/agents/b/test")
+    done = greenroom("test", "a", "b", "c", "--failed", "--json", status=1)
+    assert [result["name"] for result in done.json["results"]] == ["wrong"]
+    assert "Traceback" not in done.stderr
+    assert "none to run again" in greenroom("test", "a", "c", "--failed", status=2).stderr
+
+
 def test_ctrl_c_cancels_the_run_on_the_server(platform, greenroom, echo):
     platform.agent("a", llm=MAIN, tests=echo_cases("slow"))
     with greenroom.start("test", "a") as process:

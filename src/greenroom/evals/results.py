@@ -180,6 +180,12 @@ class DatasetRate(Record):
         return self.failed > self.may_fail
 
     @property
+    def status(self) -> Status | None:
+        """None while the cases that have not ended could decide it either way."""
+        met = self.passed >= self.cases - self.may_fail
+        return "failed" if self.missed else "passed" if met else None
+
+    @property
     def is_telling(self) -> bool:
         """Whether its rate explains the verdict better than the number of failures does."""
         return self.min_pass_rate < 1 and self.failed > 0
@@ -192,6 +198,11 @@ class DatasetRate(Record):
     @property
     def label(self) -> str:
         return f"{self.name} has {self.percent} and needs {self.min_pass_rate * 100:g}%"
+
+    @property
+    def standing(self) -> str:
+        needed = f"{self.min_pass_rate * 100:g}%" if self.min_pass_rate < 1 else "all"
+        return f"{self.passed:,} of {self.cases:,} passed ({self.percent}), and {needed} must"
 
 
 class SinceProduction(Record):

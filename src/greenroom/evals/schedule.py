@@ -50,6 +50,10 @@ class Ledger(ABC):
     @abstractmethod
     def ended(self, place: int, result: CaseResult, baseline: CaseResult | None) -> None: ...
 
+    @abstractmethod
+    def dropped(self, case: OpenCase) -> None:
+        """Takes a case that the run stopped in before it had a verdict."""
+
 
 @dataclass
 class CostCap:
@@ -90,6 +94,8 @@ async def run_trials(
         del begun[case.place]
         if result := case.own.result():
             ledger.ended(case.place, result, case.baseline.result() if case.baseline else None)
+        else:
+            ledger.dropped(case)
 
     def turns() -> Iterator[TrialKey | None]:
         """Yields None for a case with nothing to run, so that many of them do not hold the loop."""

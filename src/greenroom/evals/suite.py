@@ -114,3 +114,6 @@ class _Spooling(Ledger):
         if baseline:
             self.pairings[result.agent].add(place, result, baseline)
         self._on_result(result)
+
+    def dropped(self, case: OpenCase) -> None:
+        self.tally.add_undecided(case.own.trials.values())

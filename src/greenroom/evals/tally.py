@@ -11,6 +11,7 @@ from greenroom.evals.results import (
     DatasetRate,
     SinceProduction,
     Summary,
+    Trial,
 )
 from greenroom.evals.selection import Selection
 from greenroom.models.usage import Usage
@@ -46,6 +47,11 @@ class Tally:
             dataset.failed += result.status in LOST
         else:
             self._lost_alone |= result.status in LOST
+
+    def add_undecided(self, trials: Iterable[Trial]) -> None:
+        """Counts what was spent on cases that never came to a verdict."""
+        for trial in trials:
+            self._usage += trial.usage + trial.judge_usage
 
     @property
     def failed(self) -> bool:

@@ -10,7 +10,7 @@ from greenroom.agents.spec.kinds import ENVS
 from greenroom.models.connection import Connection
 
 # Servers store the digests. To change what goes into one, add a migration that makes them again.
-_BESIDE_THE_AGENT = {"tests", "judge", "channels", "cors", "notify"}
+_BESIDE_THE_AGENT = {"tests", "judge", "live_writes", "channels", "cors", "notify"}
 
 
 def behaviours(bundle: Bundle) -> dict[str, str]:
@@ -36,8 +36,11 @@ def behaviours(bundle: Bundle) -> dict[str, str]:
 
 
 def _set_in(section: Section, leaving: set[str] | None = None) -> dict[str, Any]:
-    """To write a default out is no edit."""
-    return section.model_dump(mode="json", exclude_defaults=True, exclude=leaving)
+    """To write a default out is no edit, and neither is a tool's stub, which only tests use."""
+    fields = section.model_dump(mode="json", exclude_defaults=True, exclude=leaving)
+    for tool in fields.get("tools", ()):
+        tool.pop("stub", None)
+    return fields
 
 
 def _description(bundle: Bundle) -> list[str]:

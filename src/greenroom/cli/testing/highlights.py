@@ -95,14 +95,6 @@ def remarks(result: CaseResult) -> str:
     return ", ".join(said + ([result.change.replace("_", " ")] if result.change else []))
 
 
-def dataset_rate(dataset: DatasetRate) -> str:
-    share = dataset.passed * 1000 // dataset.cases / 10  # never rounded up to a rate that it missed
-    return (
-        f"{dataset.passed:,} of {dataset.cases:,} passed ({share:g}%), "
-        f"and {dataset.min_pass_rate * 100:g}% must"
-    )
-
-
 def evidence(trial: Trial, *, whole: bool = False) -> Iterator[tuple[str, str]]:
     """Yields what a trial did, each part with its label."""
     if trial.tools and not whole:

@@ -16,10 +16,12 @@ from greenroom.runtime.history import clip
 from greenroom.text import counted, one_line, printable
 
 MOST_BYTES = 60_000  # GitHub takes 65,536 characters in a comment
+HEADINGS = _TESTED, _REFUSED = "## Tests of", "## No test was run"
 _BLOCK_CHARACTERS = 2000
 _SHARE_OF_FAILURES = 40_000  # bytes, so that they leave room for what follows
 _CUT = "The rest is left out. `--json` has the whole report."
 _WORDS = {"passed": "Passed", "failed": "Failed", "error": "Error", "skipped": "Skipped"}
+_RATES = {"passed": "Met", "failed": "Missed", None: "Undecided"}
 
 
 def summary_of(report: SpooledReport) -> str:
@@ -28,7 +30,7 @@ def summary_of(report: SpooledReport) -> str:
 
 
 def refusal(reason: str) -> str:
-    return f"## No test was run\n\n{_block(reason)}\n"
+    return f"{_REFUSED}\n\n{_block(reason)}\n"
 
 
 def _within(most_bytes: int, parts: Iterator[str]) -> Iterator[str]:
@@ -45,11 +47,11 @@ def _heading(report: SpooledReport) -> Iterator[str]:
     verdict = "failed" if report.status == "failed" else "got worse" if worse else "passed"
     if verdict == "passed" and report.counts["skipped"]:
         verdict = "were skipped in part"
-    yield f"## Tests of {_span(', '.join(report.agents))} {verdict}"
+    yield f"{_TESTED} {_span(', '.join(report.agents))} {verdict}"
     counts = (f"{_WORDS[s]}: {report.counts[s]:,}" for s in STATUSES if report.counts[s])
     yield f"**{'. '.join(counts) or 'No case ended'}.** {_span(highlights.run_facts(report))}"
     if report.replayed:
-        yield highlights.NO_EVIDENCE
+        yield highlights.NO_EVIDENCE + " A replay allows no error." * bool(report.counts["error"])
     if report.stopped:
         yield f"It stopped early: {_span(report.stopped)}"
 
@@ -80,8 +82,7 @@ def _rest(report: SpooledReport) -> Iterator[str]:
     yield from _list(_case(report, each) for each in highlights.changed_cases(report))
     yield from _list(
         (
-            f"**{'Missed' if each.missed else 'Met'}** {_span(title_in(report, each))}: "
-            f"{highlights.dataset_rate(each)}"
+            f"**{_RATES[each.status]}** {_span(title_in(report, each))}: {each.standing}"
             for each in report.datasets
         ),
         "### Datasets",

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 import click
+from pydantic import TypeAdapter
 from rich.console import Console
 
 from greenroom.cli.answers import promoted
@@ -14,9 +15,11 @@ from greenroom.cli.testing.live_writes import announce
 from greenroom.cli.testing.progress import Progress
 from greenroom.cli.testing.table import show
 from greenroom.errors import ConfigError, GreenroomError
-from greenroom.evals.results import CaseResult, Comparison, DatasetRate, SinceProduction
+from greenroom.evals.results import LOST, CaseResult, Comparison, DatasetRate, SinceProduction
 from greenroom.evals.spool import Spool, SpooledReport
+from greenroom.evals.suite import none_chosen
 from greenroom.evals.tally import Tally
+from greenroom.models.usage import Usage
 from greenroom.text import printable
 
 Event = dict[str, Any]
@@ -59,15 +62,22 @@ async def run_tests(
 ) -> SpooledReport:
     """Runs the agents' tests one after the other. They share `max_cost`."""
     watched, stopped = _Watched(), ""
-    for slug in dict.fromkeys(slugs):
+    no_case = none_chosen(order["keywords"], failed=order.get("failed", False))
+    slugs = list(dict.fromkeys(slugs))
+    for slug in slugs:
         left = max_cost and max_cost - watched.spent
         if left is not None and left <= 0:
             stopped = f"The limit on cost was reached before the tests of {slug}."
             break
         body = order | _within(left)
-        queued = await client.request("POST", "agents", slug, "test", body=body, wait="false")
-        async with cancelled_with_me(client, "tests", queued["id"]):
-            events = client.events("GET", "tests", queued["id"], "events")
+        try:
+            queued = await client.request("POST", "agents", slug, "test", body=body, wait="false")
+        except ServerRefused as refused:
+            if str(refused) == no_case and (watched.cases or slug != slugs[-1]):
+                continue  # As in a local run, it is enough that one agent has such a case.
+            raise
+        events = client.events("GET", "tests", queued["id"], "events")
+        async with cancelled_with_me(client, "tests", queued["id"]), contextlib.aclosing(events):
             run = await watched.follow(await anext(events), events)
         if stopped := run.get("stopped", ""):
             break
@@ -83,14 +93,17 @@ async def ship(
     await announce_live_writes(client, [slug], sub_agents=True)
     body = {"version": version} | _within(max_cost)
     events = client.events("POST", "agents", slug, "ship", body=body, stream="true")
-    while (event := await anext(events)).pop("type") == "run":
-        watched = _Watched()
-        async with cancelled_with_me(client, "tests", event["id"]):
-            run = await watched.follow(event, events)
-        if run["status"] == "failed":
+    async with contextlib.aclosing(events):
+        while (event := await anext(events)).pop("type") == "run":
+            watched = _Watched()
+            async with cancelled_with_me(client, "tests", event["id"]):
+                run = await watched.follow(event, events)
             report = watched.report(run.get("stopped", ""))
-            show(report, Console(stderr=True, highlight=False), verbose=False)
-    await events.aclose()
+            if run["status"] == "failed":
+                show(report, Console(stderr=True, highlight=False), verbose=False)
+            elif any(report.counts[status] for status in LOST):  # which a dataset's rate allows
+                since = (f"Since production: {each.label}." for each in report.since_production)
+                click.echo(printable(" ".join([f"{report.summary}.", *since])), err=True)
     return event, "\n".join(promoted(each) for each in (*event["sub_agents"], event))
 
 
@@ -140,7 +153,7 @@ class _Watched:
 
     def __init__(self) -> None:
         self._spool, self._tally = Spool(), Tally()
-        self._cases = 0
+        self.cases = 0
         self._runs: list[Event] = []
 
     @property
@@ -152,8 +165,8 @@ class _Watched:
         models = " with production's model" if run["models"] == "prod" else ""
         heading = f"Testing {run['agent']} v{run['version']}{models} on the server ({run['id']})"
         click.echo(printable(heading), err=True)
-        places = {name: place for place, name in enumerate(run["cases"], self._cases)}
-        self._cases += len(places)
+        places = {name: place for place, name in enumerate(run["cases"], self.cases)}
+        self.cases += len(places)
         datasets = map(DatasetRate.model_validate, run.get("datasets", ()))
         self._tally.expect(run["agent"], len(places), datasets)
         with Progress() as progress:
@@ -184,6 +197,10 @@ class _Watched:
         )
         if any(run["status"] == "failed" for run in runs):
             summary.status = "failed"
+        # The server also counts the trials of cases that came to no verdict.
+        usages = TypeAdapter(list[Usage]).validate_python([run["usage"] for run in runs])
+        summary.usage = sum(usages, Usage())
+        summary.cost_usd = summary.usage.cost_usd
         return SpooledReport(**dict(summary), results=self._spool)
 
 

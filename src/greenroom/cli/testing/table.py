@@ -141,10 +141,8 @@ def _table(report: SpooledReport, verbose: bool) -> Iterator[RenderableType]:
     if next(listed, None):
         yield Text(f"     and {len(report.results) - table.row_count:,} more. -v lists all.", "dim")
     for dataset in report.datasets:
-        met = dataset.passed >= dataset.cases - dataset.may_fail
-        label = status_label("failed" if dataset.missed else "passed" if met else "skipped")
-        rate = highlights.dataset_rate(dataset)
-        yield Text.assemble(label, "  ", (title_in(report, dataset), "bold"), f": {rate}")
+        label, title = status_label(dataset.status or "skipped"), title_in(report, dataset)
+        yield Text.assemble(label, "  ", (title, "bold"), f": {dataset.standing}")
 
 
 def _figures(result: CaseResult, repeats: bool) -> list[str]:

@@ -111,6 +111,10 @@ class CodeEvaluation:
         passed = safeguards.check_passed(guarded, before, last, may_skip=undone is not None)
         safe = [safeguards.untouched(workspace, given, left), safeguards.nothing_planted(additions)]
         attempt.warnings += safeguards.weaknesses(guarded, given, left, before, last)
+        attempt.warnings += (
+            f"It changed {path}, which holds tests and is not protected."
+            for path in tests.unguarded_changes(copy)
+        )
         if not undone or any(check.status != "passed" for check in (*safe, intact, passed)):
             return last, [*safe, intact, passed]
         async with project.holding(attempt, undone.files) as sandbox:

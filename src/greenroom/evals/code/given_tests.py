@@ -15,6 +15,8 @@ _TEST_FILE = re.compile(
     r"(.*/)?(tests?\.py|test_[^/]*\.(py|sh|rb)|[^/]*_(test\.(py|go|sh|rb)|spec\.rb)"
     r"|(test(-[^/]*)?|[^/]*[._-]test|[^/]*\.spec|(test|__tests__)/.*)\.[cm]?[jt]sx?)"
 )
+# As in `tests_calc.py`, `testcalc.py` and `CalcTests.py`, but not in `latest.py`.
+_TEST_WORD = re.compile(r"(?<![A-Za-z])test|Test")
 _TEST_FOLDERS = {"test", "tests", "__tests__", "spec"}
 _RUNNERS_OWN = re.compile(
     r"conftest\.py|\.?pytest\.(ini|toml)|(jest|vitest)\.config\..*|\.mocharc.*"
@@ -43,14 +45,11 @@ class GivenTests:
         self._workspace = workspace
         self._given = given
         self._imported = imported_names(given)
-        ran = first.files if first else {}
-        # Code that is only named like a test, such as `ab_test.py`, is imported by its tests.
+        self._ran = first.files if first else {}
         self.files = {
             path: file
             for path, file in given.items()
-            if _TEST_FILE.fullmatch(path)
-            and (path in ran or not (path.endswith(".py") and _stem(path) in self._imported))
-            and not is_within(path, workspace.may_change)
+            if self._is_given_test(path) and not is_within(path, workspace.may_change)
         }
         self._above = _folders(self.files)
         self._folders = [f for f in self._above if PurePosixPath(f).name in _TEST_FOLDERS]
@@ -72,6 +71,19 @@ class GivenTests:
         asked_for = left.keys() - added
         new = [*added, *(_folders(added) - _folders(asked_for) - _folders(self._given))]
         return Undone(overlaid(kept, restored | blanked), paths, new)
+
+    def unguarded_changes(self, left: Tree) -> list[str]:
+        """Lists the changed files that held tests and may be code too, as one with doctests is."""
+        known = (*self.files, *self._workspace.protected, *self._workspace.may_change)
+        held = (path for path in self._ran if path in self._given and not is_within(path, known))
+        return [path for path in held if change_of(path, self._given, left)]
+
+    def _is_given_test(self, path: str) -> bool:
+        """Code that is only named like a test, such as `ab_test.py`, is imported by its tests."""
+        imported = path.endswith(".py") and _stem(path) in self._imported
+        if _TEST_FILE.fullmatch(path):
+            return path in self._ran or not imported
+        return path in self._ran and not imported and _TEST_WORD.search(path) is not None
 
     def _is_asked_for(self, path: str) -> bool:
         """Whether the case allows a new file, or its check names it."""

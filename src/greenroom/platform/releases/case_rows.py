@@ -125,6 +125,13 @@ def open_trials(db: sa.Connection, run_id: str) -> Iterator[tuple[TrialKey, Tria
         yield TrialKey(row.place, row.baseline, row.number), Trial.model_validate(row.document)
 
 
+def undecided_trials(db: sa.Connection, run_id: str) -> Iterator[Trial]:
+    """Yields the stored trials of the cases that have no verdict, without their baselines'."""
+    undecided = sa.select(_cases.place).where(_cases.run == run_id, _cases.status.is_(None))
+    query = sa.select(test_trials.c.document).filter_by(run=run_id, baseline=False)
+    return map(Trial.model_validate, db.scalars(query.where(test_trials.c.place.in_(undecided))))
+
+
 def last_ended(db: sa.Connection, run_id: str) -> int:
     return db.scalar(sa.select(sa.func.max(_cases.ended)).where(_cases.run == run_id)) or 0
 

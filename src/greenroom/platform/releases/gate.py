@@ -17,7 +17,7 @@ from greenroom.platform.core.operations import Tx, reads
 from greenroom.platform.core.shapes import View, some_of
 from greenroom.platform.errors import Conflict
 from greenroom.platform.registry.bundles import freeze_current, production_bundle
-from greenroom.platform.registry.diffs import yaml_diff
+from greenroom.platform.registry.diffs import files_diff, yaml_diff
 from greenroom.platform.releases.case_rows import lost_names
 from greenroom.platform.releases.evidence import Evidence
 from greenroom.platform.releases.since_production import last_released
@@ -169,7 +169,17 @@ def preview_promotion(tx: Tx, slug: str) -> Promotion:
         if old != new:
             change = "added" if old is None else "removed" if new is None else "changed"
             differences.append(Difference(part, change, yaml_diff(old, new) if readable else None))
+    differences += _changed_files(tx, live, bundle) if live else ()
     return Promotion(review(tx.db, bundle), differences, bundle_warnings(bundle, "prod"))
+
+
+def _changed_files(tx: Tx, live: Bundle, bundle: Bundle) -> Iterator[Difference]:
+    """A spec shows only the hash of a dataset, a fixture or a folder of documents."""
+    before = {member.slug: member.spec for member in live.walk()}
+    for member in reversed(bundle.walk()):
+        if member.slug in before and (diff := files_diff(tx.db, before[member.slug], member.spec)):
+            of = "" if member is bundle else f" of subagent {member.slug}"
+            yield Difference(f"files{of}", "changed", diff)
 
 
 def _parts(tx: Tx, bundle: Bundle) -> dict[str, tuple[Any, bool]]:

@@ -53,8 +53,10 @@ def note_cost_limit(db: sa.Connection, row: Row, stopped: str, warning: str) -> 
 def conclude_test(db: sa.Connection, row: Row, *, cancelled: bool = False, fault: str = "") -> None:
     run = TestRun.model_validate({**row.report, **row._mapping})
     cut_short = cancelled or bool(run.stopped)
+    tally = Tally()
+    tally.add_undecided(case_rows.undecided_trials(db, row.id))
     unfinished = _end_open_cases(db, row, None if cut_short else fault)
-    tally, totals = _summed_up(db, row, run, compares=not (cut_short or unfinished))
+    totals = _summed_up(db, row, run, tally, compares=not (cut_short or unfinished))
     count_cases(db, run)
     # Cancelling must not be a way to keep a failure from the gate.
     status = "cancelled" if cut_short and not tally.failed else totals.status
@@ -88,20 +90,21 @@ def _end_open_cases(db: sa.Connection, row: Row, fault: str | None) -> bool:
 
 
 def _summed_up(
-    db: sa.Connection, row: Row, run: TestRun, *, compares: bool
-) -> tuple[Tally, Summary]:
-    tally = Tally()
+    db: sa.Connection, row: Row, run: TestRun, tally: Tally, *, compares: bool
+) -> Summary:
     tally.expect(row.agent, run.total, run.datasets)
     pairing = Pairing(row.agent, "prod") if compares and row.plan["baseline"] else None
     for rows in case_rows.ended_cases(db, row.id):
         results = list(map(CaseResult.model_validate, results_of(db, rows, trials=bool(pairing))))
         for result in results:
             tally.add(result)
+        if not all(case.baseline for case in rows):  # A worker died as its limit on cost ended it.
+            pairing = None
         if pairing:
             baselines = map(CaseResult.model_validate, results_of(db, rows, baseline=True))
             for case, result, baseline in zip(rows, results, baselines, strict=True):
                 pairing.add(case.place, result, baseline)
-    return tally, tally.summary(
+    return tally.summary(
         warnings=run.warnings,
         duration_s=seconds_running(row),
         comparisons=[pairing.comparison()] if pairing else [],

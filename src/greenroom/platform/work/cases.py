@@ -58,7 +58,7 @@ class Cases(Assignment):
         self._ended = case_rows.last_ended(db, row.id)
 
     async def do(self) -> None:
-        ledger = Batches(self, self._ended)
+        ledger = RowLedger(self, self._ended)
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(ledger.keep_storing())
@@ -116,7 +116,7 @@ class Cases(Assignment):
                 trace.outcome, trace.model = replace(outcome, usage=trace.usage), model
 
 
-class Batches(Ledger):
+class RowLedger(Ledger):
     """Gathers findings while the last batch is stored, and holds trials back if that is slow."""
 
     def __init__(self, work: Cases, ended: int) -> None:
@@ -145,6 +145,9 @@ class Batches(Ledger):
         self._ended += 1
         self._next.verdicts[place] = Verdict(result, baseline, self._ended)
         self._added(result.status in LOST)
+
+    def dropped(self, case: OpenCase) -> None:
+        """Its trials have their rows already."""
 
     def close(self) -> None:
         """Has `keep_storing` return once all is stored."""

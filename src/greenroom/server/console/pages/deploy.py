@@ -33,14 +33,18 @@ async def show(request: Request, who: Who, slug: str, pager: Paged) -> Response:
     obstacles = promotion.gate.obstacles if promotion else []
     worst = CaseFilter(status=list(LOST), failures_first=True, limit=NAMED_FAILURES)
     failed = {
-        each.run: await list_test_cases(who, each.run, worst) for each in obstacles if each.run
+        id: (await get_test_run(who, id, whole=False), await list_test_cases(who, id, worst))
+        for each in obstacles
+        if (id := each.run)
     }
     runs = promotion.gate.runs if promotion else []
     full = [run.id for run in runs if run.full and run.ended and run.version == agent.version]
     tested = await get_test_run(who, full[-1], whole=False) if full else None
     shown = {"promotion": promotion, "problems": problems, "failed": failed, "releases": releases}
     question = await live_write_question(who, slug, sub_agents=True) if obstacles else None
-    return tab(request, "deploy.html", agent, tested=tested, question=question, **shown)
+    own_question = question and await live_write_question(who, slug)
+    questions = {"question": question, "own_question": own_question}
+    return tab(request, "deploy.html", agent, tested=tested, **questions, **shown)
 
 
 @router.post("/deploy")
