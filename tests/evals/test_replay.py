@@ -9,7 +9,8 @@ import yaml
 
 import greenroom as library
 from greenroom.errors import ConfigError
-from greenroom.evals.replay.matching import word_diff
+from greenroom.evals.replay.matching import Masks, word_diff
+from greenroom.masking import Scrubber
 from tests.support.evals import FIXED, need_sandbox, statistics_case, verdict
 from tests.support.mcp_servers import HttpServer
 from tests.support.model_server import KEY, Call, ModelServer, Turn, call, say
@@ -306,6 +307,8 @@ async def test_what_cannot_be_recorded_or_read_says_why(suite, model, repo):
     model.script("Hello.", "Hello.")
     await suite(record=True)
     (file,) = repo.path.glob("__recordings__/agent/one-*.json")
+    file.write_text(file.read_text().replace('"reply"', '"replied"'))
+    assert "(agent.steps.0.reply: Field required)" in (await suite(replay=True))["one"].detail
     file.write_text("<<<<<<< HEAD")
     assert "cannot be read" in (await suite(replay=True))["one"].detail
     await suite(record=True)
@@ -337,6 +340,24 @@ def test_against_a_git_ref_live_and_replayed(greenroom, model, repo):
     assert repo.git("diff", "--cached") == ""
 
 
+async def test_the_key_of_an_mcp_server_in_the_settings_is_masked(suite, model, repo):
+    with HttpServer() as mcp:
+        server = {"type": "http", "url": mcp.url, "headers": {"X-Api-Key": SECRET}}
+        repo.write(".agents/settings.json", json.dumps({"mcpServers": {"notes": server}}))
+        model.script(call("mcp__notes__echo", text=SECRET), "Done.")
+        spec = {"mcps": ["notes"], "tests": [{"name": "one", "input": "Hi"}]}
+        assert (await suite(spec, record=True, trust=True, allow_hosts=["127.0.0.1"]))["one"].passed
+    assert SECRET not in "".join(recordings(repo.path).values())
+    assert (await suite(replay=True))["one"].passed
+
+
+def test_a_mask_stands_for_any_secret_and_for_nothing_around_it():
+    same = Masks(Scrubber()).same
+    assert same("Use [secret], in #.#s: [secret]", "Use Bearer a,b, in 0.4s: c")
+    assert not same("Use [secret].", "Use it or lose it.")
+    assert not same('{"k":"[secret]"},' * 200 + "x", '{"k":"abc"},' * 200 + "y")
+
+
 def test_a_difference_is_shown_among_its_neighbours():
     words = [f"w{number}" for number in range(5000)]
     changed = [*words[:4000], "new\n", *words[4001:]]
@@ -361,6 +382,13 @@ def test_no_allowance_hides_a_recording_that_is_stale_or_missing(greenroom, mode
     assert "3 passed, 1 failed" in greenroom(*replay).stdout
     write(["a", "b", "wrong"], repeat=2)
     assert "Its run 2 has no recording." in greenroom(*replay, status=1).stdout
+    repo.write("notes.md", "# Mine")
+    for flag, file in (
+        ("--junit", "rows.csv"),
+        ("--markdown", "rows.csv"),
+        ("--markdown", "notes.md"),
+    ):
+        assert "would overwrite" in greenroom(*replay, flag, file, status=2).stderr
 
 
 @pytest.mark.parametrize("budget", [None, 4000])

@@ -19,7 +19,7 @@ from greenroom.evals.junit import write_junit
 from greenroom.evals.spool import SpooledReport
 from greenroom.text import printable
 
-_SPECS = (".yaml", ".yml", ".json")
+_INPUTS = (".yaml", ".yml", ".json", ".csv", ".tsv", ".jsonl", ".ndjson")  # specs and datasets
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,9 @@ class Output:
 
     def _make_room(self) -> None:
         """First, so that a path that cannot be written costs no run."""
-        if self.junit and self.junit.suffix.lower() in (*_SPECS, ".md"):
+        if self.junit and self.junit.suffix.lower() in (*_INPUTS, ".md"):
             raise ConfigError(f"--junit would overwrite {self.junit}. Name an XML file.")
-        if self.markdown and _may_be_an_agent(self.markdown):
+        if self.markdown and _is_the_users(self.markdown):
             raise ConfigError(
                 f"--markdown would overwrite {self.markdown}. Name a new file, such as summary.md."
             )
@@ -60,10 +60,13 @@ class Output:
                 path.parent.mkdir(parents=True, exist_ok=True)
 
 
-def _may_be_an_agent(path: Path) -> bool:
+def _is_the_users(path: Path) -> bool:
+    """Says whether a file could be a spec, a dataset, or markdown that is no earlier summary."""
     with _writing(path):
-        start = path.read_text("utf-8-sig", "replace") if path.is_file() else ""
-    return path.suffix.lower() in _SPECS or start.lstrip().startswith("---")
+        text = path.read_text("utf-8-sig", "replace").lstrip() if path.is_file() else ""
+    if (suffix := path.suffix.lower()) == ".md":
+        return bool(text) and not text.startswith(markdown.HEADINGS)
+    return suffix in _INPUTS
 
 
 @contextmanager

@@ -16,8 +16,7 @@ _TIMING = re.compile(
     r"(?:(?<![\w.])|(?<=\\[nt]))"  # at a word's start, also in JSON text
     r"(?:\d+m)?\d+(?:\.\d+ ?(?:s|secs?|seconds)|(?:\.\d+)? ?ms)\b"
 )
-_BLANKS = re.compile(rf"({re.escape(SECRET)}|#(?=[#.m]* ?m?s))")
-_BLANK_PATTERNS = {SECRET: r"\S+(?: \S+)??", "#": r"[\d#]"}
+_BLANK_DIGIT = re.compile(r"#(?=[#.m]* ?m?s)")
 _WORD = re.compile(r"\w+|\s+|.")
 _CONTEXT = 12  # words and spaces on each side of a change
 _MOST_CHANGES, _MOST_CHARACTERS, _MOST_WORDS = 5, 300, 4000
@@ -68,9 +67,16 @@ class Masks:
         """Compares two texts. What is blanked in the recorded one stands for any such value."""
         if recorded == now or recorded == (now := self.without_secrets(now)):
             return True
-        parts = _BLANKS.split(recorded)
-        pattern = (_BLANK_PATTERNS[p] if at % 2 else re.escape(p) for at, p in enumerate(parts))
-        return len(parts) > 1 and re.fullmatch("".join(pattern), now) is not None
+        if SECRET not in recorded and not _BLANK_DIGIT.search(recorded):
+            return False
+        parts = [
+            r"[\d#]".join(map(re.escape, _BLANK_DIGIT.split(part)))
+            for part in recorded.split(SECRET)
+        ]
+        parts[-1] += r"\Z"
+        # Each secret ends as early as it can, for good. Trying every way would never end.
+        secrets = (rf"(?>\S+?(?: \S+?)??{after})" for after in parts[1:])
+        return re.match("".join([parts[0], *secrets]), now) is not None
 
     def difference(self, recorded: Any, now: Any, path: str = "") -> str | None:
         """Describes the first place at which two JSON values differ."""

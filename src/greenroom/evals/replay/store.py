@@ -10,6 +10,7 @@ from typing import Any
 
 from greenroom.atomic import write_whole
 from greenroom.errors import GreenroomError
+from greenroom.evals.replay.shape import check_shape
 from greenroom.folders import RECORDINGS
 from greenroom.text import slugify
 
@@ -61,9 +62,11 @@ class RecordingStore:
                     f"{path.name} has format {document['format']}, and this version of Greenroom "
                     f"reads format {FORMAT}. Upgrade Greenroom."
                 )
-            return dict(_with_shared(document, self._fetch))
+            check_shape(recording := dict(_with_shared(document, self._fetch)))
+            return recording
         except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
-            raise Unusable(f"Its recording {path.name} cannot be read ({error}).") from None
+            fix = "Run `greenroom test --record`."
+            raise Unusable(f"Its recording {path.name} cannot be read ({error}). {fix}") from None
 
     def write(self, path: Path, recording: Document) -> None:
         self._write(path, _encoded(_with_shared({"format": FORMAT, **recording}, self._share)))

@@ -19,6 +19,7 @@ from greenroom.local.testing.targets import Targets
 from greenroom.local.vault import known_secrets
 from greenroom.models.connection import Connection
 from greenroom.text import counted
+from greenroom.tools.mcp.masking import looks_secret
 
 _RECORDED: Named = ("replay", ANY_MODEL)
 
@@ -86,6 +87,9 @@ class RecordedAgent:
         named = {name: _model_in_file(entry, models.env) for name, entry in members.items()}
         named[JUDGE] = "/".join(filter(None, judge_of(self._written)))
         secrets = known_secrets(models.settings.connections)
+        for server in models.settings.mcp_servers.values():
+            for header in filter(looks_secret, server.headers):
+                secrets.watch(server.headers[header])
         self.recordings = Recordings(mode, self.bundle, store, named, secrets)
 
     def tidy(self, files: LocalFiles, every_case: Selection | None) -> None:
