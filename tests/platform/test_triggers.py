@@ -8,8 +8,10 @@ import pytest
 import sqlalchemy as sa
 from aiohttp import web
 
+from greenroom.platform.maintenance import retention
 from greenroom.platform.runs import outbox
 from greenroom.platform.storage import tables
+from greenroom.platform.storage.types import now
 from greenroom.platform.triggers import deliveries, starting
 from tests.support.command import wait_until
 from tests.support.console import Console
@@ -23,6 +25,7 @@ from tests.support.triggers import (
     outcomes,
     replied,
     shipped,
+    sign,
     webhook,
 )
 from tests.support.work import MAIN
@@ -62,9 +65,13 @@ def test_each_senders_signature_and_repeats(platform):
     deliver(platform, check, **slack | {"status": 401}, secret=STAGE_SECRET)
     for event in ({"bot_id": "B1"}, {"subtype": "bot_message"}, {"message": {"bot_id": "B1"}}):
         assert deliver(platform, body | {"event": event}, **slack) == {"job": None}
-    form = urlencode({"payload": json.dumps(body | {"text": "a b+c"})})
+    form = urlencode({"payload": (payload := json.dumps(body | {"text": "a b+c"}))})
     job = deliver(platform, form, path="hooks/bot/github")["job"]
     assert "a b+c" in stopped(platform, job)["result"]
+    # Gitea signs only the JSON in a form, so another spelling of that form is a repeat.
+    respelt, headers = form.replace("+", "%20"), sign("github", payload)
+    again = platform.http.post(f"{platform.url}/hooks/bot/github", content=respelt, headers=headers)
+    assert again.json() == {"job": job}
 
 
 def test_what_is_not_taken_is_explained_and_bounded(platform, monkeypatch):
@@ -94,7 +101,7 @@ def test_what_is_not_taken_is_explained_and_bounded(platform, monkeypatch):
         "Its signature was not ma",
         "The request's body is ov",
         "The body is not JSON: EO",
-        "The body has no text.",
+        "The body has nothing for",
         "Its action is not opened",
         "It is signed, and matche",
     ]
@@ -104,6 +111,9 @@ def test_what_is_not_taken_is_explained_and_bounded(platform, monkeypatch):
     assert platform.sql(sa.select(tables.jobs.c.expires_at))[0][0]
     platform.sql(tables.jobs.delete())
     assert deliver(platform, body) == {"job": job}
+    monkeypatch.setattr(retention, "now", lambda: now() + deliveries.KEPT_FOR)
+    platform.run(retention.sweep(platform.core.database))
+    assert outcomes(platform) == []
 
 
 def test_jobs_wait_for_a_slot_and_follow_a_deploy_and_a_stop(
@@ -167,6 +177,37 @@ def test_a_conversation_is_one_job_and_each_delivery_is_answered_once(
 
 
 @on_sqlite
+def test_an_answer_is_sent_though_the_next_delivery_came_as_it_was_written(
+    platform, model_server, echo, shop
+):
+    platform.connect(model_server)
+    reply = {"url": shop.url, "body": {"to": "{text}", "text": "{result}"}}
+    shipped(platform, webhook(conversation="all", reply=reply), llm=MAIN)
+    first = "slow<think>Hmm.</think>"
+    deliver(platform, {"text": first})
+    wait_until(lambda: echo.asked(first))
+    deliver(platform, {"text": "next"})
+    echo.release()
+
+    replied(platform)
+    assert {body["to"]: body["text"] for _, body in sent(shop)} == {first: "slow", "next": "next"}
+
+
+@on_sqlite
+def test_a_conversation_that_waits_for_a_slot_ends_with_a_stop(platform, model_server, echo):
+    platform.connect(model_server)
+    shipped(platform, webhook(conversation="{thread}", max_concurrent=1), llm=MAIN)
+    job = stopped(platform, deliver(platform, {"thread": "a", "text": "one"})["job"])["id"]
+    deliver(platform, {"thread": "b", "text": "slow"})
+    deliver(platform, {"thread": "a", "text": "two"})
+
+    platform.post("/agents/bot/stop", {"env": "prod"})
+
+    echo.release()
+    assert stopped(platform, job)["status"] == "cancelled"
+
+
+@on_sqlite
 def test_a_waiting_job_frees_its_slot_and_replies_at_its_end(platform, model_server, shop):
     platform.connect(model_server)
     trigger = webhook(max_concurrent=1, reply={"url": f"{shop.url}/reply"})
@@ -184,7 +225,10 @@ def test_a_waiting_job_frees_its_slot_and_replies_at_its_end(platform, model_ser
 
 @on_sqlite
 def test_secrets_limits_and_who_may_see(platform, shop):
-    user = platform.key("user")
+    user, elsewhere = platform.key("user"), {"url": shop.url}
+    elsewhere["headers"] = {"Authorization": "secret://token"}
+    platform.agent("early", triggers=[webhook(reply=elsewhere)])
+    assert platform.deploy("early", status=422)["detail"].count("is not in the vault") == 2
     platform.put("/secrets", {"name": "token", "value": "t", "hosts": ["git.example.com"]})
     platform.put("/secrets", {"name": "hook", "value": "short"})
     user.agent("bot", triggers=[webhook()])
@@ -199,7 +243,6 @@ def test_secrets_limits_and_who_may_see(platform, shop):
         "secret": "secret://spare",
         "stage": {"secret": "secret://hook"},
     }
-    elsewhere = {"url": shop.url, "headers": {"Authorization": "secret://token"}}
     for slug, spec, why in (
         ("other", {"triggers": [webhook()]}, "signs other webhooks"),
         ("bot", {"triggers": [webhook(webhook=swapped)]}, "signs other webhooks"),
@@ -242,7 +285,8 @@ def test_stage_has_its_own_secret_and_address_and_is_fired_by_hand(platform, sho
     both["webhook"]["stage"] = {"secret": "secret://stage-hook"}
     nightly = {"name": "nightly", "task": "Sweep.", "cron": "@daily", "reply": reply}
     shipped(platform, both, nightly)
-    platform.deploy("bot")
+    deployed = greenroom("deploy", "bot", env=platform.env).stdout
+    assert f"Trigger hook: github webhook, {platform.url}/hooks-stage/bot/hook" in deployed
     body, to = {"go": True, "text": "<i>Hello"}, {"path": "hooks-stage/bot/hook"}
     deliver(platform, body, **to, status=401)
     deliver(platform, body, secret=STAGE_SECRET, status=401)

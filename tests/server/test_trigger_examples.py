@@ -2,6 +2,8 @@
 
 import re
 import shutil
+from dataclasses import replace
+from threading import Event
 
 import pytest
 
@@ -61,7 +63,7 @@ def test_a_pull_request_gets_the_reviewers_comment(ship, gitea, model_server):
     model_server.respond(review)
     api, tested = ship("pr-reviewer", remote)
     assert f"POST {gitea.url}/api/v1{repo}/issues/7/comments" in str(tested)
-    config = {"url": listed(api, "pr-reviewer")["url"], "content_type": "json", "secret": SECRET}
+    config = {"url": listed(api, "pr-reviewer")["url"], "content_type": "form", "secret": SECRET}
     hook = {"type": "gitea", "config": config, "events": ["pull_request_only"], "active": True}
     gitea.api("POST", f"{repo}/hooks", hook)
     line = """db.execute(f"SELECT {name}")"""
@@ -84,13 +86,19 @@ def test_the_nightly_check_pushes_a_branch(ship, gitea, model_server):
     remote = gitea.create({"requirements.txt": "httpx==0.27.0\n"})
     edit = {"path": "requirements.txt", "old_string": "0.27.0", "new_string": "0.27.2"}
     turns = call("ReadFile", path="requirements.txt"), call("EditFile", **edit)
-    model_server.script(*[*turns, "I raised httpx, and left rich 14."] * 2)
+    done = Turn("I raised httpx, and left rich 14.")
+    model_server.script(*turns, done, *turns, replace(done, hold=(hold := Event())), "You too.")
     api, _ = ship("dependency-check", remote)
     assert list(remote.branches()) == ["main"]
 
     ship.clock.set("2027-01-06T01:30Z")
 
     [tick] = wait_until(lambda: listed(api, "dependency-check")["deliveries"])
+    # A message that comes during the last answer is stored before the push, and read after it.
+    wait_until(lambda: len(model_server.requests) == 6)
+    api.post(f"/jobs/{tick['job']}/messages", {"message": "Good night.", "wait": False})
+    hold.set()
     job = stopped(api, tick["job"])
+    assert job["result"] == "You too."
     assert (job["status"], job["branch"]) == ("passed", f"greenroom/{job['id']}")
     assert remote.read("requirements.txt", job["branch"]) == "httpx==0.27.2"

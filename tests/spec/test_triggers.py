@@ -52,7 +52,7 @@ def test_a_faulty_trigger_is_refused_with_its_cause(written, fault):
     [
         ({"trigger": {"name": "tt"}}, "no trigger 'tt'"),
         ({"trigger": {"name": "t", "payload": {"a": 2}}}, "Its a is not 1"),
-        ({"trigger": {"name": "t", "payload": {"a": 1}}}, "The body has no b"),
+        ({"trigger": {"name": "t", "payload": {"a": 1}}}, "has nothing for {b}"),
         ({"trigger": {"name": "t"}, "input": "Hello"}, "in place of `input`"),
     ],
 )
@@ -112,6 +112,14 @@ def test_a_value_stays_text_in_every_place(value):
 def test_a_body_cannot_give_git_an_option_or_another_repository(key, value):
     with pytest.raises(UnfitBody, match=f"`{key}`"):
         trigger(**{key: "{v}"}).order({"v": value}, "prod", REPOS)
+
+
+def test_a_reply_says_when_its_job_stopped_short():
+    draft = trigger(reply={"url": "https://a.example"}).order({}, "prod", REPOS).reply
+    _, _, body = draft.finished(job="j", status="timeout", result="Fine so far.", branch="")
+    assert json.loads(body)["result"] == (
+        "Fine so far.\n\nThe job j stopped before it had finished. Its status is timeout."
+    )
 
 
 def test_paths_alternatives_and_when():

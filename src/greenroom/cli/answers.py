@@ -122,13 +122,23 @@ def when(time: str | None) -> str:
     return f"{time[:10]} {time[11:16]} UTC" if time else ""
 
 
+def how_it_starts(trigger: dict[str, Any]) -> str:
+    """Gives a deployed trigger's address, or its next time."""
+    if not trigger["cron"]:
+        address = trigger["url"] or "no address until it has webhook.stage.secret"
+        return f"{trigger['signature']} webhook, {address}"
+    next_at = f"next at {when(trigger['next_at'])}" if trigger["next_at"] else "only when fired"
+    return f"cron {trigger['cron']} in {trigger['timezone']}, {next_at}"
+
+
 def deployed(deployment: dict[str, Any]) -> str:
     place = "in production" if deployment["env"] == "prod" else "on stage"
     place += ", as the mock" if deployment["mock"] else ""
+    triggers = deployment.get("triggers", ())
     return (
         f"{deployment['agent']} v{deployment['version']} is {place} "
         f"(bundle {deployment['bundle'][:12]}): {deployment['url']}/v1"
-    )
+    ) + "".join(f"\nTrigger {each['name']}: {how_it_starts(each)}" for each in triggers)
 
 
 def promoted(deployment: dict[str, Any]) -> str:

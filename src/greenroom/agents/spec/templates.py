@@ -54,7 +54,7 @@ def text_for(name: str, body: Any) -> str:
     """Returns a placeholder's value. A null is empty, and a path that the body lacks is refused."""
     found = (value_at(body, path, _ABSENT) for path in name.split("|"))
     if not (texts := [as_text(value) for value in found if value is not _ABSENT]):
-        raise UnfitBody(f"The body has no {name.replace('|', ' or ')}.")
+        raise UnfitBody(f"The body has nothing for {{{name}}}.")
     return next(filter(None, texts), "")
 
 

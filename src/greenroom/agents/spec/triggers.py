@@ -121,7 +121,10 @@ class ReplyDraft:
 
         A job's error is not told, since a stranger may read the reply.
         """
-        result = result.strip() or f"The job {job} ended with no answer. Its status is {status}."
+        if not (result := result.strip()):
+            result = f"The job {job} ended with no answer. Its status is {status}."
+        elif status != "passed":  # or a remark on the way would be read as its verdict
+            result += f"\n\nThe job {job} stopped before it had finished. Its status is {status}."
         values = self.values | {"job": job, "status": status, "result": result, "branch": branch}
         headers = {name: templates.fill_header(text, values) for name, text in self.headers.items()}
         body = json.dumps(templates.fill_json(self.body, values))
@@ -283,7 +286,7 @@ def secrets_sent(triggers: list[Trigger], *envs: str) -> list[tuple[str, str]]:
     return [use for reply in replies if reply for use in reply.secrets()]
 
 
-def secrets_needed(triggers: list[Trigger], env: str) -> set[str]:
-    """Names all the secrets without which triggers cannot work in an environment."""
-    signers = (each.webhook.signer(env) for each in triggers if each.webhook)
-    return {*filter(None, signers), *(name for name, _ in secrets_sent(triggers, env))}
+def secrets_needed(triggers: list[Trigger], *envs: str) -> set[str]:
+    """Names all the secrets without which triggers cannot work in these environments."""
+    signers = (each.webhook.signer(env) for each in triggers if each.webhook for env in envs)
+    return {*filter(None, signers), *(name for name, _ in secrets_sent(triggers, *envs))}

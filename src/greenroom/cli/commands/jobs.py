@@ -1,6 +1,7 @@
 import secrets
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -117,9 +118,13 @@ async def ls(
 ) -> Answer:
     """List jobs, newest first."""
     jobs = await client.get("jobs", agent=slug, status=status, user=user, limit=limit)
+
+    def task(job: dict[str, Any]) -> str:
+        # Where production keeps no text, a webhook's task is not listed.
+        return one_line(job["task"], 40) or (f"({job['created_by']})" if job.get("trigger") else "")
+
     rows = (
-        (j["id"], j["agent"], j["env"], j["status"], when(j["created_at"]), one_line(j["task"], 40))
-        for j in jobs
+        (j["id"], j["agent"], j["env"], j["status"], when(j["created_at"]), task(j)) for j in jobs
     )
     headings = ("ID", "AGENT", "ENV", "STATUS", "CREATED", "TASK")
     return Answer(jobs, table(headings, rows, "There are no jobs."))

@@ -3,7 +3,7 @@ from typing import Any, BinaryIO
 
 import click
 
-from greenroom.cli.answers import Answer, table, when, with_server
+from greenroom.cli.answers import Answer, how_it_starts, table, when, with_server
 from greenroom.cli.client import Client
 from greenroom.cli.following import Follower
 from greenroom.cli.job_answers import job_outcome
@@ -74,16 +74,8 @@ def _described(trigger: dict[str, Any]) -> str:
         for each in trigger["deliveries"]
     )
     lines = table(("WHEN", "DELIVERY", "JOB", "REPLY", "WHY"), rows).splitlines()
-    heading = f"{trigger['agent']} {trigger['name']} ({place}): {_starts(trigger)}"
+    heading = f"{trigger['agent']} {trigger['name']} ({place}): {how_it_starts(trigger)}"
     return "\n  ".join([heading, *lines])
-
-
-def _starts(trigger: dict[str, Any]) -> str:
-    if not trigger["cron"]:
-        address = trigger["url"] or "no address until it has webhook.stage.secret"
-        return f"{trigger['signature']} webhook, {address}"
-    next_at = f"next at {when(trigger['next_at'])}" if trigger["next_at"] else "only when fired"
-    return f"cron {trigger['cron']} in {trigger['timezone']}, {next_at}"
 
 
 def _job(delivery: dict[str, Any]) -> str:

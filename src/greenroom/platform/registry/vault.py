@@ -117,9 +117,12 @@ def require_unused(tx: Tx, kind: Literal["secret", "connection"], name: str) -> 
         )
 
 
-def bind_secrets(tx: Tx, uses: Iterable[tuple[str, str]]) -> list[str]:
-    """Checks that each named secret may go to its URL, and says which ones this bound."""
-    wanted: dict[str, set[str]] = {}
+def bind_secrets(tx: Tx, uses: Iterable[tuple[str, str]], unsent: Iterable[str] = ()) -> list[str]:
+    """Checks that each named secret may go to its URL, and says which ones this bound.
+
+    The `unsent` ones need only exist. They are here so that one error names all that are missing.
+    """
+    wanted: dict[str, set[str]] = {name: set() for name in unsent}
     for name, url in uses:
         wanted.setdefault(name, set()).add(url)
     rows = tx.db.execute(secrets.select().where(secrets.c.name.in_(wanted)))
@@ -129,6 +132,8 @@ def bind_secrets(tx: Tx, uses: Iterable[tuple[str, str]]) -> list[str]:
     for name, urls in sorted(wanted.items()):
         if (row := stored.get(name)) is None:
             problems.append(absent(name))
+        elif not urls:
+            continue
         elif name in signing:
             message = "signs webhooks, so it is never sent. Use another secret."
             problems.append(Problem(f"secret://{name}", message))

@@ -29,6 +29,7 @@ from greenroom.platform.runs.memory import memory_warnings
 from greenroom.platform.storage.database import OUTAGE, upsert
 from greenroom.platform.storage.tables import connection_keys, deployments, links, releases, secrets
 from greenroom.platform.triggers.deploying import bind_webhooks, follow_deployment
+from greenroom.platform.triggers.operations import DeployedTrigger, TriggerFilter, list_triggers
 
 
 class Place(Input):
@@ -67,6 +68,7 @@ class Changed(Deployment):
 
 class Deployed(Changed):
     gate: Review | None = Field(description="For a promotion. Null on stage, and for a restore.")
+    triggers: list[DeployedTrigger] = Field(description="Without their deliveries.")
 
 
 class DeploymentFilter(Page):
@@ -121,7 +123,9 @@ def deploy_bundle(tx: Tx, bundle: Bundle, version: int, env: Env, note: str = ""
     _require_env(tx, env)
     require_rights_over(tx.caller, bundle)
     sent = [use for member in bundle.walk() for use in member.secrets()]
-    notes = bind_secrets(tx, sent + secrets_sent(bundle.spec.triggers, *ENVS))
+    triggers = bundle.spec.triggers
+    unsent = {*bundle.spec.signers(*ENVS), *secrets_needed(triggers, *ENVS)}
+    notes = bind_secrets(tx, sent + secrets_sent(triggers, *ENVS), unsent)
     notes += bind_webhooks(tx, bundle.slug, bundle.spec)
     for name in bundle.spec.signers(*ENVS):
         notes += bind_signer(tx, name, bundle.slug, "outgoing")
@@ -210,8 +214,12 @@ def _place(
     follow_deployment(tx, bundle.slug, env, bundle.spec)
     if env == "prod":
         tx.db.execute(releases.insert(), release)
+    own = TriggerFilter(agent=bundle.slug, env=env, deliveries=0)
     return Deployed(
-        **dict(_view(tx, row)), warnings=notes + bundle_warnings(bundle, env), gate=gate
+        **dict(_view(tx, row)),
+        warnings=notes + bundle_warnings(bundle, env),
+        gate=gate,
+        triggers=list_triggers.within(tx, own) if bundle.spec.triggers else [],
     )
 
 

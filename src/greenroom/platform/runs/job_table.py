@@ -104,9 +104,10 @@ def send_message(tx: Tx, row: Row, message: str) -> None:
             raise Conflict("This job ended before jobs kept their history. Start a new one.")
         JOBS.require_room(tx.db)
         live = load_live(tx.db, row.agent, row.env)
-        queue_again(
-            tx.db, row, plan=row.plan | {"payer": tx.caller.key_id}, **release_columns(live)
-        )
+        plan = row.plan | {"payer": tx.caller.key_id}
+        if trigger := row.trigger and live.bundle.spec.trigger(row.trigger):
+            plan["slots"] = trigger.max_concurrent
+        queue_again(tx.db, row, plan=plan, **release_columns(live))
     else:
         with_log(tx.platform, tx.db, row)
     event_log.append(tx.db, tx.platform.cipher, row.id, [MessageQueued(UserMessage.of(message))])
@@ -173,8 +174,12 @@ def stop_job(
     *,
     turns: int = 0,
     goes_on: bool = False,
+    unread: int = 0,
 ) -> None:
-    """Has a job wait, or end, as its run has. If it `goes_on`, it is queued at once instead."""
+    """Has a job wait, or end, as its run has. If it `goes_on`, it is queued at once instead.
+
+    `unread` is the number in its log of the first message that the run has not read.
+    """
     figures, ends = figures_of(row), has_ended(status) and not goes_on
     if has_ended(status):
         figures.end_run(turns)
@@ -194,8 +199,8 @@ def stop_job(
     else:
         task_table.move_with_job(db, row.id, "waiting")
     if row.trigger:
-        if ends:
-            replies.send(db, platform.cipher, row, status, report)
+        if has_ended(status):
+            replies.send(db, platform.cipher, row, status, report, unread if goes_on else 0)
         start_held(db, row.agent, row.env, row.trigger)
 
 

@@ -1,4 +1,4 @@
-"""The replies that triggers owe. Each waits, encrypted, until its job ends.
+"""The replies that triggers owe. Each waits, encrypted, until its job has answered.
 
 A delivery is answered once, so what a person later asks the same job goes nowhere.
 """
@@ -9,7 +9,8 @@ import sqlalchemy as sa
 
 from greenroom.agents.spec.templates import UnfitBody
 from greenroom.agents.spec.triggers import ReplyDraft
-from greenroom.platform.runs import outbox
+from greenroom.evals.answers import without_reasoning
+from greenroom.platform.runs import event_log, outbox
 from greenroom.platform.runs.job_records import Report
 from greenroom.platform.runs.work_table import Row
 from greenroom.platform.storage.cipher import Cipher
@@ -21,15 +22,24 @@ _MOST_RESULT = 60_000  # characters, which is under GitHub's limit for a comment
 
 
 def promise(db: sa.Connection, cipher: Cipher, delivery: str, job: str, draft: ReplyDraft) -> None:
-    row = {"delivery": delivery, "job": job}
+    """Has the message that a job was just given answered."""
+    row = {"delivery": delivery, "job": job, "record": event_log.last_number(db, job)}
     row["sealed"] = cipher.seal(db, replies.c.sealed, row, encode(draft))
     db.execute(replies.insert(), row)
 
 
-def send(db: sa.Connection, cipher: Cipher, job: Row, status: str, report: Report) -> None:
-    """Sends what a job owes as it ends. Deliveries that would get the same reply share one."""
-    owed = db.execute(replies.delete().filter_by(job=job.id).returning(replies)).all()
-    result, sent = clip(report.result, _MOST_RESULT), list[tuple[outbox.Request, str]]()
+def send(
+    db: sa.Connection, cipher: Cipher, job: Row, status: str, report: Report, unread: int = 0
+) -> None:
+    """Sends what a job owes as a run ends. Deliveries that would get the same reply share one.
+
+    Those from the record `unread` on are left for the next run.
+    """
+    answered = replies.delete().filter_by(job=job.id)
+    answered = answered.where(replies.c.record < unread) if unread else answered
+    owed = db.execute(answered.returning(replies)).all()
+    result = clip(without_reasoning(report.result), _MOST_RESULT)
+    sent: list[tuple[outbox.Request, str]] = []
     for row, text in zip(owed, cipher.open(db, replies.c.sealed, owed), strict=True):
         draft, own = decode(ReplyDraft, json.loads(text)), deliveries.c.id == row.delivery
         try:

@@ -423,12 +423,13 @@ deliveries = sa.Table(
     sa.Index(None, "agent", "env", "trigger", "at"),
 )
 
-# The replies whose jobs have yet to end.
+# The replies whose jobs have yet to answer.
 replies = sa.Table(
     "replies",
     metadata,
     column("delivery", Text, primary_key=True),
     column("job", Text, sa.ForeignKey("jobs.id", ondelete="CASCADE"), index=True),
+    column("record", sa.Integer),  # the number of its delivery's message in the job's log
     column("sealed", Sealed),
 )
 

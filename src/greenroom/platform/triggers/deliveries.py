@@ -97,12 +97,9 @@ def job_of_conversation(db: sa.Connection, conversation: str) -> str | None:
     return job
 
 
-def latest(db: sa.Connection, slugs: list[str], most: int) -> list[Delivery]:
-    """Lists the `most` latest deliveries of each trigger in each environment, newest first."""
-    each = deliveries.c
-    trigger = [each.agent, each.env, each.trigger]
-    place = sa.func.row_number().over(partition_by=trigger, order_by=each.at.desc())
-    ranked = sa.select(deliveries, place.label("place")).where(each.agent.in_(slugs)).subquery()
-    query = sa.select(ranked, jobs.c.status.label("job_status")).where(ranked.c.place <= most)
-    query = query.outerjoin(jobs, jobs.c.id == ranked.c.job).order_by(ranked.c.at.desc())
-    return [Delivery.model_validate(row) for row in db.execute(query)]
+def latest(db: sa.Connection, agent: str, env: Env, trigger: str, most: int) -> list[Delivery]:
+    """Lists a trigger's latest deliveries, newest first."""
+    query = deliveries.select().filter_by(agent=agent, env=env, trigger=trigger)
+    query = query.add_columns(jobs.c.status.label("job_status"))
+    query = query.outerjoin(jobs, jobs.c.id == deliveries.c.job).order_by(deliveries.c.at.desc())
+    return [Delivery.model_validate(row) for row in db.execute(query.limit(most))]

@@ -5,7 +5,7 @@ from greenroom.agents.spec.schema import Spec
 from greenroom.platform.core.operations import Tx
 from greenroom.platform.registry.signing import INCOMING, bind_signer
 from greenroom.platform.runs import replies
-from greenroom.platform.runs.job_table import abandon_job, release_columns, start_held
+from greenroom.platform.runs.job_table import abandon_job, figures_of, release_columns, start_held
 from greenroom.platform.runs.live import load_live
 from greenroom.platform.storage.tables import jobs
 from greenroom.platform.triggers.schedules import set_schedules
@@ -27,12 +27,14 @@ def bind_webhooks(tx: Tx, slug: str, spec: Spec) -> list[str]:
 def follow_deployment(tx: Tx, slug: str, env: Env, spec: Spec | None) -> None:
     """Has triggers follow what an environment now runs, which after a stop is None.
 
-    Jobs that have had no slot yet move to that bundle, or are cancelled if it lacks the trigger.
+    Jobs that wait for a slot move to that bundle, or are cancelled if it lacks the trigger. One
+    that is back from an approval is in the middle of a run, which keeps its bundle.
     """
     if env == "prod":
         set_schedules(tx, slug, spec.triggers if spec else ())
-    unbegun = jobs.select().filter_by(status="queued", held=True, resumed=0, agent=slug, env=env)
-    rows = tx.db.execute(unbegun.order_by(jobs.c.number).with_for_update()).all()
+    held = jobs.select().filter_by(status="queued", held=True, agent=slug, env=env)
+    waiting = tx.db.execute(held.order_by(jobs.c.number).with_for_update())
+    rows = [row for row in waiting if not figures_of(row).run_s]
     running = release_columns(load_live(tx.db, slug, env)) if rows and spec else {}
     for row in rows:
         if trigger := spec and spec.trigger(row.trigger):

@@ -1,6 +1,5 @@
 """Triggers as people see them: listing them with their deliveries, and firing one on stage."""
 
-from collections import defaultdict
 from datetime import datetime
 from typing import Any
 
@@ -52,9 +51,6 @@ def list_triggers(tx: Tx, wanted: TriggerFilter) -> list[DeployedTrigger]:
     slugs = sorted({slug for slug, _, _ in found})
     rows = tx.db.execute(schedules.select().where(schedules.c.agent.in_(slugs)))
     ticks = {(row.agent, "prod", row.trigger): row.due_at for row in rows}
-    came = defaultdict(list)
-    for each in latest(tx.db, slugs, wanted.deliveries):
-        came[each.agent, each.env, each.trigger].append(each)
     return [
         DeployedTrigger(
             agent=slug,
@@ -65,7 +61,7 @@ def list_triggers(tx: Tx, wanted: TriggerFilter) -> list[DeployedTrigger]:
             cron=trigger.cron,
             timezone=trigger.timezone if trigger.cron else None,
             next_at=ticks.get((slug, env, trigger.name)),
-            deliveries=came[slug, env, trigger.name],
+            deliveries=latest(tx.db, slug, env, trigger.name, wanted.deliveries),
         )
         for slug, env, trigger in found
     ]

@@ -5,6 +5,7 @@ import hmac
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
+from urllib.parse import unquote_to_bytes
 
 from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook, WebhookVerificationError
 
@@ -13,6 +14,7 @@ from greenroom.agents.spec.triggers import Signature
 from greenroom.platform.errors import Unauthenticated
 
 TOLERANCE_S = 300  # which both Slack and Standard Webhooks advise
+_FORM = b"payload="  # GitHub's default content type has the JSON in this field of a form
 
 Headers = Mapping[str, str]  # with names in lower case
 
@@ -22,12 +24,19 @@ def verify(signature: Signature, secret: str, headers: Headers, data: bytes) -> 
     _VERIFIERS[signature](secret, headers, data)
 
 
+def payload(data: bytes) -> bytes:
+    """Returns a request's JSON, which is all of its body unless that is a form."""
+    if not data.startswith(_FORM):
+        return data
+    return unquote_to_bytes(data.removeprefix(_FORM).replace(b"+", b" "))
+
+
 def identity(signature: Signature, headers: Headers, data: bytes, body: Any) -> str:
     """Returns what a repeat has in common with the first delivery. All of it was signed."""
     if signature == "standard":
         return headers["webhook-id"]
     event = as_text(value_at(body, "event_id")) if signature == "slack" else ""
-    return event or hashlib.sha256(data).hexdigest()
+    return event or hashlib.sha256(payload(data)).hexdigest()
 
 
 def challenge(signature: Signature, body: Any) -> str | None:
@@ -50,7 +59,9 @@ def never_taken(signature: Signature, body: Any) -> str:
 
 
 def _github(secret: str, headers: Headers, data: bytes) -> None:
-    _compare(_header(headers, "X-Hub-Signature-256"), f"sha256={_hmac(secret, data)}")
+    # Of a form, GitHub signs all, and Gitea only the JSON in it.
+    signatures = (f"sha256={_hmac(secret, signed)}" for signed in {data, payload(data)})
+    _compare(_header(headers, "X-Hub-Signature-256"), *signatures)
 
 
 def _slack(secret: str, headers: Headers, data: bytes) -> None:
@@ -95,8 +106,8 @@ def _hmac(secret: str, data: bytes) -> str:
     return hmac.new(secret.encode(), data, "sha256").hexdigest()
 
 
-def _compare(given: str, expected: str) -> None:
-    if not hmac.compare_digest(given.encode(), expected.encode()):
+def _compare(given: str, *expected: str) -> None:
+    if not any(hmac.compare_digest(given.encode(), each.encode()) for each in expected):
         raise _mismatch()
 
 

@@ -7,7 +7,6 @@ import sqlalchemy as sa
 
 from greenroom.agents.spec.templates import UnfitBody
 from greenroom.agents.spec.triggers import Order, Trigger
-from greenroom.errors import ConfigError
 from greenroom.models.messages import UserMessage
 from greenroom.platform.core.operations import Actor, Caller, Tx, changes
 from greenroom.platform.core.platform import Platform
@@ -25,7 +24,7 @@ from greenroom.platform.triggers.deliveries import (
     note,
 )
 from greenroom.runtime.events import MessageQueued
-from greenroom.runtime.served.jobs import check_task
+from greenroom.runtime.served.jobs import MAX_TASK_CHARACTERS
 
 MAX_HELD = 100  # jobs of one trigger that wait for a slot
 
@@ -104,9 +103,10 @@ def _order(live: Live, came: Arrival, body: Any) -> Order:
     spec = live.bundle.spec
     try:
         order = trigger_of(live, came.trigger).order(body, live.env, spec.repos)
-        check_task(order.task)
-    except (UnfitBody, ConfigError) as error:
+    except UnfitBody as error:
         raise Invalid(str(error)) from None
+    if len(order.task) > MAX_TASK_CHARACTERS:
+        raise Invalid(f"The body makes `task` longer than {MAX_TASK_CHARACTERS:,} characters.")
     return order
 
 

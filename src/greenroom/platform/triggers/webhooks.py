@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import unquote_to_bytes
 
 import pydantic_core
 
@@ -19,8 +18,6 @@ from greenroom.platform.telemetry.logs import hide
 from greenroom.platform.triggers import signatures
 from greenroom.platform.triggers.deliveries import Arrival, note, note_stranger
 from greenroom.platform.triggers.starting import deliver, note_refusal, trigger_actor
-
-_FORM = b"payload="  # GitHub's default content type has the JSON in this field of a form
 
 
 @dataclass(frozen=True)
@@ -87,10 +84,8 @@ async def _secret(platform: Platform, came: Arrival, name: str) -> str:
 
 
 def _parse(data: bytes) -> Any:
-    if data.startswith(_FORM):
-        data = unquote_to_bytes(data.removeprefix(_FORM).replace(b"+", b" "))
     try:
         # Unlike `json`, this refuses deep nesting and text that cannot be stored.
-        return pydantic_core.from_json(data, allow_inf_nan=False)
+        return pydantic_core.from_json(signatures.payload(data), allow_inf_nan=False)
     except ValueError as error:
         raise Malformed(f"The body is not JSON: {error}.") from None

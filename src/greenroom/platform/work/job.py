@@ -118,15 +118,24 @@ class JobRun(Assignment):
 
     def _stop(self, db: sa.Connection, row: Row) -> None:
         answer, writer = self._answer, self._writer
-        mail, answered = writer.news(db)
+        unread, answered = writer.news(db)
         status = job_status(answer)
         if status == "waiting":
             goes_on = answered or not awaits_approval(db, row.id)
         else:
-            goes_on = status == "passed" and mail
+            goes_on = status == "passed" and bool(unread)
         report = report_of(self.platform, db, row).with_changes(answer)
         report = replace(report, result=answer.text, error=answer.reason)
-        stop_job(self.platform, db, row, status, report, turns=answer.turns, goes_on=goes_on)
+        stop_job(
+            self.platform,
+            db,
+            row,
+            status,
+            report,
+            turns=answer.turns,
+            goes_on=goes_on,
+            unread=unread,
+        )
 
 
 def _was_cut_short(log: list[Event]) -> bool:

@@ -29,6 +29,7 @@ _PIECES_AT_ONCE = 16
 
 # Runs a transaction on the job's locked row. It never returns once the job is no longer ours.
 Write = Callable[[Callable[[sa.Connection, Row], Any]], Awaitable[Any]]
+Others = dict[int, Event]  # what other processes have added to the log, by number
 
 
 class JobWriter:
@@ -39,6 +40,8 @@ class JobWriter:
     ) -> None:
         self.read_to = read_to  # the last record that it has written or taken in
         self._mail: list[UserMessage] = []  # what was sent, and the run has not yet been given
+        # What was sent, and is not in the history, by its number. A run may end with mail in hand.
+        self._unread: dict[int, UserMessage] = {}
         self._answered = False  # whether an approval was, since this start read the log
         self._platform, self._id, self._bundle, self._write = platform, row.id, bundle, write
         self._clock_zero = time.monotonic() - JobFigures.model_validate(row.report or {}).run_s
@@ -54,6 +57,9 @@ class JobWriter:
         return time.monotonic() - self._clock_zero
 
     def hear(self, event: Event) -> None:
+        if self._unread and isinstance(event, events.MessageAdded) and not event.task:
+            same = (number for number, sent in self._unread.items() if sent == event.message)
+            self._unread.pop(next(same, 0), None)
         if is_recorded(event) and not self._closed:
             self._unstored.append(event)
             self._due.set()
@@ -91,16 +97,18 @@ class JobWriter:
             self._due.clear()
             batch, flushes, self._unstored, self._flushes = self._unstored, self._flushes, [], []
             self.read_to, others = await self._write(partial(self._store, batch))
-            self._mail += _mail_in(others)
+            self._unread |= (mail := _mail_in(others))
+            self._mail += mail.values()
             self._answered |= _has_answer(others)
             for flushed in flushes:
                 if not flushed.done():
                     flushed.set_result(None)
 
-    def news(self, db: sa.Connection) -> tuple[bool, bool]:
-        """Says whether a message, and whether an answer, has come that the run was not given."""
+    def news(self, db: sa.Connection) -> tuple[int, bool]:
+        """Returns the number of the first unread message, or 0, and whether an answer has come."""
         others = self._others(db, range(0))
-        return bool(self._mail or _mail_in(others)), self._answered or _has_answer(others)
+        unread = min(self._unread | _mail_in(others), default=0)
+        return unread, self._answered or _has_answer(others)
 
     async def append(self, save: BinaryIO) -> None:
         pieces = pieces_of(save)
@@ -129,7 +137,7 @@ class JobWriter:
                         save.seek(0)
                         yield save
 
-    def _store(self, batch: list[Any], db: sa.Connection, row: Row) -> tuple[int, list[Event]]:
+    def _store(self, batch: list[Any], db: sa.Connection, row: Row) -> tuple[int, Others]:
         """Appends a batch. Returns the log's last number, and the events that others have added."""
         figures = JobFigures.model_validate(row.report or {})
         # Otherwise the batch is there already, and the answer to its commit was lost.
@@ -140,16 +148,16 @@ class JobWriter:
             db.execute(jobs.update().filter_by(id=row.id).values(report=figures.model_dump()))
         last = event_log.last_number(db, row.id)
         own = range(figures.written_to - len(batch) + 1, figures.written_to + 1)
-        return last, self._others(db, own) if last > self.read_to + len(batch) else []
+        return last, self._others(db, own) if last > self.read_to + len(batch) else {}
 
-    def _others(self, db: sa.Connection, own: range) -> list[Event]:
+    def _others(self, db: sa.Connection, own: range) -> Others:
         found = event_log.read(db, self._platform.cipher, self._id, after=self.read_to)
-        return [stored.event for stored in found if stored.number not in own]
+        return {stored.number: stored.event for stored in found if stored.number not in own}
 
 
-def _mail_in(others: list[Event]) -> list[UserMessage]:
-    return [event.message for event in others if isinstance(event, events.MessageQueued)]
+def _mail_in(others: Others) -> dict[int, UserMessage]:
+    return {n: each.message for n, each in others.items() if isinstance(each, events.MessageQueued)}
 
 
-def _has_answer(others: list[Event]) -> bool:
-    return any(isinstance(event, events.ApprovalAnswered) for event in others)
+def _has_answer(others: Others) -> bool:
+    return any(isinstance(event, events.ApprovalAnswered) for event in others.values())

@@ -62,6 +62,7 @@ def upgrade() -> None:
         "replies",
         sa.Column("delivery", types.Text(), nullable=False),
         sa.Column("job", types.Text(), nullable=False),
+        sa.Column("record", sa.Integer(), nullable=False),
         sa.Column("sealed", types.Sealed(), nullable=False),
         sa.ForeignKeyConstraint(
             ["job"], ["jobs.id"], name=op.f("fk_replies_job"), ondelete="CASCADE"
