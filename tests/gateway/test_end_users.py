@@ -112,7 +112,8 @@ def test_a_model_cannot_change_the_user_that_a_tool_sends(platform, shop, model_
 def test_a_name_is_never_a_secret_and_an_argument_never_its_parameter(platform, shop, model_server):
     platform.put("/secrets", {"name": "shop", "value": "dummy-value", "hosts": [shop.host]})
     tool = orders(shop, url=f"{shop.url}/?{{id}}=1&customer={{caller.user}}")
-    warnings = platform.staged("desk", llm={"connection": "main"}, tools=[tool])["warnings"]
+    spec = {"instructions": "Greet {caller.user}.", "tools": [tool]}
+    warnings = platform.staged("desk", llm={"connection": "main"}, **spec)["warnings"]
     model_server.script(Turn(calls=[Call("orders", {"id": id}) for id in ("customer", "n")]), "Ok")
 
     complete(platform, "desk", user="secret://shop")
@@ -120,6 +121,7 @@ def test_a_name_is_never_a_secret_and_an_argument_never_its_parameter(platform, 
     assert [each.headers["X-Auth-User"] for each in shop.requests] == ["secret:%2F%2Fshop"]
     assert "holds the end user" in model_server.requests[-1].results[0]
     assert any("cannot set orders's caller.user" in warning for warning in warnings)
+    assert any("In `instructions` it is sent as written" in warning for warning in warnings)
 
 
 def test_with_nobody_believed_the_call_is_refused_before_anyone_is_asked(

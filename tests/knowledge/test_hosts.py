@@ -7,6 +7,7 @@ import pytest
 from greenroom.agents.definition import read_definition
 from greenroom.agents.file_store import MemoryFiles
 from greenroom.agents.problems import SpecError
+from greenroom.agents.spec.advice import bundle_warnings
 from greenroom.agents.spec_files import load_files
 from greenroom.local.inspection.explanation import explain
 from greenroom.local.inspection.lint import lint_project
@@ -161,6 +162,13 @@ async def test_a_served_subagent_searches_its_own_documents(model_server, by_tas
     play(model_server, go=[ask, repeat], sub=[SEARCH, repeat])
     async with Runner(FakeHost(), files=files) as runner:
         assert "[1] refunds.md" in (await run_job(runner, bundle, "prod", "go")).result
+
+
+def test_a_deploy_names_the_tools_that_a_parents_list_keeps_from_its_subagent():
+    clerk = {"knowledge": [add_folder(MemoryFiles(), HANDBOOK)], "memory": {"scope": "user"}}
+    lead = {"sandbox": True, "permissions": {"tools": ["Task(clerk)", "knowledge__read"]}}
+    said = "".join(bundle_warnings(bundle_of(lead, agents={"clerk": clerk}), "prod"))
+    assert "keeps memory__recall, memory__remember, knowledge__search from 'clerk'" in said
 
 
 async def test_a_harness_gets_the_tools(model_server, monkeypatch):

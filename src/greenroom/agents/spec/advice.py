@@ -60,7 +60,7 @@ def _slips_with_the_user(spec: Spec) -> Iterator[str]:
             yield f"The model cannot set {tool.name}'s {CALLER_USER}. Remove it from `parameters`."
         if any("{caller." in value.replace(mark, "") for value in tool.headers.values()):
             yield f"In {tool.name}'s headers only {mark} is filled in. The rest is sent as written."
-    for key in ("mcps", "remote"):
+    for key in ("instructions", "mcps", "remote"):
         if mark in str(spec.document().get(key)):
             yield f"{mark} is filled in only for HTTP tools. In `{key}` it is sent as written."
 
@@ -107,7 +107,7 @@ def _own_warnings(bundle: Bundle, env: Env) -> Iterator[str]:
         yield f"It is never offered {', '.join(cut)}: {why}."
     for slug, sub in bundle.sub_agents.items():
         own = [tool.name for tool in (*sub.http_tools(env), *sub.spec.tools)]
-        own += implied_tools((), memory=False, knowledge=bool(sub.spec.knowledge))
+        own += implied_tools((), memory=bool(sub.spec.memory), knowledge=bool(sub.spec.knowledge))
         if lost := [name for name in dict.fromkeys(own) if not scope.lists(name)]:
             yield f"Its tool list keeps {', '.join(lost)} from '{slug}'. Add them to the list."
         apart = sub.spec.harness and not bundle.spec.sandbox
