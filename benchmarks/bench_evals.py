@@ -16,10 +16,9 @@ import psutil
 
 from benchmarks.gateway_rig import serve
 from benchmarks.measure import clean_folder, cost_of, least, report
-from greenroom.evals.case import run_case
 from greenroom.evals.context import TrialContext
 from greenroom.runtime.served.runner import Runner
-from tests.support.evals import FIXED, TESTS, statistics_case, write
+from tests.support.evals import FIXED, TESTS, run_case, statistics_case, write
 from tests.support.model_server import ModelServer, call, say
 from tests.support.served import FakeHost, bundle_of
 

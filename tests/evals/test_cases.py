@@ -4,7 +4,6 @@ import threading
 
 import pytest
 
-from greenroom.evals.case import run_case
 from greenroom.evals.context import TrialContext
 from greenroom.evals.results import CaseResult
 from greenroom.evals.selection import cases_of
@@ -13,7 +12,7 @@ from greenroom.evals.tally import Tally
 from greenroom.runtime.served.runner import Runner
 from greenroom.runtime.transcript import decode_event
 from tests.support.command import until
-from tests.support.evals import result_of, statistics_case
+from tests.support.evals import result_of, run_case, statistics_case
 from tests.support.model_server import Turn, call, say
 from tests.support.served import FakeHost, Site, bundle_of
 

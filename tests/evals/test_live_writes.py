@@ -3,12 +3,11 @@
 import pytest
 
 from greenroom.agents.spec.live_writes import live_writes
-from greenroom.evals.case import run_case
 from greenroom.evals.context import TrialContext
 from greenroom.models.messages import UserMessage
 from greenroom.runtime.call import Call
 from greenroom.runtime.served.runner import Runner
-from tests.support.evals import result_of
+from tests.support.evals import result_of, run_case
 from tests.support.mcp_servers import HttpServer
 from tests.support.model_server import call, say
 from tests.support.served import FakeHost, Site, bundle_of

@@ -3,9 +3,9 @@
 import dataclasses
 from contextlib import nullcontext
 
-from greenroom.evals.case import run_case
 from greenroom.evals.context import TrialContext
 from greenroom.runtime.harness.clis import CLIS
+from tests.support.evals import run_case
 from tests.support.harnesses import shell, use_tool
 from tests.support.mcp_servers import HttpServer
 from tests.support.model_server import KEY, Turn

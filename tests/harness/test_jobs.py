@@ -7,12 +7,12 @@ import threading
 import pytest
 
 from greenroom.errors import GreenroomError
-from greenroom.evals.case import run_case
 from greenroom.evals.context import TrialContext
 from greenroom.models.messages import AssistantMessage, Text, UserMessage
 from greenroom.runtime.call import Attachment, Call
 from greenroom.runtime.served import job_log as log
 from tests.support.command import until
+from tests.support.evals import run_case
 from tests.support.files import add_folder
 from tests.support.harnesses import harness_bundle, harness_connection, shell, use_tool
 from tests.support.jobs import run_job

@@ -14,7 +14,6 @@ from greenroom.agents.skill import read_skill
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.freeze import Catalog, freeze
 from greenroom.agents.spec_files import load_files
-from greenroom.evals.case import run_case
 from greenroom.evals.context import TrialContext
 from greenroom.local.vault import PassingNotes
 from greenroom.models.connection import Connection
@@ -22,7 +21,7 @@ from greenroom.models.messages import UserMessage
 from greenroom.models.model import ToolSpec
 from greenroom.runtime.call import Call
 from greenroom.runtime.served.runner import Runner
-from tests.support.evals import need_sandbox
+from tests.support.evals import need_sandbox, run_case
 from tests.support.model_server import KEY, WIRES, say
 from tests.support.served import FakeHost
 

@@ -37,6 +37,12 @@ CASES = [
 ]
 AGENTS = st.sampled_from(["lead", "lead", "helper"])
 ORDERS = [{}, {}, {}, {"keywords": ("steady",)}, {"repeat": 1}, {"models": "prod"}]
+EDITS = [
+    ("instructions", "One.", "Two."),
+    ("name", "Agent", "Desk"),
+    ("tag", "web", "chat"),
+    ("cases", 2, 1),
+]
 
 
 @dataclass(frozen=True)
@@ -98,19 +104,8 @@ class GateMachine(RuleBasedStateMachine):
         if released:
             self.promote()
 
-    @rule(
-        agent=AGENTS,
-        edit=st.sampled_from(
-            [
-                ("instructions", "One.", "Two."),
-                ("name", "Agent", "Desk"),
-                ("tag", "web", "chat"),
-                ("cases", 2, 1),
-            ]
-        ),
-        run_and_undo=st.booleans(),
-    )
-    def edit(self, agent, edit, run_and_undo):
+    @rule(agent=AGENTS, edit=st.sampled_from(EDITS), run_and_undo=st.booleans())
+    def edit(self, agent, edit, run_and_undo=False):
         key, one, other = edit
         before = self.written[agent]
         self.write(agent, replace(before, **{key: other if getattr(before, key) == one else one}))
@@ -248,6 +243,21 @@ class GateMachine(RuleBasedStateMachine):
         assert len(review.cases_removed) == len(fewer)
 
 
+def walk_across(edit, machine):
+    """A way that chance seldom finds: a failure after an edit outlasts a pass before it."""
+    machine.begin_with_an_open_gate(released=True)
+    machine.stop()
+    machine.edit("lead", edit)
+    machine.the_review_hides_nothing()
+    machine.start("lead", {}, failures=2, finish=False)
+    machine.edit("lead", edit)
+    machine.start("lead", {}, failures=0, finish=True)
+    machine.finish(*machine.going())
+    machine.the_review_hides_nothing()
+    machine.promote()
+    machine.teardown()
+
+
 def test_production_never_takes_a_bundle_whose_last_evidence_was_a_failure(platform):
     platform.agent("helper")
     platform.agent("lead", sub_agents=["helper"])
@@ -258,6 +268,8 @@ def test_production_never_takes_a_bundle_whose_last_evidence_was_a_failure(platf
     def walk(db):
         """In one transaction, so that the server's own worker sees no run."""
         tx = Tx(actor.platform, actor.caller, "", db)
+        for edit in EDITS:
+            walk_across(edit, GateMachine(tx))
         few = settings(
             max_examples=8, stateful_step_count=16, phases=[Phase.generate], database=None
         )

@@ -3,9 +3,10 @@
 import json
 import shutil
 
-from greenroom.evals.case import run_case
+from greenroom.evals.case import CaseRun
 from greenroom.evals.context import TrialContext
 from greenroom.evals.selection import cases_of
+from greenroom.evals.trial import CaseRunner
 from greenroom.runtime.served.runner import Runner
 from tests.support.model_turns import call, say
 from tests.support.parts import need
@@ -69,6 +70,14 @@ def shell(command):
 
 def verdict(passed, reason="It meets the rubric."):
     return say(json.dumps({"reason": reason, "pass": passed}))
+
+
+async def run_case(bundle, env, case, context, author=None):
+    """One case by itself, a trial at a time."""
+    run = CaseRun(CaseRunner(bundle, env, case, context, author=author))
+    for number in run.missing():
+        run.trials[number] = await run.try_once(number)
+    return run.result()
 
 
 async def result_of(server, case, *turns, spec=None, wire="chat", **catalog):

@@ -4,11 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-from greenroom.agents.spec.bundle import Bundle
-from greenroom.agents.spec.cases import Case
-from greenroom.agents.spec.kinds import Env
 from greenroom.evals.comparison import pass_interval
-from greenroom.evals.context import TrialContext
 from greenroom.evals.results import CaseResult, Trial
 from greenroom.evals.selection import ListedCase
 from greenroom.evals.trial import CaseRunner
@@ -52,18 +48,6 @@ class CaseRun:
         if self._refusal:
             return result
         return _concluded(result, [self.trials[number] for number in sorted(self.trials)])
-
-
-async def run_case(
-    bundle: Bundle, env: Env, case: Case, context: TrialContext, *, author: Bundle | None = None
-) -> CaseResult:
-    """Runs one case by itself, a trial at a time. Whatever goes wrong is in the result."""
-    run = CaseRun(CaseRunner(bundle, env, case, context, author=author))
-    for number in run.missing():
-        run.trials[number] = await run.try_once(number)
-    result = run.result()
-    assert result
-    return result
 
 
 def _concluded(result: CaseResult, trials: Sequence[Trial]) -> CaseResult | None:
