@@ -75,6 +75,13 @@ def test_a_whole_answer_with_all_that_a_request_may_hold(platform, client, model
     assert model_server.requests[-1].body["tool_choice"] == "required"
 
 
+def test_a_tool_may_have_a_longer_name_than_the_model_takes(client, model_server):
+    name = "mcp__" + "a" * 123
+    model_server.respond(lambda seen: call(seen.tools[-1]))
+    assert ask(client, tools=[SAVE | {"name": name}]).content[0].name == name
+    assert len(model_server.requests[-1].tools[-1]) == 64
+
+
 def test_a_stream_with_tools_goes_on_with_the_turns_that_it_hid(platform, client, model_server):
     own = Turn("Let me see.", [Call("calculator", {"expression": "6*7"})], reasoning="Hmm.")
     model_server.script(*[own, Turn("Saving it.", [Call("save", {"total": 42})])] * 2, "Saved.")

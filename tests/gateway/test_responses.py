@@ -71,14 +71,17 @@ def test_a_whole_answer_with_all_that_a_request_may_hold(platform, faq, model_se
         text_format=Total,
         max_output_tokens=99,
         tools=[{"type": "web_search"}],
-        reasoning={"effort": "low"},
+        reasoning={"effort": "low", "summary": "auto"},
         metadata={"ticket": "7"},
         safety_identifier="customer-17",
     )
     made, [seen] = raw.parse(), model_server.requests
     assert (made.output_parsed, made.metadata) == (Total(total=42), {"ticket": "7"})
     assert (made.usage.total_tokens, made.usage.input_tokens_details.cached_tokens) == (15, 4)
-    assert raw.headers["x-greenroom-ignored"] == "reasoning.effort, tools.web_search"
+    assert (
+        raw.headers["x-greenroom-ignored"]
+        == "reasoning.effort, reasoning.summary, tools.web_search"
+    )
     assert "In euros.\n\nNo cents." in seen.system
     assert PIXEL.encode() in seen.raw
     assert "[Attached: a.pdf]" in seen.user_texts[0]
@@ -87,6 +90,7 @@ def test_a_whole_answer_with_all_that_a_request_may_hold(platform, faq, model_se
     platform.run(platform.core.meter.flush())
     run = platform.get(f"/runs/{raw.headers['x-request-id']}")
     assert (run["channel"], run["user"]) == ("responses", "customer-17")
+    assert made.id[5:] not in json.dumps(run)
     assert faq.responses.input_tokens.count(input="word " * 400).input_tokens > 500
 
     model_server.script(Turn("Cut", finish="length"))
@@ -153,18 +157,61 @@ def test_a_conversation_is_kept_while_it_goes_on_and_ends_with_a_deletion(
         queries.clear()
         third = ask(faq, previous_response_id=second.id)
     assert (queries, model_server.requests[-1].turn) == ([], 2)
-    ask(faq, [user("Hi"), {"type": "item_reference", "id": second.output[0].id}, user("And?")])
+    ask(faq, [user("Hi"), {"id": second.output[0].id}, user("And?")])
     assert model_server.requests[-1].entries[-2] == ("assistant", "Two.")
     [kept] = platform.sql(tables.logs.select().filter_by(id=first.id))
     assert kept.expires_at > now() + timedelta(hours=23)
 
     faq.responses.delete(first.id)
-    with pytest.raises(openai.BadRequestError, match="earlier response of this conversation"):
-        ask(faq, previous_response_id=third.id)
+    for id, why in ((third.id, "earlier response of this conversation"), (first.id, "no stored")):
+        with pytest.raises(openai.NotFoundError, match=why) as refused:
+            ask(faq, previous_response_id=id)
+        assert refused.value.code == "previous_response_not_found"
     platform.sql(tables.logs.update().values(expires_at=now()))
     for id in (first.id, second.id, ask(faq, store=False).id, "nonsense"):
         with pytest.raises(openai.NotFoundError, match="no stored response"):
             faq.responses.retrieve(id)
+
+
+def test_the_turns_that_a_response_hid_are_kept_and_deleted_with_it(platform, faq, model_server):
+    def hidden():
+        return platform.sql(tables.logs.select().where(tables.logs.c.id.startswith("call_")))
+
+    model_server.script(call("calculator", expression="6*7"), call("save"), "Saved.")
+    first = ask(faq, tools=[SAVE])
+    platform.sql(tables.logs.update().values(expires_at=now() + timedelta(hours=1)))
+    ask(faq, [result(first.output[0], "ok")], previous_response_id=first.id)
+    platform.run(platform.core.short_logs.flush())
+    assert hidden()[0].expires_at > now() + timedelta(hours=23)
+    faq.responses.delete(first.id)
+    assert not hidden()
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_a_conversation_cannot_grow_without_end(platform, monkeypatch, background):
+    for name in ("MAX_SIZE", "RECENT_ROOM"):
+        monkeypatch.setattr(f"greenroom.platform.runs.responses.{name}", 3000)
+    platform.staged("faq")
+    client, id = platform.openai("faq"), None
+    for _ in range(2):
+        events = ask(client, "a" * 900, previous_response_id=id, background=background, stream=True)
+        id = list(events)[-1].response.id
+    with pytest.raises(openai.BadRequestError, match="Start a new one") as refused:
+        ask(client, previous_response_id=id)
+    assert refused.value.code == "context_length_exceeded"
+
+
+def test_a_quiet_stream_starts_and_is_kept_alive_by_events(faq, model_server, monkeypatch):
+    monkeypatch.setattr("greenroom.server.gateway.exchange.KEEP_ALIVE_S", 0)
+    monkeypatch.setattr("greenroom.server.gateway.relay.TICK_S", 0.01)
+    model_server.script(Turn("Late.", hold=(hold := threading.Event())))
+    with faq.responses.stream(model="faq", input="Go") as stream:
+        events = [next(stream) for _ in range(3)]
+        hold.set()
+        events += stream
+        assert stream.get_final_response().output_text == "Late."
+    assert [e.type for e in events[:3]] == ["response.created", "response.in_progress", "keepalive"]
+    assert [e.sequence_number for e in events] == list(range(len(events)))
 
 
 def test_a_response_is_only_its_keys_and_its_users(platform, faq, model_server, impatient):
@@ -275,6 +322,14 @@ def test_a_tool_choice_narrows_the_tools(faq, model_server):
         assert (seen.body.get("tool_choice") == "required") == (choice is forced)
 
 
+def test_a_tool_with_the_name_of_the_agents_is_named_in_the_run(platform, faq, model_server):
+    model_server.script("Hi.")
+    ask(faq, tools=[SAVE, SAVE | {"name": "calculator"}])
+    platform.run(platform.core.meter.flush())
+    steps = platform.get(f"/runs/{platform.get('/runs')[0]['id']}")["steps"]
+    assert "The caller's calculator is left out" in str(steps)
+
+
 def test_errors_before_a_stream_and_within_one(platform, faq, model_server):
     unanswered = {"type": "function_call", "call_id": "a", "name": "save", "arguments": "{}"}
     for fields, param in [
@@ -282,6 +337,8 @@ def test_errors_before_a_stream_and_within_one(platform, faq, model_server):
         ({"input": [{"type": "function_call_output", "call_id": "a", "output": ""}]}, "input[0]"),
         ({"input": [user([{"type": "input_file", "file_id": "file-1"}])]}, "input"),
         ({"input": [user([{"type": "input_image", "image_url": "file:///a.png"}])]}, "input[0]"),
+        ({"input": [{"id": f"msg_{n:024}_0"} for n in range(5001)]}, "input"),
+        ({"input": [{"id": f"msg_{1:024}_0"}] * 2}, "input"),
         ({"conversation": "conv_1"}, "conversation"),
         ({"background": True, "store": False}, "store"),
         ({"tool_choice": {"type": "web_search_preview"}}, "tool_choice"),

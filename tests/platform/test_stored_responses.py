@@ -1,6 +1,11 @@
 """Stored responses on either database."""
 
+import asyncio
 import json
+import threading
+
+from greenroom.platform.storage.batches import Batches
+from greenroom.platform.storage.database import Database
 
 
 def test_a_conversation_outlives_its_server(start):
@@ -21,3 +26,25 @@ def test_a_conversation_outlives_its_server(start):
         assert ended.output_text == "[mock:echo] Last"
         log = second.get(f"/jobs/{ended.greenroom['job']}/log")
         assert len(log[0]["event"]["messages"]) == 4
+
+
+async def test_a_stop_in_the_middle_of_a_write_writes_each_once(tmp_path):
+    written, begun, hold = [], threading.Event(), threading.Event()
+
+    def write(db, batch):
+        begun.set()
+        hold.wait()
+        written.extend(batch)
+
+    database = Database(f"sqlite:///{tmp_path}/empty.db")
+    batches = Batches(database, write, "response", room=10)
+    batches.add("first", 1)
+    writing = asyncio.create_task(batches.keep_flushing(0))
+    await asyncio.to_thread(begun.wait)
+    batches.add("second", 2)
+    writing.cancel()
+    await asyncio.wait([writing])
+    hold.set()
+    await batches.flush()
+    await database.aclose()
+    assert written == [1, 2]

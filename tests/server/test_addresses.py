@@ -18,10 +18,15 @@ def advertised(platform, headers):
     return [*(each["url"] for each in interfaces), *endpoints.values()]
 
 
+def redirected(platform, headers):
+    return platform.request("GET", "/agents/?q=a", headers=headers).headers["location"]
+
+
 def test_the_public_address_is_the_only_one_advertised(tmp_path):
     with PlatformServer(copy_migrated(tmp_path), public_url=PUBLIC, works=False) as platform:
         platform.staged("faq")
         found = advertised(platform, {"host": "replica-1:8090"})
+        assert redirected(platform, {"host": "replica-1:8090"}) == f"{PUBLIC}/api/agents?q=a"
         signed_in = Console(platform.url).post("/sign-in", key=platform.token)
         cookie = signed_in.headers["set-cookie"]
         page = platform.http.get(
@@ -38,6 +43,7 @@ def test_with_none_a_proxys_headers_are_followed(platform):
     # With a list, the header is left to us, as one from a proxy on another machine is.
     proxied = {"host": "agents.example.com", "x-forwarded-proto": "https, http"}
     assert all(url.startswith(f"{PUBLIC}/gw-stage/faq") for url in advertised(platform, proxied))
+    assert redirected(platform, proxied) == f"{PUBLIC}/api/agents?q=a"
 
 
 def test_serve_links_to_the_public_address_and_refuses_a_bad_one(greenroom):

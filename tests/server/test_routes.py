@@ -73,6 +73,7 @@ LEAST_SCOPE = {
     "GET /api/runs/{id}": "user",
     "GET /api/tests": "user",
     "GET /api/tests/{id}": "user",
+    "GET /api/tests/{id}/cases": "user",
     "POST /api/agents/{slug}/test": "user",
     "GET /api/tests/{id}/events": "user",
     "POST /api/tests/{id}/cancel": "user",
@@ -92,14 +93,26 @@ LEAST_SCOPE = {
     "POST /hooks-stage/{slug}/{name}": OPEN,
     "GET /api/audit": "admin",
     "POST /mcp": "user",
-    "GET /v1/models": "invoke",
-    "POST /v1/chat/completions": "invoke",
+    **{
+        f"{method} {base}/v1/{path}": "invoke"
+        for base in ("", "/gw/{slug}", "/gw-stage/{slug}")
+        for method, path in [
+            ("GET", "models"),
+            ("GET", "models/ID"),
+            ("POST", "chat/completions"),
+            ("POST", "responses"),
+            ("POST", "responses/input_tokens"),
+            ("GET", "responses/ID"),
+            ("DELETE", "responses/ID"),
+            ("POST", "responses/ID/cancel"),
+            ("POST", "messages"),
+            ("POST", "messages/count_tokens"),
+        ]
+    },
     **{
         f"{method} /{prefix}/{{slug}}/{path}": "invoke"
         for prefix in ("gw", "gw-stage")
         for method, path in [
-            ("GET", "v1/models"),
-            ("POST", "v1/chat/completions"),
             ("POST", "agui"),
             ("POST", "a2a"),
             ("GET", ".well-known/agent-card.json"),

@@ -12,7 +12,7 @@ from greenroom.server.console.app import add_console
 from greenroom.server.errors import handle_errors
 from greenroom.server.gateway.app import V1_ROUTES, Gateway
 from greenroom.server.gateway.protocols import mcp_route
-from greenroom.server.middleware import BodyLimit
+from greenroom.server.middleware import BodyLimit, PublicRedirects
 
 ROOT_ROUTES = {**V1_ROUTES, "mcp": mcp_route("admin_mcp.route")}
 
@@ -27,6 +27,7 @@ def create_app(platform: Platform) -> FastAPI:
         redoc_url=None,
     )
     app.state.platform = platform
+    app.add_middleware(PublicRedirects)
     handle_errors(app)
     for router in (public.router, agents.router, *resources.ROUTERS, work.router):
         app.include_router(router, prefix="/api")

@@ -1,4 +1,4 @@
-"""The two layers around every request: its log line and metrics, and the limit on its body."""
+"""The layers around a request: its log line and metrics, its body's limit, and its redirect."""
 
 import asyncio
 import logging
@@ -6,11 +6,14 @@ import time
 from collections.abc import Awaitable
 from contextlib import suppress
 
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from greenroom.platform.errors import TooLarge
 from greenroom.platform.telemetry.observer import Observer, incoming_trace
+from greenroom.server.auth import origin_of
 from greenroom.server.errors import stopped
 
 _SURFACES = {"gw": "gateway", "gw-stage": "gateway", "v1": "gateway", "api": "api", "mcp": "mcp"}
@@ -65,6 +68,24 @@ class RequestLog:
                     "duration_ms": round((time.monotonic() - started) * 1000),
                 }
                 log.info("A request ended.", extra=fields)
+
+
+class PublicRedirects:
+    """Starlette mends a path's final slash by a redirect to the address that the proxy asked."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        def send_with_origin(message: Message) -> Awaitable[None]:
+            if message.get("status") == 307:
+                request, headers = Request(scope), MutableHeaders(scope=message)
+                origin = origin_of(request.app.state.platform, request)
+                asked = str(request.base_url)
+                headers["location"] = headers["location"].replace(asked, f"{origin}/", 1)
+            return send(message)
+
+        await self._app(scope, receive, send_with_origin)
 
 
 def _most_bytes(path: str) -> int:

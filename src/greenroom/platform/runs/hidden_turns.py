@@ -59,8 +59,7 @@ async def hand_over(actor: Actor, live: Live, answer: Answer) -> list[ToolCall]:
 
 async def restored(actor: Actor, live: Live, messages: Sequence[Message]) -> Sequence[Message]:
     """Puts the stored turns back in a conversation. Where they are gone, it stays as sent."""
-    ids = [id for message in messages if (id := _stored_id(message))]
-    if not ids:
+    if not (ids := hidden_in(messages)):
         return messages
     own = sa.select(logs.c.id).where(
         logs.c.id.in_(ids[-MAX_RESTORED:]), event_log.kept_for(owner_of(actor, live))
@@ -74,6 +73,11 @@ async def restored(actor: Actor, live: Live, messages: Sequence[Message]) -> Seq
     whole = _spliced(_without_own_calls(messages, found), found)
     intact = all(id in found and found[id].bundle == live.bundle.hash for id in ids)
     return whole if intact else without_reasoning(whole)
+
+
+def hidden_in(messages: Sequence[Message]) -> list[str]:
+    """Returns the ids of the logs that a conversation's calls refer to."""
+    return [id for message in messages if (id := _stored_id(message))]
 
 
 def _turns_of(log: list[event_log.Stored]) -> _HiddenTurns:

@@ -6,6 +6,7 @@ responses before it. One that is a job has its answer in that job's log.
 
 import asyncio
 import re
+import secrets
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
@@ -15,11 +16,13 @@ from typing import Any, Literal, TypeVar
 
 import sqlalchemy as sa
 
+from greenroom.agents.problems import Problem
 from greenroom.models.messages import AssistantMessage, Message, Text, ToolCall, UserMessage
 from greenroom.platform.core.operations import Actor, Tx, changes, reads
-from greenroom.platform.errors import Conflict, Malformed, NotFound
+from greenroom.platform.errors import Conflict, Malformed, NotFound, TooLong
 from greenroom.platform.runs import event_log
 from greenroom.platform.runs.calls import admit
+from greenroom.platform.runs.hidden_turns import MAX_RESTORED, hidden_in
 from greenroom.platform.runs.job_records import JobPlan, JobStatus, Opening, Report
 from greenroom.platform.runs.job_table import create_job
 from greenroom.platform.runs.live import Live
@@ -31,15 +34,17 @@ from greenroom.platform.storage.tables import jobs, logs
 from greenroom.runtime import events
 from greenroom.runtime.call import Answer, Call
 from greenroom.runtime.history import without_reasoning
-from greenroom.runtime.transcript import decode, history
+from greenroom.runtime.transcript import decode, encode, history
 
 MAX_CHAIN = 100  # The next response holds the whole history, so that none has more to read.
+MAX_SIZE = 32 * 2**20  # characters of a conversation that may go on, as in the largest request
 PATIENCE_S = 2.0  # for a response that another replica has answered and not yet written
 # The latest conversations stay in memory: this many, with this many characters, for this long.
 RECENT, RECENT_ROOM, RECENT_S = 1000, 16 * 2**20, 3600
 
 _ID = re.compile(r"resp_[0-9a-f]{24}")
 _UNKNOWN = "This key has no stored response '{}' here. One is kept for a day."
+_PREVIOUS = "previous_response_id"
 _ENDS = ("run_finished", "approval_asked", "approval_answered", Report.type)
 _HISTORY = ("run_started", "history_replaced", "message", "tool_finished")
 
@@ -51,6 +56,10 @@ class NoResponse(NotFound):
     """Refuses an id that names none of the caller's stored responses."""
 
 
+class NoPrevious(NoResponse):
+    """Refuses a follow-up whose conversation is not stored, or not all of it."""
+
+
 @dataclass(frozen=True, slots=True)
 class Earlier:
     """The conversation up to the end of a response."""
@@ -58,7 +67,7 @@ class Earlier:
     messages: Sequence[Message] = ()
     system: str = ""
     chain: tuple[str, ...] = ()  # the responses that hold `messages`, if any do
-    size: int = 0  # of those responses, in characters
+    size: int = 0  # in characters, roughly
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +107,11 @@ class StoredResponse:
     job: JobState | None
 
 
+def new_id() -> str:
+    """Makes an id that is not the run's. A team sees those, and a page's key is public."""
+    return f"resp_{secrets.token_hex(12)}"
+
+
 class _Recent:
     """Holds the conversations that this process answered last, so a follow-up makes no query."""
 
@@ -135,7 +149,9 @@ class Responses:
         """Queues a response to be written. Its conversation is kept for a day from now."""
         record = _record_of(shown, asked, said := _said(answer, calls))
         slug, job = self._live.bundle.slug, answer.job or None
-        log = event_log.short_log(id, slug, self._owner, record, job=job, renews=record.chain)
+        log = event_log.short_log(
+            id, slug, self._owner, record, job=job, renews=_needed(record, asked)
+        )
         self._actor.platform.short_logs.add(id, log, len(log.text))
         if not job:
             size = len(log.text) + (asked.earlier.size if record.chain else 0)
@@ -153,7 +169,7 @@ class Responses:
         """Queues `call` as a job, which is the response `id`."""
         await admit(self._actor, self._live.bundle.slug)
         record = replace(_record_of(shown, asked, ()), aliases=aliases)
-        return await _start_job(self._actor, self._live, id, record, call)
+        return await _start_job(self._actor, self._live, id, record, call, _needed(record, asked))
 
     async def find(self, id: str) -> StoredResponse:
         return (await self.find_all([id]))[0]
@@ -162,8 +178,19 @@ class Responses:
         return await _once_written(self._actor, ids, partial(_find, self._actor, self._owner, ids))
 
     async def recall(self, id: str) -> Earlier:
+        if earlier := self._recent.take(id, self._owner):
+            return earlier
         look = partial(_recall, self._actor, self._owner, id)
-        return self._recent.take(id, self._owner) or await _once_written(self._actor, [id], look)
+        try:
+            earlier = await _once_written(self._actor, [id], look)
+        except NoResponse as unknown:
+            raise NoPrevious(str(unknown), [Problem(_PREVIOUS, str(unknown))]) from None
+        if earlier is None:
+            fault = "An earlier response of this conversation is gone. Send the whole input."
+            raise NoPrevious(fault, [Problem(_PREVIOUS, fault)])
+        if earlier.size > MAX_SIZE:
+            raise TooLong(f"This conversation is over {MAX_SIZE >> 20} MB. Start a new one.")
+        return earlier
 
     async def changed(self, stored: StoredResponse) -> StoredResponse:
         """Returns a response once its job no longer stands as given."""
@@ -183,9 +210,7 @@ class Responses:
         """Its job, if it is one, is cancelled and stays as the team's record."""
         if stored.job:
             await self.cancel(stored)
-        deletion = logs.delete().filter_by(id=stored.id)
-        # A change, so that every process forgets the conversations that it holds.
-        await self._actor.platform.database.change(lambda db: db.execute(deletion))
+        await _delete(self._actor, self._owner, stored.id)
 
 
 async def agent_of(actor: Actor, id: str) -> str:
@@ -223,6 +248,11 @@ def _record_of(shown: Document, asked: Asked, said: Sequence[Message]) -> _Recor
     return _Record(shown, asked.system, chain, (*new, *said))
 
 
+def _needed(record: _Record, asked: Asked) -> list[str]:
+    """Lists the logs that a follow-up reads beside this record, which must be kept as long."""
+    return [*record.chain, *hidden_in(asked.earlier.messages)[-MAX_RESTORED:]]
+
+
 def _said(answer: Answer, calls: Sequence[ToolCall]) -> Sequence[Message]:
     """A round with the caller's calls is kept as it was shown. Their ids lead to the rest."""
     if answer.job:
@@ -233,7 +263,9 @@ def _said(answer: Answer, calls: Sequence[ToolCall]) -> Sequence[Message]:
 
 
 @changes("invoke")
-def _start_job(tx: Tx, live: Live, id: str, record: _Record, call: Call) -> StoredResponse:
+def _start_job(
+    tx: Tx, live: Live, id: str, record: _Record, call: Call, needed: Sequence[str]
+) -> StoredResponse:
     *before, last = call.messages
     given: list[events.Event] = [events.HistoryReplaced(tuple(call.messages), "fork")]
     if isinstance(last, UserMessage):
@@ -249,9 +281,17 @@ def _start_job(tx: Tx, live: Live, id: str, record: _Record, call: Call) -> Stor
     )
     event_log.append(tx.db, tx.platform.cipher, job, [opening, *given])
     owner = owner_of(Actor(tx.platform, tx.caller), live)
-    log = event_log.short_log(id, live.bundle.slug, owner, record, job=job, renews=record.chain)
+    log = event_log.short_log(id, live.bundle.slug, owner, record, job=job, renews=needed)
     event_log.write_short_logs(tx.platform.cipher, tx.db, [log])
     return StoredResponse(id, record.shown, record.aliases, JobState(job, "queued", None))
+
+
+@changes("invoke")
+def _delete(tx: Tx, owner: Owner, id: str) -> None:
+    """Is a change, so that every process forgets the conversations that it holds."""
+    for document, _ in _load(tx, owner, [id]).values():
+        hidden = hidden_in(decode(_Record, document).messages[-1:])
+        tx.db.execute(logs.delete().where(logs.c.id.in_([id, *hidden]), event_log.kept_for(owner)))
 
 
 def _load(tx: Tx, owner: Owner, ids: Collection[str]) -> dict[str, tuple[Document, str | None]]:
@@ -274,25 +314,28 @@ def _find(tx: Tx, owner: Owner, ids: Collection[str]) -> list[StoredResponse]:
 
 
 @reads("invoke")
-def _recall(tx: Tx, owner: Owner, id: str) -> Earlier:
+def _recall(tx: Tx, owner: Owner, id: str) -> Earlier | None:
+    """Returns None if a response before this one has been deleted."""
     if not (found := _load(tx, owner, [id])):
         raise NoResponse(_UNKNOWN.format(id))
     document, job = found[id]
     record, state = decode(_Record, document), _state(tx, job) if job else None
     if state and state.ended and state.answer and state.answer.status not in ("error", "cancelled"):
-        return Earlier(_history(tx, state.id, state.ended_at, state.answer.pending), record.system)
+        messages = _history(tx, state.id, state.ended_at, state.answer.pending)
+        return Earlier(messages, record.system, (), len(encode(messages)))
     if state and not state.ended and record.shown["background"]:
         refusal = Conflict(f"The response {id} has not ended. Wait for it, or cancel it.")
         refusal.repeatable = False
         raise refusal
     chain = _load(tx, owner, record.chain) if record.chain else {}
     if len(chain) < len(record.chain):
-        raise Malformed("An earlier response of this conversation is gone. Send the whole input.")
+        return None
     records = [*(decode(_Record, chain[each][0]) for each in record.chain), record]
     messages = [message for each in records for message in each.messages]
-    size = len(str([document, chain]))
     # A job's response goes with the job, so no other may lean on it.
-    return Earlier(messages, record.system, () if job else (*record.chain, id), size)
+    return Earlier(
+        messages, record.system, () if job else (*record.chain, id), len(encode(messages))
+    )
 
 
 def _state(tx: Tx, job: str) -> JobState:

@@ -49,6 +49,18 @@ class Batches(Generic[T]):
 
     async def flush(self) -> bool:
         """Writes all that is waiting, and says so. What the database does not take waits on."""
+        # A transaction outlives a cancellation, so its batch would be written a second time.
+        return await asyncio.shield(self._flush())
+
+    async def keep_flushing(self, delay_s: float) -> None:
+        """Writes each item within `delay_s`, with all that come meanwhile."""
+        while await self._due.wait():
+            await asyncio.sleep(delay_s)
+            self._due.clear()
+            while not await self.flush():
+                await asyncio.sleep(RETRY_S)
+
+    async def _flush(self) -> bool:
         async with self._flushing:
             left = len(self._waiting)
             while left:
@@ -61,14 +73,6 @@ class Batches(Generic[T]):
                 self._room += sum(self._waiting.popleft()[2] for _ in batch)
                 left -= len(batch)
         return True
-
-    async def keep_flushing(self, delay_s: float) -> None:
-        """Writes each item within `delay_s`, with all that come meanwhile."""
-        while await self._due.wait():
-            await asyncio.sleep(delay_s)
-            self._due.clear()
-            while not await self.flush():
-                await asyncio.sleep(RETRY_S)
 
     async def _store(self, batch: list[tuple[str, T, int]]) -> None:
         try:

@@ -244,6 +244,11 @@ class CalledAgent(RunningAgent):
             await self._take_attachments(setup)
         # A caller cannot take the place of one of the agent's own tools, even a denied one.
         taken = setup.toolbox.tools.keys() | setup.toolbox.rights.own_tools
+        clashes = [
+            f"The caller's {tool.name} is left out: the agent has a tool of that name."
+            for tool in theirs
+            if tool.name in taken
+        ]
         theirs = [tool for tool in theirs if tool.name not in taken]
         # A job may go on under another bundle, or without the tools of its first caller.
         fingerprint = (setup.fingerprint or agent.bundle.hash[-16:]) + ("+" if theirs else "")
@@ -254,6 +259,7 @@ class CalledAgent(RunningAgent):
             system="\n\n".join(filter(None, (setup.system, call.system))),
             options=_as_asked(setup.options, call.output, call.restartable, bool(theirs)),
             client_tools=theirs,
+            notices=[*setup.notices, *clashes],
             fingerprint=fingerprint,
         )
 

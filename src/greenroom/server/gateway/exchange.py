@@ -42,7 +42,7 @@ class Response:
         self.streaming = False
         self.forwarded = False  # An SDK has begun an answer, to which nothing can be added.
         # A protocol whose events have names sets these two before it streams.
-        self.keep_alive = KEEP_ALIVE
+        self.keep_alive: Callable[[], bytes] = lambda: KEEP_ALIVE
         self.failure: Callable[[Refusal], bytes] | None = None
         self._written_at = time.monotonic()
 
@@ -71,7 +71,7 @@ class Response:
         if not (frames or last):
             if now - self._written_at < KEEP_ALIVE_S:
                 return
-            frames = self.keep_alive
+            frames = self.keep_alive()
         self._written_at = now
         if not self.streaming:
             self.streaming = True

@@ -14,7 +14,7 @@ from greenroom.models.model import ToolSpec
 from greenroom.platform.errors import Malformed
 from greenroom.runtime.call import Attachment
 
-TOOL_NAME = r"^[A-Za-z0-9_-]{1,64}$"
+TOOL_NAME = r"^[A-Za-z0-9_-]{1,128}$"  # as Anthropic has it. A wire shortens what it must.
 
 _MOST_PROBLEMS = 10
 

@@ -10,7 +10,6 @@ from greenroom.server.gateway.reading import read_body
 from greenroom.server.gateway.turns.stream import named
 from greenroom.server.gateway.turns.turn import Turn
 
-_PING = named("ping")
 _ERRORS = {
     401: "authentication_error",
     403: "permission_error",
@@ -25,7 +24,7 @@ async def create(exchange: Exchange) -> None:
     turn, call = await Turn.open(exchange, asked, "messages"), asked.call()
     response.add_headers({"request-id": turn.run.id})
     if asked.stream:
-        response.keep_alive = _PING
+        response.keep_alive = lambda: named("ping")
         response.failure = lambda refusal: named("error", error=_error(refusal))
         events = MessageEvents(turn.run, call, shows_reasoning=asked.shows_reasoning)
         await response.stream(events.last(await turn.answer(call, events)), last=True)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from greenroom.platform.errors import OverBudget, Refusal, TooLong
-from greenroom.platform.runs.responses import NoResponse
+from greenroom.platform.runs.responses import NoPrevious, NoResponse
 
 # By status: OpenAI's `type` and `code`.
 _ERRORS = {
@@ -23,6 +23,8 @@ def error_of(refusal: Refusal) -> dict[str, Any]:
         code = "context_length_exceeded"  # on which coding clients compact
     elif isinstance(refusal, OverBudget):
         code = "insufficient_quota"  # on which they stop trying
+    elif isinstance(refusal, NoPrevious):
+        code = "previous_response_not_found"  # on which they send the whole conversation
     elif isinstance(refusal, NoResponse):
         code = "response_not_found"
     param = refusal.errors[0].path if refusal.errors else None

@@ -115,17 +115,23 @@ class ResponseEvents(TurnStream):
         """OpenAI's client raises at the first of these two events, and Codex reads the second."""
         before, error = self._between(), error_of(refusal)
         flat = {name: error[name] for name in ("code", "message", "param")}
-        told = named("error", **flat, error=error, sequence_number=self.number)
-        self.number += 1
+        told = self._numbered("error", **flat, error=error)
         return before + told + self.last(self._output.failed(refusal))
+
+    def keep_alive(self) -> bytes:
+        """Codex takes no comment as a sign of life, and would send its request again."""
+        return self._numbered("keepalive") if self.number else self.start()
 
     def start(self) -> bytes:
         response = self._output.at("in_progress")
         return b"".join(self.event(name, response=response) for name in ("created", "in_progress"))
 
     def event(self, name: str, /, **fields: Any) -> bytes:
+        return self._numbered(f"response.{name}", **fields)
+
+    def _numbered(self, kind: str, /, **fields: Any) -> bytes:
         self.number += 1
-        return named(f"response.{name}", sequence_number=self.number - 1, **fields)
+        return named(kind, sequence_number=self.number - 1, **fields)
 
     def _between(self) -> bytes:
         """Returns what goes before an item or the end. The start waits, in case the run fails."""

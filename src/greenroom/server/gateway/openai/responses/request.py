@@ -33,6 +33,8 @@ from greenroom.server.gateway.turns.shape import (
     typed,
 )
 
+MAX_REFERENCES = 5000
+
 # Each names something that OpenAI would hold, and the answer would be another without it.
 _REFUSED = {
     "conversation": "is not served. Send `previous_response_id`, or the whole `input`.",
@@ -118,7 +120,20 @@ class _Reasoning(BaseModel):
 
 
 _Known = _Message | _Call | _Output | _MoreTools | _Reference | _Reasoning
-_AnyItem = Annotated[_Known | Foreign, Field(discriminator="type"), typed(_Known, usual="message")]
+
+
+def _bare_id(item: Any) -> Any:
+    """Takes an item that has only an id as a reference."""
+    bare = isinstance(item, dict) and not item.get("type") and item.keys() - {"type"} == {"id"}
+    return item | {"type": "item_reference"} if bare else item
+
+
+_AnyItem = Annotated[
+    _Known | Foreign,
+    Field(discriminator="type"),
+    typed(_Known, usual="message"),
+    BeforeValidator(_bare_id),
+]
 _ITEM = TypeAdapter[_AnyItem](_AnyItem)
 
 
@@ -161,6 +176,11 @@ class ResponsesRequest(OpenAIRequest):
     def shows_reasoning(self) -> bool:
         return bool(self.reasoning and self.reasoning.summary not in (None, "none"))
 
+    def unread(self) -> Iterator[str]:
+        yield from super().unread()
+        if self.shows_reasoning and (self.background or not self.stream):
+            yield "reasoning.summary"
+
     @property
     def references(self) -> list[str]:
         """Returns the ids of the items of earlier responses that `input` names."""
@@ -177,6 +197,11 @@ class ResponsesRequest(OpenAIRequest):
                 raise Malformed.of(Problem(name, fault))
         if self.background and self.store is False:
             raise Malformed.of(Problem("store", "cannot be false for a `background` response."))
+        if len(ids := self.references) > MAX_REFERENCES:
+            fault = f"refers to more than {MAX_REFERENCES:,} items. Send `previous_response_id`."
+            raise Malformed.of(Problem("input", fault))
+        if len(set(ids)) < len(ids):
+            raise Malformed.of(Problem("input", "refers to one item twice."))
 
     def call(self, earlier: Earlier, referenced: Mapping[str, object]) -> tuple[Call, str]:
         """Also returns the system text that a follow-up inherits: all but `instructions`."""

@@ -12,6 +12,7 @@ from greenroom.platform.runs.responses import (
     Responses,
     StoredResponse,
     agent_of,
+    new_id,
 )
 from greenroom.server.disconnects import for_client
 from greenroom.server.gateway.exchange import Exchange, Route
@@ -28,7 +29,7 @@ _NOTHING_EARLIER = Earlier()
 
 async def create(exchange: Exchange) -> None:
     (request, turn, responses, asked), response = await _read(exchange), exchange.response
-    id, aliases = turn.run.id.replace("run_", "resp_"), aliases_of(request.all_tools)
+    id, aliases = new_id(), aliases_of(request.all_tools)
     head = {"id": id, "object": "response", "created_at": int(time.time())}
     output = Output(head | {"model": turn.live.bundle.slug} | request.echo(), aliases)
     if request.background:
@@ -39,7 +40,7 @@ async def create(exchange: Exchange) -> None:
     events = None
     if request.stream:
         events = ResponseEvents(output, shows_reasoning=request.shows_reasoning)
-        response.failure = events.failure
+        response.failure, response.keep_alive = events.failure, events.keep_alive
     answer, calls = await turn.answer(asked.call, events)
     frames = events.finish(answer, calls) if events else b""
     document = output.ended(answer) if events else output.whole(answer, calls)
