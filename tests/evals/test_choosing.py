@@ -38,6 +38,8 @@ async def test_the_cases_that_failed_run_again_until_they_pass(model_server, tmp
         "failed",
         "2 passed, 2 failed; rows.csv has 50% and needs 75%",
     )
+    unfinished = report.datasets[0].model_copy(update={"passed": 1, "failed": 1})
+    assert unfinished.standing == "1 of 4 passed and 1 failed, where 1 may fail"
     await run("", keyword="1")
     assert [result.name for result in (await run("", failed=True)).results] == ["2"]
     with pytest.raises(ConfigError, match="none to run again"):

@@ -78,7 +78,7 @@ def test_a_dataset_is_judged_by_its_rate_and_compared_with_production(
         "none to run again"
         in platform.post("/agents/a/test", {"failed": True}, status=422)["detail"]
     )
-    platform.deploy("a", "prod", status=409)
+    assert "A later pass does not count" in platform.deploy("a", "prod", status=409)["detail"]
 
 
 def test_a_limit_on_cost_stops_a_run_which_is_then_no_pass(platform, model_server, echo):

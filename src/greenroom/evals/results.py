@@ -196,11 +196,21 @@ class DatasetRate(Record):
         return f"{self.passed * 1000 // self.cases / 10:g}%"
 
     @property
+    def is_whole(self) -> bool:
+        """Until every case has a verdict, the share that passed says little."""
+        return self.passed + self.failed == self.cases
+
+    @property
     def label(self) -> str:
+        if not self.is_whole:
+            return f"{self.name} allows {self.may_fail} to fail"
         return f"{self.name} has {self.percent} and needs {self.min_pass_rate * 100:g}%"
 
     @property
     def standing(self) -> str:
+        if not self.is_whole:
+            counts = f"{self.passed:,} of {self.cases:,} passed and {self.failed:,} failed"
+            return f"{counts}, where {self.may_fail:,} may fail"
         needed = f"{self.min_pass_rate * 100:g}%" if self.min_pass_rate < 1 else "all"
         return f"{self.passed:,} of {self.cases:,} passed ({self.percent}), and {needed} must"
 

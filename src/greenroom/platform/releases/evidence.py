@@ -5,6 +5,7 @@ speaks against every bundle that behaves alike, whichever kind of run found it.
 """
 
 from collections.abc import Collection
+from itertools import dropwhile
 
 import sqlalchemy as sa
 
@@ -56,6 +57,11 @@ class Evidence:
             if _stands(run, last) if last else run.bundle == member.hash:
                 return TestRunSummary.model_validate(run)
         return None
+
+    def passed_after(self, member: Bundle, failure: TestRunSummary) -> bool:
+        """Whether a run of any kind began after that failure, and passed."""
+        later = dropwhile(lambda run: run.id != failure.id, self._runs[member.slug])
+        return any((run.bundle, run.status) == (member.hash, "passed") for run in later)
 
     def _last_pass(self, member: Bundle, models: Env) -> Row | None:
         wanted = member.hash, models, True, "passed"

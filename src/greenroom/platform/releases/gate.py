@@ -30,6 +30,10 @@ _CATALOG = {
     "plugins": "plugin",
     "connections": "connection",
 }
+_NO_ANSWER = (
+    " A later pass does not count if it was partial, used another model or overlapped that run."
+    " Run all its tests again."
+)
 
 
 class MissingPass(View):
@@ -118,7 +122,10 @@ def _missing_passes(db: sa.Connection, bundle: Bundle, evidence: Evidence) -> It
         alike = () if (member, "prod") in wanted else ENVS
         failure = evidence.failure(member, models, alike)
         if failure or not evidence.has_passed(member, models):
-            yield missing_pass(db, member, models, failure)
+            missing = missing_pass(db, member, models, failure)
+            if failure and evidence.passed_after(member, failure):
+                missing.message += _NO_ANSWER
+            yield missing
 
 
 def missing_pass(
