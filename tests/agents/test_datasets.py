@@ -1,5 +1,6 @@
 """Cases in a file, however it was saved."""
 
+import gc
 import json
 import tracemalloc
 from pathlib import Path
@@ -219,3 +220,14 @@ def test_rows_count_for_live_writes_and_for_the_default_effort(load):
 
     assert seen("One,ok,\nTwo,ok,\n", has_workspaces=True) == ([], None)
     assert seen("One,ok,\nTwo,,make test\n") == (["refund"], "high")
+
+
+def test_reading_a_row_leaves_no_cycle_for_a_command_that_seldom_collects(load):
+    load("input\nHello.\n")
+    gc.collect()
+    gc.disable()
+    try:
+        load("input\n" + "".join(f"Question {number}\n" for number in range(500)))
+        assert gc.collect() < 500
+    finally:
+        gc.enable()

@@ -57,20 +57,27 @@ def path_fields(section: Section) -> list[PathField]:
 
 def with_paths(section: S, change: Callable[[PathField], str], at: Location = ()) -> S:
     """Returns the section with each path field replaced by what `change` gives for it."""
-
-    def visit(value: Any, content: Content | None, location: Location) -> Any:
-        if isinstance(value, Section):
-            return with_paths(value, change, location)
-        if isinstance(value, list):
-            return [visit(item, content, (*location, index)) for index, item in enumerate(value)]
-        return change(PathField(location, value, content, section)) if content and value else value
-
     changed = {}
     for name, (key, content) in _fields_to_visit(type(section)).items():
         old = getattr(section, name)
-        if old and (new := visit(old, content, (*at, key))) != old:
+        if old and (new := _visit(old, content, (*at, key), section, change)) != old:
             changed[name] = new
     return section.model_copy(update=changed) if changed else section
+
+
+def _visit(
+    value: Any,
+    content: Content | None,
+    at: Location,
+    holder: Section,
+    change: Callable[[PathField], str],
+) -> Any:
+    """No closure: one that calls itself would keep each row of a dataset until a collection."""
+    if isinstance(value, Section):
+        return with_paths(value, change, at)
+    if isinstance(value, list):
+        return [_visit(item, content, (*at, n), holder, change) for n, item in enumerate(value)]
+    return change(PathField(at, value, content, holder)) if content and value else value
 
 
 @cache
