@@ -54,7 +54,7 @@ class SpooledReport(Summary):
 
     def whole(self) -> Report:
         """Reads it all into memory."""
-        return Report(**dict(self) | {"results": list(self.results)})
+        return Report.model_validate(dict(self) | {"results": list(self.results)})
 
     def write_json(self, stream: TextIO) -> None:
         """Writes the document of the whole report."""

@@ -141,8 +141,8 @@ def _table(report: SpooledReport, verbose: bool) -> Iterator[RenderableType]:
     if next(listed, None):
         yield Text(f"     and {len(report.results) - table.row_count:,} more. -v lists all.", "dim")
     for dataset in report.datasets:
-        label, title = status_label(dataset.status or "skipped"), title_in(report, dataset)
-        yield Text.assemble(label, "  ", (title, "bold"), f": {dataset.standing}")
+        label, name = status_label(dataset.status or "skipped"), title_in(report, dataset)
+        yield Text.assemble(label, "  ", (name, "bold"), f": {dataset.standing}")
 
 
 def _figures(result: CaseResult, repeats: bool) -> list[str]:

@@ -88,7 +88,7 @@ def _columns(run_id: str, place: int, verdict: Verdict) -> Document:
 
 def cases_in(run_id: str, *columns: str) -> sa.Select[*tuple[Any, ...]]:
     """Selects the named columns of a run's cases, or all, in the run's order."""
-    wanted = [_cases[name] for name in columns] or [test_cases]
+    wanted = [_cases[name] for name in columns] or list(_cases)
     return sa.select(*wanted).where(_cases.run == run_id).order_by(_cases.place)
 
 

@@ -78,8 +78,10 @@ class Cases(Assignment):
         context = TrialContext(self.platform.runner, meter=self._meter, caller=self.payer)
 
         def side(case: Case, baseline: Bundle | None) -> CaseRun:
-            bundle, models = (baseline, "prod") if baseline else (self._bundle, self.row.models)
-            runner = CaseRunner(bundle, models, case, context, author=self._bundle)
+            models: Env = "prod" if baseline else self.row.models
+            runner = CaseRunner(
+                baseline or self._bundle, models, case, context, author=self._bundle
+            )
             return CaseRun(runner, self._earlier.pop((self._places[case.name], bool(baseline)), {}))
 
         for case in self._left:
