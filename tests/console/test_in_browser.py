@@ -105,7 +105,7 @@ def test_a_chat_that_fails_or_is_stopped_gives_the_message_back(page, platform, 
 
 def test_a_refused_form_keeps_what_was_typed_and_a_key_is_shown_once(page, platform):
     page.goto("/keys#add")
-    page.get_by_label("Name").fill("Intranet")
+    page.get_by_role("textbox", name="Name").fill("Intranet")
     page.get_by_placeholder("Every agent").fill("Not_A_Slug!")
     press(page, "Create")
     expect(page.locator("#add .result")).to_contain_text("Agents: 'Not_A_Slug!'")

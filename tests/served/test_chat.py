@@ -210,10 +210,10 @@ async def test_the_built_in_tools(served, model_server):
 
 
 class Notebook(list):
-    async def remember(self, content):
+    async def remember(self, content, user):
         self.append(content)
 
-    async def recall(self, query):
+    async def recall(self, query, user):
         return [note for note in self if query in note]
 
 

@@ -87,3 +87,9 @@ def test_a_live_write_is_named_before_anything_runs(greenroom, platform, model, 
     said = greenroom("ship", "desk", env=platform.env).stderr
     assert said.index(NAMED) < said.index("Testing desk") and said.count(NAMED) == 1
     assert len(shop.requests) == 1
+
+    spec["llm"]["stage"] = {"model": "cheaper"}
+    platform.agent("till", **spec)
+    platform.post("/agents/till/test")
+    assert NAMED in greenroom("deploy", "till", "--prod", env=platform.env).stderr
+    assert len(shop.requests) == 3

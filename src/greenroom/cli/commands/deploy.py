@@ -17,6 +17,10 @@ async def command(client: Client, slug: str, env: str, bundle: str | None, stop:
     if stop:
         stopped = await client.request("POST", "agents", slug, "stop", body={"env": env})
         return Answer(stopped, f"{slug} v{stopped['version']} no longer runs in {env}.")
+    if env == "prod" and not bundle:
+        from greenroom.cli.testing.on_server import announce_promotion
+
+        await announce_promotion(client, slug)
     target = {"env": env, "bundle": bundle}
     result = await client.request("POST", "agents", slug, "deploy", body=target)
     return Answer(result, promoted(result))

@@ -57,6 +57,14 @@ async def announce_live_writes(
     announce(warnings, [tool for each in found for tool in each["tools"]], ask=ask)
 
 
+async def announce_promotion(client: Client, slug: str) -> None:
+    """Names the live writes of a promotion that will first test on production's models."""
+    with contextlib.suppress(ServerRefused):  # The promotion itself gives the reason.
+        obstacles = (await client.get("agents", slug, "gate"))["obstacles"]
+        if all(each["models"] == "prod" for each in obstacles):
+            await announce_live_writes(client, [each["agent"] for each in obstacles])
+
+
 async def run_tests(
     client: Client, slugs: Sequence[str], order: dict[str, Any], max_cost: float | None = None
 ) -> SpooledReport:
