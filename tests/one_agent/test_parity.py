@@ -98,19 +98,16 @@ def observed(model):
 
 
 def denial(result):
-    """Why a call was denied. Of an ask rule's question, only who could not answer it differs."""
-    if asked := re.search(r"[^:]* needs approval under the ask rule .+? of \w+", result):
-        return asked[0]
-    return result if " was denied: " in result else None
+    """Why a call was denied. Only in the terminal is it the user who answers an ask rule."""
+    said = result.replace("the user refused", "a person refused", 1)
+    return said if " was denied: " in said else ""
 
 
 class Obliging:
-    """Says yes to each question, as the sandbox does. To an ask rule's it has no answer."""
+    """Says yes to each question, as the sandbox does. An ask rule's it denies, as a case does."""
 
     async def approve(self, request):
-        if " under the ask rule " in request.reason:
-            return Approval("deny", request.reason)
-        return Approval("once")
+        return Approval("deny" if " under the ask rule " in request.reason else "once")
 
     answer = review_plan = None
 
@@ -119,7 +116,7 @@ def call_and_deny(platform):
     """A served call waits at an ask rule, so a person denies there as `Obliging` does."""
     platform.chat("main", "go", "prod")
     while waiting := platform.get("/approvals"):
-        answer(platform, waiting[0], "deny", reason=waiting[0]["reason"])
+        answer(platform, waiting[0], "deny")
         stopped(platform, waiting[0]["job"])
 
 
@@ -169,7 +166,7 @@ async def test_every_host_gives_the_same_tools_prompt_and_denials(tmp_path, mode
             assert found[HOSTS[0]].keys() == {"go", "help"}
             denials += [each for agent in found[HOSTS[0]].values() for each in agent["denials"]]
     assert 0.2 < sum(map(bool, denials)) / len(denials) < 0.8  # neither all closed nor all open
-    assert sum("ask rule" in (each or "") for each in denials) > 5
+    assert sum("a person refused" in each for each in denials) > 5
 
 
 async def test_the_comparison_notices_a_host_that_forgets_the_lists(

@@ -30,6 +30,9 @@ EVERYTHING = {
     "channels": ["slack"],
     "approvals": {"by": "caller"},
     "notify": {"url": "https://ops.example.com/hook", "secret": "secret://hook"},
+    "triggers": [{"name": "nightly", "cron": "@daily", "task": "Tidy up."}],
+    "knowledge": ["sha256:" + "0" * 64],
+    "live_writes": False,
 }
 
 

@@ -23,8 +23,9 @@ def test_each_request_and_run_is_a_json_line_with_no_secret(greenroom, model_ser
         model_server.script("plain-words-as-an-answer", Turn(status=400, error=f"No: {vault_key}"))
         run = caller.chat("faq", "plain-words-as-a-question")["run"]
         caller.chat("faq", "Again", status=502)
-        for mistake in (caller.token, ADMIN_TOKEN, model_key, "x?token=plain-words"):
+        for mistake in (caller.token, ADMIN_TOKEN, model_key):
             server.get(f"/agents/{mistake}", status=404)
+        server.get("/agents/x?token=plain-words", status=422)
         server.stop()
         logs, raw = server.logs, server.stderr
     assert not [each for each in ("plain-words", ADMIN_TOKEN, caller.token) if each in raw]
@@ -32,7 +33,7 @@ def test_each_request_and_run_is_a_json_line_with_no_secret(greenroom, model_ser
     assert done.items() >= {"run": run, "agent": "faq", "status": "done", "tokens_in": 10}.items()
     assert failed["level"] == "warning" and "No: [secret]" in failed["error"]
     requests = [(line["path"], line["status"]) for line in logs if "path" in line]
-    assert ("/api/agents/faq/chat", 502) in requests and ("/api/agents/x", 404) in requests
+    assert ("/api/agents/faq/chat", 502) in requests and ("/api/agents/x", 422) in requests
 
 
 def test_the_environment_sets_up_logs_and_metrics(greenroom):

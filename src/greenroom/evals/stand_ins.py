@@ -18,7 +18,7 @@ from greenroom.errors import GreenroomError
 from greenroom.evals.calls import is_among, names_tool
 from greenroom.evals.context import TrialContext
 from greenroom.evals.tool_names import ToolNames
-from greenroom.runtime.approvals import Approval, ApprovalRequest
+from greenroom.runtime.approvals import APPROVER, Approval, ApprovalRequest
 from greenroom.runtime.events import ApprovalAnswered, ApprovalAsked, Listener
 from greenroom.tools.mcp.tool import McpTool
 from greenroom.tools.tool import (
@@ -79,7 +79,7 @@ class StandIns:
             ApprovalAsked(id, request.agent, call, request.reason, request.diff, task=task)
         )
         self._record(ApprovalAnswered(id, allowed, "the case", task=task))
-        return Approval("once" if allowed else "deny")
+        return Approval("once" if allowed else "deny", by=APPROVER)
 
     def stub(self, tool: str, arguments: Mapping[str, Any], own: Any = None) -> str | None:
         """Returns a call's result from the first rule that fits, `stubs` or the tool's own."""

@@ -16,6 +16,7 @@ from greenroom.runtime.labels import arguments_of
 from greenroom.runtime.thread import CallState, Thread, Waiting
 from greenroom.tools.tool import Arguments, CallContext, Tool, ToolError
 
+APPROVER = "a person"  # on a server and in a test, where it is not the one who asked
 _MOST_DEPTH = 50  # of the arguments of a call that waits
 
 
@@ -37,6 +38,7 @@ class ApprovalRequest:
 class Approval:
     answer: Literal["once", "agent", "always", "deny"]
     feedback: str = ""  # for the model, with `deny`
+    by: str = "the user"  # whom the model is told has refused
 
 
 Approver = Callable[[ApprovalRequest], Awaitable[Approval]]
@@ -143,13 +145,16 @@ def _as_answered(state: CallState, decision: Allow | Ask) -> Allow | Deny:
         return decision.if_approved if isinstance(decision, Ask) else decision
     if not answer.by:
         return Deny("nobody approved it in time")
-    return Deny("a person refused it" + (f", and said: {answer.reason}" if answer.reason else ""))
+    return _refused_by(APPROVER, answer.reason)
+
+
+def _refused_by(who: str, reason: str) -> Deny:
+    return Deny(f"{who} refused it" + (f", and said: {reason}" if reason else ""))
 
 
 async def _answered(rights: Rights, request: ApprovalRequest, approval: Approval) -> Allow | Deny:
     if approval.answer == "deny":
-        said = f", and said: {approval.feedback}" if approval.feedback else ""
-        return Deny(f"the user refused it{said}")
+        return _refused_by(approval.by, approval.feedback)
     if approval.answer != "once":
         rights.grant(request.rules)
     # The mode may have narrowed while the question was open.
