@@ -132,10 +132,13 @@ def nothing_is_recorded_twice(e):
         names = Counter(row.get("task") or (row["agent"], e.name_of(row)) for row in e.rows[table])
         yield from (f"{name} in {table}" for name, count in names.items() if count > 1)
     for run in e.rows["test_runs"]:
-        once = list(range(1, run["report"]["total"] + 1))
-        ended = sorted(case["ended"] or 0 for case in e.where("test_cases", run=run["id"]))
-        if ended != once or e.where("test_trials", run=run["id"], number=1):
-            yield f"the results of {run['id']}"
+        cases = e.where("test_cases", run=run["id"])
+        ended = sorted(case["ended"] or 0 for case in cases)
+        if ended != list(range(1, run["report"]["total"] + 1)):
+            yield f"the cases of {run['id']}, which ended in the order {ended}"
+        tried = Counter(trial["place"] for trial in e.where("test_trials", run=run["id"]))
+        if any(tried[case["place"]] > case["result"]["repeat"] for case in cases if case["ended"]):
+            yield f"the trials of {run['id']}"
     inputs = {row["id"]: row["trace"]["input"] for row in e.rows["run_traces"]}
     trials = Counter(inputs[row["id"]] for row in e.where("runs", channel="test", status="done"))
     yield from (f"the trial {text}" for text, count in trials.items() if count > e.asked[text])
