@@ -110,6 +110,11 @@ class Trial(Record):
         """What it cost with its judge."""
         return (self.usage + self.judge_usage).cost_usd
 
+    @property
+    def priced_usd(self) -> float:
+        """What is known of that cost."""
+        return (self.usage.cost_usd or 0) + (self.judge_usage.cost_usd or 0)
+
 
 class CaseResult(Record):
     agent: str = ""

@@ -64,7 +64,7 @@ class CostCap:
     unpriced: str = ""  # says whose price is unknown
 
     def count(self, trial: Trial, model: str) -> None:
-        self.spent_usd += (trial.usage.cost_usd or 0) + (trial.judge_usage.cost_usd or 0)
+        self.spent_usd += trial.priced_usd
         if self.most_usd is not None and trial.cost_usd is None:
             whose = "The judge's model" if trial.usage.cost_usd is not None else model
             self.unpriced = (

@@ -63,7 +63,7 @@ class Batch:
     def store(self, db: sa.Connection, run_id: str) -> None:
         trials = [
             {"run": run_id, **key._asdict(), "document": trial.document()}
-            | {"priced_usd": (trial.usage.cost_usd or 0) + (trial.judge_usage.cost_usd or 0)}
+            | {"priced_usd": trial.priced_usd}
             for key, trial in self.trials.items()
         ]
         upsert(db, test_trials, trials)
