@@ -17,7 +17,6 @@ from greenroom.cli.testing.table import show
 from greenroom.errors import ConfigError, GreenroomError
 from greenroom.evals.results import LOST, CaseResult, Comparison, DatasetRate, SinceProduction
 from greenroom.evals.spool import Spool, SpooledReport
-from greenroom.evals.suite import none_chosen
 from greenroom.evals.tally import Tally
 from greenroom.models.usage import Usage
 from greenroom.text import printable
@@ -70,7 +69,6 @@ async def run_tests(
 ) -> SpooledReport:
     """Runs the agents' tests one after the other. They share `max_cost`."""
     watched, stopped = _Watched(), ""
-    no_case = none_chosen(order["keywords"], failed=order.get("failed", False))
     slugs = list(dict.fromkeys(slugs))
     for slug in slugs:
         left = max_cost and max_cost - watched.spent
@@ -81,7 +79,8 @@ async def run_tests(
         try:
             queued = await client.request("POST", "agents", slug, "test", body=body, wait="false")
         except ServerRefused as refused:
-            if str(refused) == no_case and (watched.cases or slug != slugs[-1]):
+            fields = {error["path"] for error in refused.body.get("errors", ())}
+            if fields & {"keywords", "failed"} and (watched.cases or slug != slugs[-1]):
                 continue  # As in a local run, it is enough that one agent has such a case.
             raise
         events = client.events("GET", "tests", queued["id"], "events")

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import sqlalchemy as sa
 from pydantic import Field
 
+from greenroom.agents.problems import Problem
 from greenroom.agents.spec.advice import live_tool_warnings
 from greenroom.agents.spec.behaviour import behaviours
 from greenroom.agents.spec.bundle import Bundle
@@ -133,7 +134,8 @@ def _chosen(db: sa.Connection, bundle: Bundle, order: TestOrder) -> Selection:
     if order.failed:
         cases = cases.only(_last_failed(db, bundle.slug, order.models))
     if not cases:
-        raise Invalid(none_chosen(order.keywords, failed=order.failed))
+        why = none_chosen(order.keywords, failed=order.failed)
+        raise Invalid(why, [Problem("failed" if order.failed else "keywords", why)])
     return cases
 
 
