@@ -471,6 +471,7 @@ runs = sa.Table(
     column("started_at", Time, index=True),
     column("day", Text),  # of `started_at`; the two databases share no function for it
     *end_user(),
+    column("failed", sa.Boolean, server_default=sa.false()),  # its caller got an error
     sa.Index(None, "agent", "started_at"),
     by_user("started_at"),
 )
@@ -494,6 +495,26 @@ run_traces = sa.Table(
     column("trace", sa.JSON),
 )
 expires(run_traces, "transcripts", by=runs.c.started_at)
+
+run_feedback = sa.Table(
+    "run_feedback",
+    metadata,
+    column("id", Text, sa.ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    column("score", sa.Integer),  # 1 is good and 0 is bad
+    column("comment", Text, nullable=True),
+    column("at", Time),
+)
+
+# What each monitor made of a run.
+run_verdicts = sa.Table(
+    "run_verdicts",
+    metadata,
+    column("id", Text, sa.ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    column("monitor", Text, primary_key=True),
+    column("status", Text),  # "passed", "failed", or "error" where the monitor could not tell
+    column("reason", Text, nullable=True),  # null where text is not kept, as it may quote the run
+    column("at", Time),
+)
 
 # Agents' memory. storage/text_search.py indexes `terms`, on SQLite with triggers, which a migration
 # that copies this table must make again.

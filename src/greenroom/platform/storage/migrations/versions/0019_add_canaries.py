@@ -1,0 +1,8 @@
+"""Add canaries."""
+
+revision = "0019"
+down_revision = "0018"
+
+
+def upgrade() -> None:
+    pass
