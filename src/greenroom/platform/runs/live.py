@@ -26,6 +26,7 @@ class Live:
     version: int
     deployed_at: datetime
     keeps_text: bool  # whether its runs are recorded with what was said
+    monitored_by: Bundle | None = None  # production's, whose monitors score its canary's runs too
 
 
 async def live_agent(actor: Actor, slug: str, env: Env) -> Live:
@@ -48,14 +49,14 @@ async def deployed(platform: Platform, slug: str, env: Env) -> Live:
     cache = platform.cache
     bundle, version, deployed_at = await cache.keep(_name(slug, env), partial(_load, slug, env))
     keeps_text = env == "stage" or (await cache.get("settings", load_settings)).keep_production_text
-    return Live(bundle, env, version, deployed_at, keeps_text)
+    return Live(bundle, env, version, deployed_at, keeps_text, bundle if env == "prod" else None)
 
 
 def load_live(db: sa.Connection, slug: str, env: Env) -> Live:
     """Like `deployed`, as a step of a transaction."""
     bundle, version, deployed_at = _load(slug, env, db)
     keeps_text = env == "stage" or load_settings(db).keep_production_text
-    return Live(bundle, env, version, deployed_at, keeps_text)
+    return Live(bundle, env, version, deployed_at, keeps_text, bundle if env == "prod" else None)
 
 
 def _load(slug: str, env: Env, db: sa.Connection) -> tuple[Bundle, int, datetime]:
