@@ -92,7 +92,7 @@ def _passed(trial: Trial) -> bool:
     return trial.status == "passed"
 
 
-def pass_interval(passes: int, runs: int) -> tuple[float, float]:
+def pass_interval(passes: float, runs: int) -> tuple[float, float]:
     """Returns Wilson's 95% interval, which stays sensible with few runs, or when all pass."""
     centre = (passes + _Z**2 / 2) / (runs + _Z**2)
     spread = _Z * sqrt(passes * (runs - passes) / runs + _Z**2 / 4) / (runs + _Z**2)
