@@ -198,10 +198,12 @@ def upsert(connection: sa.Connection, table: sa.Table, rows: Sequence[dict[str, 
     connection.execute(statement, rows)
 
 
-def insert_new(connection: sa.Connection, table: sa.Table, row: dict[str, Any]) -> None:
-    """Inserts a row, unless a unique constraint says that it is already there."""
+def insert_new(
+    connection: sa.Connection, table: sa.Table, rows: dict[str, Any] | Sequence[dict[str, Any]]
+) -> None:
+    """Inserts each row, unless a unique constraint says that it is already there."""
     insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)
-    connection.execute(insert.on_conflict_do_nothing(), row)
+    connection.execute(insert.on_conflict_do_nothing(), rows)
 
 
 def _lost_as_outage(context: sa.engine.ExceptionContext) -> Exception | None:

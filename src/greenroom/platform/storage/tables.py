@@ -241,6 +241,39 @@ releases = sa.Table(
     column("deployed_at", Time),
 )
 
+# Each bundle that has had a share of production. An agent has at most one that is running.
+canaries = sa.Table(
+    "canaries",
+    metadata,
+    column("number", Serial, primary_key=True),
+    column("id", Text, unique=True),  # also the salt of its subjects' digests
+    of_agent(index=True),
+    column("bundle", Text),
+    column("version", sa.Integer),
+    column("mock", sa.Boolean),
+    column("credentials", sa.JSON),  # as in `deployments`
+    column("percent", sa.Integer),
+    column("against_bundle", Text),  # production's, which cannot change while it runs
+    column("against_version", sa.Integer),
+    column("tally", sa.JSON),  # of both sides, in a size that traffic does not change
+    column("status", Text, index=True),
+    column("reason", Text),  # why it ended
+    column("deployed_by", Text),
+    column("deployed_at", Time),
+    column("ended_by", Text, nullable=True),
+    column("ended_at", Time, nullable=True),
+)
+
+# What each user or conversation has added to a canary's tally.
+canary_subjects = sa.Table(
+    "canary_subjects",
+    metadata,
+    column("canary", Text, sa.ForeignKey("canaries.id", ondelete="CASCADE"), primary_key=True),
+    column("subject", Text, primary_key=True),  # a digest
+    column("scores", sa.JSON),
+)
+expires(canary_subjects, "transcripts", by=canaries.c.ended_at)
+
 test_runs = sa.Table(
     "test_runs",
     metadata,
@@ -322,6 +355,7 @@ jobs = sa.Table(
     by_user(),
     column("trigger", Text, nullable=True),  # the name of the one that started it
     column("held", sa.Boolean, server_default=sa.false()),  # queued, with no slot of its trigger's
+    column("placement", sa.JSON, nullable=True),  # where a canary's lot put it
 )
 expires(jobs, "transcripts", by=jobs.c.finished_at)
 
@@ -375,12 +409,12 @@ approvals = sa.Table(
     sa.Index(None, "status", "expires_at"),
 )
 
-# The requests that the platform sends about a job.
+# The requests that the platform sends about a job or a canary.
 outbox = sa.Table(
     "outbox",
     metadata,
     column("id", Text, primary_key=True),
-    column("job", Text, sa.ForeignKey("jobs.id", ondelete="CASCADE"), index=True),
+    column("job", Text, sa.ForeignKey("jobs.id", ondelete="CASCADE"), nullable=True, index=True),
     column("agent", Text),
     column("type", Text),
     column("sealed", Sealed),
@@ -389,6 +423,9 @@ outbox = sa.Table(
     column("error", Text),
     column("created_at", Time),
     column("due_at", Time, nullable=True, index=True),  # set while it is pending
+    column(
+        "canary", Text, sa.ForeignKey("canaries.id", ondelete="CASCADE"), nullable=True, index=True
+    ),
 )
 
 # The next tick of each `cron` trigger in production.
@@ -515,6 +552,21 @@ run_verdicts = sa.Table(
     column("reason", Text, nullable=True),  # null where text is not kept, as it may quote the run
     column("at", Time),
 )
+
+# The runs on both sides of a canary.
+canary_runs = sa.Table(
+    "canary_runs",
+    metadata,
+    column("id", Text, sa.ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    column("canary", Text),  # no foreign key: a run is recorded although its agent is gone
+    column("subject", Text),
+    column("percent", sa.Integer),
+    column("on_canary", sa.Boolean),
+    column("due", sa.Boolean),  # it may have a signal that the canary's tally lacks
+    column("counted", sa.JSON, nullable=True),  # whether it passed each that the tally has
+    sa.Index(None, "canary", "due"),
+)
+expires(canary_runs, "transcripts", by=runs.c.started_at)
 
 # Agents' memory. storage/text_search.py indexes `terms`, on SQLite with triggers, which a migration
 # that copies this table must make again.
