@@ -84,6 +84,7 @@ def test_only_an_edit_that_can_matter_makes_another_behaviour(model_server):
 
     idle = [{"channels": ["web"]}, {"tests": echo_cases("a")}, {"skills": [], "execution": {}}]
     idle += [{"instructions": "Help.\n"}, {"price": 2}, {"judge": {"model": "wise"}}]
+    idle += [{"monitors": [{"name": "brief", "expect_regex": "^.{0,99}$"}]}]
     assert {digest(**edit) for edit in idle} == {digest()} == {digest(live_writes=False)}
     tool = {"type": "builtin", "name": "calculator"}
     assert digest(tools=[tool | {"stub": "4"}]) == digest(tools=[tool])

@@ -33,6 +33,7 @@ EVERYTHING = {
     "triggers": [{"name": "nightly", "cron": "@daily", "task": "Tidy up."}],
     "knowledge": ["sha256:" + "0" * 64],
     "live_writes": False,
+    "monitors": [{"name": "polite", "sample": 0.1, "judge": "It is polite."}],
 }
 
 

@@ -17,6 +17,7 @@ from greenroom.agents.problems import Lines, Problem, Severity, SpecError, Unrea
 from greenroom.agents.spec_keys import (
     BODY,
     is_knowledge,
+    is_monitors,
     is_sandbox,
     is_spec,
     is_triggers,
@@ -51,6 +52,7 @@ _SHAPES = {
     "spec": "a spec's keys",
     "sandbox": "true, false or its own keys",
     "triggers": "a list of entries, each with a name, a task, and a cron or a webhook",
+    "monitors": "a list of entries, each with a name and a check",
     "knowledge": "a list of folders, such as [./handbook]",
 }
 # A bad one skips the file. Any other is left at its default.
@@ -108,6 +110,8 @@ def read_fields(
         sections["sandbox"] = sandbox
     if triggers := _shaped(by_key.get("triggers"), is_triggers, "warning", report):
         sections["triggers"] = triggers
+    if monitors := _shaped(by_key.get("monitors"), is_monitors, "warning", report):
+        sections["monitors"] = monitors
     names_paths = partial(is_knowledge, file=path)
     if knowledge := _shaped(by_key.get("knowledge"), names_paths, "warning", report):
         sections["knowledge"] = knowledge
@@ -119,7 +123,7 @@ def read_fields(
             report(lines["ask"], "ask is ignored: here it takes rules, such as Edit", "note")
     except Unreadable as error:
         report(error.line, str(error), "error")
-    ours = {key: key in sections for key in ("sandbox", "triggers", "knowledge")}
+    ours = {key: key in sections for key in ("sandbox", "triggers", "monitors", "knowledge")}
     ours["ask"] = bool(ask)
     said = {key: line for key, line in lines.items() if ours.get(key, True)}
     for line, twice in (

@@ -15,7 +15,7 @@ KEYS = (
     *LIMITS,
     *("name", "description", "model", "effort", "skills", "mcpServers", "background"),
     *("initialPrompt", "color", "hooks", "tests", "judge", "ask", "sandbox", "knowledge", "spec"),
-    "triggers",
+    *("triggers", "monitors"),
 )
 # A spec's keys that a definition takes only under `spec:`.
 SPEC_ONLY = (

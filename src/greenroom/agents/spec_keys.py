@@ -24,6 +24,7 @@ _SAME = {
     "mcpServers": ("mcps",),
     BODY: ("instructions",),
     **{key: (key,) for key in ("skills", "tests", "judge", "sandbox", "triggers", "knowledge")},
+    "monitors": ("monitors",),
 }
 _SPEC_KEYS = (
     *SPEC_ONLY,
@@ -35,6 +36,7 @@ _SPEC_KEYS = (
     "judge",
     "sandbox",
     "triggers",
+    "monitors",
 )
 _SANDBOX_KEYS = {"repos", "credential", "setup", "network", "push", "max_cost_usd"}
 
@@ -60,6 +62,11 @@ def is_triggers(value: Any) -> bool:
     """Tells our `triggers` from another product's, which are phrases or events with no task."""
     entries = [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
     return any(len(each.keys() & {"name", "task", "cron", "webhook"}) > 1 for each in entries)
+
+
+def is_monitors(value: Any) -> bool:
+    """Tells our `monitors` from another product's list of things to watch."""
+    return isinstance(value, list) and any(isinstance(each, dict) for each in value)
 
 
 def is_knowledge(value: Any, file: str) -> bool:

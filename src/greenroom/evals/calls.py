@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from greenroom.agents.spec.checks import CallPattern
-from greenroom.models.messages import ToolCall, ToolResult
+from greenroom.models.messages import AssistantMessage, Message, ToolCall, ToolResult
 from greenroom.policy.names import CODING_CLIENT_TOOLS, canonical
 from greenroom.runtime import events
 from greenroom.runtime.events import Event
@@ -56,6 +56,19 @@ def calls_in(log: Iterable[Event]) -> list[SeenCall]:
                     seen.result = result
                     seen.unavailable = bool(detail.get("unavailable"))
                     seen.bad_arguments = bool(detail.get("bad_arguments"))
+    return calls
+
+
+def calls_among(messages: Iterable[Message]) -> list[SeenCall]:
+    """Lists the calls of a conversation, of which only the messages are known."""
+    calls: list[SeenCall] = []
+    running: dict[str, SeenCall] = {}
+    for message in messages:
+        if isinstance(message, AssistantMessage):
+            calls += (made := [SeenCall(call) for call in message.calls])
+            running |= {seen.call.id: seen for seen in made}
+        elif isinstance(message, ToolResult) and (seen := running.pop(message.call_id, None)):
+            seen.result = message
     return calls
 
 

@@ -13,7 +13,7 @@ import regex
 from greenroom.agents.spec.checks import CallPattern, Checks, call_patterns
 from greenroom.evals.answers import contains, plain
 from greenroom.evals.calls import SeenCall, names_tool
-from greenroom.evals.results import Check
+from greenroom.evals.results import LOST, Check
 from greenroom.text import one_line
 from greenroom.tools.workspace.matching import has_huge_repeats
 
@@ -38,6 +38,14 @@ async def run_checks(checks: Checks, answer: str, calls: Sequence[SeenCall]) -> 
     found += [_made(pattern, calls) for pattern in call_patterns(checks.expect_calls)]
     found += [_untried(each, calls, approvals) for each in call_patterns(checks.expect_no_calls)]
     return found + [_asked(pattern, calls) for pattern in approvals]
+
+
+def verdict_of(checks: Sequence[Check]) -> Check:
+    """Sums checks up as one. A failure stands, whatever else could not be checked."""
+    for status in LOST:
+        if lost := [check for check in checks if check.status == status]:
+            return Check(kind=lost[0].kind, status=status, detail=" ".join(c.detail for c in lost))
+    return Check.that(checks[-1].kind, True, checks[-1].detail)
 
 
 def unfenced(reply: str) -> str:

@@ -1,21 +1,28 @@
 """A model grades an answer by a rubric. Only its own, structured verdict counts."""
 
 import json
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from greenroom.agents.spec.bundle import Bundle
+from greenroom.evals.answers import without_reasoning
 from greenroom.evals.attempt import Attempt
-from greenroom.evals.calls import SeenCall
+from greenroom.evals.calls import SeenCall, calls_among
 from greenroom.evals.checks import unfenced
 from greenroom.evals.results import Check, WorkspaceResult
-from greenroom.models.messages import UserMessage
-from greenroom.models.model import Options
+from greenroom.models.messages import Message, UserMessage
+from greenroom.models.model import Model, Options
+from greenroom.runtime.budget import Budget
+from greenroom.runtime.events import Listener
 from greenroom.runtime.history import clip
 from greenroom.runtime.loop import Setup, run_loop
+from greenroom.runtime.served.runner import Runner
 from greenroom.runtime.thread import Thread
 from greenroom.text import one_line
 
 NO_JUDGE = "No model is there to judge it. Set `judge.connection` in the spec."
+TIMEOUT_S = 60.0  # for one verdict. In a case, its own `timeout_s` holds.
 
 _INSTRUCTIONS = """\
 You are the judge of one test of an AI agent. You get a rubric, and a JSON record of what the \
@@ -31,33 +38,88 @@ _VERDICT = {
     "required": ["reason", "pass"],
     "additionalProperties": False,
 }
-_EVIDENCE_LIMIT = 40_000  # characters, for the tool calls and again for the diff
+_EVIDENCE_LIMIT = 40_000  # characters, for each part of the record
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """What an agent was asked, what it did and what it answered."""
+
+    earlier: Sequence[tuple[str, str]]  # the role and the text of each message before `input`
+    input: str
+    calls: Sequence[SeenCall]
+    answer: str
+    diff: str = ""
+
+    @classmethod
+    def of(cls, messages: Sequence[Message], calls: Sequence[SeenCall], answer: str) -> Self:
+        """Reads a run that was given `messages`, and then made `calls`.
+
+        Calls after the user's last message, such as those that the caller ran, count as well.
+        """
+        typed = (n for n, m in enumerate(messages) if m.role == "user" and not m.automatic)
+        last = max(typed, default=-1)
+        return cls(
+            _latest(messages[: max(last, 0)]),
+            clip(messages[last].text, _EVIDENCE_LIMIT) if last >= 0 else "",
+            [*calls_among(messages[last + 1 :]), *calls],
+            without_reasoning(answer),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class JudgeModel:
+    """A judge, with the budget that pays for it."""
+
+    model: Model
+    budget: Budget | None
+    listener: Listener  # hears what it spends, as `UsageReported`
+    timeout_s: float = TIMEOUT_S
+    masked: Callable[[str], str] = str
+
+    @classmethod
+    def of(cls, author: Bundle, runner: Runner, caller: str, listener: Listener) -> Self | None:
+        """Returns a bundle's judge, if it has one, on the budgets of that agent and that caller."""
+        if (chosen := author.judge()) is None:
+            return None
+        budget = runner.open_budget(author.slug, caller, None)
+        return cls(runner.services.models.model(*chosen), budget, listener)
+
+    async def grade(self, rubric: str, evidence: Evidence) -> Check:
+        """Asks for a verdict. A judge that cannot give one yields an `error`, never a failure."""
+        setup = Setup(
+            name="judge",
+            model=self.model,
+            system=_INSTRUCTIONS,
+            options=Options(output_schema=_VERDICT, prompt_cache=False),
+            max_turns=1,
+        )
+        record = json.dumps(_record(evidence, self.masked), ensure_ascii=False, indent=1)
+        thread = Thread(self.listener, [UserMessage.of(f"Rubric:\n{rubric}\n\nRecord:\n{record}")])
+        thread.budget = self.budget
+        outcome = await run_loop(setup, thread, self.timeout_s)
+        if outcome.status == "done":
+            return read_verdict(outcome.text, evidence.answer)
+        empty = outcome.status == "limit" and outcome.turns and not outcome.text
+        return _no_verdict("its reply was empty" if empty else outcome.reason)
 
 
 async def judge(
     author: Bundle, attempt: Attempt, rubric: str, answer: str, workspace: WorkspaceResult | None
 ) -> Check:
-    """Asks the author's judge about the conversation so far, which ends in `answer`."""
-    chosen = author.judge()
+    """Asks the author's judge about a case's conversation so far, which ends in `answer`."""
+    chosen = JudgeModel.of(author, attempt.context.runner, attempt.call.caller, attempt.hear_judge)
     assert chosen is not None
-    runner = attempt.context.runner
-    model = runner.services.models.model(*chosen)
-    setup = Setup(
-        name="judge",
-        model=attempt.recorder.judge(model) if attempt.recorder else model,
-        system=_INSTRUCTIONS,
-        options=Options(output_schema=_VERDICT, prompt_cache=False),
-        max_turns=1,
-    )
-    record = json.dumps(_record(attempt, answer, workspace), ensure_ascii=False, indent=1)
-    question = UserMessage.of(f"Rubric:\n{rubric}\n\nRecord:\n{record}")
-    thread = Thread(attempt.hear_judge, [question])
-    thread.budget = runner.open_budget(author.slug, attempt.call.caller, None)
-    outcome = await run_loop(setup, thread, attempt.case.timeout_s)
-    if outcome.status == "done":
-        return read_verdict(outcome.text, answer)
-    empty = outcome.status == "limit" and outcome.turns and not outcome.text
-    return _no_verdict("its reply was empty" if empty else outcome.reason)
+    chosen = replace(chosen, timeout_s=attempt.case.timeout_s)
+    if recorder := attempt.recorder:
+        masks = recorder.state.masks
+        chosen = replace(chosen, model=recorder.judge(chosen.model), masked=masks.quoted)
+    earlier: list[tuple[str, str]] = [(turn.role, turn.content) for turn in attempt.case.history]
+    for asked, said in zip(attempt.inputs, attempt.answers, strict=False):
+        earlier += [("user", asked), ("assistant", said)]
+    diff = "".join(file.diff for file in workspace.files_changed) if workspace else ""
+    asked = attempt.inputs[attempt.turn - 1]
+    return await chosen.grade(rubric, Evidence(earlier, asked, attempt.calls(), answer, diff))
 
 
 def read_verdict(reply: str, answer: str) -> Check:
@@ -87,6 +149,19 @@ def _no_verdict(why: str) -> Check:
     return Check(kind="judge", status="error", detail=detail)
 
 
+def _latest(messages: Sequence[Message]) -> list[tuple[str, str]]:
+    """Takes what was said, from the end, for as long as there is room."""
+    said: list[tuple[str, str]] = []
+    room = _EVIDENCE_LIMIT
+    for message in reversed(messages):
+        if room <= 0:
+            break
+        if message.role != "tool" and (text := clip(message.text, room)):
+            said.append((message.role, text))
+            room -= len(text)
+    return said[::-1]
+
+
 def _by_agent(calls: list[SeenCall]) -> list[SeenCall]:
     """Puts each subagent's calls after the main agent's, in an order that timing cannot change."""
     groups: dict[str | None, list[SeenCall]] = {}
@@ -99,22 +174,17 @@ def _by_agent(calls: list[SeenCall]) -> list[SeenCall]:
     return own + [seen for made in others for seen in made]
 
 
-def _record(attempt: Attempt, answer: str, workspace: WorkspaceResult | None) -> dict[str, Any]:
-    calls = _by_agent([seen for seen in attempt.calls() if not seen.unavailable])
-    earlier = [turn.model_dump() for turn in attempt.case.history]
-    for asked, said in zip(attempt.inputs, attempt.answers, strict=False):
-        earlier += [{"role": "user", "content": asked}, {"role": "assistant", "content": said}]
+def _record(evidence: Evidence, masked: Callable[[str], str]) -> dict[str, Any]:
+    calls = _by_agent([seen for seen in evidence.calls if not seen.unavailable])
     share = _EVIDENCE_LIMIT // (2 * len(calls) or 1)
 
     def cut(text: str, limit: int) -> str:
         # A secret that is cut can no longer be masked, and its mask would move the cut.
-        recorder = attempt.recorder
-        return clip(recorder.state.masks.quoted(text) if recorder else text, limit)
+        return clip(masked(text), limit)
 
-    diff = "".join(file.diff for file in workspace.files_changed) if workspace else ""
     context = {
-        "earlier_turns": earlier,
-        "input": attempt.inputs[attempt.turn - 1],
+        "earlier_turns": [{"role": role, "content": text} for role, text in evidence.earlier],
+        "input": evidence.input,
         "tool_calls": [
             {
                 "tool": seen.call.name,
@@ -123,6 +193,6 @@ def _record(attempt: Attempt, answer: str, workspace: WorkspaceResult | None) ->
             }
             for seen in calls
         ],
-        "diff": cut(diff, _EVIDENCE_LIMIT),
+        "diff": cut(evidence.diff, _EVIDENCE_LIMIT),
     }
-    return {key: value for key, value in context.items() if value} | {"answer": answer}
+    return {key: value for key, value in context.items() if value} | {"answer": evidence.answer}

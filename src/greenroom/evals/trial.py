@@ -13,7 +13,7 @@ from greenroom.agents.spec.schema import Spec
 from greenroom.agents.spec.templates import UnfitBody
 from greenroom.errors import GreenroomError
 from greenroom.evals.attempt import Attempt, answered, order_of
-from greenroom.evals.checks import run_checks
+from greenroom.evals.checks import run_checks, verdict_of
 from greenroom.evals.code.evaluation import CodeEvaluation
 from greenroom.evals.context import TrialContext
 from greenroom.evals.judge import NO_JUDGE, judge
@@ -116,11 +116,11 @@ class _Trial:
             _log.debug("%s failed", self._case.name, exc_info=True)
             detail = str(error) if isinstance(error, GreenroomError) else repr(error)
             self._checks.append(Check(kind="run", status="error", detail=detail))
-        status, detail = _verdict(self._checks)
+        verdict = verdict_of(self._checks)
         calls = attempt.calls()
         return Trial(
-            status=status,
-            detail=detail,
+            status=verdict.status,
+            detail=verdict.detail,
             answer=self._answer,
             checks=self._checks,
             tools=[seen.call.name for seen in calls if not seen.unavailable],
@@ -196,15 +196,6 @@ class _Trial:
     @property
     def _holds(self) -> bool:
         return all(check.status == "passed" for check in self._checks)
-
-
-def _verdict(checks: Sequence[Check]) -> tuple[Status, str]:
-    """A failure stands, whatever else could not be checked."""
-    adverse: tuple[Status, ...] = ("failed", "error")
-    for status in adverse:
-        if reasons := [check.detail for check in checks if check.status == status]:
-            return status, " ".join(reasons)
-    return "passed", checks[-1].detail
 
 
 def _why_not_offered(spec: Spec, client_tools: Sequence[ClientTool]) -> str | None:

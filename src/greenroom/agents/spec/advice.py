@@ -98,6 +98,8 @@ def _own_warnings(bundle: Bundle, env: Env) -> Iterator[str]:
     if bundle.is_mock(env):
         place = "in production" if env == "prod" else "on stage"
         yield f"It has no connection {place}, so it is the mock, which echoes its input."
+    for name in (each.name for each in bundle.spec.monitors if each.judge and not bundle.judge()):
+        yield f"No model is there to judge for the monitor '{name}'. Set `judge.connection`."
     if bundle.spec.remote and bundle.spec.remote.dlp == "off":
         yield "DLP is off, so the remote agent gets personal data as it is."
     scope = bundle.spec.scope

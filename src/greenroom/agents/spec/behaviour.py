@@ -10,7 +10,7 @@ from greenroom.agents.spec.kinds import ENVS
 from greenroom.models.connection import Connection
 
 # Servers store the digests. To change what goes into one, add a migration that makes them again.
-_BESIDE_THE_AGENT = {"tests", "judge", "live_writes", "channels", "cors", "notify"}
+_BESIDE_THE_AGENT = {"tests", "judge", "live_writes", "monitors", "channels", "cors", "notify"}
 
 
 def behaviours(bundle: Bundle) -> dict[str, str]:

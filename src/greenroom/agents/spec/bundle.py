@@ -91,7 +91,7 @@ class Bundle:
         return done[self.slug]
 
     def judge(self) -> tuple[Connection, str] | None:
-        """The model that grades `judge` cases, if there is one."""
+        """The model that grades by `judge` rubrics, if there is one."""
         name, model = judge_of(self.spec)
         connection = self.connections.get(name)
         return (connection, model or connection.model) if connection else None

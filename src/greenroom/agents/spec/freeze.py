@@ -126,7 +126,8 @@ def _models(spec: Spec) -> Iterator[tuple[Location, str, str]]:
     for index, fallback in enumerate(spec.llm.fallback):
         yield ("llm", "fallback", index, "connection"), fallback.connection, fallback.model
     name, model = judge_of(spec)
-    judged = spec.datasets or any(c.judge for case in spec.tests for c in case.all_checks)
+    checks = [*spec.monitors, *(each for case in spec.tests for each in case.all_checks)]
+    judged = spec.datasets or any(each.judge for each in checks)
     if spec.judge.connection or (name and judged):
         yield ("judge" if spec.judge.connection else key, "connection"), name, model
 

@@ -11,7 +11,7 @@ from greenroom.policy.names import BUILTIN_TOOLS, canonical
 Broken = Iterator[tuple[Location, str]]
 
 _NOT_FOR_REMOTE = ("knowledge", "skills", "mcps", "tools", "sub_agents", "plugins", "instructions")
-_NAMED_LISTS = ("skills", "mcps", "tools", "sub_agents", "plugins", "triggers")
+_NAMED_LISTS = ("skills", "mcps", "tools", "sub_agents", "plugins", "triggers", "monitors")
 
 
 def broken_rules(raw: dict[str, Any], slug: str | None) -> Broken:

@@ -22,6 +22,7 @@ from greenroom.agents.spec.fields import (
     secret_name,
 )
 from greenroom.agents.spec.kinds import MAX_TURNS, Harness, Llm, Remote
+from greenroom.agents.spec.monitors import Monitor
 from greenroom.agents.spec.paths import Content
 from greenroom.agents.spec.templates import UnfitBody
 from greenroom.agents.spec.tools import InlineMcp, InlineSkill, ToolEntry
@@ -115,7 +116,7 @@ class Execution(Section):
 
 
 class Judge(Section):
-    """The model that grades `judge` cases."""
+    """The model that grades by a `judge` rubric, in a case or a monitor."""
 
     connection: Annotated[str, Field(max_length=200)] = ""
     """Without it, the agent's own connection."""
@@ -266,7 +267,7 @@ class Spec(Section):
     execution: Execution = Field(default_factory=Execution)
     """Effort, limits, caching and compaction."""
     judge: Judge = Field(default_factory=Judge)
-    """Another model than the agent's own, to grade `judge` cases."""
+    """Another model than the agent's own, to grade by `judge` rubrics."""
     instructions: str = ""
     """The system prompt."""
     skills: list[SkillEntry] = Field(default_factory=list, max_length=100)
@@ -301,6 +302,8 @@ class Spec(Section):
     """What the agent must pass to reach production."""
     live_writes: bool = True
     """When false, a test's call that could change something in production is refused."""
+    monitors: list[Monitor] = Field(default_factory=list, max_length=20)
+    """Checks that score its runs in production."""
     channels: list[Name] = Field(default_factory=list, max_length=50)
     """Tags, for information only."""
 
