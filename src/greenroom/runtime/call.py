@@ -98,6 +98,11 @@ class Call:
     model_env: Env | None = None  # "prod" on stage tests production's model with stage's tools
     timeout_s: float | None = None  # None is `Limits.run_s`
 
+    @property
+    def opening(self) -> str:
+        """Returns the user's first words, which every turn of a conversation sends again."""
+        return next((m.text for m in self.messages if isinstance(m, UserMessage)), "")
+
 
 @dataclass(frozen=True, slots=True)
 class Answer(Outcome):

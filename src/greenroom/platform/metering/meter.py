@@ -7,6 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from greenroom.platform.metering.canary_runs import Placement, add_runs
 from greenroom.platform.metering.limiter import Limiter
 from greenroom.platform.storage import tables
 from greenroom.platform.storage.batches import Batches
@@ -21,6 +22,7 @@ class RunRecord:
     run: dict[str, Any]  # a row of `runs`
     trace: dict[str, Any]
     shares: list[dict[str, Any]]  # rows of `run_shares`
+    placement: Placement | None = None  # set once a run on either side of a canary has ended
 
 
 class Meter:
@@ -55,3 +57,4 @@ def _write(db: sa.Connection, batch: Sequence[RunRecord]) -> None:
     upsert(db, tables.runs, [record.run for record in batch])
     upsert(db, tables.run_traces, [{"id": r.run["id"], "trace": r.trace} for r in batch])
     upsert(db, tables.run_shares, [share for record in batch for share in record.shares])
+    add_runs(db, {r.run["id"]: r.placement for r in batch if r.placement})

@@ -93,6 +93,7 @@ class MeteredRun:
         finally:
             outcome = self.trace.outcome or Outcome("error", "", "an internal error ended the run")
             record = self._record(asked, outcome, started_at)
+            record.placement = self.live.placement
             platform.meter.add(record)
             platform.observer.run_ended(record, outcome, spans)
 
@@ -180,7 +181,7 @@ async def chat(actor: Actor, slug: str, asked: Chat) -> ChatReply:
     """Sends one message, with no history, and returns the reply with the steps that led to it."""
     actor.caller.require("user")
     actor = actor.naming(asked.user)
-    live = await live_agent(actor, slug, asked.env)
+    live = (await live_agent(actor, slug, asked.env)).routed(actor.caller.user)
     run = MeteredRun(actor, live, "chat")
     answer = await run.run(Call([UserMessage.of(asked.message)]))
     notices = [step["name"] for step in run.trace.steps if step["type"] == "notice"]

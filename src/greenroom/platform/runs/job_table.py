@@ -5,7 +5,7 @@ Each is a step of a transaction that holds the job's row, so that they take turn
 
 import secrets
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -70,6 +70,13 @@ def user_of(row: Row) -> EndUser | None:
     return EndUser(row.user, row.user_believed) if row.user else None
 
 
+def side_of(live: Live, row: Row) -> Live:
+    """Returns what a job goes on with. It keeps the lot of the conversation that it came from."""
+    if live.canary and row.placement and row.placement["canary"] == live.canary.id:
+        return live.placed(row.placement["subject"])
+    return live.routed(user_of(row), row.id)
+
+
 def release_columns(live: Live) -> dict[str, Any]:
     """Says in a job's row what it runs."""
     bundle = live.bundle
@@ -79,6 +86,7 @@ def release_columns(live: Live) -> dict[str, Any]:
         "bundle": bundle.hash,
         "mock": bundle.is_mock(live.env),
         "notify": place and {"url": place[0], "signer": place[1]},
+        "placement": live.placement and asdict(live.placement),
     }
 
 
@@ -107,7 +115,7 @@ def send_message(tx: Tx, row: Row, message: str) -> None:
         plan = row.plan | {"payer": tx.caller.key_id}
         if trigger := row.trigger and live.bundle.spec.trigger(row.trigger):
             plan["slots"] = trigger.max_concurrent
-        queue_again(tx.db, row, plan=plan, **release_columns(live))
+        queue_again(tx.db, row, plan=plan, **release_columns(side_of(live, row)))
     else:
         with_log(tx.platform, tx.db, row)
     event_log.append(tx.db, tx.platform.cipher, row.id, [MessageQueued(UserMessage.of(message))])

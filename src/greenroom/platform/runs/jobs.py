@@ -161,7 +161,7 @@ async def submit_job(
     whose = actor.caller.key_id, believed_name(actor.caller.user)
     once = _digest(*whose, slug, idempotency_key) if idempotency_key else None
     if not (id := once and await _earlier(actor, order, once)):
-        live = await live_agent(actor, slug, order.env)
+        live = (await live_agent(actor, slug, order.env)).routed(actor.caller.user)
         await admit(actor, slug)
         job = await _queue(actor, live, order, once)
         if not order.wait:
@@ -303,7 +303,7 @@ def get_job(tx: Tx, id: str) -> Job:
         log.hear(event := stored.event)
         if isinstance(event, Notice):
             warnings[event.text] = None
-    sent = entries_of(tx.db, id)
+    sent = entries_of(tx.db, job=id)
     warnings |= dict.fromkeys(entry.warning for entry in sent if entry.warning)
     facts: dict[str, Any] = {"logs": log.text, "warnings": list(warnings), "outbox": sent}
     facts["approvals"] = approvals_of(tx, id)

@@ -1,6 +1,8 @@
-"""Finds what an environment runs. A warm look-up makes no query."""
+"""Finds what an environment runs, and on which side of a canary. A warm look-up makes no query."""
 
-from dataclasses import dataclass
+import hashlib
+import secrets
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 
@@ -12,9 +14,19 @@ from greenroom.platform.core.operations import Actor
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.core.settings import load_settings
 from greenroom.platform.errors import Forbidden, NotFound, Unavailable
+from greenroom.platform.metering.canary_runs import Placement
 from greenroom.platform.registry.bundles import load_bundle
 from greenroom.platform.storage.cache import invalidate
-from greenroom.platform.storage.tables import agents, deployments
+from greenroom.platform.storage.tables import agents, canaries, deployments
+from greenroom.policy.end_users import EndUser
+
+
+@dataclass(frozen=True, slots=True)
+class LiveCanary:
+    id: str
+    bundle: Bundle
+    version: int
+    percent: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,9 +39,31 @@ class Live:
     deployed_at: datetime
     keeps_text: bool  # whether its runs are recorded with what was said
     monitored_by: Bundle | None = None  # production's, whose monitors score its canary's runs too
+    canary: LiveCanary | None = None  # until a call has been routed
+    placement: Placement | None = None  # once it has
+
+    def routed(self, user: EndUser | None, *conversation: str) -> "Live":
+        """Returns what runs for a user or, with none, for a conversation, by default a new one."""
+        if not self.canary:
+            return self
+        who = [user.name] if user else ["", *(conversation or [secrets.token_hex(16)])]
+        salted = "\0".join([self.canary.id, *who]).encode(errors="surrogatepass")
+        return self.placed(hashlib.sha256(salted).hexdigest()[:32])
+
+    def placed(self, subject: str) -> "Live":
+        """Returns a subject's side. Its lot is fixed, so a higher percentage moves nobody back."""
+        if not (canary := self.canary):
+            return self
+        on_canary = int(subject, 16) % 100 < canary.percent
+        side: Live | LiveCanary = canary if on_canary else self
+        placement = Placement(canary.id, subject, canary.percent, on_canary)
+        return replace(
+            self, bundle=side.bundle, version=side.version, canary=None, placement=placement
+        )
 
 
 async def live_agent(actor: Actor, slug: str, env: Env) -> Live:
+    """Returns what an environment runs. Whoever starts a run must have it `routed` first."""
     actor.caller.require_agents([slug])
     if (only := actor.caller.token_env) and only != env:
         raise Forbidden(f"This user token was minted for {only}, and cannot call {env}.")
@@ -47,19 +81,25 @@ async def live_agents(actor: Actor, env: Env) -> dict[str, datetime]:
 async def deployed(platform: Platform, slug: str, env: Env) -> Live:
     """Returns what an environment runs, without checking anyone's rights."""
     cache = platform.cache
-    bundle, version, deployed_at = await cache.keep(_name(slug, env), partial(_load, slug, env))
+    bundle, version, deployed_at, canary = await cache.keep(
+        _name(slug, env), partial(_load, slug, env)
+    )
     keeps_text = env == "stage" or (await cache.get("settings", load_settings)).keep_production_text
-    return Live(bundle, env, version, deployed_at, keeps_text, bundle if env == "prod" else None)
+    monitored_by = bundle if env == "prod" else None
+    return Live(bundle, env, version, deployed_at, keeps_text, monitored_by, canary)
 
 
 def load_live(db: sa.Connection, slug: str, env: Env) -> Live:
     """Like `deployed`, as a step of a transaction."""
-    bundle, version, deployed_at = _load(slug, env, db)
+    bundle, version, deployed_at, canary = _load(slug, env, db)
     keeps_text = env == "stage" or load_settings(db).keep_production_text
-    return Live(bundle, env, version, deployed_at, keeps_text, bundle if env == "prod" else None)
+    monitored_by = bundle if env == "prod" else None
+    return Live(bundle, env, version, deployed_at, keeps_text, monitored_by, canary)
 
 
-def _load(slug: str, env: Env, db: sa.Connection) -> tuple[Bundle, int, datetime]:
+def _load(
+    slug: str, env: Env, db: sa.Connection
+) -> tuple[Bundle, int, datetime, LiveCanary | None]:
     row = db.execute(deployments.select().filter_by(agent=slug, env=env)).first()
     if row is None and db.scalar(sa.select(agents.c.slug).filter_by(slug=slug)) is None:
         raise NotFound(f"There is no agent '{slug[:100]}'.")
@@ -67,11 +107,18 @@ def _load(slug: str, env: Env, db: sa.Connection) -> tuple[Bundle, int, datetime
         place, fix = ("in production", "ship") if env == "prod" else ("on stage", "deploy")
         raise Unavailable(f"'{slug}' is not {place}. Run `greenroom {fix} {slug}`.")
     bundle, _ = load_bundle(db, slug, row.bundle)
-    return bundle, row.version, row.deployed_at
+    return bundle, row.version, row.deployed_at, _load_canary(db, slug) if env == "prod" else None
+
+
+def _load_canary(db: sa.Connection, slug: str) -> LiveCanary | None:
+    row = db.execute(canaries.select().filter_by(agent=slug, status="running")).first()
+    return row and LiveCanary(
+        row.id, load_bundle(db, slug, row.bundle)[0], row.version, row.percent
+    )
 
 
 def deployment_changed(db: sa.Connection, slug: str, env: Env) -> None:
-    """Makes every process load a deployment again. Each write to `deployments` must call it."""
+    """Makes every process load a deployment again. Each change to it or its canary must call it."""
     invalidate(db, _name(slug, env))
 
 

@@ -1,4 +1,4 @@
-"""The requests that the platform sends about a job. Each is stored with the change that it tells.
+"""The platform's requests about jobs and canaries. Each is stored with the change that it tells.
 
 Every attempt is work of its own, with an id such as `msg_x.2`, which DBOS holds until it is due.
 """
@@ -72,14 +72,23 @@ def notify_ended(db: sa.Connection, cipher: Cipher, job: Row, status: str, repor
 def _notify(db: sa.Connection, cipher: Cipher, job: Row, type: str, **facts: Any) -> None:
     if job.notify:
         data = {"job": job.id, "agent": job.agent, "env": job.env, **facts}
-        body = encode({"type": type, "timestamp": now().isoformat(), "data": data})
-        add(db, cipher, job, type, Request(job.notify["url"], body, job.notify["signer"]))
+        request = notification(job.notify["url"], job.notify["signer"], type, data)
+        add(db, cipher, job.agent, type, request, job=job.id)
 
 
-def add(db: sa.Connection, cipher: Cipher, job: Row, type: str, request: Request) -> str:
-    """Has a request sent once this transaction commits, and returns its id."""
+def notification(url: str, signer: str, type: str, data: dict[str, Any]) -> Request:
+    """Words a `notify` message as Standard Webhooks does."""
+    return Request(
+        url, encode({"type": type, "timestamp": now().isoformat(), "data": data}), signer
+    )
+
+
+def add(
+    db: sa.Connection, cipher: Cipher, agent: str, type: str, request: Request, **about: str
+) -> str:
+    """Has a request about a `job` or a `canary` sent once this commits, and returns its id."""
     id = f"msg_{secrets.token_hex(12)}"
-    row = {"id": id, "job": job.id, "agent": job.agent, "type": type, "status": "pending"}
+    row: dict[str, Any] = {"id": id, "agent": agent, "type": type, "status": "pending", **about}
     row |= {"attempts": 0, "error": "", "created_at": now(), "due_at": now()}
     row["sealed"] = cipher.seal(db, outbox.c.sealed, row, encode(request))
     db.execute(outbox.insert(), row)
@@ -87,8 +96,8 @@ def add(db: sa.Connection, cipher: Cipher, job: Row, type: str, request: Request
     return id
 
 
-def entries_of(db: sa.Connection, job: str) -> list[OutboxEntry]:
-    query = sa.select(*(outbox.c[name] for name in OutboxEntry.model_fields)).filter_by(job=job)
+def entries_of(db: sa.Connection, **about: str) -> list[OutboxEntry]:
+    query = sa.select(*(outbox.c[name] for name in OutboxEntry.model_fields)).filter_by(**about)
     rows = db.execute(query.order_by(outbox.c.created_at))
     return [OutboxEntry.model_validate(row) for row in rows]
 

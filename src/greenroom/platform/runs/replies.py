@@ -51,7 +51,8 @@ def send(
             continue
         request = outbox.Request(url, body, headers=headers)
         if not (message := next((id for earlier, id in sent if earlier == request), None)):
-            sent.append((request, message := outbox.add(db, cipher, job, outbox.REPLY, request)))
+            message = outbox.add(db, cipher, job.agent, outbox.REPLY, request, job=job.id)
+            sent.append((request, message))
         db.execute(deliveries.update().where(own).values(message=message))
 
 

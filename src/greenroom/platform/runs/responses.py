@@ -139,7 +139,7 @@ class Responses:
     """Stores and finds the responses of one owner."""
 
     def __init__(self, actor: Actor, live: Live) -> None:
-        self._actor, self._live, self._owner = actor, live, owner_of(actor, live)
+        self._actor, self._slug, self._owner = actor, live.bundle.slug, owner_of(actor, live)
         # Before the run, so that what is deleted during it is not held again after it.
         self._recent = actor.platform.cache.until_change(_Recent)
 
@@ -148,7 +148,7 @@ class Responses:
     ) -> None:
         """Queues a response to be written. Its conversation is kept for a day from now."""
         record = _record_of(shown, asked, said := _said(answer, calls))
-        slug, job = self._live.bundle.slug, answer.job or None
+        slug, job = self._slug, answer.job or None
         log = event_log.short_log(
             id, slug, self._owner, record, job=job, renews=_needed(record, asked)
         )
@@ -160,6 +160,7 @@ class Responses:
 
     async def start_job(
         self,
+        live: Live,
         id: str,
         shown: Document,
         aliases: Mapping[str, Mapping[str, str]],
@@ -167,9 +168,9 @@ class Responses:
         call: Call,
     ) -> StoredResponse:
         """Queues `call` as a job, which is the response `id`."""
-        await admit(self._actor, self._live.bundle.slug)
+        await admit(self._actor, self._slug)
         record = replace(_record_of(shown, asked, ()), aliases=aliases)
-        return await _start_job(self._actor, self._live, id, record, call, _needed(record, asked))
+        return await _start_job(self._actor, live, id, record, call, _needed(record, asked))
 
     async def find(self, id: str) -> StoredResponse:
         return (await self.find_all([id]))[0]

@@ -5,7 +5,13 @@ from greenroom.agents.spec.schema import Spec
 from greenroom.platform.core.operations import Tx
 from greenroom.platform.registry.signing import INCOMING, bind_signer
 from greenroom.platform.runs import replies
-from greenroom.platform.runs.job_table import abandon_job, figures_of, release_columns, start_held
+from greenroom.platform.runs.job_table import (
+    abandon_job,
+    figures_of,
+    release_columns,
+    side_of,
+    start_held,
+)
 from greenroom.platform.runs.live import load_live
 from greenroom.platform.storage.tables import jobs
 from greenroom.platform.triggers.schedules import set_schedules
@@ -35,9 +41,10 @@ def follow_deployment(tx: Tx, slug: str, env: Env, spec: Spec | None) -> None:
     held = jobs.select().filter_by(status="queued", held=True, agent=slug, env=env)
     waiting = tx.db.execute(held.order_by(jobs.c.number).with_for_update())
     rows = [row for row in waiting if not figures_of(row).run_s]
-    running = release_columns(load_live(tx.db, slug, env)) if rows and spec else {}
+    live = load_live(tx.db, slug, env) if rows and spec else None
     for row in rows:
-        if trigger := spec and spec.trigger(row.trigger):
+        if live and (trigger := live.bundle.spec.trigger(row.trigger)):
+            running = release_columns(side_of(live, row))
             plan = row.plan | {"slots": trigger.max_concurrent}
             tx.db.execute(jobs.update().filter_by(id=row.id).values(plan=plan, **running))
         else:

@@ -115,7 +115,7 @@ def _new_job(tx: Tx, live: Live, trigger: Trigger, order: Order) -> str:
     temporary = bool(trigger.webhook) and not live.keeps_text
     plan = JobPlan(key_id=tx.caller.key_id, temporary=temporary, slots=trigger.max_concurrent)
     plan.repo, plan.ref, plan.base = order.repo, order.ref, order.base
-    id = create_job(tx, live, plan, order.task, trigger=trigger.name)
+    id = create_job(tx, live.routed(None), plan, order.task, trigger=trigger.name)
     opening = [Opening(), MessageQueued(UserMessage.of(order.task))]
     event_log.append(tx.db, tx.platform.cipher, id, opening)
     return id

@@ -53,8 +53,10 @@ async def show(request: Request, who: Who, slug: str, env: Env = "stage") -> Res
 @router.post("/playground")
 async def chat(request: Request, who: Who, slug: str, form: Form) -> Response:
     asked = form.read(ChatInput, documents=["history"])
-    run = MeteredRun(who.naming(asked.user), await live_agent(who, slug, asked.env), "console")
-    return _Stream(request, run, Call(asked.messages()))
+    who, call = who.naming(asked.user), Call(asked.messages())
+    live = await live_agent(who, slug, asked.env)
+    live = live.routed(who.caller.user, who.caller.key_id, call.opening)
+    return _Stream(request, MeteredRun(who, live, "console"), call)
 
 
 @router.post("/cases")

@@ -168,8 +168,9 @@ class Handler(RequestHandler):
         message, store = params.message, self._store
         earlier = await store.answered(message.context_id) if message.context_id else []
         call = read_call(earlier, message, streamed=streamed)
-        run = MeteredRun(self._actor, self._live, "a2a")
-        task = await store.begin(run.id, message.context_id or str(uuid4()), MessageToDict(message))
+        caller, context = self._actor.caller, message.context_id or str(uuid4())
+        run = MeteredRun(self._actor, self._live.routed(caller.user, caller.key_id, context), "a2a")
+        task = await store.begin(run.id, context, MessageToDict(message))
         work = TaskRun(store, task, run, call)
         self._background.create_task(work.do())
         await work.admitted.wait()

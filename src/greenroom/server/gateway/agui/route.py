@@ -39,6 +39,7 @@ async def handle(exchange: Exchange) -> None:
     asked = read_body(RunAgentInput, await exchange.request.body())
     unused = {"state": asked.state, "forwardedProps": asked.forwarded_props}
     response.ignore(name for name, value in unused.items() if value)
+    live = live.routed(actor.caller.user, actor.caller.key_id, asked.thread_id)
     run = MeteredRun(actor, live, "agui", comes_back=True)
     stream = Stream(asked, run.id)
     try:

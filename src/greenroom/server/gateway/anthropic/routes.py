@@ -22,6 +22,7 @@ _ERRORS = {
 async def create(exchange: Exchange) -> None:
     asked, response = read_body(MessagesRequest, await exchange.request.body()), exchange.response
     turn, call = await Turn.open(exchange, asked, "messages"), asked.call()
+    turn.route(call)
     response.add_headers({"request-id": turn.run.id})
     if asked.stream:
         response.keep_alive = lambda: named("ping")
@@ -34,8 +35,9 @@ async def create(exchange: Exchange) -> None:
 
 async def count_tokens(exchange: Exchange) -> None:
     asked = read_body(MessagesRequest, await exchange.request.body())
-    turn = await Turn.open(exchange, asked, "messages")
-    await exchange.response.json({"input_tokens": await turn.count_tokens(asked.call())})
+    turn, call = await Turn.open(exchange, asked, "messages"), asked.call()
+    turn.route(call)
+    await exchange.response.json({"input_tokens": await turn.count_tokens(call)})
 
 
 def error_body(refusal: Refusal) -> object:

@@ -33,7 +33,7 @@ async def handle(exchange: Exchange) -> None:
     async def ask(actor: Actor, arguments: dict[str, Any]) -> Answered:
         call = Call([UserMessage.of(validate(Arguments, arguments).message)])
         try:
-            answer = await MeteredRun(actor, live, "mcp").run(call)
+            answer = await MeteredRun(actor, live.routed(actor.caller.user), "mcp").run(call)
         except Busy as refusal:
             busy.append(refusal)
             raise

@@ -11,6 +11,7 @@ from greenroom.server.gateway.turns.turn import Turn
 async def complete(exchange: Exchange) -> None:
     asked, response = read_body(ChatRequest, await exchange.request.body()), exchange.response
     turn, call = await Turn.open(exchange, asked, "openai"), asked.call()
+    turn.route(call)
     if asked.stream:
         chunks = Chunks(turn.run, call)
         answer, calls = await turn.answer(call, chunks)

@@ -52,6 +52,12 @@ class Turn:
     def live(self) -> Live:
         return self.run.live
 
+    def route(self, call: Call) -> None:
+        """Takes the side of a canary that the call is on. Nothing may use the bundle before."""
+        if self.live.canary:
+            caller = self.run.actor.caller
+            self.run.live = self.live.routed(caller.user, caller.key_id, call.opening)
+
     async def prepare(self, call: Call) -> Call:
         """Names what is ignored, and puts back the turns that the caller was not shown."""
         fields = (*self.asked.ignored(self.live, call), *self.ignored_user)

@@ -12,7 +12,7 @@ down_revision = "0018"
 def upgrade() -> None:
     op.create_table(
         "canaries",
-        sa.Column("number", types.Serial, nullable=False),
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("id", types.Text(), nullable=False),
         sa.Column("agent", types.Text(), nullable=False),
         sa.Column("bundle", types.Text(), nullable=False),

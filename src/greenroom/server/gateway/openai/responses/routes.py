@@ -34,7 +34,7 @@ async def create(exchange: Exchange) -> None:
     output = Output(head | {"model": turn.live.bundle.slug} | request.echo(), aliases)
     if request.background:
         prepared = await turn.prepare(asked.call)
-        stored = await responses.start_job(id, output.head, aliases, asked, prepared)
+        stored = await responses.start_job(turn.live, id, output.head, aliases, asked, prepared)
         await _show(exchange, responses, stored, stream=bool(request.stream))
         return
     events = None
@@ -86,7 +86,9 @@ async def _read(exchange: Exchange) -> tuple[ResponsesRequest, Turn, Responses, 
     if request.previous_response_id:
         earlier = await responses.recall(request.previous_response_id)
     items = await _items(responses, ids) if (ids := request.references) else {}
-    return request, turn, responses, Asked(earlier, *request.call(earlier, items))
+    asked = Asked(earlier, *request.call(earlier, items))
+    turn.route(asked.call)
+    return request, turn, responses, asked
 
 
 async def _items(responses: Responses, ids: list[str]) -> dict[str, object]:
