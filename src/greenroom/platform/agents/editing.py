@@ -18,6 +18,7 @@ from greenroom.platform.agents.views import AgentView, get_agent
 from greenroom.platform.core.operations import Tx, changes, reads
 from greenroom.platform.core.shapes import Deleted, View, some_of
 from greenroom.platform.errors import Conflict, NotFound, Stale
+from greenroom.platform.metering.signals import drop_signals
 from greenroom.platform.registry.bundles import freeze_current
 from greenroom.platform.registry.diffs import files_diff, yaml_diff
 from greenroom.platform.registry.files import check_files
@@ -93,6 +94,7 @@ def delete_agent(tx: Tx, slug: str, expected: Expected = None) -> Deleted:
         raise Conflict(f"'{slug}' is a subagent of {some_of(names)}. Remove it there first.")
     its_runs = sa.select(runs.c.id).where(runs.c.agent == slug)
     tx.db.execute(run_traces.delete().where(run_traces.c.id.in_(its_runs)))
+    drop_signals(tx.db, its_runs)
     tx.db.execute(agents.delete().where(agents.c.slug == slug))
     for env in ENVS:
         deployment_changed(tx.db, slug, env)

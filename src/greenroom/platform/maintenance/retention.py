@@ -46,9 +46,23 @@ async def sweep(database: Database) -> dict[str, int]:
         for deadline in (column for column in table.columns if column.info.get("deadline")):
             if count := await _delete(database, table, deadline, now()):
                 deleted[table.name] = deleted.get(table.name, 0) + count
+        for text in (column for column in table.columns if "fades_by" in column.info):
+            kept = days["transcripts"]
+            if kept and (count := await _clear(database, text, now() - timedelta(days=kept))):
+                deleted[str(text)] = count
     if count := await sweep_files(database):
         deleted[tables.files.name] = count
     return deleted
+
+
+async def _clear(database: Database, text: sa.Column[Any], before: datetime) -> int:
+    key = list(text.table.primary_key)
+    old = sa.select(*key).where(text.is_not(None), text.info["fades_by"] < before).limit(BATCH)
+    clearing = text.table.update().where(sa.tuple_(*key).in_(old)).values({text: None})
+    count = 0
+    while cleared := await database.record(lambda db: db.execute(clearing).rowcount):
+        count += cleared
+    return count
 
 
 async def _delete(

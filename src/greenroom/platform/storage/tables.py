@@ -49,6 +49,13 @@ def expires(table: sa.Table, kind: Literal["transcripts", "usage"], *, by: sa.Co
     table.info["expiry"] = Expiry(kind, by)
 
 
+def fades(text: sa.Column[Any], *, by: sa.Column[Any]) -> None:
+    """Marks a column of text, which retention clears with the transcripts while its row stays."""
+    text.info["fades_by"] = by
+    filled = sa.text(f"{text.name} IS NOT NULL")
+    sa.Index(None, by, sqlite_where=filled, postgresql_where=filled)
+
+
 def deadline() -> sa.Column[Any]:
     """Returns the column whose time, where it is set, has retention delete the row."""
     return column("expires_at", Time, nullable=True, index=True, info={"deadline": True})
@@ -514,11 +521,12 @@ runs = sa.Table(
 )
 expires(runs, "usage", by=runs.c.started_at)
 
-# Each model's share of a run that used more than the one in `runs.model`.
+# What each agent spent on each model, unless `runs.agent` spent all of it on `runs.model`.
 run_shares = sa.Table(
     "run_shares",
     metadata,
     column("id", Text, sa.ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    column("agent", Text, primary_key=True),
     column("model", Text, primary_key=True),
     column("tokens_in", sa.BigInteger),
     column("tokens_out", sa.BigInteger),
@@ -538,9 +546,10 @@ run_feedback = sa.Table(
     metadata,
     column("id", Text, sa.ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
     column("score", sa.Integer),  # 1 is good and 0 is bad
-    column("comment", Text, nullable=True),
+    column("comment", Text, nullable=True),  # null where text is not kept
     column("at", Time),
 )
+fades(run_feedback.c.comment, by=run_feedback.c.at)
 
 # What each monitor made of a run.
 run_verdicts = sa.Table(
@@ -551,7 +560,26 @@ run_verdicts = sa.Table(
     column("status", Text),  # "passed", "failed", or "error" where the monitor could not tell
     column("reason", Text, nullable=True),  # null where text is not kept, as it may quote the run
     column("at", Time),
+    column("kind", Text, server_default=""),  # of the check that decided it, such as "judge"
+    column("bundle", Text, server_default=""),  # which has the monitor: production's at the time
 )
+fades(run_verdicts.c.reason, by=run_verdicts.c.at)
+
+# The two tables above, counted by their runs' days and versions.
+signal_totals = sa.Table(
+    "signal_totals",
+    metadata,
+    of_agent(primary_key=True),
+    column("env", Text, primary_key=True),
+    column("day", Text, primary_key=True),
+    column("version", sa.Integer, primary_key=True, autoincrement=False),
+    column("monitor", Text, primary_key=True),  # empty for feedback, where 1 counts as passed
+    column("passed", sa.BigInteger),
+    column("failed", sa.BigInteger),
+    column("error", sa.BigInteger),
+    column("day_ends", Time),
+)
+expires(signal_totals, "usage", by=signal_totals.c.day_ends)
 
 # The runs on both sides of a canary.
 canary_runs = sa.Table(
