@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from greenroom.agents.spec.bundle import Bundle
 from greenroom.models.usage import Usage
 from greenroom.runtime import events
 from greenroom.runtime.events import Event, Outcome
@@ -16,13 +17,15 @@ class Trace:
     """Collects a run's model calls, tool calls and notices as they happen."""
 
     def __init__(self, slug: str, *, keeps_text: bool) -> None:
+        self.log: list[Event] = []  # all that it was shown
         self.steps: list[dict[str, Any]] = []
         self.model = ""  # the last that answered for the agent itself
-        self.spent: dict[str, Usage] = {}  # by model
+        self._spent: dict[tuple[str | None, str], Usage] = {}  # by task and model
         self.outcome: Outcome | None = None
         self._keeps_text = keeps_text
         self._started = time.monotonic()
         self._agents: dict[str | None, str] = {None: slug}
+        self._parents: dict[str | None, str | None] = {}
         self._open_calls: dict[tuple[str | None, str], dict[str, Any]] = {}
 
     @property
@@ -31,22 +34,34 @@ class Trace:
 
     @property
     def usage(self) -> Usage:
-        return sum(self.spent.values(), Usage())
+        return sum(self._spent.values(), Usage())
+
+    def spent(self, bundle: Bundle) -> dict[tuple[str, str], Usage]:
+        """Adds up by agent and model. A built-in subagent spends for the agent that started it."""
+        shares: dict[tuple[str, str], Usage] = {}
+        for (task, model), usage in self._spent.items():
+            while task and all(self._agents.get(task) != each.slug for each in bundle.walk()):
+                task = self._parents.get(task)
+            key = self._agents[task], model
+            shares[key] = shares[key] + usage if key in shares else usage
+        return shares
 
     def text(self, text: str) -> str | None:
         return clip(text, MAX_TEXT) if self._keeps_text else None
 
     def see(self, event: Event) -> None:
+        self.log.append(event)
         match event:
             case events.RunStarted(task=None):
                 self.model = event.model
             case events.RunFinished(task=None):
                 self.outcome = event.outcome
             case events.TaskUpdated(info):
-                self._agents[info.id] = info.type
+                self._agents[info.id], self._parents[info.id] = info.type, event.task
             case events.UsageReported(model, usage):
                 self.model = self.model if event.task else model
-                self.spent[model] = self.spent[model] + usage if model in self.spent else usage
+                key = event.task, model
+                self._spent[key] = self._spent[key] + usage if key in self._spent else usage
                 step = self._add(event, "model", model, round(event.duration_s * 1000))
                 step["tokens_in"], step["tokens_out"] = usage.input_tokens, usage.output_tokens
                 step["cost_usd"] = usage.cost_usd

@@ -1,5 +1,6 @@
 """One call to a deployed agent. Whatever the protocol, it is run and recorded here."""
 
+import asyncio
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,15 +15,28 @@ from greenroom.models.messages import UserMessage
 from greenroom.platform.core.operations import Actor
 from greenroom.platform.core.shapes import Input, View
 from greenroom.platform.errors import Busy, Refusal, RunFailed, TooLong
-from greenroom.platform.metering.meter import RunRecord
+from greenroom.platform.metering.conversation import Conversation, last_asked
+from greenroom.platform.metering.meter import FinishedRun, RunRecord, booked
 from greenroom.platform.metering.trace import Trace
 from greenroom.platform.runs.live import Live, live_agent
 from greenroom.platform.runs.suspension import HeldCall, suspend, waiting_note
 from greenroom.platform.storage.types import now
 from greenroom.runtime.call import Answer, Call
-from greenroom.runtime.events import Event, Listener, Outcome, Status, TextDelta, UsageReported
+from greenroom.runtime.events import (
+    BROKEN,
+    CANCELLED,
+    Event,
+    Listener,
+    Outcome,
+    ReasoningDelta,
+    Status,
+    TextDelta,
+    UsageReported,
+)
+from greenroom.runtime.served.jobs import job_status
 
 _UNFINISHED_STEPS = 10
+_DELTAS = (TextDelta, ReasoningDelta)
 
 
 @dataclass(slots=True)
@@ -48,41 +62,40 @@ class MeteredRun:
         live, caller = self.live, self.actor.caller
         call = replace(call, caller=caller.key_id, user=caller.user)
         await admit(self.actor, live.bundle.slug)
-        asked = next((m.text for m in reversed(call.messages) if isinstance(m, UserMessage)), "")
         if live.bundle.may_wait:
             with HeldCall(self.id, call, listener, self.comes_back) as held:
-                answer = await self._run(asked, held.call, held.hear)
+                answer = await self.run_admitted(held.call, held.hear)
                 if answer.needs_approval:
                     seconds = self.trace.elapsed_ms / 1000
-                    return await suspend(self.actor, live, held, answer, asked, seconds)
+                    return await suspend(self.actor, live, held, answer, last_asked(call), seconds)
         else:
-            answer = await self._run(asked, call, listener)
-        as_asked = call.output.max_tokens and answer.limit == "output"  # even with no text
-        if not as_asked and (refusal := refusal_of(answer)):
+            answer = await self.run_admitted(call, listener)
+        if refusal := _refusal_for(call, answer):
             # Another try would call the same tools again, or spend up to the same limit again.
             acted = any(step["type"] == "tool" for step in self.trace.steps)
             refusal.repeatable = not acted and answer.status != "limit"
             raise refusal
         return answer
 
-    async def _run(self, asked: str, call: Call, listener: Listener | None) -> Answer:
+    async def run_admitted(self, call: Call, listener: Listener | None) -> Answer:
+        """Runs a call or a start of a job, and records it. A failure is an `Answer` too."""
         live = self.live
-        with self.recording(asked, call.model_env or live.env, listener) as hear:
-            return await self.actor.platform.runner.run(live.bundle, live.env, call, hear)
+        with self.recording(call, listener) as hear:
+            answer = await self.actor.platform.runner.run(live.bundle, live.env, call, hear)
+            self.trace.outcome = answer  # which a push that failed may have changed
+            return answer
 
     @contextmanager
-    def recording(
-        self, asked: str, models: Env, listener: Listener | None = None
-    ) -> Iterator[Listener]:
+    def recording(self, call: Call, listener: Listener | None = None) -> Iterator[Listener]:
         """Records the run, test or job that it goes around. Give the result its events."""
-        platform, see, started_at = self.actor.platform, self.trace.see, now()
-        spans = platform.observer.run_started(self.live.bundle, models)
+        platform, live, trace, started_at = self.actor.platform, self.live, self.trace, now()
+        spans = platform.observer.run_started(live.bundle, call.model_env or live.env)
 
         def tee(event: Event) -> None:
-            if type(event) is not TextDelta:  # as nearly every event is
-                see(event)
+            if type(event) not in _DELTAS:  # as nearly every event is
+                trace.see(event)
                 if self.queued and isinstance(event, UsageReported):
-                    platform.meter.add(self._unfinished_record(asked, started_at))
+                    platform.meter.add(self._unfinished_record(call, started_at))
             if spans:
                 spans.see(event)
             if listener:
@@ -90,21 +103,40 @@ class MeteredRun:
 
         try:
             yield tee
+        except asyncio.CancelledError:
+            trace.outcome = replace(CANCELLED, text=trace.outcome.text if trace.outcome else "")
+            raise
+        except Exception:
+            trace.outcome = BROKEN
+            raise
         finally:
-            outcome = self.trace.outcome or Outcome("error", "", "an internal error ended the run")
-            record = self._record(asked, outcome, started_at)
-            record.placement = self.live.placement
+            outcome = replace(trace.outcome or BROKEN, usage=trace.usage)
+            record = self._record(call, outcome, started_at)
+            record.placement = live.placement
+            if live.keeps_text:
+                record.trace["conversation"] = Conversation.of(call, trace.log).document()
             platform.meter.add(record)
             platform.observer.run_ended(record, outcome, spans)
+            if (scorer := live.monitored_by) and scorer.spec.monitors:
+                run = FinishedRun(record, scorer, live.keeps_text, outcome, call, trace.log)
+                platform.meter.on_finished(run)
 
-    def _unfinished_record(self, asked: str, started_at: datetime) -> RunRecord:
-        record = self._record(asked, Outcome("done", "", usage=self.trace.usage), started_at)
+    def _has_failed(self, call: Call, outcome: Outcome) -> bool:
+        """Says whether its caller gets an error. One who cancels gets nothing."""
+        if outcome.status == "cancelled":
+            return False
+        if call.workspace.job:
+            return job_status(outcome) in ("failed", "timeout")
+        return _refusal_for(call, outcome) is not None
+
+    def _unfinished_record(self, call: Call, started_at: datetime) -> RunRecord:
+        record = self._record(call, Outcome("done", "", usage=self.trace.usage), started_at)
         record.run["status"] = "unfinished"
         # Only the latest, so that a late step costs no more. Copies, as a thread writes them.
         record.trace["steps"] = [dict(step) for step in self.trace.steps[-_UNFINISHED_STEPS:]]
         return record
 
-    def _record(self, asked: str, outcome: Outcome, started_at: datetime) -> RunRecord:
+    def _record(self, call: Call, outcome: Outcome, started_at: datetime) -> RunRecord:
         live, trace = self.live, self.trace
         row = {
             "id": self.id,
@@ -117,21 +149,15 @@ class MeteredRun:
             **self.actor.caller.user_columns(),
             "model": trace.model,
             "status": outcome.status,
-            "tokens_in": outcome.usage.input_tokens,
-            "tokens_out": outcome.usage.output_tokens,
-            "cost_usd": outcome.usage.cost_usd,
+            "failed": self._has_failed(call, outcome),
+            **booked(outcome.usage),
             "duration_ms": trace.elapsed_ms,
             "started_at": started_at,
             "day": started_at.date().isoformat(),
         }
-        texts = {"input": trace.text(asked), "output": trace.text(outcome.text)}
-        shares = [
-            {"id": self.id, "model": model, "cost_usd": usage.cost_usd}
-            | {"tokens_in": usage.input_tokens, "tokens_out": usage.output_tokens}
-            for model, usage in (trace.spent.items() if trace.spent.keys() - {trace.model} else ())
-        ]
+        texts = {"input": trace.text(last_asked(call)), "output": trace.text(outcome.text)}
         steps = {"steps": trace.steps, "error": outcome.reason or None, **texts}
-        return RunRecord(row, steps, shares)
+        return RunRecord(row, steps, trace.spent(live.bundle))
 
 
 async def admit(actor: Actor, slug: str) -> None:
@@ -149,6 +175,11 @@ def refusal_of(outcome: Outcome) -> Refusal | None:
     if outcome.failure == "context_overflow":
         return TooLong(outcome.reason)
     return RunFailed(f"The agent failed: {outcome.reason}")
+
+
+def _refusal_for(call: Call, outcome: Outcome) -> Refusal | None:
+    as_asked = call.output.max_tokens and outcome.limit == "output"  # even with no text
+    return None if as_asked else refusal_of(outcome)
 
 
 class Chat(Input):

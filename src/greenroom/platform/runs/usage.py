@@ -10,7 +10,15 @@ from greenroom.agents.spec.kinds import Env
 from greenroom.platform.core.operations import Tx, reads
 from greenroom.platform.core.shapes import Page, View
 from greenroom.platform.errors import NotFound
-from greenroom.platform.storage.tables import agents, deployments, run_shares, run_traces, runs
+from greenroom.platform.storage.tables import (
+    agents,
+    deployments,
+    run_feedback,
+    run_shares,
+    run_traces,
+    run_verdicts,
+    runs,
+)
 
 
 class Totals(View):
@@ -53,6 +61,7 @@ class Run(View):
     user_believed: bool = Field(description="Whether tools, memory and limits went by that name.")
     model: str
     status: str
+    failed: bool = Field(description="Whether its caller got an error.")
     tokens_in: int
     tokens_out: int
     cost_usd: float | None
@@ -60,7 +69,23 @@ class Run(View):
     started_at: datetime
 
 
+class RunFeedback(View):
+    score: int = Field(description="1 is good and 0 is bad.")
+    comment: str | None
+    at: datetime
+
+
+class RunVerdict(View):
+    monitor: str
+    status: str = Field(description="`passed`, `failed`, or `error` if the monitor could not tell.")
+    reason: str | None
+    at: datetime
+
+
 class RunDetail(Run):
+    conversation: dict[str, Any] | None = None
+    feedback: RunFeedback | None
+    verdicts: list[RunVerdict]
     steps: list[dict[str, Any]] = Field(default_factory=list)
     input: str | None = None
     output: str | None = None
@@ -146,4 +171,9 @@ def get_run(tx: Tx, id: str) -> RunDetail:
     if row is None:
         raise NotFound("There is no run with this id.")
     tx.caller.require_agents([row.agent])
-    return RunDetail.model_validate({**row._mapping, **(row.trace or {})})
+    verdicts = run_verdicts.select().filter_by(id=id).order_by(run_verdicts.c.monitor)
+    judged = {
+        "feedback": tx.db.execute(run_feedback.select().filter_by(id=id)).first(),
+        "verdicts": tx.db.execute(verdicts).all(),
+    }
+    return RunDetail.model_validate({**row._mapping, **(row.trace or {}), **judged})

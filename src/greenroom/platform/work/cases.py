@@ -5,7 +5,6 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 
 import sqlalchemy as sa
@@ -18,6 +17,7 @@ from greenroom.evals.context import TrialContext
 from greenroom.evals.results import LOST, CaseResult, Trial
 from greenroom.evals.schedule import CostCap, Ledger, OpenCase, TrialKey, run_trials
 from greenroom.evals.trial import CaseRunner
+from greenroom.models.messages import UserMessage
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.registry.bundles import load_bundle
 from greenroom.platform.releases import case_rows
@@ -35,6 +35,7 @@ from greenroom.platform.storage.database import OUTAGE
 from greenroom.platform.storage.tables import test_cases
 from greenroom.platform.work.assignment import Assignment
 from greenroom.platform.work.leases import holds_lease
+from greenroom.runtime.call import Call
 from greenroom.runtime.events import Event, Listener, Outcome, RunFinished
 
 GATHER_S = 0.1  # for which a batch may wait to fill. One with a failure does not.
@@ -110,12 +111,13 @@ class Cases(Assignment):
             if isinstance(event, RunFinished):
                 model = trace.model  # before the judge's takes its place
 
-        with run.recording(case.inputs[0], models, keep_model) as hear:
+        asked = Call([UserMessage.of(case.inputs[0])], model_env=models)
+        with run.recording(asked, keep_model) as hear:
             try:
                 yield hear
             finally:
-                outcome = trace.outcome or Outcome("error", "", "the agent did not start")
-                trace.outcome, trace.model = replace(outcome, usage=trace.usage), model
+                trace.outcome = trace.outcome or Outcome("error", "", "the agent did not start")
+                trace.model = model
 
 
 class RowLedger(Ledger):

@@ -97,8 +97,7 @@ class JobRun(Assignment):
             timeout_s=plan.timeout_s,
         )
         run = self.metered(self._bundle, row.env, keeps_text=self._keeps_text, user=call.user)
-        with run.recording(_latest_message(earlier), row.env, self._hear) as hear:
-            return await platform.runner.run(self._bundle, row.env, call, hear)
+        return await run.run_admitted(call, self._hear)
 
     def _hear(self, event: Event) -> None:
         # A failure may be an outage's, after which the run goes on. It is stored once it stands.
@@ -141,8 +140,3 @@ class JobRun(Assignment):
 def _was_cut_short(log: list[Event]) -> bool:
     ends = (e for e in reversed(log) if isinstance(e, RunStarted | RunFinished) and not e.task)
     return isinstance(next(ends, None), RunStarted)
-
-
-def _latest_message(log: list[Event]) -> str:
-    queued = (e.message for e in reversed(log) if e.type == "message_queued" and not e.task)
-    return next((message.text for message in queued if not message.automatic), "")
