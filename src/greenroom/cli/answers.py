@@ -131,14 +131,32 @@ def how_it_starts(trigger: dict[str, Any]) -> str:
     return f"cron {trigger['cron']} in {trigger['timezone']}, {next_at}"
 
 
+def canary_standing(canary: dict[str, Any]) -> str:
+    which = f"The canary of {canary['agent']} v{canary['version']} (bundle {canary['bundle'][:12]})"
+    if canary["status"] == "running":
+        return f"{which} has {canary['percent']}% of production."
+    return f"{which} was {canary['status'].replace('_', ' ')}. {canary['reason']}"
+
+
+def after_its_canary(changed: dict[str, Any], text: str) -> str:
+    """Puts the end of a canary before what else a change of production did."""
+    ended = changed.get("ended_canary")
+    return f"{canary_standing(ended)}\n{text}" if ended else text
+
+
 def deployed(deployment: dict[str, Any]) -> str:
     place = "in production" if deployment["env"] == "prod" else "on stage"
+    if canary := deployment.get("canary"):
+        place = (
+            f"a canary for {canary['percent']}% of production, beside v{canary['against_version']}"
+        )
     place += ", as the mock" if deployment["mock"] else ""
     triggers = deployment.get("triggers", ())
-    return (
+    text = (
         f"{deployment['agent']} v{deployment['version']} is {place} "
         f"(bundle {deployment['bundle'][:12]}): {deployment['url']}/v1"
     ) + "".join(f"\nTrigger {each['name']}: {how_it_starts(each)}" for each in triggers)
+    return after_its_canary(deployment, text)
 
 
 def promoted(deployment: dict[str, Any]) -> str:

@@ -16,6 +16,7 @@ from greenroom.platform.maintenance.startup import prepare
 from greenroom.platform.metering.limiter import Limiter
 from greenroom.platform.metering.meter import Meter
 from greenroom.platform.registry.credentials import StoredVault
+from greenroom.platform.releases.canary_watch import keep_watching_canaries
 from greenroom.platform.runs import event_log
 from greenroom.platform.runs.memory import StoredNotes
 from greenroom.platform.storage.batches import Batches
@@ -74,7 +75,11 @@ async def open_platform(config: Config) -> AsyncIterator[Platform]:
             admin_key,
             first,
         )
-        async with runner, _in_background(keep_sweeping(database, runner.knowledge)):
+        async with (
+            runner,
+            _in_background(keep_sweeping(database, runner.knowledge)),
+            _in_background(keep_watching_canaries(platform)),
+        ):
             yield platform
 
 

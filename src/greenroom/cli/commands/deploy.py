@@ -1,26 +1,37 @@
 import click
 
-from greenroom.cli.answers import Answer, promoted, with_environment, with_server
+from greenroom.cli.answers import Answer, after_its_canary, promoted, with_environment, with_server
 from greenroom.cli.client import Client
+from greenroom.cli.flags.canary import canary_option
 
 
 @click.command()
 @click.argument("slug")
 @with_environment
 @click.option("--bundle", help="A stored bundle's hash, in place of the current version.")
+@canary_option
 @click.option("--stop", is_flag=True, help="Take the agent out of the environment.")
 @with_server
-async def command(client: Client, slug: str, env: str, bundle: str | None, stop: bool) -> Answer:
-    """Deploy an agent to stage or, once its tests pass, to production."""
-    if stop and bundle:
-        raise click.UsageError("--stop takes no --bundle.")
+async def command(
+    client: Client, slug: str, env: str, bundle: str | None, canary: int | None, stop: bool
+) -> Answer:
+    """Deploy an agent to stage or, once its tests pass, to production.
+
+    While a canary runs, --prod promotes it, and --canary changes its share.
+    """
+    if stop and (bundle or canary):
+        raise click.UsageError(f"--stop takes no {'--bundle' if bundle else '--canary'}.")
+    if canary and click.get_current_context().params["env"] == "stage":
+        raise click.UsageError("--canary is a share of production, and contradicts --env stage.")
+    env = "prod" if canary else env
     if stop:
         stopped = await client.request("POST", "agents", slug, "stop", body={"env": env})
-        return Answer(stopped, f"{slug} v{stopped['version']} no longer runs in {env}.")
+        text = f"{slug} v{stopped['version']} no longer runs in {env}."
+        return Answer(stopped, after_its_canary(stopped, text))
     if env == "prod" and not bundle:
         from greenroom.cli.testing.on_server import announce_promotion
 
         await announce_promotion(client, slug)
-    target = {"env": env, "bundle": bundle}
+    target = {"env": env, "bundle": bundle} | ({"canary": canary} if canary else {})
     result = await client.request("POST", "agents", slug, "deploy", body=target)
     return Answer(result, promoted(result))

@@ -41,7 +41,7 @@ def _agents(agents: list[dict[str, Any]]) -> str:
             agent["kind"],
             f"v{agent['version']}",
             _running(agent["stage"]),
-            _running(agent["prod"]),
+            _running(agent["prod"]) + _canary(agent.get("canary")),
             (test := agent["last_test"]) and f"{outcome_of(test)}, v{test['version']}",
             agent["name"],
         )
@@ -49,6 +49,10 @@ def _agents(agents: list[dict[str, Any]]) -> str:
     )
     headings = ("AGENT", "KIND", "LATEST", "STAGE", "PROD", "LAST TEST", "NAME")
     return table(headings, rows, "There are no agents. Add one with `greenroom apply -f FILE`.")
+
+
+def _canary(canary: dict[str, Any] | None) -> str:
+    return f", {canary['percent']}% on v{canary['version']}" if canary else ""
 
 
 def _running(deployment: dict[str, Any] | None) -> str:

@@ -2,6 +2,7 @@ import click
 
 from greenroom.cli.answers import VERSION, Answer, deployed, with_server
 from greenroom.cli.client import Client
+from greenroom.errors import GreenroomError
 
 
 @click.command()
@@ -13,11 +14,16 @@ from greenroom.cli.client import Client
 async def command(
     client: Client, slug: str, version: int | None, prod: bool, bundle: str | None
 ) -> Answer:
-    """Copy an earlier VERSION of a spec into a new one or, with --prod, restore production."""
+    """Copy an earlier VERSION of a spec into a new one or, with --prod, restore production.
+
+    While a canary runs, --prod ends it, and leaves production as it is.
+    """
     if prod == bool(version) or (bundle and not prod):
         raise click.UsageError(
             "Give a VERSION, or --prod with or without --bundle. `greenroom ls SLUG` lists both."
         )
+    if bundle:
+        await _require_released(client, slug, bundle)
     if prod:
         target = {"env": "prod", "bundle": bundle or "previous"}
         result = await client.request("POST", "agents", slug, "deploy", body=target)
@@ -25,3 +31,13 @@ async def command(
     agent = await client.request("POST", "agents", slug, "rollback", body={"version": version})
     text = f"{slug} v{agent['version']} has the spec of v{version}. What is deployed is unchanged."
     return Answer(agent, text)
+
+
+async def _require_released(client: Client, slug: str, bundle: str) -> None:
+    """The route would take a bundle that passed its tests, and so give a canary to everyone."""
+    ran = [each["bundle"] for each in await client.get_all("agents", slug, "releases")]
+    if bundle != "previous" and not any(each.startswith(bundle) for each in ran):
+        raise GreenroomError(
+            f"Production has not run '{bundle}' for everyone, so there is nothing to go back to. "
+            f"`greenroom ls {slug}` lists what it has, and `deploy --prod --bundle` promotes."
+        )

@@ -9,7 +9,7 @@ import click
 from pydantic import TypeAdapter
 from rich.console import Console
 
-from greenroom.cli.answers import promoted
+from greenroom.cli.answers import canary_standing, promoted
 from greenroom.cli.client import Client, ServerRefused
 from greenroom.cli.testing.live_writes import announce
 from greenroom.cli.testing.progress import Progress
@@ -94,11 +94,15 @@ async def run_tests(
 
 
 async def ship(
-    client: Client, slug: str, version: int | None, max_cost: float | None = None
+    client: Client,
+    slug: str,
+    version: int | None,
+    max_cost: float | None = None,
+    canary: int | None = None,
 ) -> tuple[Event, str]:
     """Ships an agent, and returns the answer and its wording. Explains a failure on stderr."""
     await announce_live_writes(client, [slug], sub_agents=True)
-    body = {"version": version} | _within(max_cost)
+    body = {"version": version} | _within(max_cost) | ({"canary": canary} if canary else {})
     events = client.events("POST", "agents", slug, "ship", body=body, stream="true")
     async with contextlib.aclosing(events):
         while (event := await anext(events)).pop("type") == "run":
@@ -125,8 +129,13 @@ async def ship_each(
         if any(fault["path"] == slug for each in refused for fault in each.get("errors", ())):
             continue  # It has just failed as a subagent, and gets no second try.
         try:
-            live = (await client.get("agents", slug))["prod"]
-            if live and live["bundle"] == (await client.get("agents", slug, "gate"))["bundle"]:
+            agent = await client.get("agents", slug)
+            live, canary = agent["prod"], agent.get("canary")
+            bundle = live and (await client.get("agents", slug, "gate"))["bundle"]
+            if canary and canary["bundle"] == bundle:  # which a person promotes
+                lines.append(f"{canary_standing(canary)} It stays a canary.")
+                continue
+            if live and live["bundle"] == bundle:
                 if all(slug != sub["agent"] for each in shipped for sub in each["sub_agents"]):
                     lines.append(f"{slug} is in production already.")
                 continue

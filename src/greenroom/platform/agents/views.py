@@ -14,6 +14,7 @@ from greenroom.agents.spec.schema import Kind
 from greenroom.platform.core.operations import Tx, reads
 from greenroom.platform.core.shapes import Page, View
 from greenroom.platform.registry.versions import CURRENT, AgentRow, current
+from greenroom.platform.releases.canaries import Canary, canaries_of
 from greenroom.platform.releases.deployments import Deployment, address, deployments_of
 from greenroom.platform.releases.test_runs import TestRunSummary, latest_test_runs
 from greenroom.platform.runs.usage import TOTALS, Totals
@@ -45,6 +46,7 @@ class AgentSummary(View):
     spec: dict[str, Any]
     stage: Deployment | None
     prod: Deployment | None
+    canary: Canary | None
     last_test: TestRunSummary | None
     endpoints: dict[Env, dict[str, str]]
     created_at: datetime
@@ -73,6 +75,7 @@ def get_agent(tx: Tx, slug: str) -> AgentView:
 def summaries(tx: Tx, rows: Sequence[AgentRow]) -> list[AgentSummary]:
     slugs = [row.slug for row in rows]
     deployed, tested = deployments_of(tx, slugs), latest_test_runs(tx.db, slugs)
+    canaries = canaries_of(tx.db, slugs)
     return [
         AgentSummary(
             **row.profile,
@@ -86,6 +89,7 @@ def summaries(tx: Tx, rows: Sequence[AgentRow]) -> list[AgentSummary]:
             spec=row.spec,
             stage=deployed.get((row.slug, "stage")),
             prod=deployed.get((row.slug, "prod")),
+            canary=canaries.get(row.slug),
             last_test=tested.get(row.slug),
             endpoints={env: _endpoints(address(tx, row.slug, env)) for env in ENVS},
             created_at=row.created_at,

@@ -17,7 +17,7 @@ from greenroom.platform.errors import Conflict, Forbidden, Invalid, NotFound
 from greenroom.platform.registry.secret_hosts import read_host, refused_place
 from greenroom.platform.storage.cipher import Cipher
 from greenroom.platform.storage.database import upsert
-from greenroom.platform.storage.tables import deployments, secrets, signers
+from greenroom.platform.storage.tables import canaries, deployments, secrets, signers
 
 _SIGNING_BYTES = 24  # the least that Standard Webhooks allows
 _SIGNING_CHARACTERS = 16  # for a sender that takes any text
@@ -102,10 +102,12 @@ def delete_secret(tx: Tx, name: str) -> Deleted:
 
 
 def running_on(tx: Tx, kind: Literal["secret", "connection"], name: str) -> list[str]:
-    """Lists the deployments that need this credential, each as `slug (env)`."""
+    """Lists the deployments and canaries that need this credential, each as `slug (env)`."""
     columns = deployments.c
     query = sa.select(columns.agent, columns.env, columns.credentials)
-    rows = tx.db.execute(query.order_by(columns.agent, columns.env))
+    rows = tx.db.execute(query.order_by(columns.agent, columns.env)).all()
+    trying = sa.select(canaries.c.agent, sa.literal("canary").label("env"), canaries.c.credentials)
+    rows = [*rows, *tx.db.execute(trying.filter_by(status="running").order_by("agent"))]
     return [f"{row.agent} ({row.env})" for row in rows if f"{kind}:{name}" in row.credentials]
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import sqlalchemy as sa
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from greenroom.agents.spec.advice import bundle_warnings
 from greenroom.agents.spec.bundle import Bundle
@@ -23,11 +23,30 @@ from greenroom.platform.registry.bundles import (
 from greenroom.platform.registry.signing import bind_signer
 from greenroom.platform.registry.vault import bind_secrets
 from greenroom.platform.registry.versions import current
+from greenroom.platform.releases.canaries import (
+    Canary,
+    Ending,
+    Percent,
+    canary_warnings,
+    compared_with,
+    end_canary,
+    failed_canaries,
+    resize_canary,
+    running_canary,
+    start_canary,
+)
 from greenroom.platform.releases.gate import Review, failures_since, review
 from greenroom.platform.runs.live import deployment_changed
 from greenroom.platform.runs.memory import memory_warnings
 from greenroom.platform.storage.database import OUTAGE, upsert
-from greenroom.platform.storage.tables import connection_keys, deployments, links, releases, secrets
+from greenroom.platform.storage.tables import (
+    canaries,
+    connection_keys,
+    deployments,
+    links,
+    releases,
+    secrets,
+)
 from greenroom.platform.triggers.deploying import bind_webhooks, follow_deployment
 from greenroom.platform.triggers.operations import DeployedTrigger, TriggerFilter, list_triggers
 
@@ -41,11 +60,31 @@ class Noted(Input):
     """Why, for the audit log."""
 
 
-class Target(Place, Noted):
+class Rollout(Noted):
+    canary: Percent | None = None
+    """Gives it only this percentage of production's users, from 1 to 99."""
+
+
+class Target(Place, Rollout):
     bundle: Annotated[str, Field(max_length=64)] = ""
     """A hash, its start, or `previous` for production's last. Without it, the current version."""
     reviewed: Annotated[str, Field(max_length=64)] = ""
     """The hash that the gate's review gave. The current version is refused if it has another."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _canary_means_production(cls, raw: Any) -> Any:
+        is_canary = isinstance(raw, dict) and raw.get("canary") is not None
+        return raw | {"env": raw.get("env") or "prod"} if is_canary else raw
+
+    @model_validator(mode="after")
+    def _no_canary_on_stage(self) -> Self:
+        if self.canary and self.env != "prod":
+            raise ValueError("A canary is a share of production. Leave out `env`, or say prod.")
+        return self
+
+
+_PLAINLY = Rollout()
 
 
 class Release(View):
@@ -64,9 +103,11 @@ class Deployment(Release):
 
 class Changed(Deployment):
     warnings: list[str]
+    ended_canary: Canary | None = Field(default=None, description="The one that this has ended.")
 
 
 class Deployed(Changed):
+    canary: Canary | None = Field(default=None, description="Set if only some users get it.")
     gate: Review | None = Field(description="For a promotion. Null on stage, and for a restore.")
     triggers: list[DeployedTrigger] = Field(description="Without their deliveries.")
 
@@ -81,29 +122,48 @@ def deploy(tx: Tx, slug: str, target: Target) -> Deployed:
     """Deploys a bundle. Production takes one that passed its tests or, by name, one it ran."""
     _require_env(tx, target.env)
     deployed = _deploy(tx, slug, target)
-    if target.env == "prod":
+    if target.env == "prod" and not target.canary:
         deployed.warnings += copies_left(tx, slug, deployed.bundle)
     return deployed
 
 
 def _deploy(tx: Tx, slug: str, target: Target) -> Deployed:
+    canary = running_canary(tx.db, slug) if target.env == "prod" else None
     if not target.bundle:
         bundle, version = freeze_current(tx, slug)
         if target.reviewed not in ("", bundle.hash):
             raise Stale(f"'{slug}' has changed since you reviewed it. Review it again.")
-        return deploy_bundle(tx, bundle, version, target.env, target.note)
+        if canary and bundle.hash not in (canary.bundle, target.reviewed):
+            raise Conflict(
+                f"'{slug}' has changed since its canary of v{canary.version} began. To mean the "
+                f"canary, add `--bundle {canary.bundle[:12]}`. To replace it with v{version}, "
+                f"use `greenroom ship {slug}`, with or without --canary."
+            )
+        return deploy_bundle(tx, bundle, version, target.env, target)
     current(tx, slug)
-    wanted = _previous(tx, slug) if target.bundle == "previous" else target.bundle
+    wanted = target.bundle
+    if wanted == "previous":
+        wanted = canary.against_bundle if canary else _previous(tx, slug)
     bundle, version = load_bundle(tx.db, slug, wanted)
+    for_everyone = target.env == "prod" and not target.canary
+    if for_everyone and canary and bundle.hash == canary.against_bundle:
+        return _roll_back(tx, canary, target.note)
     released = sa.select(releases.c.version).filter_by(agent=slug, bundle=bundle.hash)
-    if target.env == "prod" and (then := tx.db.scalar(released.order_by(releases.c.id.desc()))):
+    if for_everyone and (then := tx.db.scalar(released.order_by(releases.c.id.desc()))):
         require_rights_over(tx.caller, bundle)
         why = {"note": target.note} if target.note else {}
         tx.audit("agent.restore", slug, env="prod", version=then, bundle=bundle.hash, **why)
         notes = [*credentials_gone(tx.db, bundle), *undone_rollbacks(tx.db, bundle)]
         notes += failures_since(tx.db, bundle)
         return _place(tx, bundle, then, "prod", notes, None)
-    return deploy_bundle(tx, bundle, version, target.env, target.note)
+    return deploy_bundle(tx, bundle, version, target.env, target)
+
+
+def _roll_back(tx: Tx, canary: Canary, note: str) -> Deployed:
+    """Ends a canary, and leaves production as it is."""
+    ended = end_canary(tx, canary, "rolled_back", note or "It was rolled back by hand.")
+    live = deployments_of(tx, [canary.agent])[canary.agent, "prod"]
+    return Deployed(**dict(live), warnings=[], ended_canary=ended, gate=None, triggers=[])
 
 
 async def with_advice(actor: Actor, deployed: Deployed) -> Deployed:
@@ -118,10 +178,13 @@ async def with_advice(actor: Actor, deployed: Deployed) -> Deployed:
     return deployed.model_copy(update={"warnings": [*dict.fromkeys(deployed.warnings + advice)]})
 
 
-def deploy_bundle(tx: Tx, bundle: Bundle, version: int, env: Env, note: str = "") -> Deployed:
+def deploy_bundle(
+    tx: Tx, bundle: Bundle, version: int, env: Env, rollout: Rollout = _PLAINLY
+) -> Deployed:
     """Deploys after every check: rights, the hosts of secrets and, for production, the gate."""
     _require_env(tx, env)
     require_rights_over(tx.caller, bundle)
+    production = compared_with(tx.db, bundle)[0] if rollout.canary else None
     sent = [use for member in bundle.walk() for use in member.secrets()]
     triggers = bundle.spec.triggers
     unsent = {*bundle.spec.signers(*ENVS), *secrets_needed(triggers, *ENVS)}
@@ -130,13 +193,19 @@ def deploy_bundle(tx: Tx, bundle: Bundle, version: int, env: Env, note: str = ""
     for name in bundle.spec.signers(*ENVS):
         notes += bind_signer(tx, name, bundle.slug, "outgoing")
     notes += memory_warnings(tx.db, bundle)
-    gate, evidence = None, {"note": note} if note else {}
+    gate, evidence = None, {"note": rollout.note} if rollout.note else {}
     if env == "prod":
         gate = review(tx.db, bundle)
         gate.require_open()
         evidence |= gate.model_dump(mode="json", exclude={"bundle", "open", "mock", "obstacles"})
         notes += undone_rollbacks(tx.db, bundle)
     store_bundle(tx, bundle, version)
+    if production and rollout.canary:
+        notes += canary_warnings(bundle, production)
+        deployed = _place_canary(tx, bundle, version, rollout.canary, notes, gate)
+        what = {"version": version, "bundle": bundle.hash, "percent": rollout.canary}
+        tx.audit("canary.deploy", bundle.slug, **what, **evidence)
+        return deployed
     tx.audit("agent.deploy", bundle.slug, env=env, version=version, bundle=bundle.hash, **evidence)
     return _place(tx, bundle, version, env, notes, gate)
 
@@ -146,6 +215,8 @@ def stop(tx: Tx, slug: str, place: Place) -> Changed:
     """Stops a deployment, and answers with what was running. Calls in flight finish."""
     _require_env(tx, place.env)
     current(tx, slug)
+    canary = running_canary(tx.db, slug) if place.env == "prod" else None
+    ended = canary and end_canary(tx, canary, "stopped", "Production was stopped.")
     running = deployments.delete().filter_by(agent=slug, env=place.env)
     row = tx.db.execute(running.returning(deployments)).mappings().first()
     if row is None:
@@ -154,7 +225,7 @@ def stop(tx: Tx, slug: str, place: Place) -> Changed:
     follow_deployment(tx, slug, place.env, None)
     tx.audit("agent.stop", slug, env=place.env, bundle=row["bundle"])
     left = copies_left(tx, slug, None) if place.env == "prod" else ()
-    return Changed(**dict(_view(tx, row)), warnings=list(left))
+    return Changed(**dict(_view(tx, row)), warnings=list(left), ended_canary=ended)
 
 
 @reads("user")
@@ -208,6 +279,7 @@ def _place(
         deployed_by=tx.caller.name,
         deployed_at=tx.now,
     ).model_dump()
+    ended = _make_way(tx, bundle, version, restores=gate is None) if env == "prod" else None
     row = release | {"env": env, "mock": bundle.is_mock(env)}
     upsert(tx.db, deployments, [row | {"credentials": _credentials(bundle, env)}])
     deployment_changed(tx.db, bundle.slug, env)
@@ -218,8 +290,43 @@ def _place(
     return Deployed(
         **dict(_view(tx, row)),
         warnings=notes + bundle_warnings(bundle, env),
+        ended_canary=ended,
         gate=gate,
         triggers=list_triggers.within(tx, own) if bundle.spec.triggers else [],
+    )
+
+
+def _make_way(tx: Tx, bundle: Bundle, version: int, *, restores: bool) -> Canary | None:
+    """Ends the canary, if there is one, as production takes a bundle."""
+    if (canary := running_canary(tx.db, bundle.slug)) is None:
+        return None
+    status: Ending = "rolled_back" if restores else "replaced"
+    if canary.bundle == bundle.hash:
+        status = "promoted"
+    return end_canary(tx, canary, status, f"Everyone was given v{version}.")
+
+
+def _place_canary(
+    tx: Tx, bundle: Bundle, version: int, percent: int, notes: list[str], gate: Review | None
+) -> Deployed:
+    """Starts a canary in place of any other, or changes the share of this bundle's."""
+    earlier, ended = running_canary(tx.db, bundle.slug), None
+    if earlier and earlier.bundle == bundle.hash:
+        canary = resize_canary(tx, earlier, percent)
+        if percent < earlier.percent:
+            notes.append(f"It had {earlier.percent}%, so some of its users go back to production.")
+    else:
+        why = f"A canary of v{version} took its place."
+        ended = earlier and end_canary(tx, earlier, "replaced", why)
+        credentials = _credentials(bundle, "prod")
+        canary = start_canary(tx, bundle, percent, version=version, credentials=credentials)
+    return Deployed(
+        **dict(_view(tx, dict(canary) | {"env": "prod"})),
+        warnings=notes + bundle_warnings(bundle, "prod"),
+        canary=canary,
+        ended_canary=ended,
+        gate=gate,
+        triggers=[],
     )
 
 
@@ -238,6 +345,7 @@ def _view(tx: Tx, row: Any) -> Deployment:
 
 def undone_rollbacks(db: sa.Connection, bundle: Bundle) -> Iterator[str]:
     """Warns, before a promotion, of each bundle in it that production was rolled back from."""
+    yield from failed_canaries(db, bundle)
     for member in bundle.walk():
         own = releases.select().filter_by(agent=member.slug)
         last = own.filter_by(bundle=member.hash).with_only_columns(sa.func.max(releases.c.id))
@@ -256,8 +364,18 @@ def copies_left(tx: Tx, slug: str, bundle_hash: str | None) -> Iterator[str]:
     listing = sa.select(links.c.agent).filter_by(kind="agent")
     above = listing.filter_by(name=slug).cte("above", recursive=True)
     leads = sa.select(above.union(listing.where(links.c.name == above.c.agent)))
-    live = deployments.select().filter_by(env="prod").where(deployments.c.agent.in_(leads))
-    for row in tx.db.execute(live.order_by(deployments.c.agent)).all():
+    live = sa.union_all(
+        *(
+            sa.select(table.c.agent, table.c.bundle)
+            .filter_by(**running)
+            .where(table.c.agent.in_(leads))
+            for table, running in (
+                (deployments, {"env": "prod"}),
+                (canaries, {"status": "running"}),
+            )
+        )
+    )
+    for row in tx.db.execute(live.order_by("agent")).all():
         members = load_bundle(tx.db, row.agent, row.bundle)[0].walk()
         if other := next((m for m in members if m.slug == slug and m.hash != bundle_hash), None):
             lead = f"'{row.agent}'" if tx.caller.reaches(row.agent) else "Another agent"

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
@@ -11,9 +12,10 @@ from greenroom.platform.errors import Conflict, NotFound
 from greenroom.platform.identity.keys import require_still_valid
 from greenroom.platform.registry.bundles import freeze_current, load_bundle
 from greenroom.platform.registry.versions import current
+from greenroom.platform.releases.canaries import Canary, canaries_of, compared_with
 from greenroom.platform.releases.deployments import (
     Deployed,
-    Noted,
+    Rollout,
     Target,
     copies_left,
     deploy,
@@ -34,10 +36,18 @@ from greenroom.platform.releases.testing import MaxCost, TestOrder, queue_test
 from greenroom.platform.runs.calls import admit
 from greenroom.platform.runs.work_table import WorkEvent
 
-_Production = dict[str, str | None]  # the hash of the bundle that each agent runs there
+
+class _Running(NamedTuple):
+    """What an agent runs in production."""
+
+    bundle: str | None
+    canary: Canary | None
 
 
-class Ship(Noted):
+_Production = dict[str, _Running]
+
+
+class Ship(Rollout):
     version: VersionNumber | None = None
     """Refuses unless this is still the current version."""
     max_cost_usd: MaxCost | None = None
@@ -82,7 +92,10 @@ async def release(actor: Actor, slug: str, target: Target) -> Deployed:
 
 
 async def ship(actor: Actor, slug: str, order: Ship) -> Shipped:
-    """Stages, tests and promotes, subagents first. Production takes all of them, or none."""
+    """Stages, tests and promotes, subagents first. Production takes all of them, or none.
+
+    A canary has its own copies of its subagents, whose production stays as it is.
+    """
     steps = [data async for _, data in ship_in_steps(actor, slug, order, whole=False, cases=False)]
     return Shipped.model_validate(steps[-1])
 
@@ -102,7 +115,7 @@ async def ship_in_steps(
         left = left and left - data["spent_usd"]
         tests.append(TestRunSummary.model_validate(data))
         notes += data["warnings"]
-    *sub_agents, deployed = await _promote(actor, wanted_runs[-1], before, order.note)
+    *sub_agents, deployed = await _promote(actor, wanted_runs[-1], before, order)
     deployed = await with_advice(actor, deployed)
     deployed.warnings = list(dict.fromkeys(notes + deployed.warnings))
     shipped = Shipped(**dict(deployed), tests=tests, sub_agents=sub_agents)
@@ -139,6 +152,8 @@ def _stage(tx: Tx, slug: str, order: Ship) -> tuple[list[_WantedRun], list[str],
     bundle, version = freeze_current(tx, slug)
     if order.version not in (None, version):
         raise Conflict(f"'{slug}' is at v{version} now, not v{order.version}. Nothing was shipped.")
+    if order.canary:
+        compared_with(tx.db, bundle)  # which refuses before any test is paid for
     versions = {member.slug: current(tx, member.slug).version for member in bundle.walk()}
     # Its own deploy comes first, as that warns of every subagent by name.
     staged = [deploy_bundle(tx, m, versions[m.slug], "stage") for m in reversed(bundle.walk())]
@@ -152,7 +167,7 @@ def _stage(tx: Tx, slug: str, order: Ship) -> tuple[list[_WantedRun], list[str],
 
 
 @changes("release")
-def _promote(tx: Tx, tested: _WantedRun, before: _Production, note: str) -> list[Deployed]:
+def _promote(tx: Tx, tested: _WantedRun, before: _Production, order: Ship) -> list[Deployed]:
     require_still_valid(tx)
     bundle, version = freeze_current(tx, tested.bundle.slug)
     if (bundle.hash, version) != (tested.bundle.hash, tested.version):
@@ -160,17 +175,18 @@ def _promote(tx: Tx, tested: _WantedRun, before: _Production, note: str) -> list
             f"'{bundle.slug}', or something that it uses, changed while its tests ran. "
             "Production is unchanged. Ship it again."
         )
-    members = bundle.walk()
+    members = [bundle] if order.canary else bundle.walk()
     live = _in_production.within(tx, list(before))
     for member in members:
         _require_unmoved(member.slug, live[member.slug], before[member.slug], member.hash)
     undone = list(undone_rollbacks(tx.db, bundle))
     promoted = [
-        deploy_bundle(tx, member, current(tx, member.slug).version, "prod", note)
+        deploy_bundle(tx, member, current(tx, member.slug).version, "prod", order)
         for member in members
-        if member is bundle or member.hash != live[member.slug]
+        if member is bundle or member.hash != live[member.slug].bundle
     ]
-    left = [text for each in promoted for text in copies_left(tx, each.agent, each.bundle)]
+    whole = (each for each in promoted if not each.canary)
+    left = [text for each in whole for text in copies_left(tx, each.agent, each.bundle)]
     promoted[-1].warnings += undone + left
     return promoted
 
@@ -191,14 +207,23 @@ def _deploy_after_tests(tx: Tx, slug: str, target: Target, before: _Production) 
 
 @reads("release")
 def _in_production(tx: Tx, slugs: list[str]) -> _Production:
-    live = deployments_of(tx, slugs)
-    return {slug: each.bundle if (each := live.get((slug, "prod"))) else None for slug in slugs}
+    canaries = canaries_of(tx.db, slugs)
+    live = {
+        each.agent: each.bundle for each in deployments_of(tx, slugs).values() if each.env == "prod"
+    }
+    return {slug: _Running(live.get(slug), canaries.get(slug)) for slug in slugs}
 
 
-def _require_unmoved(slug: str, live: str | None, before: str | None, wanted: str) -> None:
+def _require_unmoved(slug: str, live: _Running, before: _Running, wanted: str) -> None:
     """A release that was under way must not undo what someone did in an incident."""
-    if live not in (before, wanted):
+    if live.bundle not in (before.bundle, wanted):
         raise Conflict(
-            f"Someone {'changed' if live else 'stopped'} '{slug}' in production while the tests "
-            "ran, and it stays as they left it. Try again if it is still wanted."
+            f"Someone {'changed' if live.bundle else 'stopped'} '{slug}' in production while the "
+            "tests ran, and it stays as they left it. Try again if it is still wanted."
+        )
+    was, now = (each.canary and each.canary.bundle for each in (before, live))
+    if wanted == was and wanted not in (now, live.bundle):
+        raise Conflict(
+            f"The canary of '{slug}' ended while the tests ran, and it stays ended. "
+            f"`greenroom canary {slug}` says why."
         )

@@ -16,7 +16,7 @@ from greenroom.platform.metering.ledger import tallies
 from greenroom.platform.metering.rules import BudgetWindow, Scope, span
 from greenroom.platform.registry.bundles import load_bundle
 from greenroom.platform.spending import limits
-from greenroom.platform.storage.tables import budgets, deployments, keys
+from greenroom.platform.storage.tables import budgets, canaries, deployments, keys
 
 MOST_DEPLOYMENTS = 500  # the latest are looked at. Calls to any other are still shown as unpriced.
 
@@ -100,7 +100,9 @@ async def unpriced_in(platform: Platform, scope: Scope) -> list[str]:
 
 
 def _deployed(db: sa.Connection, scope: Scope) -> list[tuple[Bundle, Env]]:
-    row = deployments.c
+    names = "agent", "bundle", "mock", "deployed_at"
+    trying = sa.select(*canaries.c[names], sa.literal("prod")).filter_by(status="running")
+    row = sa.select(*deployments.c[names], deployments.c.env).union_all(trying).subquery().c
     query = sa.select(row.agent, row.bundle, row.env).where(~row.mock)
     if scope.type == "agent":
         query = query.where(row.agent == scope.name)

@@ -4,7 +4,7 @@ from greenroom.evals.results import CaseResult
 from greenroom.platform.core.operations import Actor
 from greenroom.platform.core.shapes import Input
 from greenroom.platform.releases import shipping, test_runs, testing
-from greenroom.platform.releases.deployments import Noted, Target
+from greenroom.platform.releases.deployments import Rollout, Target
 from greenroom.platform.runs import approvals, calls, jobs
 from greenroom.runtime.history import clip
 from greenroom.server.admin_mcp.designing import Paged
@@ -20,9 +20,10 @@ class Testing(testing.TestOrder, OfAgent):
     pass
 
 
-class Promotion(Noted, OfAgent):
+class Promotion(Rollout, OfAgent):
     bundle: str = ""
-    """Only to restore: "previous", or the hash of a bundle that has been in production."""
+    """Only to restore: "previous", or the hash of a bundle that has been in production.
+    While a canary runs, "previous" ends it."""
 
 
 class Shipping(shipping.Ship, OfAgent):
@@ -89,7 +90,7 @@ async def promote_to_production(actor: Actor, asked: Promotion) -> Document:
     subagents. The refusal names the cases, and nothing overrides it. Tell the user of
     `gate.cases_removed` and `gate.cases_changed`, and of failed runs in `gate.runs`.
     """
-    target = Target(env="prod", bundle=asked.bundle, note=asked.note)
+    target = Target(env="prod", bundle=asked.bundle, note=asked.note, canary=asked.canary)
     return (await shipping.release(actor, asked.slug, target)).model_dump(mode="json")
 
 

@@ -10,6 +10,8 @@ from greenroom.platform.agents.views import AgentView
 from greenroom.platform.core.shapes import Deleted, Input, VersionNumber
 from greenroom.platform.identity.user_tokens import NewToken, UserToken, mint_token
 from greenroom.platform.releases import deployments, gate
+from greenroom.platform.releases.canary_report import CanaryReport
+from greenroom.platform.releases.canary_watch import read_canary
 from greenroom.platform.releases.live_writes import list_live_writes
 from greenroom.platform.releases.shipping import release
 from greenroom.platform.runs.calls import Chat, ChatReply, chat
@@ -92,6 +94,11 @@ async def deploy(
     who: Who, slug: str, target: deployments.Target, request: Request
 ) -> deployments.Deployed:
     return await for_client(request, release(who, slug, target))
+
+
+@router.get("/agents/{slug}/canary", **needs("user", read_canary.__doc__))
+async def get_canary(who: Who, slug: str) -> CanaryReport | None:
+    return await read_canary(who, slug)
 
 
 @router.post("/agents/{slug}/tokens", **needs("invoke", mint_token.__doc__))

@@ -1,0 +1,138 @@
+"""Adds each run's signals to its canary's tally, so that a look costs only what is new."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+import sqlalchemy as sa
+from pydantic import BaseModel, TypeAdapter
+
+from greenroom.agents.spec.bundle import Bundle
+from greenroom.evals.canary import Scores, Signal, Verdict, overall
+from greenroom.platform.runs.work_table import Row
+from greenroom.platform.storage.database import upsert
+from greenroom.platform.storage.tables import (
+    canaries,
+    canary_runs,
+    canary_subjects,
+    run_feedback,
+    run_verdicts,
+    runs,
+)
+
+BATCH = 500  # runs in one transaction
+EXAMPLES = 10  # of each signal's failures
+
+# A signal's key is one of the first two, or the third and a monitor's name.
+ERRORS, FEEDBACK, MONITOR = "errors", "feedback", "monitor:"
+
+_Passed = dict[str, bool]  # what each signal says of one run
+_SUBJECTS = TypeAdapter(dict[str, dict[str, Scores]])
+
+
+class Spent(BaseModel):
+    """Holds what one side's runs have taken."""
+
+    runs: int = 0
+    cost_usd: float = 0.0  # of those with a price
+    unpriced_runs: int = 0
+    durations: dict[int, int] = {}
+
+    def add(self, run: Row) -> None:
+        self.runs += 1
+        self.cost_usd += run.cost_usd or 0
+        self.unpriced_runs += run.cost_usd is None
+
+
+class Tally(BaseModel):
+    signals: dict[str, Signal]
+    examples: dict[str, list[str]] = {}  # the latest runs on the canary that were a first failure
+    production: Spent = Spent()
+    canary: Spent = Spent()
+    format: Literal[1] = 1
+
+    @classmethod
+    def of(cls, production: Bundle) -> Self:
+        monitors = (MONITOR + each.name for each in production.spec.monitors)
+        return cls(signals={key: Signal() for key in (ERRORS, *monitors, FEEDBACK)})
+
+    @property
+    def verdict(self) -> Verdict:
+        return overall(list(self.signals.values()))
+
+    def count(self, run: Row, passed: _Passed, subject: dict[str, Scores]) -> None:
+        """Counts what has changed since the run was last counted."""
+        if run.counted is None:
+            (self.canary if run.on_canary else self.production).add(run)
+        for key, signal in self.signals.items():
+            was, now = (run.counted or {}).get(key), passed.get(key)
+            if was == now:
+                continue
+            scores, examples = subject.setdefault(key, Scores()), self.examples.setdefault(key, [])
+            if was is not None:
+                signal.retract(scores, run.on_canary, was)
+                examples[:] = [id for id in examples if id != run.id]
+            if now is not None:
+                signal.count(scores, run.on_canary, run.percent, now)
+                if run.on_canary and not now and scores.failures[True] == 1:
+                    examples[:] = [run.id, *examples][:EXAMPLES]
+
+
+def standing(db: sa.Connection, canary: str) -> tuple[Verdict | None, bool]:
+    """Returns a canary's verdict, or None if it has ended, and whether runs are due."""
+    row = db.execute(_running(canary).add_columns(_due(canary).exists())).first()
+    return (Tally.model_validate(row[0]).verdict, row[1]) if row else (None, False)
+
+
+def count_due_runs(db: sa.Connection, canary: str) -> tuple[Verdict | None, bool]:
+    """Counts a batch, and returns the `standing` after it.
+
+    The canary's row is locked, so that replicas take turns and no run counts twice.
+    """
+    if (stored := db.scalar(_running(canary).with_for_update())) is None:
+        return None, False
+    tally = Tally.model_validate(stored)
+    # A run that is getting a verdict at this moment stays due.
+    ids = db.scalars(_due(canary).limit(BATCH).with_for_update(skip_locked=True)).all()
+    if not ids:
+        return tally.verdict, False
+    facts = runs.c["failed", "cost_usd", "duration_ms"]
+    query = sa.select(canary_runs, *facts).join(runs).where(canary_runs.c.id.in_(ids))
+    due = db.execute(query.order_by(runs.c.started_at)).all()
+    passed, subjects = _signals_of(db, due), _subjects_of(db, canary, due)
+    for run in due:
+        tally.count(run, passed[run.id], subjects[run.subject])
+    counted = canary_runs.update().filter_by(id=sa.bindparam("run")).values(due=False)
+    db.execute(counted, [{"run": id, "counted": each} for id, each in passed.items()])
+    scores = _SUBJECTS.dump_python(subjects, mode="json").items()
+    upsert(db, canary_subjects, [{"canary": canary, "subject": k, "scores": v} for k, v in scores])
+    db.execute(canaries.update().filter_by(id=canary).values(tally=tally.model_dump(mode="json")))
+    return tally.verdict, len(due) == BATCH
+
+
+def _running(canary: str) -> sa.Select[Any]:
+    return sa.select(canaries.c.tally).filter_by(id=canary, status="running")
+
+
+def _due(canary: str) -> sa.Select[str]:
+    return sa.select(canary_runs.c.id).filter_by(canary=canary, due=True)
+
+
+def _signals_of(db: sa.Connection, due: Sequence[Row]) -> dict[str, _Passed]:
+    passed = {run.id: {ERRORS: not run.failed} for run in due}
+    verdicts = sa.select(run_verdicts.c["id", "monitor", "status"])
+    for id, monitor, status in db.execute(verdicts.where(run_verdicts.c.id.in_(passed))):
+        if status != "error":  # A judge that is down says nothing of either side.
+            passed[id][MONITOR + monitor] = status == "passed"
+    feedback = sa.select(run_feedback.c["id", "score"])
+    for id, score in db.execute(feedback.where(run_feedback.c.id.in_(passed))):
+        passed[id][FEEDBACK] = bool(score)
+    return passed
+
+
+def _subjects_of(
+    db: sa.Connection, canary: str, due: Sequence[Row]
+) -> dict[str, dict[str, Scores]]:
+    query = sa.select(canary_subjects.c["subject", "scores"]).filter_by(canary=canary)
+    known = db.execute(query.where(canary_subjects.c.subject.in_({run.subject for run in due})))
+    return defaultdict(dict, _SUBJECTS.validate_python(dict(known.all())))
