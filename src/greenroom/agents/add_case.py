@@ -8,12 +8,15 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from greenroom.agents.definition import read_definition
 from greenroom.agents.definition_keys import is_field
 from greenroom.agents.frontmatter import is_markdown, split_document
 from greenroom.agents.problems import Location, SpecError
 from greenroom.agents.spec.apply_file import spec_location
 from greenroom.agents.spec.cases import Case
+from greenroom.agents.spec.dataset import CaseOrDataset
 from greenroom.agents.spec.validate import validate
 from greenroom.agents.spec_files import read_agents
 from greenroom.agents.yaml_edit import appended
@@ -21,6 +24,7 @@ from greenroom.agents.yaml_text import read_yaml
 from greenroom.errors import ConfigError
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n|\Z)")
+_ENTRIES = TypeAdapter(list[CaseOrDataset])
 
 
 def add_case(text: str, path: Path, name: str, case: Mapping[str, Any]) -> str:
@@ -45,6 +49,12 @@ def add_case(text: str, path: Path, name: str, case: Mapping[str, Any]) -> str:
         f"The case cannot be added to {path} without changing more than that. If its `tests` "
         "come from a YAML alias or are shared by one, give the agent a list of its own."
     )
+
+
+def entries_in(text: str, path: Path) -> dict[str, list[Case]]:
+    """Gives the `tests` of each agent in a file, by its name. One may be a `Dataset`."""
+    agents = _agents(text.removeprefix("\ufeff"), path)
+    return {name: _ENTRIES.validate_python(tests) for name, (_, tests) in agents.items()}
 
 
 def _agents(text: str, path: Path) -> dict[str, tuple[str, list[Any]]]:

@@ -74,6 +74,11 @@ def appended(text: str, location: Location, item: Any, *, one_line: bool = False
     return editor.extend_flow(node, value) if node.is_flow else editor.extend_block(node, value)
 
 
+def newline_of(text: str) -> str:
+    """Returns the line break that a text uses."""
+    return found[0] if (found := _NEWLINE.search(text)) else "\n"
+
+
 def _node(event: Any, events: Iterator[Any]) -> _Node:
     node = _Node(event, event.start_mark.index, event.end_mark.index)
     if isinstance(event, yaml.CollectionStartEvent):
@@ -86,7 +91,7 @@ def _node(event: Any, events: Iterator[Any]) -> _Node:
 class _Editor:
     def __init__(self, text: str, one_line: bool) -> None:
         self._text, self._one_line = text, one_line
-        self._newline = found[0] if (found := _NEWLINE.search(text)) else "\n"
+        self._newline = newline_of(text)
 
     def fill(self, parent: _Node, node: _Node, value: Any) -> str:
         """Puts a value in the place of an empty one."""

@@ -1,13 +1,13 @@
 """An agent's one attempt at a case: what it is asked, and all that it is seen to do."""
 
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from greenroom.agents.spec.bundle import Bundle
-from greenroom.agents.spec.cases import Case
+from greenroom.agents.spec.cases import Case, EarlierTurn
 from greenroom.agents.spec.fields import host_of
 from greenroom.agents.spec.kinds import Env
 from greenroom.agents.spec.templates import UnfitBody
@@ -16,13 +16,20 @@ from greenroom.evals.answers import without_reasoning
 from greenroom.evals.calls import SeenCall, calls_in
 from greenroom.evals.context import TrialContext
 from greenroom.evals.results import Check
-from greenroom.evals.stand_ins import StandIns
-from greenroom.models.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage
+from greenroom.evals.stand_ins import StandIns, result_text
+from greenroom.models.messages import (
+    AssistantMessage,
+    Message,
+    Text,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
 from greenroom.models.model import ToolSpec
 from greenroom.models.usage import Usage
 from greenroom.policy.end_users import EndUser
 from greenroom.runtime import events, transcript
-from greenroom.runtime.call import Answer, Call, CallWorkspace, Repo
+from greenroom.runtime.call import Answer, Call, CallWorkspace, OutputOptions, Repo
 from greenroom.runtime.events import Event, Listener, Outcome
 from greenroom.runtime.labels import arguments_of
 from greenroom.runtime.served.jobs import job_status
@@ -47,6 +54,7 @@ class Attempt:
         author: Bundle,
         may_go_on: Callable[[Outcome], Awaitable[bool]],
         recorder: "TrialRecorder | None" = None,
+        stand_ins: Callable[..., StandIns] = StandIns,
     ) -> None:
         """`may_go_on` is given the answer of each turn but the last."""
         self.bundle = bundle
@@ -60,17 +68,14 @@ class Attempt:
         # A case's own workspace takes the place of the delivery's repository.
         repo = Repo(order.repo, order.ref, order.base) if order and not case.workspace else Repo()
         self.answers: list[str] = []  # of the turns before the current one
-        messages: list[UserMessage | AssistantMessage] = [
-            UserMessage.of(turn.content)
-            if turn.role == "user"
-            else AssistantMessage((Text(turn.content),))
-            for turn in case.history
-        ]
-        messages.append(UserMessage.of(self.inputs[0]))
-        self._events: list[Event] = [events.MessageAdded(message) for message in messages]
-        self.stand_ins = StandIns(bundle, author, case, context, self._events.append)
+        messages = [*earlier_messages(case.history), UserMessage.of(self.inputs[0])]
+        said = (each for each in messages if not isinstance(each, ToolResult) and each.text)
+        self._events: list[Event] = [events.MessageAdded(message) for message in said]
+        self.stand_ins = stand_ins(bundle, author, case, context, self._events.append)
         self.call = Call(
             messages,
+            system=case.system,
+            output=OutputOptions(schema=case.output_schema),
             client_tools=[ToolSpec(t.name, t.description, t.parameters) for t in case.client_tools],
             tools=context.tools.get(bundle.slug, ()),
             follow_up=self._follow_up if case.turns[1:] or case.client_tools else None,
@@ -162,6 +167,18 @@ class Attempt:
         self.hear(events.ToolStarted(call))
         self.hear(events.ToolFinished(call.name, result, {"stubbed": True}))
         return result
+
+
+def earlier_messages(history: Sequence[EarlierTurn]) -> Iterator[Message]:
+    """Yields a fixed history as the model sees it, with each answer's calls before it."""
+    for number, turn in enumerate(history):
+        for place, made in enumerate(turn.calls):
+            arguments = json.dumps(made.arguments, ensure_ascii=False)
+            call = ToolCall(f"earlier_{number}_{place}", made.tool, arguments)
+            yield AssistantMessage((call,))
+            yield ToolResult(call.id, (Text(result_text(made.result) or "(no output)"),))
+        is_users = turn.role == "user"
+        yield UserMessage.of(turn.content) if is_users else AssistantMessage((Text(turn.content),))
 
 
 def rounds_of(outcome: Outcome) -> int:

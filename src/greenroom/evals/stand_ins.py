@@ -87,7 +87,7 @@ class StandIns:
         given = [*((rule.tool, rule.result) for rule in rules), *self._case.stubs.items()]
         for name, result in given + ([] if own is None else [(tool, own)]):
             if names_tool(name, tool):
-                return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
+                return result_text(result)
         return None
 
     def fault(self, reason: str) -> GreenroomError:
@@ -104,6 +104,11 @@ class StandIns:
         # In a sandbox, a subagent also has the servers of the agents above it.
         unstaged = (name for each in self._bundle.walk() for name in unstaged_servers(each))
         return not tool.listed.read_only and tool.server in unstaged
+
+
+def result_text(result: Any) -> str:
+    """Spells a stub's result as the model reads it."""
+    return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
 
 
 async def _why_unreachable(server: "McpConnection") -> str | None:

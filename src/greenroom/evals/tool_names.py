@@ -41,6 +41,11 @@ class ToolNames:
         self._prefixes.pop(name, None)
         self._known += tools
 
+    def may_have(self, name: str) -> bool:
+        """Says whether a name is a tool's, or could be on a server that has not connected."""
+        awaited = canonical(name).startswith(tuple(self._prefixes.values()))
+        return awaited or any(names_tool(name, tool) for tool in self._known)
+
     def slip(self) -> str | None:
         """Describes the first name that matches no tool."""
         case = self._case
@@ -64,10 +69,7 @@ class ToolNames:
             )
 
     def _unknown(self, names: Iterable[str]) -> Iterator[str]:
-        for name in names:
-            awaited = canonical(name).startswith(tuple(self._prefixes.values()))
-            if not (awaited or any(names_tool(name, tool) for tool in self._known)):
-                yield name
+        return (name for name in names if not self.may_have(name))
 
 
 def argument_slip(case: Case, declared: Mapping[str, Collection[str]]) -> str | None:

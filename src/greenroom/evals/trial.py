@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from greenroom.agents.spec.bundle import Bundle
@@ -19,6 +19,7 @@ from greenroom.evals.context import TrialContext
 from greenroom.evals.judge import NO_JUDGE, judge
 from greenroom.evals.results import Check, Status, Trial, WorkspaceResult
 from greenroom.evals.selection import FallbackCase
+from greenroom.evals.stand_ins import StandIns
 from greenroom.evals.tool_names import ToolNames, argument_slip
 from greenroom.runtime.events import Listener, Outcome
 from greenroom.runtime.served.host import taken_client_tools
@@ -47,6 +48,7 @@ class CaseRunner:
         self.bundle, self.env, self.case, self.context = bundle, env, case, context
         self.author = author or bundle
         self.tested = bundle.without_fallback(case.place if isinstance(case, FallbackCase) else 0)
+        self.stand_ins: Callable[..., StandIns] = StandIns
         self.evaluation = None
         if case.workspace:
             repository = bool(bundle.spec.sandbox)
@@ -102,6 +104,7 @@ class _Trial:
             author=runner.author,
             may_go_on=self._check_turn,
             recorder=recorder,
+            stand_ins=runner.stand_ins,
         )
         self._answer = ""
         self._agent_s = 0.0

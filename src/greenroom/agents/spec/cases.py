@@ -1,6 +1,8 @@
 """A spec's test cases."""
 
+import json
 import re
+from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
@@ -18,6 +20,7 @@ from greenroom.agents.spec.checks import Checks, JsonObject
 from greenroom.agents.spec.fields import (
     NUMERIC,
     Filled,
+    JsonSchema,
     Name,
     Parameters,
     PartFaults,
@@ -143,6 +146,17 @@ class CaseWorkspace(Section):
         return value
 
 
+class EarlierCall(Section):
+    """A call that the agent made on its way to an earlier answer."""
+
+    tool: Name
+    """The tool's name."""
+    arguments: JsonObject = Field(default_factory=dict)
+    """What it was sent."""
+    result: StubResult
+    """What it gave."""
+
+
 class EarlierTurn(Section):
     """A message that comes before a case's input."""
 
@@ -150,6 +164,15 @@ class EarlierTurn(Section):
     """Who said it."""
     content: Filled
     """What was said."""
+    calls: list[EarlierCall] = Field(default_factory=list)
+    """The calls that led to an assistant's message. The model sees them, and no check does."""
+
+    @field_validator("calls")
+    @classmethod
+    def _by_the_agent(cls, calls: list[EarlierCall], info: ValidationInfo) -> list[EarlierCall]:
+        if calls and info.data.get("role") == "user":
+            raise ValueError("is only for a message with `role: assistant`.")
+        return calls
 
 
 class _Message(Section):
@@ -198,6 +221,10 @@ class _Opening(Section):
     """In place of `input`: a delivery, which the trigger makes its task of."""
     history: list[EarlierTurn] = Field(default_factory=list)
     """Earlier turns of the conversation."""
+    system: str = ""
+    """The caller's system message, which comes after the agent's own instructions."""
+    output_schema: JsonSchema | None = None
+    """The JSON Schema in which the caller asks for the answer. `expect_json` checks one."""
 
 
 class Case(Checks, _Opening):
@@ -250,6 +277,18 @@ class Case(Checks, _Opening):
         return self
 
     @property
+    def content(self) -> dict[str, Any]:
+        """All but its name, with each stub as a dataset's cell would give it."""
+        stubs = {tool: _as_in_a_cell(result) for tool, result in self.stubs.items()}
+        return self.model_dump(include=set(Case.model_fields) - {"name"}) | {"stubs": stubs}
+
+    def repeats(self, other: "Case") -> bool:
+        """Says whether two cases have one name, or differ in nothing else."""
+        if self.name and self.name == other.name:
+            return True
+        return self.inputs == other.inputs and self.content == other.content
+
+    @property
     def inputs(self) -> list[str]:
         """The messages that the agent gets, in order. For a delivery it only names the trigger."""
         if self.trigger:
@@ -260,3 +299,12 @@ class Case(Checks, _Opening):
     def all_checks(self) -> list[Checks]:
         """The checks of each turn, and then its own."""
         return [*self.turns, self]
+
+
+def _as_in_a_cell(result: Any) -> Any:
+    if not isinstance(result, str):
+        return result
+    with suppress(ValueError, RecursionError):
+        if result.lstrip().startswith(("{", "[")):
+            return json.loads(result)
+    return result.strip()

@@ -37,6 +37,7 @@ from greenroom.sandbox.repositories.urls import RepositoryError, RepoUrl, choose
 from greenroom.text import slugify
 
 Kind = Literal["chat", "harness", "remote"]
+MOST_TESTS = 500  # entries. A dataset is one.
 UNPRICED_TOKENS = 20_000_000  # what bounds a `sandbox` run in place of `max_cost_usd`
 
 
@@ -298,7 +299,7 @@ class Spec(Section):
     """Schedules and webhooks that start its jobs on a server."""
     delegation: Delegation = Field(default_factory=Delegation)
     """For when it is another agent's subagent."""
-    tests: list[CaseOrDataset] = Field(default_factory=list, max_length=500)
+    tests: list[CaseOrDataset] = Field(default_factory=list, max_length=MOST_TESTS)
     """What the agent must pass to reach production."""
     live_writes: bool = True
     """When false, a test's call that could change something in production is refused."""

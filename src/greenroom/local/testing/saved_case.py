@@ -10,20 +10,14 @@ from itertools import count
 from pathlib import Path
 from typing import Self
 
-from greenroom.agents.add_case import add_case
-from greenroom.agents.problems import Unreadable
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.cases import MAX_WORKSPACE_BYTES
-from greenroom.atomic import replace_file
 from greenroom.errors import ConfigError, GreenroomError
 from greenroom.evals.answers import contains
 from greenroom.local.conversation import calls_with_results, masker, whole_history
-from greenroom.local.host import read_project
-from greenroom.local.loading.files import decode
-from greenroom.local.loading.trust_check import trust_request
 from greenroom.local.session import Session
+from greenroom.local.testing.case_files import save_in_agent
 from greenroom.local.testing.run import Choices, prepare
-from greenroom.local.trust import Untrusted, record_trust
 from greenroom.models.messages import AssistantMessage, Image, Message, UserMessage
 from greenroom.policy.actions import External
 from greenroom.policy.mcp_names import PREFIX, exposed_name
@@ -117,7 +111,7 @@ class SavedCase:
         return contains(self.answer, expected)
 
     async def save(self, expected: str) -> None:
-        """Adds the case. A trusted file stays trusted, and no other becomes so."""
+        """Adds the case to the agent's file."""
         if not expected.strip() or masker(self.session)(expected) != expected:
             raise GreenroomError("Give some text that the answer must contain, and no secret.")
         case = {
@@ -129,28 +123,8 @@ class SavedCase:
             "stubs": self.stubs,
             "workspace": {"files": self.files} if self.files else None,
         }
-        path = self.path
-        try:
-            before = path.read_bytes()
-            trusted = await self._untrusted() is None
-            decode(before)
-            given = {key: value for key, value in case.items() if value}
-            text = add_case(before.decode(), path, self.session.agent.name, given)
-            decode(text.encode())  # It must stay small enough to be read.
-            with path.open("r+b") as file:  # which a read-only file refuses
-                if file.read() != before:
-                    raise GreenroomError(f"{path} has just changed. Try again.")
-            replace_file(path, text)
-        except Unreadable as error:
-            raise GreenroomError(f"{path} cannot take the case. It would be {error}.") from None
-        except OSError as error:
-            raise GreenroomError(f"Cannot add the case to {path}: {error.strerror}.") from None
-        if trusted and (waiting := await self._untrusted()):
-            record_trust([trust_request(waiting.path, text.encode(), (), waiting.scripts)])
-
-    async def _untrusted(self) -> Untrusted | None:
-        project = await read_project(replace(self.session.host.options, trust=False))
-        return next((item for item in project.untrusted if item.path == self.path), None)
+        given = {key: value for key, value in case.items() if value}
+        await save_in_agent(self.path, self.session.agent.name, given, self.session.host.options)
 
 
 def _file_of(session: Session) -> Path:

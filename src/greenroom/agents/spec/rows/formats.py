@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -15,7 +16,7 @@ from greenroom.agents.spec.dataset import FORMAT_LINE
 from greenroom.agents.spec.rows.columns import Columns
 from greenroom.agents.yaml_text import read_items
 
-_SEPARATORS = ",;\t|"
+SEPARATORS = {".csv": ",;\t|", ".tsv": "\t,;|"}  # of each kind of table, the likeliest first
 _MOST_TITLE_ROWS = 30
 _RULE = re.compile(r":?-{3,}:?|")  # a cell of the line below a markdown table's header
 _NOT_UTF_8 = "The file is not UTF-8 text. Save it as UTF-8, which in Excel is 'CSV UTF-8'."
@@ -45,8 +46,8 @@ def read_rows(suffix: str, data: bytes, columns: Columns) -> Iterator[Row]:
     return READERS[suffix](io.StringIO(text, newline=None).read(), columns)
 
 
-def _table(text: str, columns: Columns, separators: str = _SEPARATORS) -> Iterator[Row]:
-    separator, start, header = _header(text, columns, separators)
+def _table(text: str, columns: Columns, separators: str) -> Iterator[Row]:
+    separator, start, header = find_header(text, columns, separators)
     names = [name or f"column {place}" for place, name in enumerate(header, 1)]
     for number, line, cells in _records(text, separator):
         filled = _without_empty_end(cells)
@@ -68,7 +69,7 @@ def _table(text: str, columns: Columns, separators: str = _SEPARATORS) -> Iterat
         yield Row(number, line, row, short=len(cells) < len(header))
 
 
-def _header(text: str, columns: Columns, separators: str) -> tuple[str, int, list[str]]:
+def find_header(text: str, columns: Columns, separators: str) -> tuple[str, int, list[str]]:
     """Finds the separator and the row by which the most columns are known, below any title."""
     candidates = []
     for separator in separators:
@@ -151,8 +152,7 @@ def _yaml(text: str, columns: Columns) -> Iterator[Row]:
 
 
 READERS: dict[str, Callable[[str, Columns], Iterator[Row]]] = {
-    ".csv": _table,
-    ".tsv": lambda text, columns: _table(text, columns, "\t,;|"),
+    **{suffix: partial(_table, separators=each) for suffix, each in SEPARATORS.items()},
     ".jsonl": _json_lines,
     ".ndjson": _json_lines,
     ".yaml": _yaml,

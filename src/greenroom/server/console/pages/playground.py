@@ -10,11 +10,13 @@ from starlette.types import Receive, Scope, Send
 from greenroom.agents.spec.cases import Case, EarlierTurn
 from greenroom.agents.spec.fields import Filled
 from greenroom.agents.spec.kinds import Env
-from greenroom.models.messages import AssistantMessage, Message, Text, UserMessage
+from greenroom.evals.attempt import earlier_messages
+from greenroom.models.messages import Message, UserMessage
 from greenroom.platform.agents.editing import add_case
 from greenroom.platform.agents.views import get_agent
 from greenroom.platform.core.shapes import Input
 from greenroom.platform.runs.calls import MeteredRun
+from greenroom.platform.runs.feedback import NewFeedback, give_feedback
 from greenroom.platform.runs.live import live_agent
 from greenroom.platform.runs.suspension import waiting_note
 from greenroom.runtime.call import Call
@@ -38,11 +40,7 @@ class ChatInput(Input):
     history: list[EarlierTurn] = Field(default_factory=list)
 
     def messages(self) -> list[Message]:
-        earlier = (
-            UserMessage.of(t.content) if t.role == "user" else AssistantMessage((Text(t.content),))
-            for t in self.history
-        )
-        return [*earlier, UserMessage.of(self.input)]
+        return [*earlier_messages(self.history), UserMessage.of(self.input)]
 
 
 @router.get("/playground")
@@ -57,6 +55,12 @@ async def chat(request: Request, who: Who, slug: str, form: Form) -> Response:
     live = await live_agent(who, slug, asked.env)
     live = live.routed(who.caller.user, who.caller.key_id, call.opening)
     return _Stream(request, MeteredRun(who, live, "console"), call)
+
+
+@router.post("/feedback/{env}")
+async def rate(request: Request, who: Who, slug: str, env: Env, form: Form) -> Response:
+    feedback = await give_feedback(who, slug, env, form.read(NewFeedback))
+    return shown(request, "parts/rated.html", feedback=feedback)
 
 
 @router.post("/cases")
