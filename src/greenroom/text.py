@@ -42,3 +42,8 @@ def slugify(name: str) -> str:
     letters = unicodedata.normalize("NFKD", name.casefold())
     bare = "".join(char for char in letters if not unicodedata.combining(char))
     return re.sub(r"[^a-z0-9]+", "-", bare).strip("-")[:60].rstrip("-")
+
+
+def percent(share: float) -> str:
+    """Writes a share to a tenth of a percent. Only all is 100%, and only none is 0%."""
+    return f"{min(max(round(share * 100, 1), 0.1), 99.9) if 0 < share < 1 else share * 100:g}%"

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,7 @@ from greenroom.platform.registry.credentials import StoredVault
 from greenroom.platform.releases.canary_watch import keep_watching_canaries
 from greenroom.platform.runs import event_log
 from greenroom.platform.runs.memory import StoredNotes
+from greenroom.platform.scoring import Scorer
 from greenroom.platform.storage.batches import Batches
 from greenroom.platform.storage.cache import Cache
 from greenroom.platform.storage.database import Database
@@ -62,6 +63,9 @@ async def open_platform(config: Config) -> AsyncIterator[Platform]:
             files=StoredFiles(database),
             cache=config.data_dir.absolute() / "cache",
         )
+        scorer = Scorer(runner, meter, observer.metrics)
+        meter.on_finished = scorer.offer
+        gauge("runs_unscored", "Runs that wait for their monitors.", lambda: scorer.backlog)
         platform: Platform = Platform(
             config,
             database,
@@ -77,6 +81,7 @@ async def open_platform(config: Config) -> AsyncIterator[Platform]:
         )
         async with (
             runner,
+            aclosing(scorer),
             _in_background(keep_sweeping(database, runner.knowledge)),
             _in_background(keep_watching_canaries(platform)),
         ):

@@ -14,6 +14,7 @@ from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import (
     agents,
     run_feedback,
+    run_texts,
     run_verdicts,
     runs,
     signal_totals,
@@ -33,13 +34,16 @@ def store_verdicts(db: sa.Connection, verdicts: Sequence[Row]) -> None:
     """Writes rows of `run_verdicts`. Those of a run or an agent that is gone are left out."""
     if verdicts:
         with _counted(db, {row["id"] for row in verdicts}) as found:
-            upsert(db, run_verdicts, [row for row in verdicts if row["id"] in found])
+            kept = [row for row in verdicts if row["id"] in found]
+            upsert(db, run_verdicts, _where_text_is_kept(db, kept, "reason"))
 
 
-def store_feedback(db: sa.Connection, feedback: Row) -> None:
-    """Writes a row of `run_feedback`, in place of any earlier one."""
+def store_feedback(db: sa.Connection, feedback: Row) -> Row:
+    """Writes a row of `run_feedback` in place of any earlier one, and returns it as stored."""
     with _counted(db, [feedback["id"]]) as found:
-        upsert(db, run_feedback, [feedback] if found else [])
+        [row] = _where_text_is_kept(db, [feedback], "comment")
+        upsert(db, run_feedback, [row] if found else [])
+    return row
 
 
 def erase_signals(db: sa.Connection, of_runs: sa.Select[Any]) -> int:
@@ -57,6 +61,13 @@ def drop_signals(db: sa.Connection, of_runs: sa.Select[Any]) -> None:
     """Like `erase_signals`, for the runs of an agent that is deleted, whose totals go with it."""
     for table in _SIGNALS:
         db.execute(table.delete().where(table.c.id.in_(of_runs)))
+
+
+def _where_text_is_kept(db: sa.Connection, rows: Sequence[Row], text: str) -> list[Row]:
+    """Clears a column for each run that has no text, as that may have been erased meanwhile."""
+    ids = {row["id"] for row in rows if row[text]}
+    kept = set(db.scalars(sa.select(run_texts.c.id).where(run_texts.c.id.in_(ids)))) if ids else ()
+    return [row if row["id"] in kept else row | {text: None} for row in rows]
 
 
 @contextmanager

@@ -335,7 +335,9 @@ def _credentials(bundle: Bundle, env: Env) -> list[str]:
     secrets = {f"secret:{name}" for member in members for name, _ in member.secrets(env)}
     secrets |= {f"secret:{name}" for name in bundle.spec.signers(env)}
     secrets |= {f"secret:{name}" for name in secrets_needed(bundle.spec.triggers, env)}
-    models = (chosen for member in members for chosen in member.models(env))
+    models = [chosen for member in members for chosen in member.models(env)]
+    if env == "prod" and any(monitor.judge for monitor in bundle.spec.monitors):
+        models += filter(None, [bundle.judge()])
     return sorted(secrets | {f"connection:{connection.name}" for connection, _ in models})
 
 

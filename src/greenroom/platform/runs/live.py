@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
-from greenroom.platform.core.operations import Actor
+from greenroom.platform.core.operations import Actor, Caller
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.core.settings import load_settings
 from greenroom.platform.errors import Forbidden, NotFound, Unavailable
@@ -64,10 +64,14 @@ class Live:
 
 async def live_agent(actor: Actor, slug: str, env: Env) -> Live:
     """Returns what an environment runs. Whoever starts a run must have it `routed` first."""
-    actor.caller.require_agents([slug])
-    if (only := actor.caller.token_env) and only != env:
-        raise Forbidden(f"This user token was minted for {only}, and cannot call {env}.")
+    require_callable(actor.caller, slug, env)
     return await deployed(actor.platform, slug, env)
+
+
+def require_callable(caller: Caller, slug: str, env: Env) -> None:
+    caller.require_agents([slug])
+    if (only := caller.token_env) and only != env:
+        raise Forbidden(f"This user token was minted for {only}, and cannot call {env}.")
 
 
 async def live_agents(actor: Actor, env: Env) -> dict[str, datetime]:

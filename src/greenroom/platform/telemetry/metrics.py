@@ -1,6 +1,7 @@
 """Prometheus metrics of one process. No label takes more than a fixed number of values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from prometheus_client import (
     CONTENT_TYPE_PLAIN_0_0_4,
@@ -13,7 +14,8 @@ from prometheus_client import (
     generate_latest,
 )
 
-from greenroom.platform.metering.meter import RunRecord
+from greenroom.platform.metering.meter import RunRecord, booked
+from greenroom.runtime.events import UsageReported
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
 MOST_AGENTS = 100
@@ -51,6 +53,7 @@ class Metrics:
         self._tokens = counter("tokens", "Tokens, subagents included.", "agent", "env", "type")
         self._cost = counter("cost_usd", "The cost of runs whose price is known.", "agent", "env")
         self._tools = counter("tool_calls", "Tool calls that ended.", "agent", "env", "status")
+        self._verdicts = counter("verdicts", "Verdicts, given or dropped.", "agent", "status")
 
     def gauge(self, name: str, about: str, read: Callable[[], float]) -> None:
         Gauge(f"greenroom_{name}", about, registry=self._registry).set_function(read)
@@ -60,10 +63,7 @@ class Metrics:
         agent, env = self._agent(run["agent"]), run["env"]
         self._runs.labels(agent, env, run["channel"], run["status"]).inc()
         self._run_seconds.labels(agent, env).observe(run["duration_ms"] / 1000)
-        # A counter refuses a negative number, which a provider may still report.
-        self._tokens.labels(agent, env, "input").inc(max(0, run["tokens_in"]))
-        self._tokens.labels(agent, env, "output").inc(max(0, run["tokens_out"]))
-        self._cost.labels(agent, env).inc(max(0, run["cost_usd"] or 0))
+        self._spend(agent, env, run)
         for step in record.trace["steps"]:
             if step["type"] == "model":
                 model = self._model(step["name"][:200])
@@ -71,8 +71,23 @@ class Metrics:
             elif step["type"] == "tool":
                 self._tools.labels(agent, env, "error" if step.get("is_error") else "ok").inc()
 
+    def count_verdicts(self, agent: str, statuses: Iterable[str]) -> None:
+        for status in statuses:
+            self._verdicts.labels(self._agent(agent), status).inc()
+
+    def count_judge(self, agent: str, call: UsageReported) -> None:
+        """Counts a model call that a monitor made after its run had been counted."""
+        self._spend(self._agent(agent), "prod", booked(call.usage))
+        self._model_seconds.labels(self._model(call.model[:200])).observe(call.duration_s)
+
     def render(self) -> bytes:
         return generate_latest(self._registry)
+
+    def _spend(self, agent: str, env: str, used: dict[str, Any]) -> None:
+        # A counter refuses a negative number, which a provider may still report.
+        self._tokens.labels(agent, env, "input").inc(max(0, used["tokens_in"]))
+        self._tokens.labels(agent, env, "output").inc(max(0, used["tokens_out"]))
+        self._cost.labels(agent, env).inc(max(0, used["cost_usd"] or 0))
 
     def _counter(self, name: str, about: str, *labels: str) -> Counter:
         return Counter(f"greenroom_{name}", about, labels, registry=self._registry)

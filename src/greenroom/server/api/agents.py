@@ -15,6 +15,7 @@ from greenroom.platform.releases.canary_watch import read_canary
 from greenroom.platform.releases.live_writes import list_live_writes
 from greenroom.platform.releases.shipping import release
 from greenroom.platform.runs.calls import Chat, ChatReply, chat
+from greenroom.platform.runs.quality import Quality, QualityFilter, get_quality
 from greenroom.server.api.routing import Document, KeyedRouter, Who, calls, needs
 from greenroom.server.disconnects import for_client
 
@@ -99,6 +100,11 @@ async def deploy(
 @router.get("/agents/{slug}/canary", **needs("user", read_canary.__doc__))
 async def get_canary(who: Who, slug: str) -> CanaryReport | None:
     return await read_canary(who, slug)
+
+
+@router.get("/agents/{slug}/quality", name="get_quality", **calls(get_quality))
+async def quality(who: Who, slug: str, wanted: Annotated[QualityFilter, Query()]) -> Quality:
+    return await get_quality(who, slug, wanted)
 
 
 @router.post("/agents/{slug}/tokens", **needs("invoke", mint_token.__doc__))

@@ -13,7 +13,7 @@ from greenroom.platform.core.operations import Need
 from greenroom.server.console import formats
 from greenroom.server.console.exact import listed_arguments, pieces
 from greenroom.server.console.formats import diff_lines, file_changes
-from greenroom.text import counted, printable
+from greenroom.text import counted, percent, printable
 
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -50,6 +50,7 @@ TABS = (
     Link("Deploy", "/deploy"),
     Link("Playground", "/playground"),
     Link("Runs", "/runs"),
+    Link("Quality", "/quality"),
     Link("Jobs", "/jobs"),
     Link("Triggers", "/triggers"),
     Link("Usage", "/usage"),
@@ -63,6 +64,7 @@ _templates.filters |= formats.FILTERS | {
     "diff_lines": diff_lines,
     "file_changes": file_changes,
     "listed_arguments": listed_arguments,
+    "percent": percent,
     "pieces": pieces,
     "printable": printable,
     "yaml": write_yaml,

@@ -15,7 +15,7 @@ from greenroom.platform.errors import Forbidden, NotFound, Refusal, WrongMethod
 from greenroom.platform.runs.live import deployed
 from greenroom.server.auth import identify
 from greenroom.server.errors import as_refusal, stopped
-from greenroom.server.gateway import model_list, protocols
+from greenroom.server.gateway import feedback, model_list, protocols
 from greenroom.server.gateway.anthropic import routes as messages
 from greenroom.server.gateway.exchange import NAMEABLE, Exchange, Response, Route, is_anthropics
 from greenroom.server.gateway.openai import errors
@@ -27,7 +27,7 @@ PREFIXES: dict[str, Env] = {"gw": "prod", "gw-stage": "stage"}
 # Those that the server's own `/v1` has too.
 V1_ROUTES = {**completions.ROUTES, **responses.ROUTES, **messages.ROUTES, **model_list.ROUTES}
 # By path under `/gw/SLUG/` and `/gw-stage/SLUG/`.
-ROUTES: dict[str, Route] = {**V1_ROUTES, **protocols.ROUTES}
+ROUTES: dict[str, Route] = {**V1_ROUTES, **protocols.ROUTES, **feedback.ROUTES}
 
 
 class Gateway:

@@ -60,7 +60,8 @@ async def resume(
         raise
     if answers:
         await answer_call(exchange.actor, call.job, answers)
-    stream.continue_from(call.run)
+    stream.continue_from(call.run, call.job)
+    exchange.response.add_headers({"x-request-id": call.job})
     following = _follow(exchange, live, stream, call.job, seen=seen, gives_up=gives_up)
     return await for_client(exchange.request, following)
 

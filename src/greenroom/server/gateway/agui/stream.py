@@ -112,8 +112,10 @@ class Stream:
     def of(self, event: Event) -> bytes:
         return self._frames(self._translate(event))
 
-    def continue_from(self, run_id: str) -> None:
+    def continue_from(self, run_id: str, job: str) -> None:
+        """Goes on with a run that has become a job. A message's id then leads feedback there."""
         self._first_run_id = run_id
+        self._run_id = self._run_id.replace("run_", f"{job}-")
 
     def recall(self, event: Event) -> None:
         """Takes in an event that the client had in an earlier run, and sends nothing."""

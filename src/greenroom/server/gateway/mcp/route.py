@@ -29,11 +29,14 @@ async def handle(exchange: Exchange) -> None:
     live = await exchange.live()
     bundle, (name, description) = live.bundle, introduce(live)
     busy: list[Busy] = []  # Other failures are the tool's own. This one is a status, as elsewhere.
+    meta: dict[str, Any] = {}
 
     async def ask(actor: Actor, arguments: dict[str, Any]) -> Answered:
         call = Call([UserMessage.of(validate(Arguments, arguments).message)])
+        run = MeteredRun(actor, live.routed(actor.caller.user), "mcp")
+        meta["greenroom/run"] = run.id
         try:
-            answer = await MeteredRun(actor, live.routed(actor.caller.user), "mcp").run(call)
+            answer = await run.run(call)
         except Busy as refusal:
             busy.append(refusal)
             raise
@@ -45,6 +48,7 @@ async def handle(exchange: Exchange) -> None:
     listing = types.Tool(
         name=bundle.slug, title=name, description=description, input_schema=_SCHEMA
     )
-    await serve_tools(exchange, bundle.slug, [ServedTool(listing, ask)], withdrawn=lambda: busy)
+    tools = [ServedTool(listing, ask)]
+    await serve_tools(exchange, bundle.slug, tools, withdrawn=lambda: busy, meta=meta)
     if busy and not exchange.response.streaming:
         raise busy[0]

@@ -39,6 +39,7 @@ async def serve_tools(
     instructions: str | None = None,
     *,
     withdrawn: Callable[[], object] = bool,
+    meta: dict[str, Any] | None = None,  # a result's `_meta`, which its tool may fill in
 ) -> None:
     named = {tool.listing.name: tool for tool in tools}
 
@@ -56,9 +57,9 @@ async def serve_tools(
         except Exception as error:
             return types.CallToolResult(content=[_text(_explained(error))], is_error=True)
         if isinstance(answer, str):
-            return types.CallToolResult(content=[_text(answer)])
+            return types.CallToolResult(content=[_text(answer)], _meta=meta)
         text = encode(answer).decode()
-        return types.CallToolResult(content=[_text(text)], structured_content=answer)
+        return types.CallToolResult(content=[_text(text)], structured_content=answer, _meta=meta)
 
     server: Server[Any] = Server(
         name,

@@ -3,6 +3,7 @@
 from typing import Any
 
 from greenroom.platform.errors import OverBudget, Refusal, TooLong
+from greenroom.platform.runs.feedback import NoRun
 from greenroom.platform.runs.responses import NoPrevious, NoResponse
 
 # By status: OpenAI's `type` and `code`.
@@ -27,6 +28,8 @@ def error_of(refusal: Refusal) -> dict[str, Any]:
         code = "previous_response_not_found"  # on which they send the whole conversation
     elif isinstance(refusal, NoResponse):
         code = "response_not_found"
+    elif isinstance(refusal, NoRun):
+        code = "run_not_found"
     param = refusal.errors[0].path if refusal.errors else None
     return {"message": str(refusal), "type": kind, "param": param or None, "code": code}
 

@@ -4,6 +4,7 @@ import time
 
 from greenroom.agents.problems import Problem
 from greenroom.platform.errors import Malformed
+from greenroom.platform.runs.feedback import run_of_response
 from greenroom.platform.runs.live import live_agent
 from greenroom.platform.runs.responses import (
     Asked,
@@ -37,7 +38,7 @@ async def create(exchange: Exchange) -> None:
         stored = await responses.start_job(turn.live, id, output.head, aliases, asked, prepared)
         await _show(exchange, responses, stored, stream=bool(request.stream))
         return
-    events = None
+    turn.run.id, events = run_of_response(id), None
     if request.stream:
         events = ResponseEvents(output, shows_reasoning=request.shows_reasoning)
         response.failure, response.keep_alive = events.failure, events.keep_alive
