@@ -16,6 +16,7 @@ from greenroom.agents.spec.validate import validate, validate_spec
 from greenroom.agents.yaml_text import Document, read_yaml
 from greenroom.platform.agents.views import AgentView, get_agent
 from greenroom.platform.core.operations import Tx, changes, reads
+from greenroom.platform.core.settings import keep_text
 from greenroom.platform.core.shapes import Deleted, View, some_of
 from greenroom.platform.errors import Conflict, NotFound, Stale
 from greenroom.platform.metering.signals import drop_signals
@@ -95,6 +96,7 @@ def delete_agent(tx: Tx, slug: str, expected: Expected = None) -> Deleted:
     its_runs = sa.select(runs.c.id).where(runs.c.agent == slug)
     tx.db.execute(run_traces.delete().where(run_traces.c.id.in_(its_runs)))
     drop_signals(tx.db, its_runs)
+    keep_text(tx.db, slug, False)
     tx.db.execute(agents.delete().where(agents.c.slug == slug))
     for env in ENVS:
         deployment_changed(tx.db, slug, env)

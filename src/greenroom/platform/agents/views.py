@@ -1,6 +1,5 @@
 """Reading agents: what each is, and where it stands."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -17,8 +16,8 @@ from greenroom.platform.registry.versions import CURRENT, AgentRow, current
 from greenroom.platform.releases.canaries import Canary, canaries_of
 from greenroom.platform.releases.deployments import Deployment, address, deployments_of
 from greenroom.platform.releases.test_runs import TestRunSummary, latest_test_runs
-from greenroom.platform.runs.usage import TOTALS, Totals
-from greenroom.platform.storage.tables import agents, runs, versions
+from greenroom.platform.runs.usage import DayUsage, daily_usage
+from greenroom.platform.storage.tables import agents, versions
 
 # Each protocol's path under an agent's address.
 ENDPOINTS = {"openai": "/v1", "anthropic": "", "agui": "/agui", "a2a": "/a2a", "mcp": "/mcp"}
@@ -110,7 +109,7 @@ class AgentSearch(Page):
 @dataclass(frozen=True)
 class AgentUsage:
     agent: AgentSummary
-    days: list[Totals | None]  # oldest first; None for a day with no call
+    days: list[DayUsage | None]  # oldest first; None for a day with no call
 
 
 @reads("user", after_metering=True)
@@ -123,16 +122,8 @@ def search_agents(tx: Tx, wanted: AgentSearch) -> list[AgentUsage]:
         query = query.where(sa.or_(*(name.icontains(like, autoescape=True) for name in names)))
     found = summaries(tx, tx.db.execute(wanted.of(query)).all())
     days = last_days(tx.now, DAYS)
-    daily = (
-        sa.select(runs.c.agent, runs.c.day, *TOTALS)
-        .where(runs.c.agent.in_([agent.slug for agent in found]))
-        .where(runs.c.started_at >= tx.now - timedelta(days=DAYS))
-        .group_by(runs.c.agent, runs.c.day)
-    )
-    traffic: dict[str, dict[str, Totals]] = defaultdict(dict)
-    for row in tx.db.execute(daily):
-        traffic[row.agent][row.day] = Totals.model_validate(row)
-    return [AgentUsage(agent, [traffic[agent.slug].get(day) for day in days]) for agent in found]
+    daily = daily_usage(tx, [agent.slug for agent in found], DAYS)
+    return [AgentUsage(agent, [daily.get((agent.slug, day)) for day in days]) for agent in found]
 
 
 def last_days(now: datetime, count: int) -> list[str]:

@@ -79,6 +79,7 @@ class Actor:
     platform: Platform
     caller: Caller
     origin: str = ""  # the server's address as this caller knows it, for the URLs in answers
+    began: datetime = field(default_factory=now)  # when its request came
 
     def naming(self, name: str | None, field: str = "user") -> "Actor":
         """Returns this actor, asking for the end user whom a request names in `field`.

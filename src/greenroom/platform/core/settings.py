@@ -1,15 +1,20 @@
 """The admin's choices for the whole platform: what is kept, and what DLP masks."""
 
+from typing import Any
+
 import sqlalchemy as sa
 from pydantic import Field
 
+from greenroom.agents.problems import Problem
+from greenroom.agents.spec.kinds import Env
 from greenroom.platform.core.operations import Tx, changes, reads
-from greenroom.platform.core.shapes import Input
+from greenroom.platform.core.shapes import Input, some_of
+from greenroom.platform.errors import Invalid, NotFound
 from greenroom.platform.storage import tables
 from greenroom.platform.storage.cache import Cache
 from greenroom.platform.storage.cipher import Cipher
 from greenroom.platform.storage.database import upsert
-from greenroom.platform.storage.tables import settings
+from greenroom.platform.storage.tables import agents, settings
 from greenroom.runtime.dlp.rules import Dlp, DlpRules
 
 _SETTING = "governance"
@@ -17,9 +22,17 @@ _SETTING = "governance"
 
 class Settings(Input):
     keep_production_text: bool = False
+    """Of every agent."""
+    keep_text_of: list[str] = Field(default_factory=list, max_length=5000)
+    """The agents whose text production keeps in any case."""
+    text_in_traces: bool = False
+    """Whether the spans of a run whose text is kept carry it too."""
     # Null keeps them for ever. Usage lasts at least a month, since monthly budgets count from it.
     keep_transcripts_days: int | None = Field(default=None, ge=1, le=36_500)
     keep_usage_days: int | None = Field(default=None, ge=32, le=36_500)
+
+    def keeps_text(self, slug: str, env: Env) -> bool:
+        return env == "stage" or self.keep_production_text or slug in self.keep_text_of
 
 
 def load_settings(db: sa.Connection) -> Settings:
@@ -38,9 +51,44 @@ def get_settings(tx: Tx) -> Settings:
 def put_settings(tx: Tx, settings: Settings) -> Settings:
     """Changes the fields that were given."""
     given = settings.model_dump(mode="json", exclude_unset=True)
-    upsert(tx.db, tables.settings, [{"name": k, "value": v} for k, v in given.items()])
+    if slugs := set(settings.keep_text_of):
+        known = tx.db.scalars(sa.select(agents.c.slug).where(agents.c.slug.in_(slugs)))
+        if unknown := sorted(slug[:100] for slug in slugs - set(known)):
+            raise Invalid.of(Problem("keep_text_of", f"names no agent: {some_of(unknown)}."))
+        given["keep_text_of"] = sorted(slugs)
+    _store(tx.db, given)
     tx.audit("settings.put", "settings", **given)
     return load_settings(tx.db)
+
+
+class KeptText(Input):
+    keep: bool
+
+
+@changes("admin")
+def put_kept_text(tx: Tx, slug: str, text: KeptText) -> Settings:
+    """Adds one agent to `keep_text_of`, or takes it out."""
+    if not tx.db.scalar(sa.select(agents.c.slug).filter_by(slug=slug)):
+        raise NotFound(f"There is no agent '{slug[:100]}'.")
+    keep_text(tx.db, slug, text.keep)
+    tx.audit("agent.text", slug, keep=text.keep)
+    return load_settings(tx.db)
+
+
+@reads("user")
+def keeps_production_text(tx: Tx, slug: str) -> bool:
+    tx.caller.require_agents([slug])
+    return load_settings(tx.db).keeps_text(slug, "prod")
+
+
+def keep_text(db: sa.Connection, slug: str, keep: bool) -> None:
+    slugs = set(load_settings(db).keep_text_of)
+    if keep != (slug in slugs):
+        _store(db, {"keep_text_of": sorted(slugs ^ {slug})})
+
+
+def _store(db: sa.Connection, values: dict[str, Any]) -> None:
+    upsert(db, settings, [{"name": name, "value": value} for name, value in values.items()])
 
 
 class Governance(Input):

@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, TypeVar
 
 import sqlalchemy as sa
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from greenroom.agents.spec.fields import NAME_PATTERN, NUMERIC, Section, matching
 from greenroom.platform.storage.types import MAX_INTEGER
@@ -13,6 +14,16 @@ from greenroom.platform.storage.types import MAX_INTEGER
 VersionNumber = Annotated[int, Field(ge=1, le=MAX_INTEGER), NUMERIC]
 EntryName = Annotated[str, matching(NAME_PATTERN, "up to 100 letters, digits, '.', '_' and '-'")]
 Query = TypeVar("Query", bound=sa.Select[*tuple[Any, ...]])
+
+
+def _in_utc(time: datetime) -> datetime:
+    try:
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    except OverflowError:
+        raise ValueError("is out of range.") from None
+
+
+UtcTime = Annotated[datetime, AfterValidator(_in_utc)]
 
 
 class Input(Section):

@@ -3,11 +3,11 @@
 import hashlib
 import hmac
 import secrets
-from datetime import UTC, datetime
-from typing import Annotated
+from collections.abc import Collection
+from datetime import datetime
 
 import sqlalchemy as sa
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from greenroom.agents.problems import Problem
 from greenroom.agents.spec.fields import Name, Slug
@@ -22,19 +22,12 @@ from greenroom.platform.core.operations import (
     reads,
 )
 from greenroom.platform.core.platform import Platform
-from greenroom.platform.core.shapes import Deleted, Input, Page, View
+from greenroom.platform.core.shapes import Deleted, Input, Page, UtcTime, View
 from greenroom.platform.errors import Invalid, NotFound, Unauthenticated
 from greenroom.platform.storage.tables import keys
 from greenroom.platform.storage.types import now
 
 FROM_ENVIRONMENT = Caller("environment", "admin", "admin", names_users=True)
-
-
-def _in_utc(time: datetime) -> datetime:
-    try:
-        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-    except OverflowError:
-        raise ValueError("is out of range.") from None
 
 
 class NewKey(Input):
@@ -43,7 +36,7 @@ class NewKey(Input):
     agents: list[Slug] | None = Field(
         default=None, max_length=1000, description="Empty is every agent."
     )
-    expires_at: Annotated[datetime, AfterValidator(_in_utc)] | None = None
+    expires_at: UtcTime | None = None
     names_users: bool = False
     """The end users that it names are believed, and it mints their tokens. An admin key does."""
 
@@ -146,6 +139,12 @@ def create_key(tx: Tx, new: NewKey) -> CreatedKey:
 def list_keys(tx: Tx, page: Page) -> list[Key]:
     query = keys.select().order_by(keys.c.created_at, keys.c.id)
     return [Key.model_validate(row) for row in tx.db.execute(page.of(query))]
+
+
+def key_names(db: sa.Connection, ids: Collection[str]) -> dict[str, str]:
+    """Names those of the keys that still exist."""
+    stored = db.execute(sa.select(keys.c.id, keys.c.name).where(keys.c.id.in_(ids)))
+    return {FROM_ENVIRONMENT.key_id: FROM_ENVIRONMENT.name, **dict(stored.all())}
 
 
 @changes("admin")

@@ -63,7 +63,7 @@ class Conversation:
             tuple(seen.call.id for seen in calls if not seen.task and not seen.went_through),
         )
 
-    def document(self) -> Document:
+    def document(self, characters: int = MAX_CHARACTERS) -> Document:
         """Returns what is stored, with no reasoning and no images.
 
         Past the limits, the oldest messages go, and the longest texts lose their middles.
@@ -92,7 +92,7 @@ class Conversation:
             "images": writer.images,
             "left_out": left_out,
         }
-        shortened = _shorten([(document, "system"), *writer.texts])
+        shortened = _shorten([(document, "system"), *writer.texts], characters)
         dropped = left_out or len(calls) < len(self.subagent_calls)
         return document | {"cut": bool(shortened or dropped or too_large)}
 
@@ -203,9 +203,9 @@ def _text(text: str) -> Document:
     return {"type": "text", "text": text}
 
 
-def _shorten(texts: list[tuple[Document, str]]) -> bool:
+def _shorten(texts: list[tuple[Document, str]], room: int) -> bool:
     """Cuts the longest texts to one length, at which all fit. Says whether it had to."""
-    room, left = MAX_CHARACTERS, len(texts)
+    left = len(texts)
     for length in sorted(len(part[field]) for part, field in texts):
         if length * left > room:
             for part, field in texts:

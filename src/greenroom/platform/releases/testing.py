@@ -158,7 +158,7 @@ def _in_production(tx: Tx, slug: str) -> Bundle:
     return released[0]
 
 
-@changes("user")
+@changes("user", after_metering=True)
 def cancel_test(tx: Tx, id: str, whole: bool = True) -> TestRun:
     """Cancels a run. Every trial that has ended counts, so the run may have failed by then."""
     row = TESTS.cancellable(tx, id)

@@ -1,6 +1,7 @@
 """Stores what a test run finds, and draws its verdict from the rows."""
 
-from typing import Literal
+from dataclasses import asdict
+from typing import Any, Literal
 
 import sqlalchemy as sa
 from pydantic import Field
@@ -8,12 +9,13 @@ from pydantic import Field
 from greenroom.evals.comparison import Pairing
 from greenroom.evals.results import CaseResult, Record, Summary
 from greenroom.evals.tally import Tally
+from greenroom.models.usage import Usage
 from greenroom.platform.releases import case_rows
 from greenroom.platform.releases.case_rows import Batch, Verdict, cases_in, results_of
 from greenroom.platform.releases.evidence import latest_pass
 from greenroom.platform.releases.test_runs import TestRun, count_cases
 from greenroom.platform.runs.work_table import TESTS, UNFINISHED, Row, seconds_running
-from greenroom.platform.storage.tables import test_cases, test_runs
+from greenroom.platform.storage.tables import runs, test_cases, test_runs
 
 
 class TestPlan(Record):
@@ -43,6 +45,9 @@ def store_last_findings(db: sa.Connection, run_id: str, batch: Batch) -> None:
         unnumbered = {place: Verdict(each.result) for place, each in batch.verdicts.items()}
         Batch(batch.trials, unnumbered).store(db, run_id)
         conclude_test(db, row, cancelled=True)
+    elif row:
+        report = row.report | _spent_so_far(db, row, Usage(**row.report.get("usage", {})))
+        db.execute(test_runs.update().filter_by(id=row.id).values(report=report))
 
 
 def note_cost_limit(db: sa.Connection, row: Row, stopped: str, warning: str) -> None:
@@ -70,8 +75,20 @@ def conclude_test(db: sa.Connection, row: Row, *, cancelled: bool = False, fault
         overrules=latest_pass(db, row) if counts else None,
         report=totals.document()
         | run.model_dump(mode="json", include={"since_production"})
-        | {"spent_usd": case_rows.spent_by(db, row.id)},
+        | {"spent_usd": case_rows.spent_by(db, row.id)}
+        | (_spent_so_far(db, row, totals.usage) if cancelled else {}),
     )
+
+
+def _spent_so_far(db: sa.Connection, row: Row, stored: Usage) -> dict[str, Any]:
+    """Counts a cancelled run's cost from the record of runs, which has unfinished trials too."""
+    trials = db.execute(runs.select().filter_by(part_of=row.id)).all()
+    own = (each for each in trials if each.bundle == row.bundle)  # and not its baseline's
+    used = sum((Usage(t.tokens_in, t.tokens_out, cost_usd=t.cost_usd) for t in own), Usage())
+    cached = Usage(0, 0, stored.cache_read_tokens, stored.cache_write_tokens)
+    used = used + cached if used.total_tokens > stored.total_tokens else stored
+    spent = max(sum(each.cost_usd or 0 for each in trials), case_rows.spent_by(db, row.id))
+    return {"usage": asdict(used), "cost_usd": used.cost_usd, "spent_usd": spent}
 
 
 def _end_open_cases(db: sa.Connection, row: Row, fault: str | None) -> bool:

@@ -154,6 +154,7 @@ def _settle(tx: Tx, job: Row, row: Row, status: ApprovalStatus, reason: str) -> 
         what = {"arguments_sha256": hashlib.sha256(call.arguments.encode()).hexdigest()}
     action = {"allowed": "allow", "denied": "deny"}.get(status, "expire")
     about = {"approval": row.id, "job": job.id, "tool": call.name, "reason": reason}
+    about |= {"user": job.user} if job.user else {}  # by which an erasure finds the entry
     tx.audit(f"approval.{action}", row.agent, **about, **what)
 
 

@@ -13,12 +13,14 @@ from pydantic import Field
 from greenroom.agents.spec.kinds import Env
 from greenroom.models.messages import UserMessage
 from greenroom.platform.core.operations import Actor
+from greenroom.platform.core.settings import load_settings
 from greenroom.platform.core.shapes import Input, View
 from greenroom.platform.errors import Busy, Refusal, RunFailed, TooLong
 from greenroom.platform.metering.conversation import Conversation, last_asked
 from greenroom.platform.metering.meter import FinishedRun, RunRecord, booked
 from greenroom.platform.metering.trace import Trace
 from greenroom.platform.runs.live import Live, live_agent
+from greenroom.platform.runs.memory import running_for
 from greenroom.platform.runs.suspension import HeldCall, suspend, waiting_note
 from greenroom.platform.storage.types import now
 from greenroom.runtime.call import Answer, Call
@@ -47,6 +49,7 @@ class MeteredRun:
     live: Live
     channel: str  # the protocol that it came by
     queued: bool = False  # also recorded after each model call, so its cost outlives a worker
+    part_of: str | None = None  # the id of its job or test run
     comes_back: bool = False  # its caller does after an approval, and so can still run its tools
     id: str = field(default_factory=lambda: f"run_{secrets.token_hex(12)}")
     trace: Trace = field(init=False)
@@ -79,17 +82,24 @@ class MeteredRun:
 
     async def run_admitted(self, call: Call, listener: Listener | None) -> Answer:
         """Runs a call or a start of a job, and records it. A failure is an `Answer` too."""
-        live = self.live
-        with self.recording(call, listener) as hear:
-            answer = await self.actor.platform.runner.run(live.bundle, live.env, call, hear)
+        platform, live = self.actor.platform, self.live
+        traces_text = False
+        if live.keeps_text and platform.observer.tracer:
+            traces_text = (await platform.cache.get("settings", load_settings)).text_in_traces
+        running_for.set(self.actor)
+        with self.recording(call, listener, traces_text=traces_text) as hear:
+            answer = await platform.runner.run(live.bundle, live.env, call, hear)
             self.trace.outcome = answer  # which a push that failed may have changed
             return answer
 
     @contextmanager
-    def recording(self, call: Call, listener: Listener | None = None) -> Iterator[Listener]:
+    def recording(
+        self, call: Call, listener: Listener | None = None, *, traces_text: bool = False
+    ) -> Iterator[Listener]:
         """Records the run, test or job that it goes around. Give the result its events."""
         platform, live, trace, started_at = self.actor.platform, self.live, self.trace, now()
-        spans = platform.observer.run_started(live.bundle, call.model_env or live.env)
+        models = call.model_env or live.env
+        spans = platform.observer.run_started(live.bundle, models, call if traces_text else None)
 
         def tee(event: Event) -> None:
             if type(event) not in _DELTAS:  # as nearly every event is
@@ -145,6 +155,7 @@ class MeteredRun:
             "bundle": live.bundle.hash,
             "version": live.version,
             "channel": self.channel,
+            "part_of": self.part_of,
             "key_id": self.actor.caller.key_id,
             **self.actor.caller.user_columns(),
             "model": trace.model,

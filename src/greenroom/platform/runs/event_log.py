@@ -6,13 +6,14 @@ A record is an event as a session's transcript spells it, or another JSON object
 import dataclasses
 import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple, get_args
 
 import sqlalchemy as sa
 from pydantic_core import PydanticSerializationError, to_json
 
 from greenroom.platform.core.platform import Platform
+from greenroom.platform.metering.erasures import erased, is_erased
 from greenroom.platform.runs.owners import Owner, open_to
 from greenroom.platform.storage.cipher import Cipher
 from greenroom.platform.storage.tables import logs, records
@@ -50,8 +51,9 @@ async def keep(
 
     def write(db: sa.Connection) -> None:
         platform.cipher.sealing_key(db)
-        open_log(db, id, agent, owner.name, expires_at=now() + KEPT_FOR, **columns)
-        append(db, platform.cipher, id, new)
+        if not is_erased(db, columns["user"], owner.began):
+            open_log(db, id, agent, owner.name, expires_at=now() + KEPT_FOR, **columns)
+            append(db, platform.cipher, id, new)
 
     await platform.database.record(write)
 
@@ -63,6 +65,7 @@ class ShortLog(NamedTuple):
     kind: str
     text: str
     renews: Sequence[str]  # the logs that it goes on from, which are then kept as long
+    began: datetime  # the request that it comes of
 
 
 def short_log(
@@ -76,11 +79,14 @@ def short_log(
         text = to_json(record).decode()  # as `encode` would, in a fraction of the time
     except (PydanticSerializationError, UnicodeError):  # at half of a surrogate pair
         text = encode(record)
-    return ShortLog({**row, **times, "format": FORMAT}, record.type, text, renews)
+    return ShortLog({**row, **times, "format": FORMAT}, record.type, text, renews, owner.began)
 
 
 def write_short_logs(cipher: Cipher, db: sa.Connection, batch: Sequence[ShortLog]) -> None:
     key, rows = cipher.sealing_key(db), []
+    gone = erased(db, {log.row["id"]: (log.row["user"], log.began) for log in batch})
+    if not (batch := [log for log in batch if log.row["id"] not in gone]):
+        return
     for log in batch:
         row = {"log": log.row["id"], "number": 1, "kind": log.kind}
         rows.append(row | {"sealed": key.seal(records.c.sealed, row, log.text)})

@@ -72,7 +72,7 @@ async def give_feedback(actor: Actor, slug: str, env: Env, new: NewFeedback) -> 
     run = await _once_written(actor, slug, env, new.run)
 
     def write(db: sa.Connection) -> Feedback:
-        keeps_text = env == "stage" or load_settings(db).keep_production_text
+        keeps_text = load_settings(db).keeps_text(slug, env)
         comment = new.comment.strip() if keeps_text else ""
         row = {"id": run, "score": new.score, "comment": comment or None, "at": now()}
         return Feedback.model_validate({"run": run, **store_feedback(db, row)})

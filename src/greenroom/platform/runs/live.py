@@ -88,7 +88,7 @@ async def deployed(platform: Platform, slug: str, env: Env) -> Live:
     bundle, version, deployed_at, canary = await cache.keep(
         _name(slug, env), partial(_load, slug, env)
     )
-    keeps_text = env == "stage" or (await cache.get("settings", load_settings)).keep_production_text
+    keeps_text = (await cache.get("settings", load_settings)).keeps_text(slug, env)
     monitored_by = bundle if env == "prod" else None
     return Live(bundle, env, version, deployed_at, keeps_text, monitored_by, canary)
 
@@ -96,7 +96,7 @@ async def deployed(platform: Platform, slug: str, env: Env) -> Live:
 def load_live(db: sa.Connection, slug: str, env: Env) -> Live:
     """Like `deployed`, as a step of a transaction."""
     bundle, version, deployed_at, canary = _load(slug, env, db)
-    keeps_text = env == "stage" or load_settings(db).keep_production_text
+    keeps_text = load_settings(db).keeps_text(slug, env)
     monitored_by = bundle if env == "prod" else None
     return Live(bundle, env, version, deployed_at, keeps_text, monitored_by, canary)
 

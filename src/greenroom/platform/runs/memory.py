@@ -1,6 +1,7 @@
 """Agents' notes: who shares which, and the admin's view of them."""
 
 import hashlib
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated
@@ -12,9 +13,10 @@ from greenroom.agents.problems import Problem
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.fields import matching
 from greenroom.agents.spec.kinds import Env
-from greenroom.platform.core.operations import Tx, changes, reads
+from greenroom.platform.core.operations import Actor, Tx, changes, reads
 from greenroom.platform.core.shapes import Deleted, Page, View
 from greenroom.platform.errors import Invalid, NotFound
+from greenroom.platform.metering.erasures import is_erased
 from greenroom.platform.storage.database import Database, insert_new
 from greenroom.platform.storage.tables import agents, notes
 from greenroom.platform.storage.text_search import notes_matching
@@ -27,6 +29,9 @@ MOST_NOTES = 10_000  # in one space and environment
 MOST_OF_A_USER = 1000  # likewise
 
 Space = Annotated[str, matching(r"^(org|(agent|team):.+)$", "agent:SLUG, team:NAME or org")]
+
+# Whose run is under way. What it remembers is erased with its end user, in a shared space too.
+running_for: ContextVar[Actor | None] = ContextVar("running_for", default=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,8 +55,12 @@ class StoredNotes:
         slug, content = self.bundle.slug, content.strip()
         if not (words := terms(content)):
             raise ToolError("a note needs a word by which it can be found.")
+        actor = running_for.get()
+        told_by = actor.caller.user.name if actor and actor.caller.user else None
 
         def write(db: sa.Connection) -> None:
+            if actor and is_erased(db, told_by, actor.began):
+                raise ToolError("this user was erased meanwhile, so nothing of theirs is kept.")
             space = _space(db, self.bundle)
             count = sa.select(sa.func.count()).where(*_within(space, self.env, user))
             if db.scalars(count).one() >= (most := MOST_OF_A_USER if user else MOST_NOTES):
@@ -63,6 +72,7 @@ class StoredNotes:
                 "env": self.env,
                 "owner": slug if space == _own(slug) else None,
                 "user": user,
+                "told_by": told_by,
                 "content": content,
                 "terms": " ".join(words),
                 "digest": hashlib.sha256(identity.encode()).hexdigest(),

@@ -1,12 +1,14 @@
 """Who may read, or go on with, what a call has stored: its key and, within that key, its user."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 
 import sqlalchemy as sa
 
 from greenroom.platform.core.operations import Actor, Caller
 from greenroom.platform.runs.live import Live
 from greenroom.platform.storage.tables import jobs
+from greenroom.platform.storage.types import now
 from greenroom.policy.end_users import believed_name
 
 
@@ -16,11 +18,13 @@ class Owner:
 
     name: str  # a log's `owner`
     caller: Caller
+    began: datetime = field(default_factory=now, compare=False)  # its request
 
 
 def owner_of(actor: Actor, live: Live) -> Owner:
     """Returns the owner of what a call stores, which holds for one agent in one environment."""
-    return Owner(f"{actor.caller.key_id} {live.env} {live.bundle.slug}", actor.caller)
+    name = f"{actor.caller.key_id} {live.env} {live.bundle.slug}"
+    return Owner(name, actor.caller, actor.began)
 
 
 def open_to(caller: Caller, user: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:

@@ -10,6 +10,8 @@ from typing import BinaryIO
 
 from greenroom.models.messages import UserMessage
 from greenroom.platform.core.operations import Tx, changes
+from greenroom.platform.errors import Conflict
+from greenroom.platform.metering.erasures import is_erased
 from greenroom.platform.runs.job_records import JobFigures, JobPlan, Opening, Report, pieces_of
 from greenroom.platform.runs.job_table import (
     abandon_job,
@@ -20,6 +22,7 @@ from greenroom.platform.runs.job_table import (
 )
 from greenroom.platform.runs.live import Live
 from greenroom.platform.runs.task_table import attach_job
+from greenroom.platform.storage.types import now
 from greenroom.runtime import events
 from greenroom.runtime.call import Answer, Call, Durability
 from greenroom.runtime.events import Event, Listener
@@ -38,6 +41,7 @@ class HeldCall(ExitStack):
             run=run,
             client_tools=tuple(call.client_tools) if comes_back else (),
         )
+        self.began = now()
         self._listener = listener
         workspace = replace(call.workspace, store=self)
         self.call = replace(call, durability=Durability(self._no_mail), workspace=workspace)
@@ -70,6 +74,8 @@ def suspend(
 ) -> Answer:
     """Makes a job of a call that waits for approval. The answer then says so."""
     call, platform = held.call, tx.platform
+    if is_erased(tx.db, call.user and call.user.name, held.began):
+        raise Conflict("This end user was erased during the call, so it cannot wait for approval.")
     plan = JobPlan(key_id=tx.caller.key_id, temporary=not live.keeps_text)
     figures = JobFigures(duration_s=seconds, run_s=seconds)
     figures.count(held.events)

@@ -1,7 +1,9 @@
-"""What was called, and what it cost."""
+"""What was called, and what it cost. It is read from running totals, never from the runs."""
 
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
-from typing import Any, Literal
+from typing import Literal, Self
 
 import sqlalchemy as sa
 from pydantic import Field
@@ -9,34 +11,50 @@ from pydantic import Field
 from greenroom.agents.spec.kinds import Env
 from greenroom.platform.core.operations import Tx, reads
 from greenroom.platform.core.shapes import Page, View
-from greenroom.platform.errors import NotFound
-from greenroom.platform.storage.tables import (
-    agents,
-    deployments,
-    run_feedback,
-    run_shares,
-    run_traces,
-    run_verdicts,
-    runs,
-)
+from greenroom.platform.identity.keys import key_names
+from greenroom.platform.metering.latency import percentile
+from greenroom.platform.metering.totals import Figures, Row
+from greenroom.platform.storage.tables import agents, deployments, run_totals
+
+Grouping = Literal["agent", "day", "model", "key_id", "env", "channel"]
+
+_totals = run_totals.c
+_CENT_DIGITS = 12  # A sum that was added to and taken from is a little off.
 
 
 class Totals(View):
     requests: int
-    errors: int
+    errors: int = Field(description="Requests whose caller got an error.")
+    cancelled: int
     tokens_in: int
     tokens_out: int
-    cost_usd: float
-    unpriced: int = Field(description="Requests with no known price, which `cost_usd` leaves out.")
+    cost_usd: float = Field(description="Of all that has a known price.")
+    unpriced: int = Field(description="Requests that used a model with no known price.")
     mean_duration_ms: float
+    p50_duration_ms: int | None = Field(description="Within 5%, as are the next two.")
+    p95_duration_ms: int | None
+    p99_duration_ms: int | None
+
+    @classmethod
+    def of(cls, rows: Sequence[Row], **more: str | None) -> Self:
+        figures = Figures()
+        figures.add(rows)
+        counts = ("requests", "errors", "cancelled", "tokens_in", "tokens_out", "unpriced")
+        return cls.model_validate(
+            {name: getattr(figures, name) for name in counts}
+            | {f"p{n}_duration_ms": percentile(figures.durations, n / 100) for n in (50, 95, 99)}
+            | {"mean_duration_ms": figures.duration_ms / (figures.requests or 1)}
+            | {"cost_usd": round(figures.cost_usd, _CENT_DIGITS), **more}
+        )
 
 
 class UsageRow(Totals):
     group: str = Field(description="The value of the column that `by` names.")
+    key_name: str | None = Field(description="By `key_id`, unless that key is deleted.")
 
 
 class UsageFilter(Page):
-    by: Literal["agent", "day", "model", "key_id", "env", "channel"] = "agent"
+    by: Grouping = "agent"
     days: int = Field(default=30, ge=1, le=3660, description="Days in UTC, today included.")
     agent: str | None = None
     env: Env | None = None
@@ -46,83 +64,13 @@ class Overview(View):
     agents: int
     on_stage: int
     in_production: int
-    last_24_hours: Totals
+    last_24_hours: Totals = Field(description="This hour of the clock, and the 23 before it.")
 
 
-class Run(View):
-    id: str
-    agent: str
-    env: Env
-    bundle: str
-    version: int
-    channel: str
-    key_id: str
-    user: str | None = Field(description="The end user whom its caller named.")
-    user_believed: bool = Field(description="Whether tools, memory and limits went by that name.")
-    model: str
-    status: str
-    failed: bool = Field(description="Whether its caller got an error.")
-    tokens_in: int
-    tokens_out: int
-    cost_usd: float | None
-    duration_ms: int
-    started_at: datetime
-
-
-class RunFeedback(View):
-    score: int = Field(description="1 is good and 0 is bad.")
-    comment: str | None
-    at: datetime
-
-
-class RunVerdict(View):
-    monitor: str
-    status: str = Field(description="`passed`, `failed`, or `error` if the monitor could not tell.")
-    reason: str | None
-    at: datetime
-
-
-class RunDetail(Run):
-    conversation: dict[str, Any] | None = None
-    feedback: RunFeedback | None
-    verdicts: list[RunVerdict]
-    steps: list[dict[str, Any]] = Field(default_factory=list)
-    input: str | None = None
-    output: str | None = None
-    error: str | None = None
-
-
-class RunFilter(Page):
-    agent: str | None = None
-    env: Env | None = None
-    status: str | None = None
-    user: str | None = None
-
-
-_BOOKED = ("model", "tokens_in", "tokens_out", "cost_usd")
-_ONE_MODEL = run_shares.c.id.is_(None)
-# A run once for each model that it used, with what that model spent.
-_BY_MODEL = (
-    sa.select(
-        *(column for column in runs.c if column.name not in _BOOKED),
-        *(sa.case((_ONE_MODEL, runs.c[n]), else_=run_shares.c[n]).label(n) for n in _BOOKED),
-    )
-    .outerjoin(run_shares)
-    .subquery()
-)
-
-
-def _totals(rows: sa.FromClause) -> tuple[sa.Label[Any], ...]:
-    return (
-        sa.func.count().label("requests"),
-        sa.func.count().filter(rows.c.status == "error").label("errors"),
-        *(sa.func.coalesce(sa.func.sum(rows.c[name]), 0).label(name) for name in _BOOKED[1:]),
-        sa.func.count().filter(rows.c.cost_usd.is_(None)).label("unpriced"),
-        sa.func.coalesce(sa.func.avg(rows.c.duration_ms), 0).label("mean_duration_ms"),
-    )
-
-
-TOTALS = _totals(runs)
+class DayUsage(View):
+    requests: int
+    cost_usd: float
+    unpriced: int
 
 
 @reads("user", after_metering=True)
@@ -130,50 +78,60 @@ def overview(tx: Tx) -> Overview:
     visible = tx.caller.visible
     count = sa.select(sa.func.count())
     deployed = count.where(visible(deployments.c.agent))
-    recent = (visible(runs.c.agent), runs.c.started_at >= tx.now - timedelta(days=1))
+    hours = run_totals.select().filter_by(dimension="hour").where(visible(_totals.agent))
+    recent = tx.db.execute(hours.where(_within(tx.now, timedelta(hours=1), 24)))
     return Overview(
         agents=tx.db.scalars(count.select_from(agents).where(visible(agents.c.slug))).one(),
         on_stage=tx.db.scalars(deployed.where(deployments.c.env == "stage")).one(),
         in_production=tx.db.scalars(deployed.where(deployments.c.env == "prod")).one(),
-        last_24_hours=Totals.model_validate(tx.db.execute(sa.select(*TOTALS).where(*recent)).one()),
+        last_24_hours=Totals.of(recent.mappings().all()),
     )
 
 
 @reads("user", after_metering=True)
 def usage(tx: Tx, wanted: UsageFilter) -> list[UsageRow]:
-    today = tx.now.replace(hour=0, minute=0, second=0, microsecond=0)
-    rows = _BY_MODEL if wanted.by == "model" else runs
-    group = rows.c[wanted.by]
-    query = (
-        sa.select(group.label("group"), *_totals(rows))
-        .where(tx.caller.visible(rows.c.agent), *wanted.matching(rows))
-        .where(rows.c.started_at >= today - timedelta(days=wanted.days - 1))
-        .group_by(group)
-        .order_by(group)
-    )
-    return [UsageRow.model_validate(row) for row in tx.db.execute(wanted.of(query))]
+    """Adds up runs in groups. By `agent` or `model`, each has what it spent itself."""
+    groups = defaultdict(list)
+    for row in _rows(tx, wanted):
+        groups[row["env" if wanted.by == "env" else "value"]].append(row)
+    # A job may have moved on from the model that its first record named.
+    used = sorted(name for name, rows in groups.items() if sum(row["requests"] for row in rows))
+    shown = used[wanted.offset :][: wanted.limit]
+    names = key_names(tx.db, shown) if wanted.by == "key_id" else {}
+    return [UsageRow.of(groups[name], group=name, key_name=names.get(name)) for name in shown]
 
 
 @reads("user", after_metering=True)
-def list_runs(tx: Tx, wanted: RunFilter) -> list[Run]:
+def total_usage(tx: Tx, wanted: UsageFilter) -> Totals:
+    """Adds up what `usage` lists by day."""
+    return Totals.of(_rows(tx, wanted.model_copy(update={"by": "day"})))
+
+
+def daily_usage(tx: Tx, slugs: Collection[str], days: int) -> dict[tuple[str, str], DayUsage]:
+    """Adds up the calls to some agents, by agent and day."""
+    sums = (sa.func.sum(_totals[name]).label(name) for name in DayUsage.model_fields)
     query = (
-        runs.select()
-        .where(tx.caller.visible(runs.c.agent), *wanted.matching(runs))
-        .order_by(runs.c.started_at.desc(), runs.c.id)
+        sa.select(_totals.agent, _totals.value, *sums)
+        .where(_totals.dimension == "day", _totals.agent.in_(slugs))
+        .where(_within(tx.now, timedelta(days=1), days))
+        .group_by(_totals.agent, _totals.value)
     )
-    return [Run.model_validate(row) for row in tx.db.execute(wanted.of(query))]
+    return {(row.agent, row.value): DayUsage.model_validate(row) for row in tx.db.execute(query)}
 
 
-@reads("user", after_metering=True)
-def get_run(tx: Tx, id: str) -> RunDetail:
-    query = sa.select(runs, run_traces.c.trace).outerjoin(run_traces).where(runs.c.id == id)
-    row = tx.db.execute(query).first()
-    if row is None:
-        raise NotFound("There is no run with this id.")
-    tx.caller.require_agents([row.agent])
-    verdicts = run_verdicts.select().filter_by(id=id).order_by(run_verdicts.c.monitor)
-    judged = {
-        "feedback": tx.db.execute(run_feedback.select().filter_by(id=id)).first(),
-        "verdicts": tx.db.execute(verdicts).all(),
-    }
-    return RunDetail.model_validate({**row._mapping, **(row.trace or {}), **judged})
+def _rows(tx: Tx, wanted: UsageFilter) -> Sequence[Row]:
+    def is_wanted(agent: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
+        return tx.caller.visible(agent) & (agent == wanted.agent if wanted.agent else sa.true())
+
+    whose = is_wanted(_totals.agent)
+    if wanted.by == "agent":  # with what it spent as a subagent of others
+        whose |= is_wanted(_totals.value)
+    query = run_totals.select().filter_by(dimension="day" if wanted.by == "env" else wanted.by)
+    query = query.filter_by(env=wanted.env) if wanted.env else query
+    recent = _within(tx.now, timedelta(days=1), wanted.days)
+    return tx.db.execute(query.where(whose, recent)).mappings().all()
+
+
+def _within(now: datetime, period: timedelta, count: int) -> sa.ColumnElement[bool]:
+    """Narrows the totals to this hour or day, and to those before it that make up `count`."""
+    return _totals.ends_at > now - period * (count - 1)

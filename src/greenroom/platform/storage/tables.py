@@ -32,19 +32,26 @@ def end_user() -> tuple[sa.Column[str], sa.Column[bool]]:
     return column("user", Text, nullable=True), believed
 
 
+def only_where(holds: sa.ClauseElement, *columns: str) -> sa.Index:
+    """Returns an index of some rows, which the others cost nothing."""
+    return sa.Index(None, *columns, sqlite_where=holds, postgresql_where=holds)
+
+
 def by_user(*then: str) -> sa.Index:
-    """Returns the index that finds one end user's rows. A row with no user costs it nothing."""
-    named = sa.text('"user" IS NOT NULL')
-    return sa.Index(None, "user", *then, sqlite_where=named, postgresql_where=named)
+    """Returns the index that finds one end user's rows."""
+    return only_where(sa.text('"user" IS NOT NULL'), "user", *then)
+
+
+Kept = Literal["transcripts", "usage", "scratch"]  # as long as that setting says, or for a day
 
 
 @dataclass(frozen=True)
 class Expiry:
-    kind: Literal["transcripts", "usage"]  # which setting says how long rows are kept
+    kind: Kept
     by: sa.Column[Any]  # a time, in the table or in one that it refers to
 
 
-def expires(table: sa.Table, kind: Literal["transcripts", "usage"], *, by: sa.Column[Any]) -> None:
+def expires(table: sa.Table, kind: Kept, *, by: sa.Column[Any]) -> None:
     """Marks a table that grows with use, so that retention deletes its old rows."""
     table.info["expiry"] = Expiry(kind, by)
 
@@ -279,7 +286,7 @@ canary_subjects = sa.Table(
     column("subject", Text, primary_key=True),  # a digest
     column("scores", sa.JSON),
 )
-expires(canary_subjects, "transcripts", by=canaries.c.ended_at)
+expires(canary_subjects, "scratch", by=canaries.c.ended_at)
 
 test_runs = sa.Table(
     "test_runs",
@@ -516,7 +523,11 @@ runs = sa.Table(
     column("day", Text),  # of `started_at`; the two databases share no function for it
     *end_user(),
     column("failed", sa.Boolean, server_default=sa.false()),  # its caller got an error
+    column("part_of", Text, nullable=True),  # the id of its job or test run
     sa.Index(None, "agent", "started_at"),
+    sa.Index(None, "bundle", "started_at"),
+    only_where(sa.column("failed", sa.Boolean) == sa.true(), "failed", "started_at"),
+    only_where(sa.text("part_of IS NOT NULL"), "part_of"),
     by_user("started_at"),
 )
 expires(runs, "usage", by=runs.c.started_at)
@@ -540,6 +551,47 @@ run_traces = sa.Table(
     column("trace", sa.JSON),
 )
 expires(run_traces, "transcripts", by=runs.c.started_at)
+
+# A row for each run whose text is kept. `terms` is indexed as that of `notes` is.
+run_texts = sa.Table(
+    "run_texts",
+    metadata,
+    column("number", Serial, primary_key=True),
+    column("id", Text, sa.ForeignKey("run_traces.id", ondelete="CASCADE"), unique=True),
+    column("asked", Text),  # the start of its last message, for lists
+    column("terms", Text),
+)
+
+# One process's running totals of an agent's runs, for a day or, in the dimension "hour", an hour.
+run_totals = sa.Table(
+    "run_totals",
+    metadata,
+    column("dimension", Text, primary_key=True),  # as `GET /api/usage` has it in `by`
+    column("agent", Text, primary_key=True),  # the one that was called
+    column("ends_at", Time, primary_key=True, index=True),
+    column("env", Text, primary_key=True),
+    column("value", Text, primary_key=True),
+    column("writer", sa.BigInteger, primary_key=True, autoincrement=False),
+    column("requests", sa.BigInteger),
+    column("errors", sa.BigInteger),
+    column("cancelled", sa.BigInteger),
+    column("tokens_in", sa.BigInteger),
+    column("tokens_out", sa.BigInteger),
+    column("unpriced", sa.BigInteger),
+    column("duration_ms", sa.BigInteger),
+    column("cost_usd", sa.Double),
+    column("durations", sa.JSON),  # a count for each bucket of metering/latency.py
+)
+expires(run_totals, "usage", by=run_totals.c.ends_at)
+
+# The end users who were erased in the last days.
+erasures = sa.Table(
+    "erasures",
+    metadata,
+    column("digest", Text, primary_key=True),
+    column("at", Time),
+    deadline(),
+)
 
 run_feedback = sa.Table(
     "run_feedback",
@@ -586,15 +638,16 @@ canary_runs = sa.Table(
     "canary_runs",
     metadata,
     column("id", Text, sa.ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
-    column("canary", Text),  # no foreign key: a run is recorded although its agent is gone
+    column("canary", Text, sa.ForeignKey("canaries.id", ondelete="CASCADE")),
     column("subject", Text),
     column("percent", sa.Integer),
     column("on_canary", sa.Boolean),
+    column("cost_usd", sa.Double, nullable=True),  # before any monitor's judge added to the run's
     column("due", sa.Boolean),  # it may have a signal that the canary's tally lacks
     column("counted", sa.JSON, nullable=True),  # whether it passed each that the tally has
     sa.Index(None, "canary", "due"),
 )
-expires(canary_runs, "transcripts", by=runs.c.started_at)
+expires(canary_runs, "scratch", by=canaries.c.ended_at)
 
 # Agents' memory. storage/text_search.py indexes `terms`, on SQLite with triggers, which a migration
 # that copies this table must make again.
@@ -612,6 +665,7 @@ notes = sa.Table(
     column("written_by", Text),
     column("created_at", Time),
     column("user", Text, nullable=True),  # the one end user who can recall it
+    column("told_by", Text, nullable=True),  # the end user of the run that wrote it
     sa.UniqueConstraint("space", "env", "digest"),
     by_user("space"),
 )

@@ -1,7 +1,6 @@
 """Prometheus metrics of one process. No label takes more than a fixed number of values."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from prometheus_client import (
     CONTENT_TYPE_PLAIN_0_0_4,
@@ -14,7 +13,8 @@ from prometheus_client import (
     generate_latest,
 )
 
-from greenroom.platform.metering.meter import RunRecord, booked
+from greenroom.models.usage import Usage
+from greenroom.platform.metering.meter import RunRecord
 from greenroom.runtime.events import UsageReported
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
@@ -51,7 +51,14 @@ class Metrics:
         self._run_seconds = seconds("run", "The time that a run took.", "agent", "env")
         self._model_seconds = seconds("model_call", "The time that a model call took.", "model")
         self._tokens = counter("tokens", "Tokens, subagents included.", "agent", "env", "type")
-        self._cost = counter("cost_usd", "The cost of runs whose price is known.", "agent", "env")
+        self._cost = counter("cost_usd", "Known cost, subagents included.", "agent", "env")
+        spender = ("agent", "env", "model")
+        self._model_tokens = counter("model_tokens", "Tokens, by who used them.", *spender, "type")
+        self._model_cost = counter("model_cost_usd", "Known cost, by who spent it.", *spender)
+        self._unpriced = counter("unpriced_tokens", "Tokens with no known price.", *spender)
+        self._errors = counter(
+            "run_errors", "Runs whose caller got an error.", "agent", "env"
+        )
         self._tools = counter("tool_calls", "Tool calls that ended.", "agent", "env", "status")
         self._verdicts = counter("verdicts", "Verdicts, given or dropped.", "agent", "status")
 
@@ -63,7 +70,9 @@ class Metrics:
         agent, env = self._agent(run["agent"]), run["env"]
         self._runs.labels(agent, env, run["channel"], run["status"]).inc()
         self._run_seconds.labels(agent, env).observe(run["duration_ms"] / 1000)
-        self._spend(agent, env, run)
+        self._errors.labels(agent, env).inc(run["failed"])
+        for (spender, model), usage in record.spent.items():
+            self._spend(agent, env, spender, model, usage)
         for step in record.trace["steps"]:
             if step["type"] == "model":
                 model = self._model(step["name"][:200])
@@ -77,17 +86,23 @@ class Metrics:
 
     def count_judge(self, agent: str, call: UsageReported) -> None:
         """Counts a model call that a monitor made after its run had been counted."""
-        self._spend(self._agent(agent), "prod", booked(call.usage))
+        self._spend(self._agent(agent), "prod", agent, call.model, call.usage)
         self._model_seconds.labels(self._model(call.model[:200])).observe(call.duration_s)
 
     def render(self) -> bytes:
         return generate_latest(self._registry)
 
-    def _spend(self, agent: str, env: str, used: dict[str, Any]) -> None:
+    def _spend(self, called: str, env: str, spender: str, model: str, usage: Usage) -> None:
+        own = self._agent(spender), env, self._model(model[:200])
         # A counter refuses a negative number, which a provider may still report.
-        self._tokens.labels(agent, env, "input").inc(max(0, used["tokens_in"]))
-        self._tokens.labels(agent, env, "output").inc(max(0, used["tokens_out"]))
-        self._cost.labels(agent, env).inc(max(0, used["cost_usd"] or 0))
+        for kind, tokens in (("input", usage.input_tokens), ("output", usage.output_tokens)):
+            self._tokens.labels(called, env, kind).inc(max(0, tokens))
+            self._model_tokens.labels(*own, kind).inc(max(0, tokens))
+        if usage.cost_usd is None:
+            self._unpriced.labels(*own).inc(max(0, usage.total_tokens))
+        else:
+            self._cost.labels(called, env).inc(max(0, usage.cost_usd))
+            self._model_cost.labels(*own).inc(max(0, usage.cost_usd))
 
     def _counter(self, name: str, about: str, *labels: str) -> Counter:
         return Counter(f"greenroom_{name}", about, labels, registry=self._registry)

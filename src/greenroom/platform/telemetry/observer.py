@@ -13,6 +13,7 @@ from greenroom.agents.spec.kinds import Env
 from greenroom.errors import ConfigError
 from greenroom.platform.metering.meter import RunRecord
 from greenroom.platform.telemetry.metrics import Metrics
+from greenroom.runtime.call import Call
 from greenroom.runtime.events import Outcome
 
 if TYPE_CHECKING:
@@ -46,14 +47,14 @@ class Observer:
         self._provider = tracer_provider()
         self.tracer = self._provider.get_tracer("greenroom") if self._provider else None
 
-    def run_started(self, bundle: Bundle, env: Env) -> "RunSpans | None":
+    def run_started(self, bundle: Bundle, env: Env, quoted: Call | None) -> "RunSpans | None":
         """Counts a run, and returns the spans to give its events to. `run_ended` must follow."""
         self.running += 1
         if self.tracer is None:
             return None
         from greenroom.platform.telemetry.spans import RunSpans
 
-        spans = RunSpans(self.tracer, bundle, env, incoming_trace.get({}))
+        spans = RunSpans(self.tracer, bundle, env, incoming_trace.get({}), quoted)
         return spans if spans.root.is_recording() else None
 
     def run_ended(self, record: RunRecord, outcome: Outcome, spans: "RunSpans | None") -> None:
@@ -62,9 +63,9 @@ class Observer:
         self.metrics.count(record)
         if spans:
             spans.root.set_attributes({new: str(run[old]) for old, new in _AS_ATTRIBUTES.items()})
-            spans.finish(outcome)
+            spans.finish(outcome, run["failed"])
         # Shedding load must not add to it.
-        failed = outcome.status == "error" and outcome.failure != "rate_limit"
+        failed = run["failed"] and outcome.failure != "rate_limit"
         level = logging.WARNING if failed else logging.INFO
         if log.isEnabledFor(level):
             fields: dict[str, Any] = {"run": run["id"]}

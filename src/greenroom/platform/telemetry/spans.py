@@ -1,4 +1,4 @@
-"""A run's events as spans, by OpenTelemetry's GenAI conventions, with nothing that was said."""
+"""A run's events as spans, by OpenTelemetry's GenAI conventions. Text is in them only if asked."""
 
 import time
 from collections.abc import Mapping
@@ -13,7 +13,11 @@ from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
 from greenroom.models.connection import Connection
 from greenroom.models.usage import Usage
+from greenroom.platform.metering.conversation import Conversation
+from greenroom.platform.telemetry import span_text
+from greenroom.platform.telemetry.span_text import AgentText
 from greenroom.runtime import events
+from greenroom.runtime.call import Call
 from greenroom.runtime.events import Event, Outcome, TaskInfo
 
 _CONVENTIONAL = {
@@ -30,6 +34,7 @@ _LONGEST_NAME = 200  # a model may make up a tool's name and a call's id
 class _Agent:
     span: Span
     providers: dict[str, str]  # of its model and its fallbacks, by connection
+    text: AgentText | None
     model: str = ""
     tools: dict[str, Span] = field(default_factory=dict)  # those running, by call id
     asking_since: int = field(default_factory=time.time_ns)  # when a model call could have begun
@@ -43,15 +48,23 @@ class RunSpans:
         bundle: Bundle,
         env: Env,
         headers: Mapping[str, str],
+        quoted: Call | None,
     ) -> None:
+        """With `quoted`, which is the run's call, the spans also carry what was said."""
         self._tracer, self._bundle, self._env = tracer, bundle, env
+        self._with_text = quoted is not None
         main = self._start_agent(bundle.slug, extract(headers, Context()))
+        if quoted:
+            given = Conversation.of(quoted, ()).messages
+            main.text = AgentText([bundle.spec.instructions, quoted.system], given)
         self._agents: dict[str | None, _Agent] = {None: main}
         self.root = main.span
 
     def see(self, event: Event) -> None:
         if (agent := self._agents.get(event.task)) is None:
             return
+        if agent.text:
+            agent.text.see(event)
         match event:
             case events.TextDelta() | events.ReasoningDelta():
                 agent.first_chunk_at = agent.first_chunk_at or time.time_ns()
@@ -61,14 +74,20 @@ class RunSpans:
                 started = time.time_ns() - round(duration_s * 1e9) if duration_s else None
                 span = self._start_model_call(agent, model, started or agent.asking_since)
                 span.set_attributes(_spent(usage))
+                if agent.text:
+                    span.set_attributes(agent.text.of_model_call())
                 span.end()
             case events.Retrying():
                 agent.span.add_event("retry", {"greenroom.retry.delay_s": event.delay_s})
                 agent.first_chunk_at = 0
             case events.ToolStarted(call):
                 agent.tools[call.id] = self._start_tool(agent, call.name, call.id)
+                if agent.text:
+                    agent.tools[call.id].set_attributes(span_text.of_call(call))
             case events.ToolFinished(result=result):
                 if tool := agent.tools.pop(result.call_id, None):
+                    if agent.text:
+                        tool.set_attributes(span_text.of_result(result))
                     _end(tool, "tool_error" if result.is_error else None)
                 agent.asking_since = time.time_ns()
             case events.TaskUpdated(info):
@@ -78,18 +97,19 @@ class RunSpans:
                 failed = self._start_model_call(agent, agent.model, agent.asking_since)
                 _end(failed, outcome.failure)
 
-    def finish(self, outcome: Outcome) -> None:
+    def finish(self, outcome: Outcome, failed: bool) -> None:
         main = self._agents.pop(None)
         while self._agents:
             _end_agent(self._agents.popitem()[1], "cancelled", Usage())
-        _end_agent(main, outcome.status, outcome.usage, outcome.failure)
+        error = (outcome.failure or outcome.limit or "_OTHER") if failed else None
+        _end_agent(main, outcome.status, outcome.usage, error)
 
     def _follow_task(self, parent: _Agent, info: TaskInfo) -> None:
         if info.active and info.id not in self._agents:
             above = set_span_in_context(parent.tools.get(info.call_id, parent.span))
             self._agents[info.id] = self._start_agent(info.type, above)
         elif not info.active and (agent := self._agents.pop(info.id, None)):
-            _end_agent(agent, info.status, info.usage)
+            _end_agent(agent, info.status, info.usage, "_OTHER" if info.status == "error" else None)
 
     def _start_agent(self, slug: str, above: Context) -> _Agent:
         bundle = next((each for each in self._bundle.walk() if each.slug == slug), self._bundle)
@@ -103,7 +123,9 @@ class RunSpans:
             **({"gen_ai.request.model": chosen[1]} if chosen else {}),
         }
         span = self._tracer.start_span(f"invoke_agent {slug}", above, attributes=own)
-        return _Agent(span, {on.name: _provider(on) for on, _ in bundle.models(self._env)})
+        instructions = bundle.spec.instructions if bundle.slug == slug else ""
+        text = AgentText([instructions]) if self._with_text else None
+        return _Agent(span, {on.name: _provider(on) for on, _ in bundle.models(self._env)}, text)
 
     def _start_model_call(self, agent: _Agent, model: str, started: int) -> Span:
         connection, _, name = model.partition("/")
@@ -149,11 +171,13 @@ def _provider(connection: Connection) -> str:
     return _CONVENTIONAL.get(name, name)
 
 
-def _end_agent(agent: _Agent, status: str, usage: Usage, failure: str | None = None) -> None:
+def _end_agent(agent: _Agent, status: str, usage: Usage, error_type: str | None = None) -> None:
     for tool in agent.tools.values():
         _end(tool, "cancelled")
     agent.span.set_attributes({"greenroom.status": status, **_spent(usage)})
-    _end(agent.span, (failure or "_OTHER") if status == "error" else None)
+    if agent.text:
+        agent.span.set_attributes(agent.text.of_agent(status))
+    _end(agent.span, error_type)
 
 
 def _end(span: Span, error_type: str | None) -> None:

@@ -15,6 +15,7 @@ from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
 from greenroom.platform.core.operations import Actor, Caller
 from greenroom.platform.core.platform import Platform
+from greenroom.platform.metering.canary_runs import Placement
 from greenroom.platform.runs.calls import MeteredRun
 from greenroom.platform.runs.live import Live
 from greenroom.platform.runs.work_table import Row, WorkTable
@@ -131,10 +132,19 @@ class Assignment(ABC):
             await outlasting_outages(partial(database.read, lambda db: db.execute(sa.select(1))))
 
     def metered(
-        self, bundle: Bundle, env: Env, *, keeps_text: bool, user: EndUser | None = None
+        self,
+        bundle: Bundle,
+        env: Env,
+        *,
+        keeps_text: bool,
+        user: EndUser | None = None,
+        monitored_by: Bundle | None = None,
+        placement: Placement | None = None,
     ) -> MeteredRun:
         """Returns a run whose cost is charged to the key that asked for the work."""
         row = self.row
         actor = Actor(self.platform, Caller(self.payer, row.created_by, "user", user=user))
-        live = Live(bundle, env, row.version, row.created_at, keeps_text)
-        return MeteredRun(actor, live, self.channel, queued=True)
+        live = Live(
+            bundle, env, row.version, row.created_at, keeps_text, monitored_by, None, placement
+        )
+        return MeteredRun(actor, live, self.channel, queued=True, part_of=row.id)

@@ -96,9 +96,9 @@ class Cases(Assignment):
             if holds_lease(db, self._worker):
                 store_last_findings(db, self.row.id, batch)
 
-        if batch:
-            with contextlib.suppress(*OUTAGE):
-                await self.platform.database.change(store)
+        await self.platform.meter.flush()  # for what the trials that were cut short have cost
+        with contextlib.suppress(*OUTAGE):
+            await self.platform.database.change(store)
 
     @contextmanager
     def _meter(self, bundle: Bundle, models: Env, case: Case) -> Iterator[Listener]:

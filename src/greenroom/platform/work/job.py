@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.core.settings import load_settings
+from greenroom.platform.metering.canary_runs import Placement
 from greenroom.platform.registry.bundles import load_bundle
 from greenroom.platform.runs import event_log
 from greenroom.platform.runs.job_records import JobPlan, Opening
@@ -23,6 +24,7 @@ from greenroom.platform.runs.job_table import (
 )
 from greenroom.platform.runs.work_table import Row
 from greenroom.platform.storage.database import outlasting_outages
+from greenroom.platform.storage.tables import canaries
 from greenroom.platform.work.assignment import Assignment
 from greenroom.platform.work.job_writer import JobWriter
 from greenroom.runtime.call import Answer, Call, CallWorkspace, Durability, Repo
@@ -40,7 +42,12 @@ class JobRun(Assignment):
     def load(self, db: sa.Connection) -> None:
         self.row = row = with_log(self.platform, db, self.row)
         self._bundle, _ = load_bundle(db, row.agent, row.bundle)
-        self._keeps_text = row.env == "stage" or load_settings(db).keep_production_text
+        self._placement = Placement(**row.placement) if row.placement else None
+        self._monitored_by = self._bundle if row.env == "prod" else None
+        if self._placement and self._placement.on_canary:
+            against = sa.select(canaries.c.against_bundle).filter_by(id=self._placement.canary)
+            self._monitored_by, _ = load_bundle(db, row.agent, db.scalars(against).one())
+        self._keeps_text = load_settings(db).keeps_text(row.agent, row.env)
         read_to = event_log.last_number(db, row.id)
         self._writer = JobWriter(self.platform, row, self._bundle, self.write, read_to)
 
@@ -96,7 +103,14 @@ class JobRun(Assignment):
             user=user_of(row),
             timeout_s=plan.timeout_s,
         )
-        run = self.metered(self._bundle, row.env, keeps_text=self._keeps_text, user=call.user)
+        run = self.metered(
+            self._bundle,
+            row.env,
+            keeps_text=self._keeps_text,
+            user=call.user,
+            monitored_by=self._monitored_by,
+            placement=self._placement,
+        )
         return await run.run_admitted(call, self._hear)
 
     def _hear(self, event: Event) -> None:

@@ -10,7 +10,7 @@ from greenroom.platform.core.shapes import Deleted
 from greenroom.platform.identity import audit, keys
 from greenroom.platform.registry import apply, catalog, connections, files, vault
 from greenroom.platform.releases import test_runs
-from greenroom.platform.runs import memory, usage
+from greenroom.platform.runs import erasure, memory, run_search, usage
 from greenroom.platform.spending import budgets, rate_limits
 from greenroom.platform.storage.types import MAX_INTEGER
 from greenroom.server.api.routing import KeyedRouter, Who, calls, needs
@@ -46,6 +46,7 @@ admin_api.expose("GET /secrets", vault.list_secrets)
 admin_api.expose("DELETE /secrets/{name}", vault.delete_secret)
 admin_api.expose("GET /settings", settings.get_settings)
 admin_api.expose("PUT /settings", settings.put_settings)
+admin_api.expose("PUT /agents/{slug}/text", settings.put_kept_text)
 
 
 @admin_api.get("/me", **needs("any"))
@@ -70,6 +71,7 @@ async def set_budget(who: Who, new: budgets.NewBudget) -> budgets.Budget:
 governance_api = KeyedRouter("governance")
 governance_api.expose("GET /governance", settings.get_governance)
 governance_api.expose("PUT /governance", settings.put_governance)
+governance_api.expose("POST /erasures", erasure.erase_user)
 governance_api.expose("GET /memory", memory.list_notes)
 
 
@@ -91,8 +93,8 @@ async def delete_note(who: Who, id: Annotated[int, Path(ge=1, le=MAX_INTEGER)]) 
 records_api = KeyedRouter("records")
 records_api.expose("GET /overview", usage.overview)
 records_api.expose("GET /usage", usage.usage, name="get_usage")
-records_api.expose("GET /runs", usage.list_runs)
-records_api.expose("GET /runs/{id}", usage.get_run)
+records_api.expose("GET /runs", run_search.list_runs)
+records_api.expose("GET /runs/{id}", run_search.get_run)
 records_api.expose("GET /tests", test_runs.list_test_runs)
 records_api.expose("GET /tests/{id}/cases", test_runs.list_test_cases)
 records_api.expose("GET /audit", audit.list_audit)

@@ -5,7 +5,7 @@ from typing import Literal
 from fastapi import Request, Response
 
 from greenroom.platform.agents.views import get_agent
-from greenroom.platform.runs.usage import RunFilter, get_run, list_runs
+from greenroom.platform.runs.run_search import RunFilter, get_run, list_runs
 from greenroom.server.api.routing import Who
 from greenroom.server.console.rendering import tab
 from greenroom.server.console.routing import Paged, console_router

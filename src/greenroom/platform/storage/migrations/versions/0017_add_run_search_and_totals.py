@@ -1,19 +1,52 @@
-"""Add run search and totals."""
+"""Add run search, totals and erasures, and count and index the runs that are there."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
 
 from greenroom.platform.storage import types
+from greenroom.terms import terms
 
 revision = "0017"
 down_revision = "0016"
 
+_COUNTS = ("requests", "errors", "cancelled", "tokens_in", "tokens_out", "unpriced", "duration_ms")
+_AT_ONCE = 1000
+
 
 def upgrade() -> None:
+    _extend_runs()
+    _name_the_agent_of_each_share()
+    _add_totals()
+    _add_texts()
+    op.add_column("notes", sa.Column("told_by", types.Text(), nullable=True))
+    op.create_table(
+        "erasures",
+        sa.Column("digest", types.Text(), nullable=False),
+        sa.Column("at", types.Time(), nullable=False),
+        sa.Column("expires_at", types.Time(), nullable=True),
+        sa.PrimaryKeyConstraint("digest", name=op.f("pk_erasures")),
+    )
+    op.create_index(op.f("ix_erasures_expires_at"), "erasures", ["expires_at"])
+
+
+def _extend_runs() -> None:
     failed = sa.Column("failed", sa.Boolean(), server_default=sa.false(), nullable=False)
     op.add_column("runs", failed)
+    op.add_column("runs", sa.Column("part_of", types.Text(), nullable=True))
     op.execute("UPDATE runs SET failed = true WHERE status = 'error'")
-    _name_the_agent_of_each_share()
+    op.create_index(op.f("ix_runs_bundle_started_at"), "runs", ["bundle", "started_at"])
+    for columns, only in (
+        (["failed", "started_at"], sa.column("failed", sa.Boolean) == sa.true()),
+        (["part_of"], sa.text("part_of IS NOT NULL")),
+    ):
+        name = op.f(f"ix_runs_{'_'.join(columns)}")
+        op.create_index(name, "runs", columns, sqlite_where=only, postgresql_where=only)
 
 
 def _name_the_agent_of_each_share() -> None:
@@ -23,3 +56,113 @@ def _name_the_agent_of_each_share() -> None:
         shares.alter_column("agent", existing_type=types.Text(), nullable=False)
         shares.drop_constraint(op.f("pk_run_shares"), type_="primary")
         shares.create_primary_key(op.f("pk_run_shares"), ["id", "agent", "model"])
+
+
+def _add_totals() -> None:
+    key = ("dimension", "agent", "ends_at", "env", "value", "writer")
+    totals = op.create_table(
+        "run_totals",
+        sa.Column("dimension", types.Text(), nullable=False),
+        sa.Column("agent", types.Text(), nullable=False),
+        sa.Column("ends_at", types.Time(), nullable=False),
+        sa.Column("env", types.Text(), nullable=False),
+        sa.Column("value", types.Text(), nullable=False),
+        sa.Column("writer", sa.BigInteger(), autoincrement=False, nullable=False),
+        *(sa.Column(name, sa.BigInteger(), nullable=False) for name in _COUNTS),
+        sa.Column("cost_usd", sa.Double(), nullable=False),
+        sa.Column("durations", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint(*key, name=op.f("pk_run_totals")),
+    )
+    op.create_index(op.f("ix_run_totals_ends_at"), "run_totals", ["ends_at"])
+    sums, durations = (
+        defaultdict[Any, Counter[str]](Counter),
+        defaultdict[Any, Counter[int]](Counter),
+    )
+    for place, run, spent in _counted_runs():
+        figures = sums[place]
+        figures["requests"] += 1
+        figures["errors"] += run.status == "error"
+        figures["cancelled"] += run.status == "cancelled"
+        figures["unpriced"] += any(share.cost_usd is None for share in spent)
+        figures["duration_ms"] += run.duration_ms
+        durations[place][round(math.log(max(run.duration_ms, 1), 1.1))] += 1
+        for share in spent:
+            figures["tokens_in"] += share.tokens_in
+            figures["tokens_out"] += share.tokens_out
+            figures["cost_usd"] += share.cost_usd or 0
+    rows = [
+        dict(zip(key, (*place, 0), strict=True))
+        | {name: min(figures[name], 2**63 - 1) for name in (*_COUNTS, "cost_usd")}
+        | {"durations": [durations[place][n] for n in range(max(durations[place]) + 1)]}
+        for place, figures in sums.items()
+    ]
+    op.bulk_insert(totals, rows)
+
+
+def _counted_runs() -> Iterator[tuple[tuple[Any, ...], Any, list[Any]]]:
+    """Yields a run once for each row of the totals that it counts in, with what it spent there."""
+    db, shares = op.get_bind(), defaultdict[str, list[Any]](list)
+    for share in db.execute(sa.text("SELECT * FROM run_shares")):
+        shares[share.id].append(share)
+    runs = sa.text("SELECT * FROM runs").columns(started_at=types.Time())
+    yesterday = datetime.now(UTC) - timedelta(days=1)  # Earlier hours are never read.
+    for run in db.execute(runs.execution_options(yield_per=_AT_ONCE)):
+        spent, hour = shares.get(run.id, [run]), run.started_at.replace(minute=0, second=0)
+        hour = hour.replace(microsecond=0)
+        day_ends = hour.replace(hour=0) + timedelta(days=1)
+        if hour > yesterday:
+            yield ("hour", run.agent, hour + timedelta(hours=1), run.env, ""), run, spent
+        for name in ("day", "channel", "key_id", "agent"):
+            yield (name, run.agent, day_ends, run.env, getattr(run, name)), run, spent
+        for share in spent:
+            yield ("model", run.agent, day_ends, run.env, share.model), run, [share]
+
+
+def _add_texts() -> None:
+    texts = op.create_table(
+        "run_texts",
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", types.Text(), nullable=False),
+        sa.Column("asked", types.Text(), nullable=False),
+        sa.Column("terms", types.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["id"], ["run_traces.id"], name=op.f("fk_run_texts_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("number", name=op.f("pk_run_texts")),
+        sa.UniqueConstraint("id", name=op.f("uq_run_texts_id")),
+    )
+    db = op.get_bind()
+    for statement in _TEXT_SEARCH[db.dialect.name]:
+        op.execute(statement)
+    traces = sa.text("SELECT id, trace FROM run_traces").columns(trace=sa.JSON())
+    for some in db.execute(traces.execution_options(yield_per=_AT_ONCE)).partitions(_AT_ONCE):
+        op.bulk_insert(texts, [_text(*row) for row in some if row.trace.get("input") is not None])
+
+
+def _text(id: str, trace: dict[str, Any]) -> dict[str, str]:
+    said = [trace["input"], trace.get("output")]
+    said += [step.get(part) for step in trace["steps"] for part in ("arguments", "result")]
+    words = dict.fromkeys(terms(" ".join(filter(None, said))))
+    asked = " ".join(trace["input"].split())[:200].encode(errors="replace").decode()
+    return {"id": id, "asked": asked, "terms": " ".join(words)[:200_000].rstrip()}
+
+
+_TEXT_SEARCH = {
+    "postgresql": [
+        """CREATE INDEX run_texts_search ON run_texts
+        USING gin (array_to_tsvector(string_to_array(terms, ' ')))"""
+    ],
+    "sqlite": [
+        """CREATE VIRTUAL TABLE run_texts_search USING fts5(
+            terms, content = 'run_texts', content_rowid = 'number', tokenize = 'ascii',
+            detail = none, columnsize = 0
+        )""",
+        """CREATE TRIGGER run_texts_search_insert AFTER INSERT ON run_texts BEGIN
+            INSERT INTO run_texts_search (rowid, terms) VALUES (new.number, new.terms);
+        END""",
+        """CREATE TRIGGER run_texts_search_delete AFTER DELETE ON run_texts BEGIN
+            INSERT INTO run_texts_search (run_texts_search, rowid, terms)
+            VALUES ('delete', old.number, old.terms);
+        END""",
+    ],
+}

@@ -1,0 +1,111 @@
+"""Running totals of the runs, so that reading usage costs the same however many there are.
+
+A run counts once in each dimension. As in the ledger, a process writes only rows of its own, so
+none waits for another's. It writes how a run differs from its stored row, so a batch that is
+repeated counts nothing twice.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from greenroom.platform.metering.latency import bucket_of
+from greenroom.platform.storage.database import upsert
+from greenroom.platform.storage.tables import run_shares, run_totals, runs
+
+Row = Mapping[Any, Any]
+_KEY = ("dimension", "agent", "ends_at", "env", "value")
+_COUNTS = ("requests", "errors", "cancelled", "tokens_in", "tokens_out", "unpriced", "duration_ms")
+_MOST = 2**63 - 1  # A provider may report any number, and later runs must still be stored.
+
+
+class Booking(NamedTuple):
+    run: Row
+    shares: Sequence[Row]
+
+
+@dataclass(slots=True)
+class Figures:
+    """Adds up runs, or rows of `run_totals`."""
+
+    requests: int = 0
+    errors: int = 0
+    cancelled: int = 0
+    tokens_in: int = 0
+    tokens_out: int = 0
+    cost_usd: float = 0.0  # of all that has a price
+    unpriced: int = 0
+    duration_ms: int = 0
+    durations: Counter[int] = field(default_factory=Counter)  # by bucket
+
+    def count(self, run: Row, spent: Sequence[Row], sign: int) -> None:
+        self.requests += sign
+        self.errors += sign * run["failed"]
+        self.cancelled += sign * (run["status"] == "cancelled")
+        self.unpriced += sign * any(share["cost_usd"] is None for share in spent)
+        self.duration_ms += sign * run["duration_ms"]
+        self.durations[bucket_of(run["duration_ms"])] += sign
+        for share in spent:
+            self.tokens_in += sign * share["tokens_in"]
+            self.tokens_out += sign * share["tokens_out"]
+            self.cost_usd += sign * (share["cost_usd"] or 0)
+
+    def add(self, rows: Sequence[Row]) -> None:
+        for name in (*_COUNTS, "cost_usd"):
+            setattr(self, name, getattr(self, name) + sum(row[name] for row in rows))
+        by_bucket = zip_longest(*(row["durations"] for row in rows), fillvalue=0)
+        self.durations.update(dict(enumerate(map(sum, by_bucket))))
+
+    def columns(self) -> dict[str, Any]:
+        durations = [self.durations[bucket] for bucket in range(max(self.durations) + 1)]
+        counts = {name: min(getattr(self, name), _MOST) for name in _COUNTS}
+        return counts | {"cost_usd": self.cost_usd, "durations": durations}
+
+
+def stored_bookings(db: sa.Connection, writer: int, ids: Collection[str]) -> list[Booking]:
+    """Reads those of the runs that are counted already."""
+    if db.dialect.name == "postgresql":  # A commit whose answer was lost may be under way still.
+        db.execute(sa.select(sa.func.pg_advisory_xact_lock(writer)))
+    stored = db.execute(runs.select().where(runs.c.id.in_(ids))).mappings()
+    found = {run["id"]: (run, list[Row]()) for run in stored}
+    if found:
+        for share in db.execute(run_shares.select().where(run_shares.c.id.in_(found))).mappings():
+            found[share["id"]][1].append(share)
+    return [Booking(*each) for each in found.values()]
+
+
+def rebook(db: sa.Connection, writer: int, old: Iterable[Booking], new: Iterable[Booking]) -> None:
+    """Takes some runs out of the totals, and puts others in."""
+    changed = defaultdict[tuple[Any, ...], Figures](Figures)
+    for sign, bookings in ((-1, old), (1, new)):
+        for run, shares in bookings:
+            for dimension, ends_at, value, spent in _places(run, shares or [run]):
+                changed[dimension, run["agent"], ends_at, run["env"], value].count(run, spent, sign)
+    # Each of these narrows the primary key, and the few rows too many are passed over.
+    near = [run_totals.c[name].in_({key[n] for key in changed}) for n, name in enumerate(_KEY[:3])]
+    own = run_totals.select().filter_by(writer=writer).where(*near)
+    for row in db.execute(own.where(run_totals.c.value.in_({key[4] for key in changed}))):
+        if figures := changed.get(tuple(getattr(row, name) for name in _KEY)):
+            figures.add([row._mapping])
+    rows = [
+        dict(zip(_KEY, key, strict=True)) | {"writer": writer} | figures.columns()
+        for key, figures in changed.items()
+    ]
+    upsert(db, run_totals, rows)
+
+
+def _places(run: Row, shares: Sequence[Row]) -> Iterator[tuple[str, datetime, str, Sequence[Row]]]:
+    """Yields each dimension, the end of its period, the run's value and what was spent there."""
+    hour = run["started_at"].replace(minute=0, second=0, microsecond=0)
+    day_ends = hour.replace(hour=0) + timedelta(days=1)
+    yield "hour", hour + timedelta(hours=1), "", shares
+    for dimension in ("day", "channel", "key_id"):
+        yield dimension, day_ends, run[dimension], shares
+    for dimension in ("agent", "model"):
+        for value in {share[dimension] for share in shares}:
+            yield dimension, day_ends, value, [s for s in shares if s[dimension] == value]

@@ -1,0 +1,63 @@
+"""Erases all that is stored of one end user, but for the figures of their runs."""
+
+import sqlalchemy as sa
+from pydantic import Field
+
+from greenroom.agents.problems import Problem
+from greenroom.platform.core.operations import Tx, changes
+from greenroom.platform.core.shapes import Input, View
+from greenroom.platform.errors import Invalid
+from greenroom.platform.metering.erasures import mark_erased
+from greenroom.platform.metering.signals import erase_signals
+from greenroom.platform.storage.tables import audit, jobs, logs, notes, run_traces, runs
+from greenroom.platform.storage.text_search import forget_deleted
+from greenroom.policy.end_users import claimed
+
+_QUOTING = {"arguments", "arguments_sha256", "reason", "user"}  # in an approval's audit entry
+
+
+class Erasure(Input):
+    user: str
+    """The end user's name, exactly as callers give it."""
+
+
+class Erased(View):
+    user: str
+    runs: int = Field(description="Each keeps its figures, and loses its user, text and steps.")
+    feedback: int
+    notes: int
+    jobs: int
+    conversations: int = Field(description="Stored responses, A2A tasks and hidden turns.")
+
+
+@changes("admin", after_metering=True)
+def erase_user(tx: Tx, asked: Erasure) -> Erased:
+    """Erases an end user's text, memory, feedback and jobs, of every agent and environment."""
+    if not asked.user:
+        raise Invalid.of(Problem("user", "is empty. Give the end user's name."))
+    db, user = tx.db, claimed(asked.user).name  # as an odd name that nobody believed was stored
+    mark_erased(db, user, tx.now)
+    their_runs = sa.select(runs.c.id).filter_by(user=user)
+    # First the runs' rows, for which whoever adds a verdict or feedback then waits.
+    counts = {"runs": len(db.scalars(their_runs.order_by(runs.c.id).with_for_update()).all())}
+    counts["feedback"] = erase_signals(db, their_runs)
+    db.execute(run_traces.delete().where(run_traces.c.id.in_(their_runs)))
+    db.execute(runs.update().filter_by(user=user).values(user=None, user_believed=False))
+    # A job's logs, approvals and messages go with it, and its worker stops.
+    counts["jobs"] = db.execute(jobs.delete().filter_by(user=user)).rowcount
+    counts["conversations"] = db.execute(logs.delete().filter_by(user=user)).rowcount
+    their_notes = (notes.c.user == user) | (notes.c.told_by == user)
+    counts["notes"] = db.execute(notes.delete().where(their_notes)).rowcount
+    _blank_approvals(db, user)
+    forget_deleted(db)
+    tx.audit("user.erase", "users", user=user, **counts)
+    return Erased(user=user, **counts)
+
+
+def _blank_approvals(db: sa.Connection, user: str) -> None:
+    """The audit log keeps who decided on which tool, and no longer what the call said."""
+    decisions = sa.select(audit.c.id, audit.c.detail).where(audit.c.action.startswith("approval."))
+    for id, detail in db.execute(decisions).all():
+        if detail.get("user") == user:
+            left = {name: value for name, value in detail.items() if name not in _QUOTING}
+            db.execute(audit.update().filter_by(id=id).values(detail=left))
