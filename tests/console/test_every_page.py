@@ -3,13 +3,13 @@
 import pytest
 from playwright.sync_api import expect
 
-from greenroom.platform.storage import tables
 from tests.support.browser import press, say
 from tests.support.console import Console, routes
 from tests.support.console_scene import traffic
 from tests.support.evals import need_sandbox, verdict, write
 from tests.support.model_server import Turn, call
 from tests.support.platform import PlatformServer
+from tests.support.runs import record
 
 CUT_OFF = """[...document.querySelectorAll(".panel:not(.scrolls)")]
     .filter(panel => panel.scrollWidth > panel.clientWidth)
@@ -86,7 +86,7 @@ def test_markup_is_shown_as_text_and_nothing_overflows_a_phone(page, platform, m
 def grow(platform, first, last, calls):
     slugs = [f"agent-{number}" for number in range(first, last)]
     platform.post("/apply", {"agents": [{"name": slug} for slug in slugs]})
-    platform.sql(tables.runs.insert(), traffic(["agent-0", *slugs], calls))
+    record(platform, traffic(["agent-0", *slugs], calls))
 
 
 def queries_of(platform, console, address):

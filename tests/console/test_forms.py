@@ -14,6 +14,7 @@ from tests.support.console_scene import play, traffic
 from tests.support.evals import need_sandbox
 from tests.support.files import upload_folder
 from tests.support.model_server import Turn
+from tests.support.runs import record
 
 
 @pytest.fixture
@@ -155,11 +156,9 @@ def test_the_charts_and_the_list_add_up_the_runs(console, platform):
     assert "No calls in these 30 days" in console.get("/agents/faq/usage").text
     run = traffic(["faq"], 1)[0] | {"started_at": now(), "day": now().date().isoformat()}
     run |= {"tokens_in": 700, "tokens_out": 77, "cost_usd": 1.25}
-    platform.sql(
-        tables.runs.insert(), [run | {"id": f"r{n}", "duration_ms": n} for n in (100, 300)]
-    )
+    record(platform, [run | {"id": f"r{n}", "duration_ms": n} for n in (100, 304)])
     page = console.get("/agents/faq/usage").text
-    assert all(f"<span>{total}</span>" in page for total in ("2", "1,554", "$2.50", "200 ms"))
+    assert all(f"<span>{total}</span>" in page for total in ("2", "1,554", "$2.50", "304 ms"))
     assert console.get("/").text.count("$2.50") == 2
 
 

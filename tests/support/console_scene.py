@@ -4,10 +4,10 @@ import random
 from datetime import timedelta
 
 from greenroom.platform.registry.examples import add_example, examples
-from greenroom.platform.storage import tables
 from greenroom.platform.storage.types import now
 from tests.support.evals import verdict
 from tests.support.model_turns import call, say
+from tests.support.runs import record
 
 _FIXES = {
     "stats.py": "def median(values):\n    ordered = sorted(values)\n"
@@ -99,7 +99,7 @@ def set_scene(platform, model_server):
         ("release-notes", 240),
         ("code-fixer", 700),
     ):
-        platform.sql(tables.runs.insert(), traffic([slug], calls))
+        record(platform, traffic([slug], calls))
 
 
 def traffic(slugs, count):

@@ -3,6 +3,7 @@ from typing import Any
 
 import click
 
+from greenroom.amounts import exact_money, money
 from greenroom.cli.answers import Answer, table, when, with_server
 from greenroom.cli.client import Client
 from greenroom.text import counted
@@ -25,7 +26,7 @@ async def ls(client: Client) -> Answer:
     """List budgets and rate limits, with how much of each is used."""
     budgets, rates = await client.get_all("budgets"), await client.get_all("rate-limits")
     rows = [
-        *(_row(b, _dollars(b["amount_usd"]), _spent(b), _state(b)) for b in budgets),
+        *(_row(b, exact_money(b["amount_usd"]), _spent(b), _state(b)) for b in budgets),
         *map(_rate_row, rates),
     ]
     headings = ("ID", "FOR", "LIMIT", "USED", "STATE", "RENEWS")
@@ -64,7 +65,7 @@ async def set_budget(
     then = "it warns" if warn_only else "calls are refused"
     return Answer(
         saved,
-        f"{saved['id']}: {_whose(saved)} may spend {_dollars(usd)} per {per}, and then {then}. "
+        f"{saved['id']}: {_whose(saved)} may spend {exact_money(usd)} per {per}, and then {then}. "
         f"Spent so far: {_spent(saved)}.",
     )
 
@@ -125,18 +126,14 @@ def _whose(limit: dict[str, Any]) -> str:
     return f"{each}the {limit['scope_type']} {limit['key_name'] or limit['scope']}".rstrip()
 
 
-def _dollars(amount: float) -> str:
-    return f"${amount:,.4f}" if 0 < amount < 0.01 else f"${amount:,.2f}"
-
-
 def _requests(limit: dict[str, Any]) -> str:
     return counted(limit["requests"], "request")
 
 
 def _spent(budget: dict[str, Any]) -> str:
-    unpriced = budget["unpriced_calls"]
-    besides = f" and {counted(unpriced, 'unpriced call')}" if unpriced else ""
-    return _dollars(budget["spent_usd"]) + besides
+    spent, unpriced = budget["spent_usd"], budget["unpriced_calls"]
+    parts = [money(spent)] if spent or not unpriced else []
+    return " and ".join([*parts, counted(unpriced, "unpriced call")] if unpriced else parts)
 
 
 def _state(budget: dict[str, Any]) -> str:

@@ -1,12 +1,71 @@
+import sys
+from datetime import UTC, datetime, timedelta
+
 import click
 
-from greenroom.cli.answers import Answer, with_server
+from greenroom.cli import run_answers
+from greenroom.cli.answers import VERSION, Answer, with_server, with_user
 from greenroom.cli.client import Client
+from greenroom.durations import parse_duration
+from greenroom.errors import ConfigError
+from greenroom.text import escaped_line
+
+_SCORES = {"0": 0, "bad": 0, "1": 1, "good": 1}
+_GROUPS = {"key": "key_id"} | {by: by for by in ("agent", "model", "day", "env", "channel")}
+
+
+def _time(text: str) -> str:
+    """Reads a date, a time, or a duration before now."""
+    try:
+        return datetime.fromisoformat(text.strip().removesuffix("UTC").strip()).isoformat()
+    except ValueError:
+        pass
+    try:
+        if not text.strip()[-1:].isdigit():
+            return (datetime.now(UTC) - timedelta(seconds=parse_duration(text))).isoformat()
+    except (ConfigError, OverflowError):
+        pass
+    raise ValueError("write it like 2h, 7d, 2026-03-01 or '2026-03-01 14:30', in UTC.")
+
+
+_env_option = click.option("--env", type=click.Choice(["stage", "prod"]), help="[default: both]")
 
 
 @click.group()
 def command() -> None:
-    """Find and read the runs of a server's agents."""
+    """Find and read runs, see what they cost, and choose what is kept of them."""
+
+
+@command.command()
+@click.argument("slug", required=False)
+@click.option("-q", "--text", metavar="WORDS", help="Only runs in which all of these were said.")
+@with_user("Only this end user's.")
+@_env_option
+@click.option("--bundle", metavar="HASH", help="A bundle's hash, or its start.")
+@click.option("--version", type=VERSION, metavar="N")
+@click.option("--feedback", type=click.Choice(list(_SCORES)))
+@click.option("--monitor", metavar="NAME", help="Only runs that it scored.")
+@click.option(
+    "--verdict", type=click.Choice(["passed", "failed", "error"]), help="Of --monitor, or of any."
+)
+@click.option("--error", is_flag=True, help="Only runs whose caller got an error.")
+@click.option("--since", type=_time, metavar="TIME", help="As in 2h, 7d or 2026-03-01, in UTC.")
+@click.option("--until", type=_time, metavar="TIME")
+@click.option("--before", metavar="ID", help="Go on after this run, the last of a list.")
+@click.option("--limit", type=click.IntRange(1, 1000), default=20, show_default=True)
+@with_server
+async def ls(
+    client: Client, slug: str | None, feedback: str | None, error: bool, **filters: str | int | None
+) -> Answer:
+    """List the runs that meet every filter, newest first."""
+    filters |= {"feedback": _SCORES.get(feedback or ""), "error": "true" if error else None}
+    runs = await client.get("runs", agent=slug, **filters)
+    lines = [run_answers.listed(runs)]
+    if len(runs) == filters["limit"]:
+        lines.append(f"For older ones, add --before {runs[-1]['id']}")
+    if filters["text"] and not runs:
+        lines.append("Only text that is kept can be found. See: greenroom runs text")
+    return Answer(runs, "\n".join(lines))
 
 
 @command.command()
@@ -15,4 +74,56 @@ def command() -> None:
 async def show(client: Client, id: str) -> Answer:
     """Print a run with its conversation, feedback and verdicts."""
     run = await client.get("runs", id)
-    return Answer(run, f"{run['id']}: {run['status']}")
+    return Answer(run, run_answers.described(run))
+
+
+@command.command()
+@click.argument("slug", required=False)
+@click.option("--by", type=click.Choice(sorted(_GROUPS)), default="agent", show_default=True)
+@click.option(
+    "--days",
+    type=click.IntRange(1, 3660),
+    default=30,
+    show_default=True,
+    help="How many days to count, in UTC, today included.",
+)
+@_env_option
+@with_server
+async def usage(client: Client, slug: str | None, by: str, days: int, env: str | None) -> Answer:
+    """Add up requests, errors, tokens, cost and latency."""
+    rows = await client.get_all("usage", agent=slug, by=_GROUPS[by], days=days, env=env)
+    return Answer(rows, run_answers.added_up(by, rows))
+
+
+@command.command()
+@click.argument("switch", required=False, type=click.Choice(["on", "off"]))
+@click.argument("slug", required=False)
+@click.option("--traces", is_flag=True, help="Switch whether traces carry the text that is kept.")
+@with_server
+async def text(client: Client, switch: str | None, slug: str | None, traces: bool) -> Answer:
+    """Show or switch whether production keeps what is said, for one agent or for all."""
+    if traces and (slug or not switch):
+        raise click.UsageError("--traces takes on or off, and no SLUG: it holds for all kept text.")
+    on = switch == "on"
+    if slug is not None:
+        settings = await client.request("PUT", "agents", slug, "text", body={"keep": on})
+    elif switch:
+        for_all: dict[str, object] = {"keep_production_text": on}
+        for_all |= {} if on else {"keep_text_of": []}
+        changed = {"text_in_traces": on} if traces else for_all
+        settings = await client.request("PUT", "settings", body=changed)
+    else:
+        settings = await client.get("settings")
+    return Answer(settings, run_answers.what_is_kept(settings))
+
+
+@command.command()
+@click.argument("user")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
+@with_server
+async def erase(client: Client, user: str, yes: bool) -> Answer:
+    """Erase an end user's text, memory, feedback and jobs, for good."""
+    if not yes and sys.stdin.isatty():
+        click.confirm(f"Erase all that is stored of {escaped_line(user)}?", abort=True, err=True)
+    erased = await client.request("POST", "erasures", body={"user": user})
+    return Answer(erased, erased["summary"])

@@ -10,10 +10,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from greenroom.agents.spec.bundle import Bundle
-from greenroom.evals.calls import SeenCall, calls_in
 from greenroom.models.usage import Usage
 from greenroom.platform.metering.canary_runs import Placement, add_runs
-from greenroom.platform.metering.conversation import Conversation, texts_in
+from greenroom.platform.metering.conversation import texts_in
 from greenroom.platform.metering.erasures import erased_runs
 from greenroom.platform.metering.limiter import Limiter
 from greenroom.platform.metering.signals import store_verdicts
@@ -68,15 +67,6 @@ class FinishedRun:
     outcome: Outcome
     call: Call
     log: Sequence[Event]
-
-    def conversation(self) -> Conversation:
-        return Conversation.of(self.call, self.log)
-
-    def calls(self) -> list[SeenCall]:
-        """Lists its tool calls in order, subagents' too."""
-        return calls_in(self.log)
-
-    placement: Placement | None = None  # set once a run on either side of a canary has ended
 
 
 class Meter:

@@ -1,7 +1,7 @@
 """Erases all that is stored of one end user, but for the figures of their runs."""
 
 import sqlalchemy as sa
-from pydantic import Field
+from pydantic import Field, computed_field
 
 from greenroom.agents.problems import Problem
 from greenroom.platform.core.operations import Tx, changes
@@ -12,6 +12,7 @@ from greenroom.platform.metering.signals import erase_signals
 from greenroom.platform.storage.tables import audit, jobs, logs, notes, run_traces, runs
 from greenroom.platform.storage.text_search import forget_deleted
 from greenroom.policy.end_users import claimed
+from greenroom.text import counted
 
 _QUOTING = {"arguments", "arguments_sha256", "reason", "user"}  # in an approval's audit entry
 
@@ -28,6 +29,15 @@ class Erased(View):
     notes: int
     jobs: int
     conversations: int = Field(description="Stored responses, A2A tasks and hidden turns.")
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def summary(self) -> str:
+        others = {"note": self.notes, "job": self.jobs, "conversation": self.conversations}
+        if not (self.runs or any(others.values())):
+            return f"Nothing is stored of {self.user}. The name must match exactly."
+        runs = f"the text of {counted(self.runs, 'run')}, the feedback on {self.feedback}"
+        return f"Erased {self.user}: {runs}, {', '.join(map(counted, others.values(), others))}."
 
 
 @changes("admin", after_metering=True)

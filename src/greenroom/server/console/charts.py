@@ -1,7 +1,7 @@
 """The geometry of the bar charts, in percent, so that they fit any width."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 
@@ -22,10 +22,16 @@ class Chart:
 
 
 def chart(
-    title: str, headline: float, values: dict[str, float], label: Callable[[float], str]
+    title: str,
+    headline: float,
+    values: dict[str, float],
+    label: Callable[[float], str],
+    worded: Mapping[str, str] | None = None,
 ) -> Chart:
+    """Draws a bar for each day. `worded` has those whose value a number does not say."""
     top = _round_up(max(values.values()))
-    bars = [Bar(_day(day), 100 * value / top, label(value)) for day, value in values.items()]
+    labels = {day: label(value) for day, value in values.items()} | dict(worded or {})
+    bars = [Bar(_day(day), 100 * value / top, labels[day]) for day, value in values.items()]
     return Chart(title, label(headline), label(top), bars)
 
 

@@ -4,7 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from greenroom.models.messages import AssistantMessage, Message, Reasoning, ToolCall, UserMessage
+from greenroom.models.messages import (
+    AssistantMessage,
+    Message,
+    Reasoning,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
 from greenroom.platform.metering.trace import MAX_TEXT
 from greenroom.runtime import events
 from greenroom.runtime.history import clip
@@ -12,6 +19,7 @@ from greenroom.runtime.labels import call_label
 from greenroom.runtime.transcript import decode_event
 
 Kind = Literal["user", "answer", "reasoning", "automatic", "call", "notice", "stop"]
+State = Literal["running", "waiting", "passed", "failed", "cancelled"]
 _WORKING = ("queued", "running", "waiting")
 
 
@@ -25,7 +33,7 @@ class Entry:
     # The rest is a call's.
     arguments: str = ""
     result: str = ""
-    state: Literal["running", "passed", "failed", "cancelled"] | None = "running"  # None: no call
+    state: State | None = "running"  # None: no call
     cut: dict[str, int] = field(default_factory=dict)  # the event that has a shortened part whole
     asked: events.ApprovalAsked | None = None
     answered: events.ApprovalAnswered | None = None
@@ -157,6 +165,22 @@ class Conversation:
         if len(text) > MAX_TEXT:
             entry.cut[part] = self._number
         return clip(text, MAX_TEXT)
+
+
+def stored(messages: Iterable[Message], *, waits: bool) -> list[Entry]:
+    """Shows a run's kept conversation. A call with no result `waits`, or else was cut short."""
+    conversation = Conversation()
+    for message in messages:
+        if isinstance(message, ToolResult):
+            conversation.see(events.ToolFinished("", message))
+            continue
+        conversation.see(events.MessageAdded(message))
+        for call in message.calls if isinstance(message, AssistantMessage) else ():
+            conversation.see(events.ToolStarted(call))
+    for entry in conversation.entries:
+        if entry.state == "running":
+            entry.state = "waiting" if waits else "cancelled"
+    return conversation.entries
 
 
 def recorded(transcript: Iterable[dict[str, Any]]) -> list[Entry]:

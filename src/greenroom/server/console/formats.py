@@ -6,27 +6,23 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from greenroom.amounts import exact_money, money
 from greenroom.diffs import Line, read_diff
 from greenroom.platform.storage.types import now
-from greenroom.runtime.labels import dollars
 
 _FILE = re.compile(r"^diff --git (.*)\n", re.MULTILINE)
 _BODY = re.compile(r"^(?=@@ |GIT binary patch$)", re.MULTILINE)
 
 
-def money(cost: float | None) -> str:
-    if cost is None:
-        return "unpriced"
-    if cost >= 1000:
-        return f"${cost:,.0f}"
-    return dollars(cost) if cost else "$0"
+def whole(count: float) -> str:
+    return f"{count:,.0f}"
 
 
 def number(count: float) -> str:
     for size, unit in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if count >= max(size * 0.99995, 10_000):
             return f"{count / size:.1f}".removesuffix(".0") + unit
-    return f"{count:,.0f}"
+    return whole(count)
 
 
 def seconds(length: float) -> str:
@@ -37,8 +33,8 @@ def seconds(length: float) -> str:
     return "{} min {} s".format(*divmod(round(length), 60))
 
 
-def milliseconds(length: float) -> str:
-    return seconds(length / 1000)
+def milliseconds(length: float | None) -> str:
+    return "—" if length is None else seconds(length / 1000)
 
 
 def ago(time: datetime) -> str:
@@ -76,7 +72,10 @@ def place(env: str) -> str:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
-    for each in (money, number, seconds, milliseconds, ago, ahead, indented, place)
+    for each in (
+        *(money, exact_money, whole, number, seconds, milliseconds),
+        *(ago, ahead, indented, place),
+    )
 }
 
 

@@ -1,15 +1,18 @@
-"""What is masked for remote agents, and whether production's text is kept."""
+"""What is masked for remote agents, what text is kept or traced, and erasing an end user."""
 
 from fastapi import Request, Response
 
 from greenroom.platform.core.settings import (
     Governance,
+    KeptText,
     Settings,
     get_governance,
     get_settings,
     put_governance,
+    put_kept_text,
     put_settings,
 )
+from greenroom.platform.runs.erasure import Erasure, erase_user
 from greenroom.runtime.dlp.rules import KINDS, DlpRules
 from greenroom.server.api.routing import Who
 from greenroom.server.console.forms import Form, done
@@ -38,4 +41,21 @@ async def save(who: Who, form: Form) -> Response:
 @router.post("/text")
 async def keep_text(who: Who, form: Form) -> Response:
     kept = (await put_settings(who, form.read(Settings))).keep_production_text
-    return done("/dlp", f"Production's text is {'now' if kept else 'no longer'} kept.")
+    return done("/dlp", f"Production's text is {'now' if kept else 'no longer'} kept for all.")
+
+
+@router.post("/text/{slug}")
+async def keep_text_of(who: Who, slug: str, form: Form) -> Response:
+    kept = (await put_kept_text(who, slug, form.read(KeptText))).keeps_text(slug, "prod")
+    return done("/dlp", f"The text of {slug} is {'still' if kept else 'no longer'} kept.")
+
+
+@router.post("/traces")
+async def trace_text(who: Who, form: Form) -> Response:
+    sent = (await put_settings(who, form.read(Settings))).text_in_traces
+    return done("/dlp", f"Traces {'now' if sent else 'no longer'} carry the text that is kept.")
+
+
+@router.post("/erase")
+async def erase(who: Who, form: Form) -> Response:
+    return done("/dlp", (await erase_user(who, form.read(Erasure))).summary)

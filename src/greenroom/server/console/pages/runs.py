@@ -1,37 +1,69 @@
-"""An agent's calls, and the steps of one."""
+"""The search of an agent's runs, and one run with its conversation, signals and steps."""
 
-from typing import Literal
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Annotated, Any
 
-from fastapi import Request, Response
+from fastapi import Query, Request, Response
+from pydantic import Field, model_validator
 
 from greenroom.platform.agents.views import get_agent
+from greenroom.platform.core.settings import KeptText, keeps_production_text, put_kept_text
+from greenroom.platform.metering.conversation import conversation_in
 from greenroom.platform.runs.run_search import RunFilter, get_run, list_runs
 from greenroom.server.api.routing import Who
+from greenroom.server.console.conversation import stored
+from greenroom.server.console.forms import Form, done
 from greenroom.server.console.rendering import tab
-from greenroom.server.console.routing import Paged, console_router
+from greenroom.server.console.routing import SIZE, console_router
 
 router = console_router(prefix="/agents/{slug}")
 
 
+class Search(RunFilter):
+    """Reads the search form, which sends its empty fields too, and names its last day."""
+
+    last_day: date | None = Field(None, lt=date.max)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _filled(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in fields.items() if value != ""}
+
+
 @router.get("/runs")
 async def show(
-    request: Request,
-    who: Who,
-    slug: str,
-    pager: Paged,
-    env: Literal["stage", "prod", ""] = "",
-    status: str = "",
-    user: str = "",
+    request: Request, who: Who, slug: str, search: Annotated[Search, Query()]
 ) -> Response:
     agent = await get_agent(who, slug)
-    wanted = RunFilter(
-        agent=slug, env=env or None, status=status or None, user=user or None, **pager.window
+    # One row more than is shown tells whether there are older ones.
+    fixed: dict[str, Any] = {"agent": slug, "limit": SIZE + 1}
+    if search.last_day:
+        fixed["until"] = datetime.combine(search.last_day + timedelta(days=1), time(tzinfo=UTC))
+    runs = await list_runs(who, search.model_copy(update=fixed))
+    url = request.url.remove_query_params("before")
+    return tab(
+        request,
+        "runs.html",
+        agent,
+        runs=runs[:SIZE],
+        search=search,
+        narrowed=search.model_dump(exclude_defaults=True, exclude={"before"}).keys(),
+        newest=search.before and f"?{url.query}",
+        older=runs[SIZE:] and f"?{url.include_query_params(before=runs[SIZE - 1].id).query}",
+        keeps_text=await keeps_production_text(who, slug),
     )
-    rows = pager.of(await list_runs(who, wanted))
-    return tab(request, "runs.html", agent, rows=rows, env=env, status=status, user=user)
+
+
+@router.post("/runs/text")
+async def keep_text(who: Who, slug: str, form: Form) -> Response:
+    await put_kept_text(who, slug, form.read(KeptText))
+    return done(f"/agents/{slug}/runs", "Production now keeps this agent's text.")
 
 
 @router.get("/runs/{id}")
 async def show_one(request: Request, who: Who, slug: str, id: str) -> Response:
     run = await get_run(who, id)
-    return tab(request, "run.html", await get_agent(who, run.agent), run=run)
+    said = conversation_in(dict(run))
+    entries = stored(said.messages, waits=run.status == "waiting") if said else []
+    agent = await get_agent(who, run.agent)
+    return tab(request, "run.html", agent, run=run, said=said, entries=entries)

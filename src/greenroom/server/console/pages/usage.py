@@ -1,18 +1,28 @@
 """Charts of an agent's requests, tokens, cost and latency."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from fastapi import Query, Request, Response
 
+from greenroom.amounts import money
 from greenroom.platform.agents.views import get_agent, last_days
-from greenroom.platform.runs.usage import Totals, UsageFilter, usage
+from greenroom.platform.runs.usage import Grouping, Totals, UsageFilter, total_usage, usage
 from greenroom.platform.storage.types import now
 from greenroom.server.api.routing import Who
 from greenroom.server.console.charts import chart
-from greenroom.server.console.formats import milliseconds, money, number
+from greenroom.server.console.formats import milliseconds, number, whole
 from greenroom.server.console.rendering import tab
 from greenroom.server.console.routing import console_router
+
+_TABLES: dict[str, Grouping] = {
+    "Agent": "agent",
+    "Model": "model",
+    "Channel": "channel",
+    "Key": "key_id",
+}
+_MOST_ROWS = 20  # of each
 
 router = console_router(prefix="/agents/{slug}")
 
@@ -32,18 +42,17 @@ async def show(
     def daily(measure: Callable[[Totals], float]) -> dict[str, float]:
         return {day: measure(rows[day]) if day in rows else 0 for day in last_days(now(), days)}
 
-    requests, cost = daily(lambda day: day.requests), daily(lambda day: day.cost_usd)
+    total = await total_usage(who, UsageFilter(**span))
     tokens = daily(lambda day: day.tokens_in + day.tokens_out)
-    latency = daily(lambda day: day.mean_duration_ms)
-    mean = sum(latency[day] * requests[day] for day in latency) / (sum(requests.values()) or 1)
+    costs = {day: money(row.cost_usd, row.unpriced) for day, row in rows.items()}
+    cost = chart("Cost", total.cost_usd, daily(lambda day: day.cost_usd), money, costs)
+    latency = daily(lambda day: day.p95_duration_ms or 0)
     charts = [
-        chart("Requests", sum(requests.values()), requests, number),
+        chart("Requests", total.requests, daily(lambda day: day.requests), whole),
         chart("Tokens", sum(tokens.values()), tokens, number),
-        chart("Cost", sum(cost.values()), cost, money),
-        chart("Mean latency", mean, latency, milliseconds),
+        replace(cost, headline=money(total.cost_usd, total.unpriced)),
+        chart("Latency, p95", total.p95_duration_ms or 0, latency, milliseconds),
     ]
-    tables = {
-        "Model": await usage(who, UsageFilter(by="model", **span)),
-        "Channel": await usage(who, UsageFilter(by="channel", **span)),
-    }
-    return tab(request, "usage.html", agent, charts=charts, tables=tables, days=days, env=env)
+    tables = {title: await usage(who, UsageFilter(by=by, **span)) for title, by in _TABLES.items()}
+    shown = {"total": total, "charts": charts, "tables": tables, "most": _MOST_ROWS}
+    return tab(request, "usage.html", agent, **shown, days=days, env=env)
