@@ -36,7 +36,7 @@ class Pairing:
         was, now = (sum(_passed(pair[side]) for pair in pairs) for side in (0, 1))
         self._cases[place] = result.name, len(pairs), was, now
         for case in (baseline, result):
-            if case.status in ("error", "skipped"):
+            if case.status in ("error", "skipped") and case.detail:
                 self._cause = self._cause or f" {case.detail}"
 
     def comparison(self) -> Comparison:

@@ -18,6 +18,11 @@ _PATH = click.Path(path_type=Path, allow_dash=True)
 @click.option("-m", "--model", help="CONNECTION[/MODEL], for definitions that name no model.")
 @click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
 @click.option("--ship", is_flag=True, help="Then ship each agent that production does not run yet.")
+@click.option(
+    "--drop-saved-cases",
+    is_flag=True,
+    help="Remove the cases that were saved in the console, and that the files lack.",
+)
 @with_server
 async def command(
     client: Client,
@@ -26,6 +31,7 @@ async def command(
     model: str | None,
     dry_run: bool,
     ship: bool,
+    drop_saved_cases: bool,
 ) -> Answer:
     """Save specs, apply files and definitions to the server: all of them, or none."""
     from greenroom.cli.files import find_missing, upload
@@ -45,7 +51,8 @@ async def command(
     if not dry_run:
         await upload(client, {ref: local[ref] for ref in missing})
     document = {"agents": [], **loaded.content.document()}
-    result = await client.request("POST", "apply", body=document, dry_run=int(dry_run))
+    query = {"dry_run": int(dry_run), "drop_saved_cases": int(drop_saved_cases) or None}
+    result = await client.request("POST", "apply", body=document, **query)
     # Both sides check each spec, so a warning of the server's may repeat one with its file's name.
     fresh = [w for w in result["warnings"] if not any(own.endswith(w) for own in loaded.warnings)]
     result["warnings"] = loaded.warnings + fresh

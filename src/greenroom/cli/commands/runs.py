@@ -6,6 +6,7 @@ import click
 from greenroom.cli import run_answers
 from greenroom.cli.answers import VERSION, Answer, with_server, with_user
 from greenroom.cli.client import Client
+from greenroom.cli.testing.to_test import to_test
 from greenroom.durations import parse_duration
 from greenroom.errors import ConfigError
 from greenroom.text import escaped_line
@@ -127,3 +128,6 @@ async def erase(client: Client, user: str, yes: bool) -> Answer:
         click.confirm(f"Erase all that is stored of {escaped_line(user)}?", abort=True, err=True)
     erased = await client.request("POST", "erasures", body={"user": user})
     return Answer(erased, erased["summary"])
+
+
+command.add_command(to_test)

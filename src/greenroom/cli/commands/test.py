@@ -30,6 +30,12 @@ _YOUNG_OBJECTS = 10_000  # A command seldom collects garbage, and each trial lea
     help="Run that version of the agent on the same cases, and compare. REF is a git ref.",
 )
 @click.option(
+    "--traffic",
+    type=click.IntRange(1, 1000),
+    metavar="N",
+    help="Run production's N latest conversations in place of the cases, and compare.",
+)
+@click.option(
     "--record",
     is_flag=False,
     flag_value="changed",
@@ -83,6 +89,7 @@ def command(
     verbose: bool,
     allow_skipped: bool,
     prod: bool,
+    traffic: int | None,
     **given: Any,
 ) -> None:
     """Run an agent's tests.
@@ -99,6 +106,12 @@ def command(
     if given["record"] not in (None, "changed", "all"):  # `--record FILE` has taken a target.
         given |= {"record": "changed", "targets": (given["record"], *given["targets"])}
     output = Output(as_json, junit, markdown, verbose, allow_skipped)
+    if traffic:
+        from greenroom.cli.testing.traffic import test_on_traffic
+
+        order = {"conversations": traffic, "models": "prod" if prod else "stage"}
+        test_on_traffic(given["targets"], order, given["max_cost"], output)
+        return
     with output.running():
         report = asyncio.run(_run(env="prod" if prod else "stage", **given))
     finish(report, output)

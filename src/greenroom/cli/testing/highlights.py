@@ -1,7 +1,7 @@
 """Picks from a report of any size what a reader needs first, for the terminal and for markdown."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 
@@ -9,6 +9,7 @@ from greenroom.evals.results import (
     CHANGES,
     LOST,
     CaseResult,
+    Change,
     Comparison,
     DatasetRate,
     PairedCase,
@@ -16,7 +17,7 @@ from greenroom.evals.results import (
 )
 from greenroom.evals.spool import SpooledReport
 from greenroom.runtime.history import clip
-from greenroom.runtime.labels import cost_label
+from greenroom.runtime.labels import cost_label, dollars
 from greenroom.text import counted, one_line
 
 MOST_REASONS = 20
@@ -77,6 +78,29 @@ def moved_cases(comparison: Comparison) -> list[PairedCase]:
     """Lists the cases that the two sides passed unequally often, the worst loss first."""
     moved = (case for case in comparison.cases if case.before != case.after)
     return sorted(moved, key=lambda case: case.after - case.before)
+
+
+def figures(comparison: Comparison, time: str) -> list[tuple[str, str]]:
+    """Gives both sides' pass rate, cost and time. `time` is what to call the last."""
+    rate, cost = comparison.pass_rate, comparison.cost_usd
+    if rate.before is None or rate.after is None:
+        return []
+    return [
+        ("pass rate", f"{rate.before:.0%} → {rate.after:.0%}"),
+        ("cost a run", _change(cost, _fine_dollars)),
+        (time, _change(comparison.duration_s, "{:.2f} s".format)),
+    ]
+
+
+def _fine_dollars(amount: float) -> str:
+    return f"${amount:.6f}" if 0 < amount < 0.001 else dollars(amount)
+
+
+def _change(change: Change, label: Callable[[float], str]) -> str:
+    if change.before is None or change.after is None:
+        return "unknown"
+    share = f" ({change.after / change.before - 1:+.0%})" if change.before else ""
+    return f"{label(change.before)} → {label(change.after)}{share}"
 
 
 def case_title(agent: str, name: str) -> str:

@@ -8,10 +8,12 @@ import re
 from collections.abc import Iterator
 from itertools import chain, islice
 
+from greenroom.amounts import money
 from greenroom.cli.testing import highlights
 from greenroom.cli.testing.highlights import MOST_ROWS, title_in
 from greenroom.evals.results import STATUSES, CaseResult, Comparison
 from greenroom.evals.spool import SpooledReport
+from greenroom.evals.traffic_report import TrafficReport
 from greenroom.runtime.history import clip
 from greenroom.text import counted, one_line, printable
 
@@ -27,6 +29,41 @@ _RATES = {"passed": "Met", "failed": "Missed", None: "Undecided"}
 def summary_of(report: SpooledReport) -> str:
     failures = _within(_SHARE_OF_FAILURES, _failures(report))
     return "\n\n".join(_within(MOST_BYTES, chain(_heading(report), failures, _rest(report)))) + "\n"
+
+
+def of_traffic(report: TrafficReport) -> str:
+    """Names each run by its id alone, since a pull request is no place for users' text."""
+    return "\n\n".join(_within(MOST_BYTES, _on_traffic(report))) + "\n"
+
+
+def _on_traffic(report: TrafficReport) -> Iterator[str]:
+    verdict = "got worse" if report.worse else report.status
+    yield f"{_TESTED} {_span(report.agent)} on production's traffic {verdict}"
+    yield f"**{report.summary}.** {report.duration_s:.1f} s, {money(report.cost_usd)}"
+    if comparison := report.comparison:
+        yield f"### Against production: {comparison.verdict}"
+        yield _span(comparison.summary)
+        figures = highlights.figures(comparison, "model time a run")
+        yield from _list(f"{label}: {text}" for label, text in figures)
+    monitors = report.monitors.items()
+    verdicts = (f"{_span(name)}: **{c.verdict}**. {_span(c.summary)}" for name, c in monitors)
+    yield from _list(verdicts, "### Monitors")
+    yield from _list(
+        (
+            f"{_span(r.run)}: {r.production.status} → {r.candidate.status}"
+            for r in report.notable
+            if r.changed and not r.unrecorded
+        ),
+        "### Answers that changed",
+    )
+    left_out = (r for r in report.results if r.unrecorded)
+    yield from _list(
+        (f"{_span(r.run)}: {_span(', '.join(r.unrecorded))}" for r in left_out),
+        "### Calls with no recorded result",
+    )
+    errors = (_span(each.run) for each in report.results if each.status == "error")
+    yield from _list(errors, "### Errors")
+    yield from _list(map(_span, report.warnings), "### Warnings")
 
 
 def refusal(reason: str) -> str:

@@ -3,7 +3,7 @@
 import io
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,6 +47,18 @@ class Output:
             error.args = (printable(str(error)),)
             raise
 
+    def warn(self, warnings: Iterable[str]) -> None:
+        """Prints what comes before a report that a person reads."""
+        for warning in warnings:
+            warn(warning)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+
+    def write_markdown(self, summary: Callable[[], str]) -> None:
+        if self.markdown:
+            with _writing(self.markdown):
+                self.markdown.write_text(summary(), "utf-8")
+
     def _make_room(self) -> None:
         """First, so that a path that cannot be written costs no run."""
         if self.junit and self.junit.suffix.lower() in (*_INPUTS, ".md"):
@@ -81,17 +93,12 @@ def finish(report: SpooledReport, output: Output) -> None:
     if output.as_json:
         report.write_json(sys.stdout)
     else:
-        for warning in report.warnings:
-            warn(warning)
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")
+        output.warn(report.warnings)
         show(report, Console(highlight=False), verbose=output.verbose)
     if output.junit:
         with _writing(output.junit), output.junit.open("wb") as file:
             write_junit(report, file)
-    if output.markdown:
-        with _writing(output.markdown):
-            output.markdown.write_text(markdown.summary_of(report), "utf-8")
+    output.write_markdown(lambda: markdown.summary_of(report))
     if refused := report.counts["skipped"] and not output.allow_skipped:
         click.echo(
             "The mock only echoes, so cases were skipped. Give the agent a model "

@@ -1,6 +1,6 @@
 """Draws a test run's report in the terminal."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from rich.console import Console, RenderableType
@@ -10,9 +10,9 @@ from rich.text import Text
 
 from greenroom.cli.testing import highlights
 from greenroom.cli.testing.highlights import MOST_ROWS, title_in
-from greenroom.evals.results import LOST, CaseResult, Change, Comparison, SinceProduction, Status
+from greenroom.evals.results import LOST, CaseResult, Comparison, SinceProduction, Status
 from greenroom.evals.spool import SpooledReport
-from greenroom.runtime.labels import call_label, cost_label, dollars
+from greenroom.runtime.labels import call_label, cost_label
 from greenroom.runtime.transcript import decode_event
 from greenroom.text import counted, one_line, printable
 
@@ -27,9 +27,13 @@ _VERDICTS = {"better": "bold green", "worse": "bold red", "inconclusive": "bold 
 
 
 def show(report: SpooledReport, console: Console, *, verbose: bool) -> None:
+    draw(rendered(report, verbose=verbose), console)
+
+
+def draw(parts: Iterable[RenderableType], console: Console) -> None:
     if not console.is_terminal:
         console.width = _LOG_WIDTH
-    for part in rendered(report, verbose=verbose):
+    for part in parts:
         console.print(part)
 
 
@@ -156,32 +160,27 @@ def _figures(result: CaseResult, repeats: bool) -> list[str]:
 
 def _compared(comparison: Comparison, *, several: bool) -> Iterator[RenderableType]:
     subject = f"{comparison.agent} against" if several else "Against"
-    yield Text.assemble(
-        printable(f"{subject} {comparison.against}: "),
-        (comparison.verdict, _VERDICTS[comparison.verdict]),
-        printable(f". {comparison.summary}"),
-    )
-    table = Table.grid(padding=(0, 1))
+    yield verdict_line(f"{subject} {comparison.against}", comparison)
     moved = highlights.moved_cases(comparison)
-    for case in moved[:MOST_ROWS]:
-        sides = (f"{passes}/{case.pairs}" for passes in (case.before, case.after))
-        table.add_row(Text(one_line(case.name, 60)), " → ".join(sides))
-    if moved[MOST_ROWS:]:
-        table.add_row(Text(f"and {len(moved) - MOST_ROWS:,} more", "dim"))
-    rate = comparison.pass_rate
-    if rate.before is not None and rate.after is not None:
-        table.add_row("pass rate", f"{rate.before:.0%} → {rate.after:.0%}")
-        table.add_row("cost a run", _change(comparison.cost_usd, _fine_dollars))
-        table.add_row("time a run", _change(comparison.duration_s, "{:.2f} s".format))
+    rows = [
+        (one_line(case.name, 60), f"{case.before}/{case.pairs} → {case.after}/{case.pairs}")
+        for case in moved[:MOST_ROWS]
+    ]
+    rows += [(f"and {len(moved) - MOST_ROWS:,} more", "")] * (len(moved) > MOST_ROWS)
+    yield from figures(comparison, rows)
+
+
+def verdict_line(title: str, comparison: Comparison) -> Text:
+    verdict = comparison.verdict, _VERDICTS[comparison.verdict]
+    return Text.assemble(printable(f"{title}: "), verdict, printable(f". {comparison.summary}"))
+
+
+def figures(
+    comparison: Comparison, above: Iterable[tuple[str, str]] = (), time: str = "time a run"
+) -> Iterator[RenderableType]:
+    """Draws both sides' pass rate, cost and time, if any pair has them."""
+    if rows := highlights.figures(comparison, time):
+        table = Table.grid(padding=(0, 1))
+        for label, text in (*above, *rows):
+            table.add_row(Text(label), text)
         yield Padding.indent(table, 2)
-
-
-def _fine_dollars(amount: float) -> str:
-    return f"${amount:.6f}" if 0 < amount < 0.001 else dollars(amount)
-
-
-def _change(change: Change, label: Callable[[float], str]) -> str:
-    if change.before is None or change.after is None:
-        return "unknown"
-    share = f" ({change.after / change.before - 1:+.0%})" if change.before else ""
-    return f"{label(change.before)} → {label(change.after)}{share}"

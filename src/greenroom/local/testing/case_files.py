@@ -29,6 +29,10 @@ _SUFFIXES = (".yaml", ".yml", ".json", ".md")
 _MOST_FILES = 20_000  # that a search looks at
 
 
+class Repeated(ConfigError):
+    """Refuses a case that the agent has already."""
+
+
 @dataclass(frozen=True)
 class AgentFile:
     path: Path
@@ -95,7 +99,7 @@ class AgentFile:
         for path, other in self._cases():
             if case.repeats(other):
                 name = f", as {quoted(other.name, 200)}" if other.name else ""
-                raise ConfigError(
+                raise Repeated(
                     f"{path} has this case already{name}. Edit it there, or give the new one "
                     "another --name and other checks."
                 )

@@ -5,9 +5,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from greenroom.agents.problems import Problem, SpecError
+from greenroom.agents.problems import Problem, SpecError, quoted
 from greenroom.agents.spec.advice import spec_warnings
 from greenroom.agents.spec.apply_file import validate_entry
+from greenroom.agents.spec.cases import Case
 from greenroom.agents.spec.entries import AgentEntry
 from greenroom.agents.spec.kinds import ENVS
 from greenroom.agents.spec.merge_patch import merge_patch
@@ -23,9 +24,11 @@ from greenroom.platform.metering.signals import drop_signals
 from greenroom.platform.registry.bundles import freeze_current
 from greenroom.platform.registry.diffs import files_diff, yaml_diff
 from greenroom.platform.registry.files import check_files
+from greenroom.platform.registry.saved_cases import repeated_in, saved_case
 from greenroom.platform.registry.versions import PROFILE, AgentRow, Source, current, save_agents
 from greenroom.platform.runs.live import deployment_changed
-from greenroom.platform.storage.tables import agents, links, run_traces, runs, versions
+from greenroom.platform.storage.database import upsert
+from greenroom.platform.storage.tables import agents, links, run_traces, runs, saved_cases, versions
 
 # The versions that the caller expects to be current. None expects nothing.
 Expected = set[int] | None
@@ -168,9 +171,18 @@ def save_draft(tx: Tx, slug: str, text: str, version: int) -> AgentView:
 
 
 @changes("user")
-def add_case(tx: Tx, slug: str, case: dict[str, Any]) -> AgentView:
-    tests = current(tx, slug).spec.get("tests", [])
-    return patch_agent.within(tx, slug, {"tests": [*tests, case]})
+def add_case(tx: Tx, slug: str, case: dict[str, Any], id: str) -> AgentView:
+    """Adds a case that `apply` keeps until a file has it. `id` is its run's, or one of its own."""
+    row, new = current(tx, slug), validate(Case, case)
+    saved = saved_case(tx, id)
+    same = Case.model_validate(saved[1]) if saved else None
+    if same := same or repeated_in(tx.db, Spec.model_validate(row.spec), new):
+        raise Conflict(f"'{slug}' has this case already, as {quoted(same.name, 200)}.")
+    stamp = {"created_by": tx.caller.name, "created_at": tx.now}
+    tx.db.execute(saved_cases.delete().filter_by(agent=slug, name=new.name))
+    upsert(tx.db, saved_cases, [{"id": id, "agent": slug, "name": new.name, **stamp}])
+    tests = [*row.spec.get("tests", []), case]
+    return _save(tx, _entry(row, row.spec | {"tests": tests}), "case")
 
 
 def read_document(text: str) -> Document:

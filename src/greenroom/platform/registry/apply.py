@@ -7,6 +7,7 @@ from greenroom.platform.core.operations import KeyScope, Tx, changes, reads
 from greenroom.platform.core.shapes import Saved, View
 from greenroom.platform.errors import Invalid
 from greenroom.platform.registry.catalog import Kind, load_entries, save_entries
+from greenroom.platform.registry.saved_cases import keep_saved_cases
 from greenroom.platform.registry.versions import (
     CURRENT,
     SavedAgent,
@@ -34,15 +35,23 @@ class Applied(View):
 
 
 @changes("user")
-def apply(tx: Tx, document: dict[str, Any], *, dry_run: bool = False) -> Applied:
-    """Saves an apply file or a template. It deploys nothing, and deletes nothing."""
+def apply(
+    tx: Tx, document: dict[str, Any], *, dry_run: bool = False, drop_saved_cases: bool = False
+) -> Applied:
+    """Saves an apply file or a template. It deploys nothing, and deletes nothing.
+
+    A case that was saved on the server stays until the file has it, or `drop_saved_cases` is set.
+    """
     file = validate_apply(document)
     tx.dry_run = dry_run
     if len(file.agents) + len(file.skills) + len(file.mcp_servers) > MAX_ENTRIES:
         raise Invalid(f"One apply takes at most {MAX_ENTRIES:,} entries. Apply them in parts.")
     skills = save_entries(tx, "skills", [skill.document() for skill in file.skills], applied=True)
     servers = save_entries(tx, "mcps", [mcp.document() for mcp in file.mcp_servers], applied=True)
-    saved = save_agents(tx, file.agents, "apply")
+    entries, of_cases = keep_saved_cases(tx, file.agents, drop=drop_saved_cases)
+    saved = save_agents(tx, entries, "apply")
+    for agent in saved:
+        agent.warnings += of_cases.get(agent.slug, [])
     warnings = [warning for entry in skills + servers for warning in entry.warnings]
     warnings += [f"{agent.slug}: {warning}" for agent in saved for warning in agent.warnings]
     if dry_run:

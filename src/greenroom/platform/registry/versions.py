@@ -16,7 +16,7 @@ from greenroom.platform.registry.files import attach_to_agent, check_files
 from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import agents, links, versions
 
-Source = Literal["create", "patch", "replace", "rollback", "apply"]
+Source = Literal["create", "patch", "replace", "rollback", "apply", "case"]
 AgentRow = sa.Row[*tuple[Any, ...]]
 
 _MOST_PROBLEMS = 50
@@ -83,9 +83,9 @@ def save_agents(tx: Tx, entries: Sequence[AgentEntry], source: Source) -> list[S
         if old and not new_spec and old.profile == profile:
             saved.action = "unchanged"
             continue
-        if old and new_spec and source == "apply" and old.source != "apply":
+        if old and new_spec and source == "apply" and (edit := _edit_elsewhere(tx, old)):
             saved.warnings.append(
-                f"This replaces version {old.version}, which {old.created_by} made outside an "
+                f"This replaces version {edit.version}, which {edit.created_by} made outside an "
                 f"apply file. See `greenroom diff {entry.slug}`."
             )
         times = {"created_at": old.created_at if old else tx.now, "updated_at": tx.now}
@@ -103,6 +103,14 @@ def save_agents(tx: Tx, entries: Sequence[AgentEntry], source: Source) -> list[S
     for slug, refs in needed.items():
         attach_to_agent(tx, slug, refs)
     return results
+
+
+def _edit_elsewhere(tx: Tx, agent: AgentRow) -> AgentRow | None:
+    """Finds the last edit, if no file made it. A saved case is none, as `apply` keeps that."""
+    if agent.source == "case":
+        edits = versions.select().filter_by(agent=agent.slug).where(versions.c.source != "case")
+        agent = tx.db.execute(edits.order_by(versions.c.version.desc()).limit(1)).one()
+    return None if agent.source == "apply" else agent
 
 
 def _profile(tx: Tx, entry: AgentEntry, old: AgentRow | None) -> dict[str, str]:

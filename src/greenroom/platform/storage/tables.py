@@ -175,6 +175,17 @@ versions = sa.Table(
     column("created_at", Time),
 )
 
+# The cases of each agent's spec that were saved on the server, and that no file has had yet.
+saved_cases = sa.Table(
+    "saved_cases",
+    metadata,
+    column("id", Text, primary_key=True),  # of the run that it was made of, or one of its own
+    of_agent(index=True),
+    column("name", Text),
+    column("created_by", Text),
+    column("created_at", Time),
+)
+
 # The subagents and catalog skills that each agent's current version names.
 links = sa.Table(
     "agent_links",

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import partial
 
 import sqlalchemy as sa
@@ -17,12 +17,12 @@ from greenroom.evals.context import TrialContext
 from greenroom.evals.results import LOST, CaseResult, Trial
 from greenroom.evals.schedule import CostCap, Ledger, OpenCase, TrialKey, run_trials
 from greenroom.evals.trial import CaseRunner
-from greenroom.models.messages import UserMessage
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.registry.bundles import load_bundle
 from greenroom.platform.releases import case_rows
 from greenroom.platform.releases.case_rows import PAGE, Batch, Verdict
 from greenroom.platform.releases.since_production import stored_cases
+from greenroom.platform.releases.trial_meter import metered_trial
 from greenroom.platform.releases.verdicts import (
     TestPlan,
     conclude_test,
@@ -35,8 +35,7 @@ from greenroom.platform.storage.database import OUTAGE
 from greenroom.platform.storage.tables import test_cases
 from greenroom.platform.work.assignment import Assignment
 from greenroom.platform.work.leases import holds_lease
-from greenroom.runtime.call import Call
-from greenroom.runtime.events import Event, Listener, Outcome, RunFinished
+from greenroom.runtime.events import Listener
 
 GATHER_S = 0.1  # for which a batch may wait to fill. One with a failure does not.
 
@@ -100,24 +99,8 @@ class Cases(Assignment):
         with contextlib.suppress(*OUTAGE):
             await self.platform.database.change(store)
 
-    @contextmanager
-    def _meter(self, bundle: Bundle, models: Env, case: Case) -> Iterator[Listener]:
-        """Records a trial as one run, with all its turns and its judge."""
-        run = self.metered(bundle, "stage", keeps_text=True)
-        trace, model = run.trace, ""
-
-        def keep_model(event: Event) -> None:
-            nonlocal model
-            if isinstance(event, RunFinished):
-                model = trace.model  # before the judge's takes its place
-
-        asked = Call([UserMessage.of(case.inputs[0])], model_env=models)
-        with run.recording(asked, keep_model) as hear:
-            try:
-                yield hear
-            finally:
-                trace.outcome = trace.outcome or Outcome("error", "", "the agent did not start")
-                trace.model = model
+    def _meter(self, bundle: Bundle, models: Env, case: Case) -> AbstractContextManager[Listener]:
+        return metered_trial(self.metered(bundle, "stage", keeps_text=True), models, case)
 
 
 class RowLedger(Ledger):

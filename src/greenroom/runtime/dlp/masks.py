@@ -16,7 +16,7 @@ from greenroom.runtime.dlp.rules import Dlp
 
 MOST_CHARACTERS = 4_000_000  # of one run, since a scan in a thread cannot be cancelled
 
-_MASK = re.compile(r"\[[A-Z0-9_]{1,32}_[0-9a-f]{8}\]")
+MASK = re.compile(r"\[[A-Z0-9_]{1,32}_[0-9a-f]{8}\]")
 _MASK_BEGUN = re.compile(r"\[(?:[A-Z0-9_]{0,32}|[A-Z0-9_]{1,32}_[0-9a-f]{0,8})\Z")
 _LONGEST_MASK = 43
 _JSON_SCALAR = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*+')
@@ -55,7 +55,7 @@ class Masks:
         return "".join(pieces) + text[done:]
 
     def restore(self, text: str) -> str:
-        return _MASK.sub(lambda mask: self._written.get(mask[0], mask[0]), text)
+        return MASK.sub(lambda mask: self._written.get(mask[0], mask[0]), text)
 
     def unfinished(self, text: str) -> int:
         """How many of the last characters may be the beginning of a mask."""

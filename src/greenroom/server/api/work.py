@@ -7,7 +7,9 @@ from typing import Annotated, Any
 from fastapi import Depends, Header, Request, Response
 from fastapi.responses import StreamingResponse
 
-from greenroom.platform.releases import shipping, test_runs, testing
+from greenroom.evals.traffic_report import TrafficReport
+from greenroom.platform.agents import run_cases
+from greenroom.platform.releases import shipping, test_runs, testing, traffic
 from greenroom.platform.runs import approvals, jobs
 from greenroom.platform.runs.work_table import WorkEvent
 from greenroom.platform.triggers import operations as triggers
@@ -63,6 +65,29 @@ async def test_agent(
         return await for_client(request, testing.run_test(who, slug, order, whole))
     response.status_code = 202
     return await testing.start_test(who, slug, order, whole)
+
+
+@router.post(
+    "/agents/{slug}/test/traffic",
+    response_model=TrafficReport,
+    **needs("user", traffic.compare_on_traffic.__doc__),
+)
+async def test_on_traffic(
+    who: Who, slug: str, order: traffic.TrafficOrder, request: Request, stream: bool = False
+) -> Any:
+    if stream:
+        return await event_stream(traffic.compare_in_steps(who, slug, order))
+    return await for_client(request, traffic.compare_on_traffic(who, slug, order))
+
+
+@router.post("/runs/{id}/case/draft", **needs("user", run_cases.draft_case.__doc__))
+async def draft_case(who: Who, id: str, new: run_cases.NewCase) -> run_cases.RunCase:
+    return await run_cases.draft_case(who, id, new)
+
+
+@router.post("/runs/{id}/case", **needs("user", run_cases.save_case.__doc__))
+async def save_case(who: Who, id: str, new: run_cases.NewCase) -> run_cases.RunCase:
+    return await run_cases.save_case(who, id, new)
 
 
 @router.get("/tests/{id}/events", **needs("user", test_runs.follow_test_run.__doc__), **STREAM)

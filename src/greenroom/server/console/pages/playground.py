@@ -1,5 +1,6 @@
 """A streamed chat with a deployed agent, and turning one exchange into a test case."""
 
+import secrets
 from typing import Any
 
 from fastapi import Request, Response
@@ -66,8 +67,10 @@ async def rate(request: Request, who: Who, slug: str, env: Env, form: Form) -> R
 @router.post("/cases")
 async def save_case(request: Request, who: Who, slug: str, form: Form) -> Response:
     case = form.read(Case, lists=["expect_tools"], documents=["history"])
-    agent = await add_case(who, slug, case.document())
-    return shown(request, "agent/case_saved.html", agent=agent)
+    id = f"case_{secrets.token_hex(12)}"
+    agent = await add_case(who, slug, case.document() | {"name": case.name or id}, id)
+    saved = {"slug": slug, "version": agent.version, "id": id}
+    return shown(request, "agent/case_saved.html", **saved, back="Keep chatting")
 
 
 class _Stream(Response):
