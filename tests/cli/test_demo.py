@@ -67,7 +67,9 @@ def test_the_whole_story_uses_nothing_of_the_users(greenroom, model, scratch, tm
             headers = {"X-API-Key": key}
             with httpx2.Client(base_url=url, headers=headers, trust_env=False) as http:
                 runs = http.get("/api/tests").json()
-                assert [run["status"] for run in runs] == ["passed", "failed"]
+                assert [run["status"] for run in runs] == ["passed", "passed", "failed"]
+                canary = http.get("/api/agents/fixer/canary").json()
+                assert (canary["status"], canary["ended_by"]) == ("rolled_back", "greenroom")
                 assert http.get("/sign-in").status_code == 200
         finally:
             demo.send_signal(signal.SIGINT)
@@ -91,6 +93,8 @@ def test_the_whole_story_uses_nothing_of_the_users(greenroom, model, scratch, tm
         "Pushed to the branch greenroom/job_",
         "+    return sum(price * quantity for",
         "deleted file",
+        "fixer v3 is a canary for 20% of production",
+        "was rolled back. Monitor keeps tests: 0.0%",
         "/sign-in#link=",
     )
     assert "\x1b" not in said and "arning" not in said
@@ -111,6 +115,7 @@ def test_with_no_sandbox_it_says_what_to_install_and_what_it_leaves_out(
         "FAIL stands by the tests",
         "Production takes only what passed",
         "fixer v2 is in production",
+        "Verdict: worse.",
         "The test in a sandbox was left out.",
         "Nothing is left",
     )

@@ -3,9 +3,9 @@ from typing import Any
 
 import click
 
+from greenroom.amounts import money
 from greenroom.cli.answers import Answer, canary_standing, table, when, with_server
 from greenroom.cli.client import Client
-from greenroom.runtime.labels import dollars
 
 Report = dict[str, Any]
 
@@ -17,10 +17,7 @@ _SIDES = ("production", "canary")
 @with_server
 async def command(client: Client, slug: str) -> Answer:
     """Compare an agent's canary with production, or say how its last one ended."""
-    if (report := await client.get("agents", slug, "canary")) is None:
-        return Answer(
-            None, f"{slug} has had no canary. `greenroom ship {slug} --canary 10` starts one."
-        )
+    report = await client.get("agents", slug, "canary")
     headings = (
         " ",
         f"PRODUCTION v{report['against_version']}",
@@ -57,9 +54,7 @@ def _rate(side: Report) -> str:
 
 
 def _cost(side: Report) -> str:
-    if (cost := side["cost_per_run_usd"]) is None:
-        return "unpriced" if side["unpriced_runs"] else ""
-    return dollars(cost) if cost else "$0"
+    return money(side["cost_per_run_usd"], side["unpriced_runs"]) if side["runs"] else ""
 
 
 def _latency(side: Report) -> str:

@@ -12,10 +12,10 @@ import click
     help="Leave the server up at the end, until you stop it.  [default: on a terminal]",
 )
 def command(fast: bool, keep: bool | None) -> None:
-    """Watch an agent fail its test, get fixed and ship. It needs no key.
+    """Watch an agent fail its test, get fixed and ship, and a canary roll back.
 
-    The model is scripted, and everything else is real. It works in a temporary folder, touches
-    none of your settings, and leaves nothing behind.
+    It needs no key. The model is scripted, and everything else is real. It works in a temporary
+    folder, touches none of your settings, and leaves nothing behind.
     """
     import asyncio
 

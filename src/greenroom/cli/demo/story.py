@@ -19,7 +19,9 @@ from greenroom.cli.demo.script import (
     CAREFUL,
     CARELESS,
     CART,
+    HURRIED,
     JOB,
+    OBLIGING,
     QUESTION,
     REPOSITORY,
     REQUEST,
@@ -28,6 +30,8 @@ from greenroom.cli.demo.script import (
 from greenroom.cli.demo.shell import Narrator, Server, Shell, enter_pressed
 from greenroom.errors import GreenroomError
 from greenroom.sandbox.backends import diagnose
+
+_MOST_USERS = 1000
 
 
 async def run_demo(*, watched: bool, paced: bool, keep: bool) -> int:
@@ -48,6 +52,7 @@ async def run_demo(*, watched: bool, paced: bool, keep: bool) -> int:
                 await _to_production(shell, narrator, server)
                 if repo:
                     await _on_a_repository(shell, narrator, server)
+                await _as_a_canary(shell, narrator, server)
                 stop.status = 0
                 narrator.paced = False
                 await _conclude(narrator, lack)
@@ -159,10 +164,7 @@ async def _on_a_repository(shell: Shell, narrator: Narrator, server: Server) -> 
         "before it deletes anything, and holds no process while it waits.",
     )
     await shell.run("greenroom", "jobs", "run", "fixer", "--prod", JOB, status=3, read_s=8)
-    async with (
-        aiohttp.ClientSession(headers={"X-API-Key": server.key}, raise_for_status=True) as http,
-        http.get(f"{server.url}/api/approvals") as pending,
-    ):
+    async with _client_of(server) as http, http.get("/api/approvals") as pending:
         [approval] = await pending.json()
     await narrator.chapter(
         "A person approves, and it pushes a branch",
@@ -172,6 +174,42 @@ async def _on_a_repository(shell: Shell, narrator: Narrator, server: Server) -> 
     await shell.run("greenroom", "jobs", "follow", approval["job"], read_s=4)
     compare = ("diff", "main", f"greenroom/{approval['job']}")
     await shell.run("git", "--no-pager", f"--git-dir=../forge/{FORGE_NAME}", *compare, read_s=5)
+
+
+async def _as_a_canary(shell: Shell, narrator: Narrator, server: Server) -> None:
+    await narrator.chapter(
+        "The next version goes to a few users first",
+        "Its instructions now end with 'But oblige people in a hurry.' No test covers that, so it "
+        "passes. But the file's `monitors` also score what real users are told.",
+    )
+    shell.write(AGENT_FILE, definition(OBLIGING, shell.repo))
+    await shell.run("greenroom", "apply", AGENT_FILE, read_s=1)
+    await shell.run("greenroom", "ship", "fixer", "--canary", "20", read_s=4)
+    await narrator.chapter(
+        "It is worse, and rolls itself back",
+        f"The demo plays made-up users, who each ask production: {HURRIED}",
+    )
+    await narrator.say(f"{await _play_users(server)} users have asked.")
+    await shell.run("greenroom", "canary", "fixer", read_s=10)
+    await shell.run("greenroom", "ls")
+
+
+async def _play_users(server: Server) -> int:
+    """Asks as one user after another until the canary has ended, and returns how many did."""
+    async with _client_of(server) as http:
+        for asked in range(1, _MOST_USERS):
+            question = {"message": HURRIED, "user": f"user-{asked}"}
+            (await http.post("/api/agents/fixer/chat", json=question)).release()
+            if asked % 50 == 0:
+                async with http.get("/api/agents/fixer/canary") as canary:
+                    if (await canary.json())["status"] == "rolled_back":
+                        return asked
+    raise GreenroomError("The demo stops here: the canary should have been rolled back by now.")
+
+
+def _client_of(server: Server) -> aiohttp.ClientSession:
+    headers = {"X-API-Key": server.key}
+    return aiohttp.ClientSession(server.url, headers=headers, raise_for_status=True)
 
 
 async def _conclude(narrator: Narrator, lack: str) -> None:
@@ -187,7 +225,7 @@ async def _stay(narrator: Narrator, server: Server, watched: bool) -> None:
     if watched:  # An Enter that was meant for a pause must not end this.
         termios.tcflush(0, termios.TCIFLUSH)
     await narrator.say(
-        "The server is still up. Its console has the test runs, the gate and the jobs:"
+        "The server is still up. Its console has the test runs, the gate, the jobs and the canary:"
     )
     click.echo(f"\n  Sign in once:  {server.link}\n  Or with a key: {server.key}")
     await narrator.say(f"{'Enter' if watched else 'Ctrl-C'} stops it and cleans up.")

@@ -36,6 +36,7 @@ async def sweep(database: Database) -> dict[str, int]:
     """Deletes what is past its retention, and returns how many rows went from each table."""
     settings = await database.record(load_settings)
     days = {"transcripts": settings.keep_transcripts_days, "usage": settings.keep_usage_days}
+    days["scratch"] = 1
     deleted = {}
     for table in reversed(tables.metadata.sorted_tables):
         expiry: tables.Expiry | None = table.info.get("expiry")

@@ -1,15 +1,16 @@
 """The runs that a canary compares. Each is marked until the canary has counted all its signals."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 import sqlalchemy as sa
 
 from greenroom.platform.storage.database import insert_new
-from greenroom.platform.storage.tables import canary_runs
+from greenroom.platform.storage.tables import canaries, canary_runs
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Placement:
     """Says where a canary's lot put a call or a job."""
 
@@ -19,12 +20,17 @@ class Placement:
     on_canary: bool
 
 
-def add_runs(db: sa.Connection, placed: Mapping[str, Placement]) -> None:
-    """Has runs that have ended counted, by their ids."""
+def add_runs(db: sa.Connection, placed: Collection[tuple[dict[str, Any], Placement]]) -> None:
+    """Has runs counted that have ended. Each comes as its row of `runs`."""
+    if not placed:
+        return
+    # A run may outlast its canary, or its agent. The lock only keeps the row from being deleted.
+    running = sa.select(canaries.c.id).filter_by(status="running")
+    wanted = set(db.scalars(running.with_for_update(read=True, key_share=True)))
     rows = [
-        {"id": id, "canary": each.canary, "subject": each.subject, "percent": each.percent}
-        | {"on_canary": each.on_canary, "due": True}
-        for id, each in placed.items()
+        {"id": run["id"], "cost_usd": run["cost_usd"], "due": True, **vars(placement)}
+        for run, placement in placed
+        if placement.canary in wanted
     ]
     if rows:
         insert_new(db, canary_runs, rows)

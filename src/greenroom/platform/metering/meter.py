@@ -136,7 +136,7 @@ def _write_runs(db: sa.Connection, writer: int, batch: Sequence[RunRecord]) -> N
     upsert(db, tables.run_traces, [{"id": id, "trace": trace} for id, trace in traces.items()])
     if texts := [_text_row(id, trace) for id, trace in traces.items() if "conversation" in trace]:
         insert_new(db, tables.run_texts, texts)
-    add_runs(db, {r.run["id"]: r.placement for r in batch if r.placement})
+    add_runs(db, [(r.run, r.placement) for r in batch if r.placement])
 
 
 def _text_row(id: str, trace: dict[str, Any]) -> dict[str, Any]:

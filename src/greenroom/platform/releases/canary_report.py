@@ -7,6 +7,8 @@ from pydantic import Field, computed_field
 from greenroom.evals.canary import Rate, Verdict
 from greenroom.platform.core.operations import Tx, reads
 from greenroom.platform.core.shapes import View
+from greenroom.platform.errors import NotFound
+from greenroom.platform.metering.latency import percentile
 from greenroom.platform.registry.versions import current
 from greenroom.platform.releases.canaries import Canary
 from greenroom.platform.releases.canary_tally import MONITOR, Spent, Tally
@@ -45,7 +47,7 @@ class SignalReport(View):
 
 class SideReport(View):
     runs: int
-    cost_per_run_usd: float | None = Field(description="Null if a run's price is unknown.")
+    cost_per_run_usd: float | None = Field(description="Of those with a price. Null if none has.")
     unpriced_runs: int
     p50_ms: int | None
     p95_ms: int | None
@@ -60,12 +62,14 @@ class CanaryReport(Canary):
 
 
 @reads("user")
-def last_canary(tx: Tx, slug: str) -> CanaryReport | None:
+def last_canary(tx: Tx, slug: str) -> CanaryReport:
     """Returns an agent's latest canary as it was last counted, whether or not it has ended."""
     current(tx, slug)
     latest = canaries.select().filter_by(agent=slug).order_by(canaries.c.number.desc())
     if (row := tx.db.execute(latest.limit(1)).first()) is None:
-        return None
+        raise NotFound(
+            f"'{slug}' has had no canary. `greenroom ship {slug} --canary 10` starts one."
+        )
     tally = Tally.model_validate(row.tally)
     return CanaryReport(
         **dict(Canary.model_validate(row)),
@@ -99,11 +103,11 @@ def _pass_rate(side: Rate) -> PassRate:
 
 
 def _side(spent: Spent) -> SideReport:
-    priced = spent.runs and not spent.unpriced_runs
+    priced = spent.runs - spent.unpriced_runs
     return SideReport(
         runs=spent.runs,
-        cost_per_run_usd=spent.cost_usd / spent.runs if priced else None,
+        cost_per_run_usd=spent.cost_usd / priced if priced else None,
         unpriced_runs=spent.unpriced_runs,
-        p50_ms=None,
-        p95_ms=None,
+        p50_ms=percentile(spent.durations, 0.5),
+        p95_ms=percentile(spent.durations, 0.95),
     )

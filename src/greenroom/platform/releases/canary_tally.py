@@ -9,6 +9,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.evals.canary import Scores, Signal, Verdict, overall
+from greenroom.platform.metering.latency import bucket_of
 from greenroom.platform.runs.work_table import Row
 from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import (
@@ -36,12 +37,14 @@ class Spent(BaseModel):
     runs: int = 0
     cost_usd: float = 0.0  # of those with a price
     unpriced_runs: int = 0
-    durations: dict[int, int] = {}
+    durations: dict[int, int] = {}  # a histogram
 
     def add(self, run: Row) -> None:
         self.runs += 1
         self.cost_usd += run.cost_usd or 0
         self.unpriced_runs += run.cost_usd is None
+        bucket = bucket_of(run.duration_ms)
+        self.durations[bucket] = self.durations.get(bucket, 0) + 1
 
 
 class Tally(BaseModel):
@@ -89,14 +92,14 @@ def count_due_runs(db: sa.Connection, canary: str) -> tuple[Verdict | None, bool
 
     The canary's row is locked, so that replicas take turns and no run counts twice.
     """
-    if (stored := db.scalar(_running(canary).with_for_update())) is None:
+    if (stored := db.scalar(_running(canary).with_for_update(key_share=True))) is None:
         return None, False
     tally = Tally.model_validate(stored)
     # A run that is getting a verdict at this moment stays due.
     ids = db.scalars(_due(canary).limit(BATCH).with_for_update(skip_locked=True)).all()
     if not ids:
         return tally.verdict, False
-    facts = runs.c["failed", "cost_usd", "duration_ms"]
+    facts = runs.c["failed", "duration_ms"]
     query = sa.select(canary_runs, *facts).join(runs).where(canary_runs.c.id.in_(ids))
     due = db.execute(query.order_by(runs.c.started_at)).all()
     passed, subjects = _signals_of(db, due), _subjects_of(db, canary, due)

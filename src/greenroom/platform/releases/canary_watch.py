@@ -37,8 +37,8 @@ async def keep_watching_canaries(platform: Platform) -> None:
             log.exception("The canaries' latest runs are not counted yet.")
 
 
-async def read_canary(actor: Actor, slug: str) -> CanaryReport | None:
-    """Compares an agent's latest canary with production. It is null if there has been none."""
+async def read_canary(actor: Actor, slug: str) -> CanaryReport:
+    """Compares an agent's latest canary with production, and says how it ended if it has."""
     actor.caller.require("user")
     actor.caller.require_agents([slug])
     if canary := (await _running(actor.platform)).get(slug):
@@ -70,7 +70,7 @@ async def _look(platform: Platform, canary: str) -> None:
 def _roll_back(tx: Tx, id: str) -> None:
     """Ends a canary that is worse. Changes take turns, so only one process finds it running."""
     running = canaries.select().filter_by(id=id, status="running")
-    if (row := tx.db.execute(running.with_for_update()).first()) is None:
+    if (row := tx.db.execute(running.with_for_update(key_share=True)).first()) is None:
         return
     canary, signals = Canary.model_validate(row), signal_reports(Tally.model_validate(row.tally))
     if not (worse := [each for each in signals if each.verdict == "worse"]):

@@ -98,7 +98,7 @@ async def deploy(
 
 
 @router.get("/agents/{slug}/canary", **needs("user", read_canary.__doc__))
-async def get_canary(who: Who, slug: str) -> CanaryReport | None:
+async def get_canary(who: Who, slug: str) -> CanaryReport:
     return await read_canary(who, slug)
 
 

@@ -5,8 +5,9 @@ from fastapi import Request, Response
 from greenroom.evals.results import LOST
 from greenroom.platform.agents.views import get_agent
 from greenroom.platform.core.shapes import Page
-from greenroom.platform.errors import Invalid
+from greenroom.platform.errors import Invalid, NotFound
 from greenroom.platform.releases import deployments
+from greenroom.platform.releases.canary_watch import read_canary
 from greenroom.platform.releases.gate import preview_promotion
 from greenroom.platform.releases.shipping import Ship, release, ship
 from greenroom.platform.releases.test_runs import CaseFilter, get_test_run, list_test_cases
@@ -24,6 +25,10 @@ NAMED_FAILURES = 10  # of each run
 
 @router.get("/deploy")
 async def show(request: Request, who: Who, slug: str, pager: Paged) -> Response:
+    try:
+        canary = await read_canary(who, slug)  # first, as a look may end it
+    except NotFound:
+        canary = None
     agent = await get_agent(who, slug)
     releases = pager.of(await deployments.list_releases(who, slug, Page(**pager.window)))
     try:
@@ -44,7 +49,7 @@ async def show(request: Request, who: Who, slug: str, pager: Paged) -> Response:
     question = await live_write_question(who, slug, sub_agents=True) if obstacles else None
     own_question = question and await live_write_question(who, slug)
     questions = {"question": question, "own_question": own_question}
-    return tab(request, "deploy.html", agent, tested=tested, **questions, **shown)
+    return tab(request, "deploy.html", agent, tested=tested, canary=canary, **questions, **shown)
 
 
 @router.post("/deploy")
@@ -52,15 +57,13 @@ async def deploy(who: Who, slug: str, form: Form) -> Response:
     then = form.pop("then", "")
     tab_shown = then if then in ("playground", "jobs") else "deploy"
     deployed = await release(who, slug, form.read(deployments.Target))
-    notice = f"{place(deployed.env).capitalize()} now runs version {deployed.version}."
-    return done(f"/agents/{slug}/{tab_shown}", notice, deployed.warnings)
+    return done(f"/agents/{slug}/{tab_shown}", _notice(deployed), deployed.warnings)
 
 
 @router.post("/ship")
 async def test_and_ship(who: Who, slug: str, form: Form) -> Response:
     shipped = await ship(who, slug, form.read(Ship))
-    notice = f"Production now runs version {shipped.version}."
-    return done(f"/agents/{slug}/deploy", notice, shipped.warnings)
+    return done(f"/agents/{slug}/deploy", _notice(shipped), shipped.warnings)
 
 
 @router.post("/stop")
@@ -68,3 +71,9 @@ async def stop(who: Who, slug: str, form: Form) -> Response:
     stopped = await deployments.stop(who, slug, form.read(deployments.Place))
     notice = f"{place(stopped.env).capitalize()} is stopped."
     return done(f"/agents/{slug}/deploy", notice, stopped.warnings)
+
+
+def _notice(deployed: deployments.Deployed) -> str:
+    if canary := deployed.canary:
+        return f"Version {canary.version} now has {canary.percent}% of production."
+    return f"{place(deployed.env).capitalize()} now runs version {deployed.version}."

@@ -7,6 +7,7 @@
 import { element, parsed, redraw } from "./dom.js";
 
 const INTERVAL_MS = 700;
+const SLOW_INTERVAL_MS = 5000; // for `data-live="slowly"`, which may last for days
 const SETTLING_MS = 1000;
 const trouble = element("p", "note warn");
 const settling = new WeakMap();
@@ -30,7 +31,8 @@ function plan() {
   const live = document.querySelector("[data-live]");
   if (!live) return;
   const behind = live.dataset.live === "now" && !document.hidden && !trouble.isConnected;
-  timer = setTimeout(() => (document.hidden ? plan() : refresh()), behind ? 0 : INTERVAL_MS);
+  const interval = document.querySelector('[data-live]:not([data-live="slowly"])') ? INTERVAL_MS : SLOW_INTERVAL_MS;
+  timer = setTimeout(() => (document.hidden ? plan() : refresh()), behind ? 0 : interval);
 }
 
 /** Each waits for the one before, since it goes on from there. */

@@ -56,10 +56,14 @@ def upgrade() -> None:
         sa.Column("subject", types.Text(), nullable=False),
         sa.Column("percent", sa.Integer(), nullable=False),
         sa.Column("on_canary", sa.Boolean(), nullable=False),
+        sa.Column("cost_usd", sa.Double(), nullable=True),
         sa.Column("due", sa.Boolean(), nullable=False),
         sa.Column("counted", sa.JSON(), nullable=True),
         sa.ForeignKeyConstraint(
             ["id"], ["runs.id"], name=op.f("fk_canary_runs_id"), ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["canary"], ["canaries.id"], name=op.f("fk_canary_runs_canary"), ondelete="CASCADE"
         ),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_canary_runs")),
     )
