@@ -19,6 +19,10 @@ spec:
   tools:
     - {type: builtin, name: calculator}
   live_writes: false
+  # Scores each answer in production. `greenroom monitors travel-policy` shows the rate.
+  monitors:
+    - name: cites a section
+      expect_regex: (?i)section \d|not cover
   tests:
     - name: knows the hotel limit
       input: What is the hotel limit?

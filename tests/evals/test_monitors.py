@@ -35,8 +35,8 @@ CHECKS = {
 }
 
 
-async def scored(server, monitors, *turns, run=RUN):
-    bundle = bundle_of({"monitors": monitors}, connection=server and server.connection())
+async def scored(server, monitors, *turns, run=RUN, **spec):
+    bundle = bundle_of({"monitors": monitors, **spec}, connection=server and server.connection())
     if server:
         server.script(*turns)
     async with Runner(FakeHost(), allow_hosts=["127.0.0.1"]) as runner:
@@ -92,6 +92,15 @@ async def test_the_judge_sees_the_latest_turns_and_the_calls_that_the_caller_ran
         ("refund", None),
     ]
     assert (record["input"], record["answer"]) == ("Order 17.", "Ok.")
+
+
+async def test_the_judge_sees_no_secret_that_the_agents_model_did_not(model_server):
+    said = 'password = "correct-horse-battery"'
+    call = SeenCall(ToolCall("1", "read", "{}"), result=ToolResult("1", (Text(said),)))
+    run = Evidence.of([UserMessage.of(said), UserMessage.of(said)], [call], "Ok.")
+    await scored(model_server, [POLITE], verdict(True), run=run, llm={"redact_secrets": True})
+    asked = model_server.requests[0].last
+    assert (asked.count("[REDACTED]"), "horse" in asked) == (3, False)
 
 
 @pytest.mark.parametrize(

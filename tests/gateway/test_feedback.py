@@ -105,7 +105,7 @@ def test_a_failed_call_and_a_stopped_agent_can_still_be_rated(platform, model_se
     [
         ({"score": True}, 200, '"score":1'),
         ({"score": "0", "comment": None}, 200, '"score":0'),
-        ({"score": 5}, 400, "must be 1 for good or 0 for bad"),
+        ({"score": 5}, 400, "score: must be 1 for good or 0 for bad"),
         ({"score": 0.5}, 400, "must be 1 for good or 0 for bad"),
         ({"score": [1]}, 400, "must be 1 for good or 0 for bad"),
         ({"comment": "x" * 4001}, 400, "4000 characters"),

@@ -131,13 +131,14 @@ def test_a_judge_is_paid_from_the_budget_and_is_no_request(platform, ship, model
     assert [seen.model for seen in model_server.requests] == ["scripted", "wise", "scripted"]
 
 
-def test_a_judge_that_is_down_changes_no_answer_and_fails_no_run(platform, ship):
+def test_a_judge_that_is_down_changes_no_answer_and_fails_no_run(platform, ship, caplog):
     ship(KIND, CALM, judged=lambda seen: Turn(status=503))
     for _ in range(3):
         assert ask(platform.openai("faq", "prod"), "Hi").choices[0].message.content == "Hi"
     assert counts(platform) == {"kind": (0, 0, 3), "calm": (3, 0, 0), None: (0, 0, 0)}
     assert platform.get("/agents/faq/quality")["monitors"][0]["rate"] is None
     assert platform.get("/usage")[0]["errors"] == 0
+    assert [each.cause for each in caplog.records if "judge" in each.msg] == ["unavailable"] * 3
 
 
 def test_a_slow_judge_holds_up_nothing_and_what_it_has_no_room_for_is_counted(

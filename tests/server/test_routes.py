@@ -34,6 +34,7 @@ LEAST_SCOPE = {
     "POST /api/agents/{slug}/deploy": "user",
     "POST /api/agents/{slug}/stop": "user",
     "POST /api/agents/{slug}/tokens": "admin",  # or a key with `names_users`
+    "GET /api/agents/{slug}/quality": "user",
     "GET /api/agents/{slug}/releases": "user",
     "POST /api/agents/{slug}/chat": "user",
     "GET /api/deployments": "user",
@@ -56,6 +57,8 @@ LEAST_SCOPE = {
     "DELETE /api/secrets/{name}": "admin",
     "GET /api/settings": "admin",
     "PUT /api/settings": "admin",
+    "PUT /api/agents/{slug}/text": "admin",
+    "POST /api/erasures": "admin",
     "GET /api/governance": "admin",
     "PUT /api/governance": "admin",
     "GET /api/budgets": "admin",
@@ -118,6 +121,7 @@ LEAST_SCOPE = {
             ("GET", ".well-known/agent-card.json"),
             ("GET", ".well-known/agent.json"),
             ("POST", "mcp"),
+            ("POST", "feedback"),
         ]
     },
 }

@@ -11,6 +11,7 @@ from greenroom.evals.attempt import Attempt
 from greenroom.evals.calls import SeenCall, calls_among
 from greenroom.evals.checks import unfenced
 from greenroom.evals.results import Check, WorkspaceResult
+from greenroom.masking import redact
 from greenroom.models.messages import Message, UserMessage
 from greenroom.models.model import Model, Options
 from greenroom.runtime.budget import Budget
@@ -75,7 +76,7 @@ class JudgeModel:
     budget: Budget | None
     listener: Listener  # hears what it spends, as `UsageReported`
     timeout_s: float = TIMEOUT_S
-    masked: Callable[[str], str] = str
+    masked: Callable[[str], str] = str  # hides secrets in all of the record but the answer
 
     @classmethod
     def of(cls, author: Bundle, runner: Runner, caller: str, listener: Listener) -> Self | None:
@@ -83,7 +84,8 @@ class JudgeModel:
         if (chosen := author.judge()) is None:
             return None
         budget = runner.open_budget(author.slug, caller, None)
-        return cls(runner.services.models.model(*chosen), budget, listener)
+        masked = redact if author.spec.llm.redact_secrets else str
+        return cls(runner.services.models.model(*chosen), budget, listener, masked=masked)
 
     async def grade(self, rubric: str, evidence: Evidence) -> Check:
         """Asks for a verdict. A judge that cannot give one yields an `error`, never a failure."""
@@ -110,7 +112,7 @@ async def judge(
     """Asks the author's judge about a case's conversation so far, which ends in `answer`."""
     chosen = JudgeModel.of(author, attempt.context.runner, attempt.call.caller, attempt.hear_judge)
     assert chosen is not None
-    chosen = replace(chosen, timeout_s=attempt.case.timeout_s)
+    chosen = replace(chosen, timeout_s=attempt.case.timeout_s, masked=str)  # The team wrote it.
     if recorder := attempt.recorder:
         masks = recorder.state.masks
         chosen = replace(chosen, model=recorder.judge(chosen.model), masked=masks.quoted)
@@ -183,8 +185,10 @@ def _record(evidence: Evidence, masked: Callable[[str], str]) -> dict[str, Any]:
         return clip(masked(text), limit)
 
     context = {
-        "earlier_turns": [{"role": role, "content": text} for role, text in evidence.earlier],
-        "input": evidence.input,
+        "earlier_turns": [
+            {"role": role, "content": masked(text)} for role, text in evidence.earlier
+        ],
+        "input": masked(evidence.input),
         "tool_calls": [
             {
                 "tool": seen.call.name,

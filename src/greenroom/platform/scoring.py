@@ -95,12 +95,21 @@ class Scorer:
         self._keep(run, verdicts)
 
     def _judge_of(self, run: FinishedRun) -> JudgeModel | None:
-        def book(event: Event) -> None:
-            if isinstance(event, events.UsageReported):
-                self._meter.book(run, event.model, event.usage)
-                self._metrics.count_judge(run.monitored_by.slug, event)
+        row = run.record.run
 
-        return JudgeModel.of(run.monitored_by, self._runner, run.record.run["key_id"], book)
+        def hear(event: Event) -> None:
+            match event:
+                case events.UsageReported(model, usage):
+                    self._meter.book(run, model, usage)
+                    self._metrics.count_judge(row["agent"], event)
+                case events.RunFinished(outcome) if outcome.status in ("error", "limit"):
+                    # Not its reason, in which a provider may quote the run.
+                    cause = {"cause": outcome.failure or outcome.limit, "agent": row["agent"]}
+                    log.warning(
+                        "A monitor's judge did not answer.", extra={"run": row["id"], **cause}
+                    )
+
+        return JudgeModel.of(run.monitored_by, self._runner, row["key_id"], hear)
 
     def _keep(self, run: FinishedRun, verdicts: dict[str, Check]) -> None:
         shared = {"id": run.record.run["id"], "bundle": run.monitored_by.hash, "at": now()}

@@ -57,6 +57,8 @@ def command(paths: tuple[Path, ...], files: tuple[Path, ...], as_json: bool, sch
         tests = counted(len(agent.spec.tests) - len(rows) + in_files, "test")
         if triggers := agent.spec.triggers:
             tests += f", {counted(len(triggers), 'trigger')} for a server"
+        if monitors := agent.spec.monitors:
+            tests += f", {counted(len(monitors), 'monitor')} for production"
         click.echo(f"{agent.slug}: {agent.spec.kind} agent, {tests} ({loaded.origins[agent.slug]})")
     sizes = (
         (content.agents, "agent"),

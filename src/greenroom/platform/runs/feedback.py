@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 import sqlalchemy as sa
 from pydantic import BeforeValidator, Field
+from pydantic_core import PydanticCustomError
 
 from greenroom.agents.spec.kinds import Env
 from greenroom.platform.core.operations import Actor, Caller
@@ -41,7 +42,7 @@ class NoRun(NotFound):
 def _score(given: Any) -> int:
     """A form sends text, and a script may send true or false."""
     if given not in (0, 1, "0", "1"):
-        raise ValueError("must be 1 for good or 0 for bad")
+        raise PydanticCustomError("score", "must be 1 for good or 0 for bad")
     return int(given)
 
 

@@ -14,7 +14,7 @@ from greenroom.server.console.routing import console_router
 
 router = console_router(prefix="/agents/{slug}")
 
-_COLOURS = 4  # as many as the style sheet has
+_OLDER = 3  # The three newest versions have a colour each, and all before them share this one.
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ async def show(
         agent,
         quality=quality,
         days=wanted.days,
-        colours={version: n % _COLOURS for n, version in enumerate(reversed(versions))},
+        colours={version: min(n, _OLDER) for n, version in enumerate(reversed(versions))},
         dots=lambda signal: list(_dots(signal, quality)),
     )
 
