@@ -20,7 +20,7 @@ from greenroom.evals.comparison import Pairing
 from greenroom.evals.context import TrialContext
 from greenroom.evals.judge import Evidence, JudgeModel
 from greenroom.evals.monitors import score
-from greenroom.evals.results import CaseResult, Check, Trial
+from greenroom.evals.results import CaseResult, Check, Status, Trial
 from greenroom.evals.schedule import CostCap, Ledger, OpenCase, TrialKey, run_trials
 from greenroom.evals.stand_ins import StandIns, result_text
 from greenroom.evals.traffic_report import Answered, TrafficReport, TrafficResult
@@ -65,10 +65,14 @@ async def run_traffic(
     on_result: Callable[[TrafficResult], None],
 ) -> None:
     """Fills in the report. Production's answers are scored again, and never made again."""
-    started, cap = time.monotonic(), CostCap(max_cost)
-    runners = [_Runner(candidate, report.models, each, context, monitors) for each in traffic]
-    cases = (OpenCase(place, CaseRun(runner)) for place, runner in enumerate(runners))
-    report.stopped = await run_trials(cases, _Telling(runners, on_result), cap)
+    started, cap, runners = time.monotonic(), CostCap(max_cost), list[_Runner]()
+
+    def cases() -> Iterator[OpenCase]:
+        for place, recorded in enumerate(traffic):
+            runners.append(_Runner(candidate, report.models, recorded, context, monitors))
+            yield OpenCase(place, CaseRun(runners[place]))
+
+    report.stopped = await run_trials(cases(), _Telling(runners, on_result), cap)
     ended = [(runner.recorded, runner.result) for runner in runners if runner.result]
     report.results = results = [result for _, result in ended]
     report.usage = sum((runner.spent for runner in runners), Usage())
@@ -77,17 +81,20 @@ async def run_traffic(
     if not report.stopped:
         _compare(report, monitors, [result for recorded, result in ended if recorded.whole])
     counts = Counter(result.status for result in results)
-    parts = [
-        f"{sum(each.changed for each in results)} of {counted(len(results), 'answer')} changed"
-    ]
-    parts += [f"{counts['skipped']} left out for a call with no recorded result"] * bool(
-        counts["skipped"]
-    )
-    parts += [counted(counts["error"], "error")] * bool(counts["error"])
-    parts += [f"{len(traffic) - len(results)} not run"] * (len(results) < len(traffic))
-    report.summary = ", ".join(parts)
+    report.summary = _summary(results, counts, len(traffic))
     compared = report.comparison and report.comparison.pairs
     report.status = "passed" if compared and not (counts["error"] or report.worse) else "failed"
+
+
+def _summary(results: Sequence[TrafficResult], counts: Counter[Status], total: int) -> str:
+    changed, left = sum(each.changed for each in results), total - len(results)
+    parts = {
+        f"{changed} of {counted(len(results), 'answer')} changed": True,
+        f"{counts['skipped']} left out for a call with no recorded result": counts["skipped"],
+        counted(counts["error"], "error"): counts["error"],
+        f"{left} not run": left,
+    }
+    return ", ".join(part for part, holds in parts.items() if holds)
 
 
 def _compare(

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal, Self
 
+from pydantic import Field
+
 from greenroom.agents.spec.kinds import Env
 from greenroom.evals.calls import SeenCall
 from greenroom.evals.results import Check, Comparison, Record, Status
@@ -25,7 +27,7 @@ class Answered(Record):
     model_s: float  # in model calls, as only production's tools took any time
     status: Status = "passed"  # by all monitors together
     detail: str = ""
-    monitors: dict[str, Check] = {}  # none, if there was no answer to score
+    monitors: dict[str, Check] = Field(default={})  # none, if there was no answer to score
 
     @classmethod
     def of(cls, answer: str, calls: Iterable[SeenCall], usage: Usage, model_s: float) -> Self:
@@ -62,13 +64,13 @@ class TrafficReport(Record):
     status: Literal["running", "passed", "failed"] = "running"
     summary: str = ""
     stopped: str = ""  # why it ended before its conversations did. It is among the warnings too.
-    warnings: list[str] = []
+    warnings: list[str] = Field(default=[])
     comparison: Comparison | None = None  # of answers that pass every monitor
-    monitors: dict[str, Comparison] = {}
+    monitors: dict[str, Comparison] = Field(default={})
     usage: Usage = Usage()  # of this test, the judge's included
     cost_usd: float | None = 0.0
     duration_s: float = 0.0
-    results: list[TrafficResult] = []
+    results: list[TrafficResult] = Field(default=[])
 
     @property
     def notable(self) -> list[TrafficResult]:

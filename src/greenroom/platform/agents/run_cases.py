@@ -42,7 +42,7 @@ _REPEATABLE_CHARACTERS = 500  # A model does not give a longer answer twice.
 
 
 class NewCase(Checks, Input):
-    """With no check, the case gets those of the monitors that the run failed, or of its feedback."""
+    """With no check, it gets those of the monitors that the run failed, or of its feedback."""
 
     name: Annotated[str, Field(max_length=200)] = ""
     """Without one, the start of the input and the run's id."""
@@ -52,7 +52,7 @@ class RunCase(View):
     agent: str
     case: dict[str, Any]
     version: int | None = Field(default=None, description="The one that saving it has made.")
-    warnings: list[str] = []
+    warnings: list[str] = Field(default=[])
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,8 @@ def _load(tx: Tx, id: str) -> _Stored:
 def _unchecked(stored: _Stored, dlp: Dlp) -> tuple[RunCase, CaseMasks]:
     run, bundle = stored.run, stored.bundle
     said = case_of(stored.conversation, bundle, has_user=run.user_believed)
-    masks = CaseMasks(dlp, bundle, run.user, said)
+    more = [run.output or "", (run.feedback and run.feedback.comment) or ""]
+    masks = CaseMasks(dlp, bundle, run.user, said, more)
     case = dict(masks.case)
     # What a real user's words lead to must not reach production, whatever the arguments.
     exposed = [rule["tool"] for rule in case.get("stub_rules", ())]
@@ -127,7 +128,7 @@ def _unchecked(stored: _Stored, dlp: Dlp) -> tuple[RunCase, CaseMasks]:
 
 def _differences(conversation: Conversation, bundle: Bundle) -> Iterator[str]:
     if conversation.images or conversation.files:
-        yield "The conversation had images or files, which are not kept. The case runs without them."
+        yield "The run had images or files, which are not kept. The case runs without them."
     if bundle.spec.kind != "chat":
         yield f"A {bundle.spec.kind} agent runs its own tools, and the case cannot stub those."
 

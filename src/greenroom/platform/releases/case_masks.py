@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,24 +17,30 @@ from greenroom.text import printable
 _WHOLE_WORD_BELOW = 8  # A shorter value may be a part of an ordinary word.
 # Where a case holds what somebody said or sent. The rest is names, and a schema's keywords.
 _SAID = frozenset({"system", "input", "content", "arguments", "when", "result", "description"})
+_PATTERNS = ("expect_regex", "expect_json")  # in which a mask would mean something else
 
 
 class CaseMasks:
-    def __init__(self, dlp: Dlp, bundle: Bundle, user: str | None, case: Fields) -> None:
+    """Masks a case, and then whatever else goes into it. `more` is what the run also said."""
+
+    def __init__(
+        self, dlp: Dlp, bundle: Bundle, user: str | None, case: Fields, more: Sequence[str]
+    ) -> None:
         # The admin may let a kind through to remote agents. A file goes much further.
         dlp = replace(dlp, rules=dlp.rules.model_copy(update={"mask": list(KINDS)}))
         self._masks, self._public = Masks(dlp), Masks(dlp)
         for each in bundle.walk():  # The agent's own address is in its file, and must stay one.
             told = [each.spec.instructions, *(skill.content for skill in each.all_skills())]
             self._public.hide("\n".join(told))
-        hidden = self._masks.hide(user or "")
-        ids = [] if not hidden or MASK.fullmatch(hidden) else [hidden]
-        self._user = Scrubber(ids, USER, whole_word_below=_WHOLE_WORD_BELOW)
-        values = dict.fromkeys(value for text in _texts(case) for value in labelled_values(text))
+        id = self._masks.hide(user or "")
+        ids, stand_in = [] if MASK.fullmatch(id) else [id], _stand_in_for(id)
+        self._user = Scrubber(ids, stand_in, whole_word_below=_WHOLE_WORD_BELOW)
+        texts = (*_texts(case), *more)
+        values = dict.fromkeys(value for text in texts for value in labelled_values(text))
         self._secrets = {value: f"[SECRET_{number}]" for number, value in enumerate(values, 1)}
         spellings = map(_pattern, sorted(values, key=len, reverse=True))
         self._secret = re.compile("|".join(spellings) or "(?!)")
-        self.case = self._in_fields(case)
+        self.case: Fields = self._in_fields(case) | ({"user": stand_in} if "user" in case else {})
         self._used = set(MASK.findall(json.dumps(self.case)))
 
     def text(self, text: str) -> str:
@@ -51,7 +57,10 @@ class CaseMasks:
         def hide(text: str) -> str:
             return MASK.sub(restored, self._hide(text))
 
-        return {field: _in_values(value, hide) for field, value in checks.items()}
+        return {
+            field: value if field in _PATTERNS else _in_values(value, hide)
+            for field, value in checks.items()
+        }
 
     def _hide(self, text: str) -> str:
         text = self._secret.sub(lambda found: self._secrets[found[0]], text)
@@ -70,6 +79,11 @@ class CaseMasks:
         if isinstance(value, dict):
             return {name: self._in_fields(item, name) for name, item in value.items()}
         return [self._in_fields(item) for item in value] if isinstance(value, list) else value
+
+
+def _stand_in_for(id: str) -> str:
+    """A number stays one, since a tool may take nothing else."""
+    return ("9" if id.strip("9") else "8") * len(id) if id.isdecimal() else USER
 
 
 def _in_values(value: Any, change: Callable[[str], str]) -> Any:
