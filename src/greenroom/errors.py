@@ -16,3 +16,10 @@ def no_access(error: OSError) -> str:
     advice = " Check the owner and the mode of it and of its folders."
     fix = advice if isinstance(error, PermissionError) else ""
     return f"Cannot use {error.filename or 'a file'}: {error.strerror}.{fix}"
+
+
+def origin(error: BaseException) -> str:
+    """Says for a log what was raised and where, but not its message, which may quote a user."""
+    import traceback  # here, since most runs have no fault
+
+    return "".join([f"{type(error).__name__}\n", *traceback.format_tb(error.__traceback__)])

@@ -1,3 +1,4 @@
+import json
 from contextlib import contextmanager
 
 import openai
@@ -161,3 +162,38 @@ def test_a_setting_that_would_lose_traces_stops_the_start(
     monkeypatch.setenv(name, value)
     with pytest.raises(ConfigError, match=name):
         PlatformServer(tmp_path).__enter__()
+
+
+def test_spans_carry_the_text_that_is_kept_once_the_admin_asks(collector, serving, model_server):
+    with serving() as server:
+        server.put("/settings", {"text_in_traces": True})
+        server.patch("/agents/desk", {"instructions": "Be kind."})
+        server.deploy("desk")
+        model_server.script(call("ask_sums", message="Sum"), "Forty-two \ud83d", "It is 42.")
+        system = {"role": "system", "content": "Be brief."}
+        ask(server.openai("desk"), [system, {"role": "user", "content": "6 times 7?"}])
+
+    def said(name, attribute):
+        spans = sorted(collector.spans, key=lambda span: span.end_time_unix_nano)
+        return [json.loads(span[f"gen_ai.{attribute}"]) for span in spans if span.name == name]
+
+    def text(content):
+        return [{"type": "text", "content": content}]
+
+    asked = {"role": "user", "parts": text("6 times 7?")}
+    answered = {"role": "assistant", "parts": text("It is 42."), "finish_reason": "stop"}
+    assert said("invoke_agent desk", "system_instructions") == [
+        text("Be kind.") + text("Be brief.")
+    ]
+    assert said("invoke_agent desk", "input.messages") == [[asked]]
+    assert said("invoke_agent desk", "output.messages") == [[answered]]
+    assert said("invoke_agent sums", "input.messages") == [[{"role": "user", "parts": text("Sum")}]]
+    [tool] = (span for span in collector.spans if span.name == "execute_tool ask_sums")
+    id, result = tool["gen_ai.tool.call.id"], tool["gen_ai.tool.call.result"]
+    assert tool["gen_ai.tool.call.arguments"] == '{"message": "Sum"}' and "Forty-two" in result
+    part = {"type": "tool_call", "id": id, "name": "ask_sums", "arguments": {"message": "Sum"}}
+    called = {"role": "assistant", "parts": [part]}
+    back = {"role": "tool", "parts": [{"type": "tool_call_response", "id": id, "response": result}]}
+    assert said("chat big", "input.messages")[::2] == [[asked], [asked, called, back]]
+    outputs = said("chat big", "output.messages")[::2]
+    assert outputs == [[called | {"finish_reason": "tool_call"}], [answered]]

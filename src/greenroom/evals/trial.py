@@ -11,7 +11,7 @@ from greenroom.agents.spec.checks import Checks
 from greenroom.agents.spec.kinds import Env
 from greenroom.agents.spec.schema import Spec
 from greenroom.agents.spec.templates import UnfitBody
-from greenroom.errors import GreenroomError
+from greenroom.errors import GreenroomError, origin
 from greenroom.evals.attempt import Attempt, answered, order_of
 from greenroom.evals.checks import run_checks, verdict_of
 from greenroom.evals.code.evaluation import CodeEvaluation
@@ -116,7 +116,7 @@ class _Trial:
         try:
             await self._ask_and_check()
         except Exception as error:  # A fault in one trial must not lose the others.
-            _log.debug("%s failed", self._case.name, exc_info=True)
+            _log.debug("%s failed with %s", self._case.name, origin(error))
             detail = str(error) if isinstance(error, GreenroomError) else repr(error)
             self._checks.append(Check(kind="run", status="error", detail=detail))
         verdict = verdict_of(self._checks)

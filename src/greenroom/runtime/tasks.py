@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from greenroom.errors import GreenroomError
+from greenroom.errors import GreenroomError, origin
 from greenroom.models.messages import UserMessage
 from greenroom.runtime.events import (
     Event,
@@ -222,7 +222,7 @@ class Tasks(dict[str, Task]):
         except asyncio.CancelledError:
             outcome = Outcome("cancelled", task.last_words)
         except Exception as error:
-            _log.debug("%s failed", task.info.id, exc_info=True)
+            _log.debug("%s failed with %s", task.info.id, origin(error))
             known = isinstance(error, GreenroomError)
             outcome = Outcome("error", task.last_words, str(error) if known else repr(error))
         try:

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from greenroom.errors import GreenroomError
+from greenroom.errors import GreenroomError, origin
 from greenroom.models.messages import Content, FileView, Text, ToolCall, ToolResult
 from greenroom.policy.actions import Action, Allow, Decision, Delegate
 from greenroom.policy.modes import Mode
@@ -190,7 +190,7 @@ class Toolbox:
         except _BadArguments as error:
             return ToolOutput(str(error), is_error=True, detail={"bad_arguments": True})
         except Exception as error:  # A fault in one tool must not end the run.
-            _log.debug("%s failed", call.name, exc_info=True)
+            _log.debug("%s failed with %s", call.name, origin(error))
             return ToolOutput.of_error(call.name, error)
 
     async def _dispatch(self, call: ToolCall, thread: Thread, context: CallContext) -> ToolOutput:
