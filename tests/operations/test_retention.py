@@ -6,6 +6,8 @@ from greenroom.platform.maintenance import retention
 from greenroom.platform.storage import tables
 from greenroom.platform.storage.types import now
 from tests.support.command import wait_until
+from tests.support.console_scene import traffic
+from tests.support.runs import record
 
 
 def runs_aged(platform, *ages):
@@ -31,7 +33,15 @@ def test_transcripts_and_usage_each_go_at_their_own_age(platform, monkeypatch):
     assert platform.get(f"/runs/{fresh}")["input"] == "Hi"
     assert platform.get(f"/runs/{old}")["input"] is None
     platform.get(f"/runs/{ancient}", status=404)
-    assert platform.get("/usage?days=100")[0]["requests"] == 5
+
+
+def test_a_day_s_totals_go_once_all_of_it_is_old(platform):
+    ages = (39, 40, 41.01)
+    runs = zip(traffic(["faq"], 3), ages, strict=True)
+    record(platform, [run | {"started_at": now() - timedelta(days=age)} for run, age in runs])
+    platform.put("/settings", {"keep_usage_days": 40})
+    platform.run(retention.sweep(platform.core.database))
+    assert platform.get("/usage?days=100")[0]["requests"] == 2
 
 
 def test_a_server_sweeps_by_itself(start):
