@@ -61,6 +61,8 @@ async def ls(
     """List the runs that meet every filter, newest first."""
     filters |= {"feedback": _SCORES.get(feedback or ""), "error": "true" if error else None}
     runs = await client.get("runs", agent=slug, **filters)
+    if slug and not runs:
+        await client.get("agents", slug)  # which says so if the slug is mistyped
     lines = [run_answers.listed(runs)]
     if len(runs) == filters["limit"]:
         lines.append(f"For older ones, add --before {runs[-1]['id']}")

@@ -16,13 +16,7 @@ from greenroom.server.console.formats import milliseconds, number, whole
 from greenroom.server.console.rendering import tab
 from greenroom.server.console.routing import console_router
 
-_TABLES: dict[str, Grouping] = {
-    "Agent": "agent",
-    "Model": "model",
-    "Channel": "channel",
-    "Key": "key_id",
-}
-_MOST_ROWS = 20  # of each
+_TABLES: tuple[Grouping, ...] = ("agent", "model", "channel")
 
 router = console_router(prefix="/agents/{slug}")
 
@@ -53,6 +47,6 @@ async def show(
         replace(cost, headline=money(total.cost_usd, total.unpriced)),
         chart("Latency, p95", total.p95_duration_ms or 0, latency, milliseconds),
     ]
-    tables = {title: await usage(who, UsageFilter(by=by, **span)) for title, by in _TABLES.items()}
-    shown = {"total": total, "charts": charts, "tables": tables, "most": _MOST_ROWS}
+    tables = {by.capitalize(): await usage(who, UsageFilter(by=by, **span)) for by in _TABLES}
+    shown = {"total": total, "charts": charts, "tables": tables}
     return tab(request, "usage.html", agent, **shown, days=days, env=env)
