@@ -55,6 +55,7 @@ def views(platform):
         "spec": (AGENT, mistype),
         "review": (AGENT, review),
         **{n: (f"{AGENT}/{n}", None) for n in ("tests", "versions", "deploy", "runs", "usage")},
+        "quality": (f"{AGENT}/quality", None),
         "code-tests": ("/agents/code-fixer/tests?case=fixes+the+median", None),
         "playground": ("/agents/release-notes/playground", chat),
         "run": (f"{AGENT}/runs/{run}", None),

@@ -6,10 +6,14 @@ from datetime import timedelta
 import pytest
 import sqlalchemy as sa
 
+from greenroom.platform.backup.restore import restore
+from greenroom.platform.backup.save import back_up
 from greenroom.platform.maintenance.retention import sweep
 from greenroom.platform.metering.signals import erase_signals, store_verdicts
+from greenroom.platform.storage.database import Database
 from greenroom.platform.storage.tables import run_feedback, run_verdicts, runs, signal_totals
 from greenroom.platform.storage.types import now
+from tests.support.platform import PlatformServer
 from tests.support.quality import answered, counts, feedback
 
 # The mock echoes, so a message decides its own verdict.
@@ -91,6 +95,18 @@ def test_text_goes_with_the_transcripts_and_the_rest_with_its_run(faq):
     assert after(9) == [[("Rude.",)], [('The answer contains "angry", which it must not.',)]]
     assert (after(11), counts(faq)) == ([[(None,)], [(None,)]], scored)
     assert (after(41), faq.sql(signal_totals.select())) == ([[], []], [])
+
+
+def test_a_backup_has_them_and_their_totals(faq, tmp_path):
+    feedback(faq, answered(faq, said="angry"), comment="Rude.")
+    before = counts(faq), faq.get("/runs")
+    back_up(faq.config, faq.core.database.engine, tmp_path / "backup", with_key=True)
+    copy = PlatformServer(tmp_path / "new", token=faq.token)
+    engine = Database(copy.config.database).engine
+    restore(copy.config, engine, tmp_path / "backup")
+    engine.dispose()
+    with copy:
+        assert (counts(copy), copy.get("/runs")) == before
 
 
 def test_they_go_with_their_agent(faq, monkeypatch):

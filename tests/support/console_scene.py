@@ -2,7 +2,9 @@
 
 import random
 from datetime import timedelta
+from functools import partial
 
+from greenroom.platform.metering.signals import store_feedback, store_verdicts
 from greenroom.platform.registry.examples import add_example, examples
 from greenroom.platform.storage.types import now
 from tests.support.evals import verdict
@@ -99,7 +101,22 @@ def set_scene(platform, model_server):
         ("release-notes", 240),
         ("code-fixer", 700),
     ):
-        record(platform, traffic([slug], calls))
+        record(platform, rows := traffic([slug], calls))
+        if slug == "travel-policy":
+            platform.run(platform.core.database.record(partial(_score, rows)))
+
+
+def _score(runs, db):
+    """Gives made-up runs their verdicts, and some of them feedback."""
+    chance, verdicts = random.Random(0), []
+    for run in runs:
+        passed, row = chance.random() < 0.94, {"id": run["id"], "at": run["started_at"]}
+        status = {"status": "passed" if passed else "failed", "kind": "regex", "reason": None}
+        verdicts.append(row | status | {"monitor": "cites a section", "bundle": run["bundle"]})
+        if chance.random() < 0.05:
+            score = int(passed and chance.random() < 0.9)
+            store_feedback(db, row | {"score": score, "comment": None})
+    store_verdicts(db, verdicts)
 
 
 def traffic(slugs, count):

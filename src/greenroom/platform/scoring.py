@@ -104,10 +104,9 @@ class Scorer:
                     self._metrics.count_judge(row["agent"], event)
                 case events.RunFinished(outcome) if outcome.status in ("error", "limit"):
                     # Not its reason, in which a provider may quote the run.
-                    cause = {"cause": outcome.failure or outcome.limit, "agent": row["agent"]}
-                    log.warning(
-                        "A monitor's judge did not answer.", extra={"run": row["id"], **cause}
-                    )
+                    cause = outcome.failure or outcome.limit
+                    fields = {"run": row["id"], "agent": row["agent"], "cause": cause}
+                    log.warning("A monitor's judge did not answer.", extra=fields)
 
         return JudgeModel.of(run.monitored_by, self._runner, row["key_id"], hear)
 
@@ -143,5 +142,4 @@ def _is_from_caller(event: Event) -> bool:
 
 
 def _ends_a_run(event: Event) -> bool:
-    finished = isinstance(event, events.RunFinished) and not event.task
-    return finished and event.outcome.status != "waiting"
+    return event.type == "run_finished" and not event.task and event.outcome.status != "waiting"
