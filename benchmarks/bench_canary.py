@@ -84,7 +84,7 @@ def cpu_ms_per_turn(server, target, slug, turns, clients):
     before = cpu_s(server.pid)
     uvloop.run(send())
     server.get("/runs?limit=1")  # which has the server record the runs that it still holds
-    server.get(f"/agents/{slug}/canary")  # and count them
+    server.request("GET", f"/agents/{slug}/canary")  # and count them
     return (cpu_s(server.pid) - before) * 1000 / turns
 
 

@@ -97,7 +97,7 @@ def test_the_whole_story_uses_nothing_of_the_users(greenroom, model, scratch, tm
         "was rolled back. Monitor keeps tests: 0.0%",
         "/sign-in#link=",
     )
-    assert "\x1b" not in said and "arning" not in said
+    assert "\x1b" not in said and said.count("arning") == said.count("is worse, and is rolled") == 1
     assert files_in(Path.home(), tmp_path, greenroom.cwd) == before and not model.requests
 
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+from greenroom.platform.runs.live import Live, LiveCanary
+from greenroom.policy.end_users import EndUser
 from tests.support.canaries import (
     NEW,
     OLD,
@@ -51,6 +53,16 @@ def assert_each_stays_on_one_side(conversations):
         frozenset([OLD]),
         frozenset([NEW]),
     }
+
+
+def test_a_canary_gets_its_share_and_the_next_one_other_users():
+    def users_of(id, percent):
+        live = Live("old", "prod", 1, None, False, canary=LiveCanary(id, "new", 2, percent))
+        return {name for name in users(5000) if live.routed(EndUser(name)).bundle == "new"}
+
+    tenth, half, next_tenth = users_of("one", 10), users_of("one", 50), users_of("two", 10)
+    assert (len(tenth), len(half)) == pytest.approx((500, 2500), rel=0.1)
+    assert tenth < half and len(tenth & next_tenth) < 100
 
 
 async def test_a_user_is_on_the_same_side_by_every_protocol_and_key(platform):
@@ -145,6 +157,16 @@ def test_a_triggers_job_keeps_its_side_for_follow_ups_until_the_canary_ends(plat
     assert_each_stays_on_one_side([first[id], follow_up(id)] for id in some)
     platform.deploy("faq", "prod", bundle="previous")
     assert follow_up(some[-1]) == OLD
+
+
+async def test_an_assistant_ships_reads_and_promotes_a_canary(platform):
+    platform.patch("/agents/faq", {"instructions": NEW})
+    async with mcp_client(platform) as admin:
+        await admin.call_tool("ship_agent", {"slug": "faq", "canary": 10})
+        canary = (await admin.call_tool("get_canary", {"slug": "faq"})).structured_content
+        assert (canary["percent"], canary["verdict"]) == (10, "inconclusive")
+        await admin.call_tool("promote_to_production", {"slug": "faq", "bundle": canary["bundle"]})
+    assert report(platform)["status"] == "promoted"
 
 
 def test_a_call_that_waits_goes_on_with_its_own_bundle(platform, model_server, shop):

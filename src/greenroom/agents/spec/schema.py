@@ -219,7 +219,7 @@ class NotifyAddress(Section):
 
 
 class Notify(Section):
-    """A Standard Webhooks message, which is sent when a job waits or ends. Tests send none."""
+    """A Standard Webhooks message about a job, or a canary that rolled back. Tests send none."""
 
     url: Url
     """Must be a public address, unless the server is started with `--allow-host` for it."""
@@ -294,7 +294,7 @@ class Spec(Section):
     approvals: ApprovalSettings = Field(default_factory=ApprovalSettings)
     """For the calls that `permissions.ask` names."""
     notify: Notify | None = None
-    """Tells an address when a job waits or ends."""
+    """Tells an address when a job waits or ends, or a canary rolls itself back."""
     triggers: list[Trigger] = Field(default_factory=list, max_length=50)
     """Schedules and webhooks that start its jobs on a server."""
     delegation: Delegation = Field(default_factory=Delegation)

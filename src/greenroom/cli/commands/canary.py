@@ -10,6 +10,7 @@ from greenroom.cli.client import Client
 Report = dict[str, Any]
 
 _SIDES = ("production", "canary")
+_BLANK = " "  # An empty cell would be a dash.
 
 
 @click.command()
@@ -18,12 +19,8 @@ _SIDES = ("production", "canary")
 async def command(client: Client, slug: str) -> Answer:
     """Compare an agent's canary with production, or say how its last one ended."""
     report = await client.get("agents", slug, "canary")
-    headings = (
-        " ",
-        f"PRODUCTION v{report['against_version']}",
-        f"CANARY v{report['version']}",
-        " ",
-    )
+    sides = f"PRODUCTION v{report['against_version']}", f"CANARY v{report['version']}"
+    headings = "SIGNAL", *sides, "VERDICT"
     parts = [_heading(report), table(headings, _rows(report)), "\n".join(_notes(report))]
     return Answer(report, "\n\n".join(parts))
 
@@ -41,9 +38,9 @@ def _rows(report: Report) -> Iterator[tuple[str, ...]]:
     for signal in report["signals"]:
         yield signal["title"], *(_rate(signal[side]) for side in _SIDES), signal["verdict"]
     sides = [report[side] for side in _SIDES]
-    yield "Runs", *(f"{side['runs']:,}" for side in sides), ""
-    yield "Cost of a run", *map(_cost, sides), ""
-    yield "Latency", *map(_latency, sides), ""
+    yield "Runs", *(f"{side['runs']:,}" for side in sides), _BLANK
+    yield "Cost of a run", *map(_cost, sides), _BLANK
+    yield "Latency", *map(_latency, sides), _BLANK
 
 
 def _rate(side: Report) -> str:

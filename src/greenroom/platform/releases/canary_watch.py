@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import sqlalchemy as sa
@@ -28,13 +30,22 @@ async def keep_watching_canaries(platform: Platform) -> None:
     """Looks once a second. With no canary, it makes no query while nothing changes."""
     while True:
         await asyncio.sleep(INTERVAL_S)
-        try:
-            for canary in (await _running(platform)).values():
+        running = {}
+        with _surviving("The canaries are not watched for now."):
+            running = await _running(platform)
+        for slug, canary in running.items():
+            with _surviving(f"The latest runs of the canary of {slug} are not counted yet."):
                 await _look(platform, canary)
-        except OUTAGE:
-            pass
-        except Exception:
-            log.exception("The canaries' latest runs are not counted yet.")
+
+
+@contextmanager
+def _surviving(consequence: str) -> Iterator[None]:
+    try:
+        yield
+    except OUTAGE:
+        pass  # The cache's poll has said so.
+    except Exception:
+        log.exception(consequence)
 
 
 async def read_canary(actor: Actor, slug: str) -> CanaryReport:

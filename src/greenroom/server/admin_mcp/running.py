@@ -4,6 +4,7 @@ from greenroom.evals.results import CaseResult
 from greenroom.platform.core.operations import Actor
 from greenroom.platform.core.shapes import Input
 from greenroom.platform.releases import shipping, test_runs, testing
+from greenroom.platform.releases.canary_watch import read_canary
 from greenroom.platform.releases.deployments import Rollout, Target
 from greenroom.platform.runs import approvals, calls, jobs
 from greenroom.runtime.history import clip
@@ -23,7 +24,7 @@ class Testing(testing.TestOrder, OfAgent):
 class Promotion(Rollout, OfAgent):
     bundle: str = ""
     """Only to restore: "previous", or the hash of a bundle that has been in production.
-    While a canary runs, "previous" ends it."""
+    While a canary runs, "previous" ends it, and its own hash promotes it."""
 
 
 class Shipping(shipping.Ship, OfAgent):
@@ -101,6 +102,16 @@ async def ship_agent(actor: Actor, asked: Shipping) -> Document:
     If a test fails, production is unchanged and the error names the case. run_tests shows why.
     """
     return (await shipping.ship(actor, asked.slug, asked)).model_dump(mode="json")
+
+
+@tools.add("reads")
+async def get_canary(actor: Actor, asked: OfAgent) -> Document:
+    """Compares the latest canary with production, by errors, each monitor and feedback.
+
+    `verdict` is `worse`, `better` or `inconclusive`. A worse one has rolled itself back. Promote
+    one only when the user says so: promote_to_production, with the canary's `bundle`.
+    """
+    return (await read_canary(actor, asked.slug)).model_dump(mode="json")
 
 
 @tools.add("runs")
