@@ -88,7 +88,8 @@ def test_cancelling_keeps_what_has_ended_and_stops_the_rest(platform, echo):
     wait_until(lambda: echo.asked("slow")[0].abandoned)
     platform.post(f"/tests/{run['id']}/cancel", status=409)
     platform.deploy("a", "prod", status=409)
-    assert platform.get(f"/tests/{run['id']}") == cancelled
+    later = platform.get(f"/tests/{run['id']}")  # Only the call that was cut short may add to it.
+    assert later == cancelled | {name: later[name] for name in ("usage", "cost_usd", "spent_usd")}
 
 
 def test_cancelling_does_not_hide_a_failure(platform, model_server, echo):

@@ -6,6 +6,7 @@ import random
 import threading
 from collections import Counter
 from datetime import timedelta
+from functools import partial
 from unittest.mock import patch
 
 import pytest
@@ -30,6 +31,7 @@ from tests.support.work import MAIN, ended
 on_sqlite = pytest.mark.parametrize("start", ["sqlite"], indirect=True)
 
 CALCULATOR = {"type": "builtin", "name": "calculator"}
+SPENT = ("tokens_in", "tokens_out", "cost_usd")
 GROUPINGS = ("agent", "day", "model", "key_id", "env", "channel")
 
 
@@ -231,17 +233,25 @@ def test_a_batch_whose_commit_was_not_answered_counts_once(platform):
 @pytest.mark.unmigrated
 def test_an_upgrade_counts_and_indexes_the_runs_that_are_there(start, tmp_path):
     rows = made_up(400)
+    mixed = rows[1] | {"agent": "lead", "tokens_in": 20, "tokens_out": 2, "cost_usd": None}
+    rows[1] = mixed
     (tmp_path / "data").mkdir()
     engine = Database(start().config.database).engine
     with migrating(engine) as db:
         upgrade(db, "0016")
         old = sa.table("runs", *(sa.column(name, tables.runs.c[name].type) for name in rows[0]))
         db.execute(old.insert(), rows)
+        shares = sa.table("run_shares", *map(sa.column, ("id", "model", *SPENT)))
+        for model, cost in (("x/1", 0.5), ("y/2", None)):
+            db.execute(shares.insert().values((mixed["id"], model, 10, 1, cost)))
         trace = {"steps": [], "error": None, "input": "L'Équipe\0", "output": "Oui \ud83d"}
         db.execute(tables.run_traces.insert(), {"id": rows[0]["id"], "trace": trace})
     engine.dispose()
     with start() as platform:
         assert_totals_are_those_of(rows, platform)
         assert [run["id"] for run in platform.get("/runs?text=equipe+oui")] == [rows[0]["id"]]
+        of_lead = partial(figures, platform, "requests", "unpriced", *SPENT, agent="lead", days=40)
+        assert of_lead() == {"lead": (1, 1, 20, 2, 0.5)}
+        assert of_lead(by="model") == {"x/1": (1, 0, 10, 1, 0.5), "y/2": (1, 1, 10, 1, 0)}
         errors = platform.get("/runs?error=true&limit=1000")
         assert len(errors) == sum(row["status"] == "error" for row in rows)

@@ -19,6 +19,7 @@ from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import run_shares, run_totals, runs
 
 Row = Mapping[Any, Any]
+ALL_AGENTS = ""  # has hours of its own, so that the overview reads few rows however many are busy
 _KEY = ("dimension", "agent", "ends_at", "env", "value")
 _COUNTS = ("requests", "errors", "cancelled", "tokens_in", "tokens_out", "unpriced", "duration_ms")
 _MOST = 2**63 - 1  # A provider may report any number, and later runs must still be stored.
@@ -84,8 +85,8 @@ def rebook(db: sa.Connection, writer: int, old: Iterable[Booking], new: Iterable
     changed = defaultdict[tuple[Any, ...], Figures](Figures)
     for sign, bookings in ((-1, old), (1, new)):
         for run, shares in bookings:
-            for dimension, ends_at, value, spent in _places(run, shares or [run]):
-                changed[dimension, run["agent"], ends_at, run["env"], value].count(run, spent, sign)
+            for key, spent in _places(run, shares or [run]):
+                changed[key].count(run, spent, sign)
     # Each of these narrows the primary key, and the few rows too many are passed over.
     near = [run_totals.c[name].in_({key[n] for key in changed}) for n, name in enumerate(_KEY[:3])]
     own = run_totals.select().filter_by(writer=writer).where(*near)
@@ -99,13 +100,16 @@ def rebook(db: sa.Connection, writer: int, old: Iterable[Booking], new: Iterable
     upsert(db, run_totals, rows)
 
 
-def _places(run: Row, shares: Sequence[Row]) -> Iterator[tuple[str, datetime, str, Sequence[Row]]]:
-    """Yields each dimension, the end of its period, the run's value and what was spent there."""
+def _places(run: Row, shares: Sequence[Row]) -> Iterator[tuple[tuple[Any, ...], Sequence[Row]]]:
+    """Yields the key of each row that a run counts in, with what it spent there."""
+    agent, env = run["agent"], run["env"]
     hour = run["started_at"].replace(minute=0, second=0, microsecond=0)
     day_ends = hour.replace(hour=0) + timedelta(days=1)
-    yield "hour", hour + timedelta(hours=1), "", shares
+    for whose in (agent, ALL_AGENTS):
+        yield ("hour", whose, hour + timedelta(hours=1), "", ""), shares
     for dimension in ("day", "channel", "key_id"):
-        yield dimension, day_ends, run[dimension], shares
+        yield (dimension, agent, day_ends, env, run[dimension]), shares
     for dimension in ("agent", "model"):
         for value in {share[dimension] for share in shares}:
-            yield dimension, day_ends, value, [s for s in shares if s[dimension] == value]
+            own = [share for share in shares if share[dimension] == value]
+            yield (dimension, agent, day_ends, env, value), own

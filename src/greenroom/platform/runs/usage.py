@@ -13,13 +13,13 @@ from greenroom.platform.core.operations import Tx, reads
 from greenroom.platform.core.shapes import Page, View
 from greenroom.platform.identity.keys import key_names
 from greenroom.platform.metering.latency import percentile
-from greenroom.platform.metering.totals import Figures, Row
+from greenroom.platform.metering.totals import ALL_AGENTS, Figures, Row
 from greenroom.platform.storage.tables import agents, deployments, run_totals
 
 Grouping = Literal["agent", "day", "model", "key_id", "env", "channel"]
 
 _totals = run_totals.c
-_CENT_DIGITS = 12  # A sum that was added to and taken from is a little off.
+_COST_DIGITS = 12  # A sum that was added to and taken from is a little off.
 
 
 class Totals(View):
@@ -44,7 +44,7 @@ class Totals(View):
             {name: getattr(figures, name) for name in counts}
             | {f"p{n}_duration_ms": percentile(figures.durations, n / 100) for n in (50, 95, 99)}
             | {"mean_duration_ms": figures.duration_ms / (figures.requests or 1)}
-            | {"cost_usd": round(figures.cost_usd, _CENT_DIGITS), **more}
+            | {"cost_usd": round(figures.cost_usd, _COST_DIGITS), **more}
         )
 
 
@@ -78,7 +78,8 @@ def overview(tx: Tx) -> Overview:
     visible = tx.caller.visible
     count = sa.select(sa.func.count())
     deployed = count.where(visible(deployments.c.agent))
-    hours = run_totals.select().filter_by(dimension="hour").where(visible(_totals.agent))
+    whose = [ALL_AGENTS] if tx.caller.agents is None else tx.caller.agents
+    hours = run_totals.select().filter_by(dimension="hour").where(_totals.agent.in_(whose))
     recent = tx.db.execute(hours.where(_within(tx.now, timedelta(hours=1), 24)))
     return Overview(
         agents=tx.db.scalars(count.select_from(agents).where(visible(agents.c.slug))).one(),

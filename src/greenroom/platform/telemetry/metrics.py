@@ -56,9 +56,7 @@ class Metrics:
         self._model_tokens = counter("model_tokens", "Tokens, by who used them.", *spender, "type")
         self._model_cost = counter("model_cost_usd", "Known cost, by who spent it.", *spender)
         self._unpriced = counter("unpriced_tokens", "Tokens with no known price.", *spender)
-        self._errors = counter(
-            "run_errors", "Runs whose caller got an error.", "agent", "env"
-        )
+        self._errors = counter("run_errors", "Runs whose caller got an error.", "agent", "env")
         self._tools = counter("tool_calls", "Tool calls that ended.", "agent", "env", "status")
         self._verdicts = counter("verdicts", "Verdicts, given or dropped.", "agent", "status")
 

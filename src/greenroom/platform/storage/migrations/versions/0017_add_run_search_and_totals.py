@@ -1,10 +1,11 @@
 """Add run search, totals and erasures, and count and index the runs that are there."""
 
 import math
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from alembic import op
@@ -74,22 +75,17 @@ def _add_totals() -> None:
         sa.PrimaryKeyConstraint(*key, name=op.f("pk_run_totals")),
     )
     op.create_index(op.f("ix_run_totals_ends_at"), "run_totals", ["ends_at"])
-    sums, durations = (
-        defaultdict[Any, Counter[str]](Counter),
-        defaultdict[Any, Counter[int]](Counter),
-    )
-    for place, run, spent in _counted_runs():
-        figures = sums[place]
-        figures["requests"] += 1
-        figures["errors"] += run.status == "error"
-        figures["cancelled"] += run.status == "cancelled"
-        figures["unpriced"] += any(share.cost_usd is None for share in spent)
-        figures["duration_ms"] += run.duration_ms
-        durations[place][round(math.log(max(run.duration_ms, 1), 1.1))] += 1
-        for share in spent:
-            figures["tokens_in"] += share.tokens_in
-            figures["tokens_out"] += share.tokens_out
-            figures["cost_usd"] += share.cost_usd or 0
+    sums = defaultdict[Any, Counter[str]](Counter)
+    durations = defaultdict[Any, Counter[int]](Counter)
+    for kind, (spent, buckets) in _alike_shares().items():
+        for place, counts_run, unpriced in _places(_Kind(*kind)):
+            sums[place].update(tokens_in=spent[0], tokens_out=spent[1], cost_usd=spent[2])
+            if counts_run:
+                runs, status = buckets.total(), _Kind(*kind).status
+                sums[place].update(requests=runs, unpriced=runs * unpriced, duration_ms=spent[3])
+                sums[place].update(errors=runs * (status == "error"))
+                sums[place].update(cancelled=runs * (status == "cancelled"))
+                durations[place].update(buckets)
     rows = [
         dict(zip(key, (*place, 0), strict=True))
         | {name: min(figures[name], 2**63 - 1) for name in (*_COUNTS, "cost_usd")}
@@ -99,23 +95,56 @@ def _add_totals() -> None:
     op.bulk_insert(totals, rows)
 
 
-def _counted_runs() -> Iterator[tuple[tuple[Any, ...], Any, list[Any]]]:
-    """Yields a run once for each row of the totals that it counts in, with what it spent there."""
-    db, shares = op.get_bind(), defaultdict[str, list[Any]](list)
-    for share in db.execute(sa.text("SELECT * FROM run_shares")):
-        shares[share.id].append(share)
-    runs = sa.text("SELECT * FROM runs").columns(started_at=types.Time())
-    yesterday = datetime.now(UTC) - timedelta(days=1)  # Earlier hours are never read.
-    for run in db.execute(runs.execution_options(yield_per=_AT_ONCE)):
-        spent, hour = shares.get(run.id, [run]), run.started_at.replace(minute=0, second=0)
-        hour = hour.replace(microsecond=0)
-        day_ends = hour.replace(hour=0) + timedelta(days=1)
-        if hour > yesterday:
-            yield ("hour", run.agent, hour + timedelta(hours=1), run.env, ""), run, spent
-        for name in ("day", "channel", "key_id", "agent"):
-            yield (name, run.agent, day_ends, run.env, getattr(run, name)), run, spent
-        for share in spent:
-            yield ("model", run.agent, day_ends, run.env, share.model), run, [share]
+class _Kind(NamedTuple):
+    """Says where a model's share of a run counts."""
+
+    agent: str
+    env: str
+    day: str
+    hour: str | None  # only of the last day, as no earlier hour is ever read
+    channel: str
+    key_id: str
+    model: str
+    status: str
+    is_first: bool  # of its run's shares
+    run_unpriced: bool
+    unpriced: bool
+
+
+_SHARES = """
+    SELECT r.agent, env, day,
+        CASE WHEN started_at > :yesterday THEN substr(CAST(started_at AS TEXT), 1, 13) END,
+        channel, key_id, coalesce(s.model, r.model), status,
+        s.id IS NULL OR s.model = (SELECT min(model) FROM run_shares WHERE id = s.id),
+        r.cost_usd IS NULL, CASE WHEN s.id IS NULL THEN r.cost_usd ELSE s.cost_usd END IS NULL,
+        coalesce(s.tokens_in, r.tokens_in), coalesce(s.tokens_out, r.tokens_out),
+        coalesce(CASE WHEN s.id IS NULL THEN r.cost_usd ELSE s.cost_usd END, 0), duration_ms
+    FROM runs r LEFT JOIN run_shares s ON s.id = r.id
+"""
+
+
+def _alike_shares() -> dict[Any, tuple[list[Any], Counter[int]]]:
+    """Adds up each kind's tokens, cost and time, and counts its durations by bucket."""
+    yesterday = sa.bindparam("yesterday", types.now() - timedelta(days=1), types.Time())
+    query = sa.text(_SHARES).bindparams(yesterday).execution_options(yield_per=_AT_ONCE)
+    kinds = defaultdict[Any, tuple[list[Any], Counter[int]]](lambda: ([0, 0, 0, 0], Counter()))
+    for row in op.get_bind().execute(query):
+        spent, buckets = kinds[row[:-4]]
+        spent[:] = map(operator.add, spent, row[-4:])
+        buckets[round(math.log(max(row[-1], 1), 1.1))] += 1
+    return kinds
+
+
+def _places(kind: _Kind) -> Iterator[tuple[tuple[Any, ...], bool, bool]]:
+    """Yields each row's key, whether the share counts as a run there, and as an unpriced one."""
+    day_ends = datetime.fromisoformat(kind.day).replace(tzinfo=UTC) + timedelta(days=1)
+    whole = kind.is_first, kind.run_unpriced
+    for agent in (kind.agent, "") if kind.hour else ():
+        ends_at = datetime.fromisoformat(f"{kind.hour}:00+00:00") + timedelta(hours=1)
+        yield ("hour", agent, ends_at, "", ""), *whole
+    for name in ("day", "channel", "key_id", "agent"):
+        yield (name, kind.agent, day_ends, kind.env, getattr(kind, name)), *whole
+    yield ("model", kind.agent, day_ends, kind.env, kind.model), True, kind.unpriced
 
 
 def _add_texts() -> None:
