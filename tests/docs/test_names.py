@@ -35,7 +35,7 @@ def flags_of(command):
 def mentioned(text):
     """The commands that `greenroom a b|c …` names, and the text after them."""
     paths, words = [()], text.split()
-    while words and re.fullmatch(r"[a-z|]+", words[0]):
+    while words and re.fullmatch(r"[a-z][a-z|-]*", words[0]):
         if not isinstance(COMMANDS.get(paths[0]), click.Group):
             break
         names = words.pop(0).split("|")

@@ -3,7 +3,7 @@
 from greenroom.agents.file_store import reference_to
 from greenroom.agents.spec.dataset import write_rows
 from tests.support.files import upload
-from tests.support.traffic import asked, in_production
+from tests.support.traffic import asked, in_production, on_traffic
 
 SPEC = {"instructions": "Wait.", "llm": {"connection": "main"}}
 
@@ -28,6 +28,7 @@ def test_a_saved_case_leaves_only_on_purpose(platform, model_server):
     apply()
     in_production(platform, model_server, None)
     edited, in_a_row, _, _ = map(save, ["edited", "in a row", "dropped", "deleted"])
+    assert on_traffic(platform, 3)["summary"] == "0 of 3 answers changed"  # on both databases
     spec = platform.get("/agents/desk")["spec"]
     assert "replaces version" not in apply("dry_run=1", instructions="Hold on.")
     platform.put("/agents/desk/spec", spec | {"tests": spec["tests"][:3]})

@@ -8,10 +8,11 @@ import pytest
 from greenroom.platform.storage import tables
 from tests.support.command import wait_until
 from tests.support.end_users import naming
+from tests.support.evals import need_sandbox
 from tests.support.mcp_servers import HttpServer
 from tests.support.model_turns import Turn
 from tests.support.quality import counts
-from tests.support.remote_agents import RemoteAgent
+from tests.support.remote_agents import RemoteAgent, run, text, tool
 from tests.support.traffic import POLITE, asked, in_production, obeying, on_traffic, shop_spec
 
 KIND = {"name": "kind", "judge": "It is kind.", "sample": 0.001}
@@ -24,7 +25,7 @@ def test_it_shows_what_changed_and_a_paired_verdict(greenroom, platform, model_s
     platform.patch("/agents/desk", {"instructions": "Wait, please.", "monitors": [POLITE]})
     greenroom.env = platform.env
     done = greenroom("test", "desk", "--traffic", 6, "--markdown", "summary.md")
-    for text in (
+    for part in (
         "user: Zebra \\x1b[2J lookup(order=6)",
         "production (v1): Wait. Order 6 is late.",
         'polite: The answer does not contain "please".',
@@ -36,7 +37,7 @@ def test_it_shows_what_changed_and_a_paired_verdict(greenroom, platform, model_s
         "6 of 6 answers changed",
         ", $0.24)",
     ):
-        assert text in done.stdout
+        assert part in done.stdout
     summary = (greenroom.cwd / "summary.md").read_text()
     assert summary.startswith("## Tests of `desk` on production's traffic passed")
     assert (runs[6] in summary, runs[0] in summary, "Order" in summary) == (True, False, False)
@@ -100,6 +101,7 @@ def test_no_tool_of_any_kind_is_called(platform, model_server, shop):
             "ask_clerk": "message=a",
         }
         every = " ".join(f"{name}({arguments})" for name, arguments in calls.items())
+        remote.script(run(*tool("t", "its_own", "{}", result="Done."), *text("Here.")))
         asked(platform, every)
         asked(platform, "Hi")
 
@@ -116,6 +118,21 @@ def test_no_tool_of_any_kind_is_called(platform, model_server, shop):
     assert set(report["results"][0]["unrecorded"]) == calls.keys() - {"ask_clerk"}
     assert "1 left out for a call with no recorded result" in report["summary"]
     assert (report["status"], report["comparison"]["pairs"]) == ("failed", 0)
+
+
+def test_nothing_runs_in_a_sandbox_and_no_task_reaches_a_remote_agent(platform, model_server):
+    need_sandbox()
+    with RemoteAgent() as remote:
+        platform.connect(model_server)
+        platform.agent("far", remote={"url": remote.url})
+        spec = {"llm": {"connection": "main"}, "sandbox": True, "sub_agents": ["far"]}
+        in_production(platform, model_server, spec)
+        asked(platform, "Hi")
+        calls = "Bash(command=true) Task(prompt=a,subagent_type=far) WriteFile(path=a,content=b)"
+        platform.patch("/agents/desk", {"instructions": calls})
+        [result] = on_traffic(platform)["results"]
+        assert not remote.requests
+    assert set(result["unrecorded"]) == {"Bash", "Task", "WriteFile"}
 
 
 def test_a_result_that_was_not_recorded_for_a_call_is_shown(platform, model_server, shop):

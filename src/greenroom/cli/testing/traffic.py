@@ -90,9 +90,9 @@ def _rendered(report: TrafficReport, verbose: bool) -> Iterator[RenderableType]:
         yield Text(f"And {len(notable) - MOST_REASONS:,} more. -v and --json show all.\n", "bold")
     for name, comparison in report.monitors.items():
         yield table.verdict_line(f"Monitor {name}", comparison)
-    if comparison := report.comparison:
-        yield table.verdict_line("Against production", comparison)
-        yield from table.figures(comparison, time="model time a run")
+    if overall := report.comparison:
+        yield table.verdict_line("Against production", overall)
+        yield from table.figures(overall, time="model time a run")
     yield ""
     summary = Text(report.summary, "bold red" if report.status == "failed" else "bold green")
     yield Text.assemble(summary, f" ({report.duration_s:.1f} s, {money(report.cost_usd)})")

@@ -7,7 +7,7 @@ import asyncio
 from collections import Counter
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import AbstractContextManager, aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import sqlalchemy as sa
@@ -20,6 +20,7 @@ from greenroom.agents.spec.kinds import Env
 from greenroom.agents.spec.monitors import Monitor
 from greenroom.evals.context import TrialContext
 from greenroom.evals.judge import NO_JUDGE
+from greenroom.evals.tool_names import ToolNames
 from greenroom.evals.traffic import Recorded, run_traffic
 from greenroom.evals.traffic_report import TrafficReport, TrafficResult
 from greenroom.models.usage import Usage
@@ -201,14 +202,18 @@ def _recorded(row: Row, candidate: Bundle) -> Recorded:
         case = Case.model_validate(fields | {"name": row.id})
     except ValidationError:
         raise NoCase("its calls or its caller's tools do not fit in a case") from None
-    # The run's own figures also have its monitors' judges, and its tools' time.
+    evidence, names = evidence_of(conversation), ToolNames(candidate, case)
     external = {each.slug for each in candidate.walk() if each.spec.kind != "chat"}
+    if external:  # These will not run, so what they did and spent is left out on both sides.
+        own = [seen for seen in evidence.calls if not seen.task or names.may_have(seen.call.name)]
+        evidence = replace(evidence, calls=own)
+    # The run's own figures also have its monitors' judges, and its tools' time.
     calls = [s for s in row.trace["steps"] if s["type"] == "model" and s["agent"] not in external]
     spent = (Usage(s["tokens_in"], s["tokens_out"], cost_usd=s["cost_usd"]) for s in calls)
     return Recorded(
         case,
         row.version,
-        evidence_of(conversation),
+        evidence,
         sum(spent, Usage()),
         sum(step["duration_ms"] for step in calls) / 1000,
         whole=conversation.given <= last_prompt(conversation) + 1,
