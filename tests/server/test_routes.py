@@ -131,7 +131,7 @@ LEAST_SCOPE = {
 
 # Enough to get past the check of the body, to the check of the key's agents.
 BODIES = {"job": {"task": "Fix it."}, "rollback": {"version": 1}, "chat": {"message": "Hello"}}
-BODIES |= {"tokens": {"user": "customer-17"}}
+BODIES |= {"tokens": {"user": "customer-17"}, "traffic": {"conversations": 1}}
 BODIES |= {"messages": {"message": "Hello"}, "{id}": {"decision": "deny"}}
 
 
