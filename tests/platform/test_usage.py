@@ -5,8 +5,10 @@ import math
 import random
 import threading
 from collections import Counter
+from contextlib import closing
 from datetime import timedelta
 from functools import partial
+from http.client import HTTPConnection
 from unittest.mock import patch
 
 import pytest
@@ -145,10 +147,9 @@ def test_cancelled_work_has_its_cost_so_far(platform, model_server):
     job = halfway(lambda: platform.post("/agents/faq/job", {"task": "Go", "wait": False}))
     wait_until(lambda: platform.get(f"/jobs/{job['id']}")["cost_usd"])
     platform.post(f"/jobs/{job['id']}/cancel")
-    url = f"{platform.gateway('faq')}/v1/responses"
-    body = {"input": "Go", "stream": True}
-    with platform.http.stream("POST", url, json=body, headers=platform.headers):
-        wait_until(lambda: len(model_server.requests) == 6)
+    with closing(HTTPConnection(platform.url.removeprefix("http://"))) as caller:  # who hangs up
+        path, body = "/gw-stage/faq/v1/responses", '{"input": "Go"}'
+        halfway(lambda: caller.request("POST", path, body, platform.headers))
 
     wait_until(lambda: figures(platform, "cancelled") == {"faq": (3,)})
     [(requests, errors, cost)] = figures(platform, "requests", "errors", "cost_usd").values()

@@ -74,7 +74,7 @@ def suspend(
 ) -> Answer:
     """Makes a job of a call that waits for approval. The answer then says so."""
     call, platform = held.call, tx.platform
-    if is_erased(tx.db, call.user and call.user.name, held.began):
+    if is_erased(tx.db, call.user.name if call.user else None, held.began):
         raise Conflict("This end user was erased during the call, so it cannot wait for approval.")
     plan = JobPlan(key_id=tx.caller.key_id, temporary=not live.keeps_text)
     figures = JobFigures(duration_s=seconds, run_s=seconds)

@@ -37,7 +37,7 @@ def upgrade() -> None:
 
 
 def _extend_runs() -> None:
-    failed = sa.Column("failed", sa.Boolean(), server_default=sa.false(), nullable=False)
+    failed = sa.Column[bool]("failed", sa.Boolean(), server_default=sa.false(), nullable=False)
     op.add_column("runs", failed)
     op.add_column("runs", sa.Column("part_of", types.Text(), nullable=True))
     op.execute("UPDATE runs SET failed = true WHERE status = 'error'")
