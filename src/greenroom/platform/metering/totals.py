@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import zip_longest
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -21,6 +22,7 @@ from greenroom.platform.storage.tables import run_shares, run_totals, runs
 Row = Mapping[Any, Any]
 ALL_AGENTS = ""  # has hours of its own, so that the overview reads few rows however many are busy
 _KEY = ("dimension", "agent", "ends_at", "env", "value")
+_KIND = itemgetter("agent", "env", "day", "channel", "key_id", "model")
 _COUNTS = ("requests", "errors", "cancelled", "tokens_in", "tokens_out", "unpriced", "duration_ms")
 _MOST = 2**63 - 1  # A provider may report any number, and later runs must still be stored.
 
@@ -56,6 +58,11 @@ class Figures:
             self.tokens_out += sign * share["tokens_out"]
             self.cost_usd += sign * (share["cost_usd"] or 0)
 
+    def merge(self, other: "Figures") -> None:
+        for name in (*_COUNTS, "cost_usd"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.durations.update(other.durations)
+
     def add(self, rows: Sequence[Row]) -> None:
         for name in (*_COUNTS, "cost_usd"):
             setattr(self, name, getattr(self, name) + sum(row[name] for row in rows))
@@ -82,11 +89,7 @@ def stored_bookings(db: sa.Connection, writer: int, ids: Collection[str]) -> lis
 
 def rebook(db: sa.Connection, writer: int, old: Iterable[Booking], new: Iterable[Booking]) -> None:
     """Takes some runs out of the totals, and puts others in."""
-    changed = defaultdict[tuple[Any, ...], Figures](Figures)
-    for sign, bookings in ((-1, old), (1, new)):
-        for run, shares in bookings:
-            for key, spent in _places(run, shares or [run]):
-                changed[key].count(run, spent, sign)
+    changed = _changes(old, new)
     # Each of these narrows the primary key, and the few rows too many are passed over.
     near = [run_totals.c[name].in_({key[n] for key in changed}) for n, name in enumerate(_KEY[:3])]
     own = run_totals.select().filter_by(writer=writer).where(*near)
@@ -98,6 +101,25 @@ def rebook(db: sa.Connection, writer: int, old: Iterable[Booking], new: Iterable
         for key, figures in changed.items()
     ]
     upsert(db, run_totals, rows)
+
+
+def _changes(old: Iterable[Booking], new: Iterable[Booking]) -> dict[tuple[Any, ...], Figures]:
+    changed = defaultdict[tuple[Any, ...], Figures](Figures)
+    # Most runs have no shares and count in the same rows, so they are first added up together.
+    alike: dict[tuple[Any, ...], tuple[Row, Figures]] = {}
+    for sign, bookings in ((-1, old), (1, new)):
+        for run, shares in bookings:
+            if shares:
+                for key, spent in _places(run, shares):
+                    changed[key].count(run, spent, sign)
+                continue
+            if (kind := (_KIND(run), run["started_at"].hour)) not in alike:
+                alike[kind] = run, Figures()
+            alike[kind][1].count(run, [run], sign)
+    for run, figures in alike.values():
+        for key, _ in _places(run, [run]):
+            changed[key].merge(figures)
+    return changed
 
 
 def _places(run: Row, shares: Sequence[Row]) -> Iterator[tuple[tuple[Any, ...], Sequence[Row]]]:

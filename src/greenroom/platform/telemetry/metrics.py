@@ -1,6 +1,8 @@
 """Prometheus metrics of one process. No label takes more than a fixed number of values."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any
 
 from prometheus_client import (
     CONTENT_TYPE_PLAIN_0_0_4,
@@ -44,6 +46,8 @@ class Metrics:
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
         self._agent, self._model = _Bounded(MOST_AGENTS), _Bounded(MOST_MODELS)
+        # `labels` takes a lock and checks its values, which costs more than the counting.
+        self._series: Callable[..., Any] = cache(lambda metric, *values: metric.labels(*values))
         ProcessCollector(registry=self._registry)
         counter, seconds = self._counter, self._seconds
         self.requests = counter("http_requests", "Requests answered.", "surface", "status")
@@ -66,26 +70,28 @@ class Metrics:
     def count(self, record: RunRecord) -> None:
         run = record.run
         agent, env = self._agent(run["agent"]), run["env"]
-        self._runs.labels(agent, env, run["channel"], run["status"]).inc()
-        self._run_seconds.labels(agent, env).observe(run["duration_ms"] / 1000)
-        self._errors.labels(agent, env).inc(run["failed"])
+        self._series(self._runs, agent, env, run["channel"], run["status"]).inc()
+        self._series(self._run_seconds, agent, env).observe(run["duration_ms"] / 1000)
+        self._series(self._errors, agent, env).inc(run["failed"])
         for (spender, model), usage in record.spent.items():
             self._spend(agent, env, spender, model, usage)
         for step in record.trace["steps"]:
             if step["type"] == "model":
                 model = self._model(step["name"][:200])
-                self._model_seconds.labels(model).observe(step["duration_ms"] / 1000)
+                self._series(self._model_seconds, model).observe(step["duration_ms"] / 1000)
             elif step["type"] == "tool":
-                self._tools.labels(agent, env, "error" if step.get("is_error") else "ok").inc()
+                self._series(
+                    self._tools, agent, env, "error" if step.get("is_error") else "ok"
+                ).inc()
 
     def count_verdicts(self, agent: str, statuses: Iterable[str]) -> None:
         for status in statuses:
-            self._verdicts.labels(self._agent(agent), status).inc()
+            self._series(self._verdicts, self._agent(agent), status).inc()
 
     def count_judge(self, agent: str, call: UsageReported) -> None:
         """Counts a model call that a monitor made after its run had been counted."""
         self._spend(self._agent(agent), "prod", agent, call.model, call.usage)
-        self._model_seconds.labels(self._model(call.model[:200])).observe(call.duration_s)
+        self._series(self._model_seconds, self._model(call.model[:200])).observe(call.duration_s)
 
     def render(self) -> bytes:
         return generate_latest(self._registry)
@@ -94,13 +100,13 @@ class Metrics:
         own = self._agent(spender), env, self._model(model[:200])
         # A counter refuses a negative number, which a provider may still report.
         for kind, tokens in (("input", usage.input_tokens), ("output", usage.output_tokens)):
-            self._tokens.labels(called, env, kind).inc(max(0, tokens))
-            self._model_tokens.labels(*own, kind).inc(max(0, tokens))
+            self._series(self._tokens, called, env, kind).inc(max(0, tokens))
+            self._series(self._model_tokens, *own, kind).inc(max(0, tokens))
         if usage.cost_usd is None:
-            self._unpriced.labels(*own).inc(max(0, usage.total_tokens))
+            self._series(self._unpriced, *own).inc(max(0, usage.total_tokens))
         else:
-            self._cost.labels(called, env).inc(max(0, usage.cost_usd))
-            self._model_cost.labels(*own).inc(max(0, usage.cost_usd))
+            self._series(self._cost, called, env).inc(max(0, usage.cost_usd))
+            self._series(self._model_cost, *own).inc(max(0, usage.cost_usd))
 
     def _counter(self, name: str, about: str, *labels: str) -> Counter:
         return Counter(f"greenroom_{name}", about, labels, registry=self._registry)
