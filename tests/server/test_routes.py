@@ -34,6 +34,7 @@ LEAST_SCOPE = {
     "POST /api/agents/{slug}/deploy": "user",
     "POST /api/agents/{slug}/stop": "user",
     "POST /api/agents/{slug}/tokens": "admin",  # or a key with `names_users`
+    "GET /api/agents/{slug}/canary": "user",
     "GET /api/agents/{slug}/quality": "user",
     "GET /api/agents/{slug}/releases": "user",
     "POST /api/agents/{slug}/chat": "user",

@@ -68,7 +68,7 @@ class Rate:
 
 
 @dataclass(slots=True)
-class Evidence:
+class Bets:
     """Holds the winnings of the bets that one side fails more often."""
 
     logs: list[float] = field(default_factory=lambda: [0.0] * len(_BETS))
@@ -88,8 +88,8 @@ class Signal:
 
     production: Rate = field(default_factory=Rate)
     canary: Rate = field(default_factory=Rate)
-    worse: Evidence = field(default_factory=Evidence)
-    better: Evidence = field(default_factory=Evidence)
+    worse: Bets = field(default_factory=Bets)
+    better: Bets = field(default_factory=Bets)
 
     def count(self, scores: Scores, on_canary: bool, percent: int, passed: bool) -> None:
         """Counts one score, here and in its subject's `scores`."""

@@ -123,11 +123,11 @@ def _due(canary: str) -> sa.Select[str]:
 
 def _signals_of(db: sa.Connection, due: Sequence[Row]) -> dict[str, _Passed]:
     passed = {run.id: {ERRORS: not run.failed} for run in due}
-    verdicts = sa.select(run_verdicts.c["id", "monitor", "status"])
+    verdicts = sa.select(*run_verdicts.c["id", "monitor", "status"])
     for id, monitor, status in db.execute(verdicts.where(run_verdicts.c.id.in_(passed))):
         if status != "error":  # A judge that is down says nothing of either side.
             passed[id][MONITOR + monitor] = status == "passed"
-    feedback = sa.select(run_feedback.c["id", "score"])
+    feedback = sa.select(*run_feedback.c["id", "score"])
     for id, score in db.execute(feedback.where(run_feedback.c.id.in_(passed))):
         passed[id][FEEDBACK] = bool(score)
     return passed
@@ -136,6 +136,6 @@ def _signals_of(db: sa.Connection, due: Sequence[Row]) -> dict[str, _Passed]:
 def _subjects_of(
     db: sa.Connection, canary: str, due: Sequence[Row]
 ) -> dict[str, dict[str, Scores]]:
-    query = sa.select(canary_subjects.c["subject", "scores"]).filter_by(canary=canary)
+    query = sa.select(*canary_subjects.c["subject", "scores"]).filter_by(canary=canary)
     known = db.execute(query.where(canary_subjects.c.subject.in_({run.subject for run in due})))
     return defaultdict(dict, _SUBJECTS.validate_python(dict(known.all())))

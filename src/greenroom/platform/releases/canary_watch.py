@@ -62,7 +62,7 @@ async def _running(platform: Platform) -> dict[str, str]:
     """Returns the id of each agent's canary."""
 
     def load(db: sa.Connection) -> dict[str, str]:
-        rows = db.execute(sa.select(canaries.c["agent", "id"]).filter_by(status="running"))
+        rows = db.execute(sa.select(*canaries.c["agent", "id"]).filter_by(status="running"))
         return {row.agent: row.id for row in rows}
 
     return await platform.cache.get("canaries", load)

@@ -116,9 +116,9 @@ def _load(
 
 def _load_canary(db: sa.Connection, slug: str) -> LiveCanary | None:
     row = db.execute(canaries.select().filter_by(agent=slug, status="running")).first()
-    return row and LiveCanary(
-        row.id, load_bundle(db, slug, row.bundle)[0], row.version, row.percent
-    )
+    if row is None:
+        return None
+    return LiveCanary(row.id, load_bundle(db, slug, row.bundle)[0], row.version, row.percent)
 
 
 def deployment_changed(db: sa.Connection, slug: str, env: Env) -> None:
