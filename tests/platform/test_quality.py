@@ -97,6 +97,16 @@ def test_text_goes_with_the_transcripts_and_the_rest_with_its_run(faq):
     assert (after(41), faq.sql(signal_totals.select())) == ([[], []], [])
 
 
+def test_a_comment_is_kept_with_text_off_but_not_on_a_run_that_was_erased(faq):
+    faq.put("/settings", {"keep_production_text": False})
+    run = answered(faq, user="ana")
+    assert feedback(faq, run, comment="Rude.").json()["comment"] == "Rude."
+    assert faq.get(f"/runs/{run}")["feedback"]["comment"] == "Rude."
+    faq.post("/erasures", {"user": "ana"})
+    assert feedback(faq, run, comment="Still rude.").headers["x-greenroom-ignored"] == "comment"
+    assert faq.get(f"/runs/{run}")["feedback"]["comment"] is None
+
+
 def test_a_backup_has_them_and_their_totals(faq, tmp_path):
     feedback(faq, answered(faq, said="angry"), comment="Rude.")
     before = counts(faq), faq.get("/runs")

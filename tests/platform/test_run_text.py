@@ -166,7 +166,7 @@ def test_with_text_off_a_call_leaves_none_in_the_database(platform, model_server
     for channel in ordinary:
         unstored = {"store": False} if channel == "responses" else {}
         send(platform, "faq", channel, "zanzibar", "ana", **unstored)
-        feedback(platform, latest(platform)["id"], comment="zanzibar")
+        feedback(platform, latest(platform)["id"])
     assert counts(platform)["kind"][1] == len(ordinary)
     assert tables_with(platform, "zanzibar") == set()
 

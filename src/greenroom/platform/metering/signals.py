@@ -15,6 +15,7 @@ from greenroom.platform.storage.tables import (
     agents,
     run_feedback,
     run_texts,
+    run_traces,
     run_verdicts,
     runs,
     signal_totals,
@@ -35,13 +36,14 @@ def store_verdicts(db: sa.Connection, verdicts: Sequence[Row]) -> None:
     if verdicts:
         with _counted(db, {row["id"] for row in verdicts}) as found:
             kept = [row for row in verdicts if row["id"] in found]
-            upsert(db, run_verdicts, _where_text_is_kept(db, kept, "reason"))
+            upsert(db, run_verdicts, _cleared(db, kept, "reason", unless_in=run_texts))
 
 
 def store_feedback(db: sa.Connection, feedback: Row) -> Row:
     """Writes a row of `run_feedback` in place of any earlier one, and returns it as stored."""
     with _counted(db, [feedback["id"]]) as found:
-        [row] = _where_text_is_kept(db, [feedback], "comment")
+        # A comment is written for the team, so it is kept also where the run's text is not.
+        [row] = _cleared(db, [feedback], "comment", unless_in=run_traces)
         upsert(db, run_feedback, [row] if found else [])
     return row
 
@@ -63,10 +65,10 @@ def drop_signals(db: sa.Connection, of_runs: sa.Select[Any]) -> None:
         db.execute(table.delete().where(table.c.id.in_(of_runs)))
 
 
-def _where_text_is_kept(db: sa.Connection, rows: Sequence[Row], text: str) -> list[Row]:
-    """Clears a column for each run that has no text, as that may have been erased meanwhile."""
+def _cleared(db: sa.Connection, rows: Sequence[Row], text: str, unless_in: sa.Table) -> list[Row]:
+    """Clears a column for each run that a table lacks, as after its user was erased."""
     ids = {row["id"] for row in rows if row[text]}
-    kept = set(db.scalars(sa.select(run_texts.c.id).where(run_texts.c.id.in_(ids)))) if ids else ()
+    kept = set(db.scalars(sa.select(unless_in.c.id).where(unless_in.c.id.in_(ids)))) if ids else ()
     return [row if row["id"] in kept else row | {text: None} for row in rows]
 
 

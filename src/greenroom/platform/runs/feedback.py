@@ -13,7 +13,6 @@ from pydantic_core import PydanticCustomError
 
 from greenroom.agents.spec.kinds import Env
 from greenroom.platform.core.operations import Actor, Caller
-from greenroom.platform.core.settings import load_settings
 from greenroom.platform.core.shapes import Input, View
 from greenroom.platform.errors import NotFound
 from greenroom.platform.metering import meter
@@ -57,7 +56,7 @@ class NewFeedback(Input):
 class Feedback(View):
     run: str
     score: int
-    comment: str | None = Field(description="Null where the run's text is not kept.")
+    comment: str | None = Field(description="Null if the run's steps have expired or were erased.")
     at: datetime
 
 
@@ -71,14 +70,9 @@ async def give_feedback(actor: Actor, slug: str, env: Env, new: NewFeedback) -> 
     actor.caller.require("invoke", "give feedback")
     require_callable(actor.caller, slug, env)
     run = await _once_written(actor, slug, env, new.run)
-
-    def write(db: sa.Connection) -> Feedback:
-        keeps_text = load_settings(db).keeps_text(slug, env)
-        comment = new.comment.strip() if keeps_text else ""
-        row = {"id": run, "score": new.score, "comment": comment or None, "at": now()}
-        return Feedback.model_validate({"run": run, **store_feedback(db, row)})
-
-    return await actor.platform.database.record(write)
+    row = {"id": run, "score": new.score, "comment": new.comment.strip() or None, "at": now()}
+    stored = await actor.platform.database.record(lambda db: store_feedback(db, row))
+    return Feedback.model_validate({"run": run, **stored})
 
 
 async def _once_written(actor: Actor, slug: str, env: Env, id: str) -> str:

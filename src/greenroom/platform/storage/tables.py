@@ -609,7 +609,7 @@ run_feedback = sa.Table(
     metadata,
     column("id", Text, sa.ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
     column("score", sa.Integer),  # 1 is good and 0 is bad
-    column("comment", Text, nullable=True),  # null where text is not kept
+    column("comment", Text, nullable=True),
     column("at", Time),
 )
 fades(run_feedback.c.comment, by=run_feedback.c.at)
