@@ -9,11 +9,12 @@ import pytest
 
 from greenroom.local.project import load_project
 from greenroom.local.settings import BadSettings
-from tests.support.evals import need_sandbox
+from tests.support.evals import need_sandbox, verdict
 from tests.support.manual import page
 from tests.support.model_server import KEY, Call, Turn, call, say
 from tests.support.parts import ROOT
 from tests.support.platform import PlatformServer
+from tests.support.quality import answered, feedback
 from tests.support.quick import starts
 
 # What a reader has in place of the examples' own model servers.
@@ -119,6 +120,32 @@ def test_the_readme_goes_from_nothing_to_production(reader, greenroom, model_ser
     refusals = [seen.results[1] for seen in model_server.requests if seen.turn]
     assert len(refusals) == 6 and all("not allowed in read-only mode" in text for text in refusals)
     assert {seen.model for seen in model_server.requests} == {"claude-sonnet-5-5"}
+
+
+def test_the_readme_goes_from_a_bad_answer_to_a_canary(reader, platform, model_server):
+    def review(seen):
+        if seen.system.startswith("You are the judge"):
+            return verdict("Use a parameter." in seen.last.partition("Record:")[2])
+        if not seen.turn:
+            return call("Bash", command="git diff HEAD~")
+        return say("An injection." + " Use a parameter." * ("Name the fix." in seen.system))
+
+    need_sandbox()
+    model_server.respond(review)
+    platform.connect(model_server, "anthropic", wire="messages")
+    reader.steps("README.md", "Your first agent")
+    reader.type("greenroom apply -f .agents/agents --ship")
+    keep, find, save, apply, compare, canary = reader.steps("README.md", "Learning from production")
+    reader.type(keep)
+    run = reader.swaps["RUN_ID"] = answered(platform, "reviewer", "Review eval(request.body)")
+    feedback(platform, run, 0, "reviewer", comment="It names no fix.")
+    assert run in reader.type(find).stdout
+    reader.type(save)
+    definition = reader.repo.path / ".agents/agents/reviewer.md"
+    definition.write_text(f"{definition.read_text()}Name the fix.\n")
+    reader.type(apply)
+    assert "1 of 1 answer changed" in reader.type(compare).stdout
+    assert "is a canary for 10% of production" in reader.type(canary).stdout
 
 
 def test_a_reader_who_skipped_the_key_is_told_to_set_it(reader, greenroom):
