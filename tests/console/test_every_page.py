@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from greenroom.platform.storage import tables
 from tests.support.browser import press, say
 from tests.support.console import Console, routes
 from tests.support.console_scene import traffic
@@ -86,7 +87,10 @@ def test_markup_is_shown_as_text_and_nothing_overflows_a_phone(page, platform, m
 def grow(platform, first, last, calls):
     slugs = [f"agent-{number}" for number in range(first, last)]
     platform.post("/apply", {"agents": [{"name": slug} for slug in slugs]})
-    record(platform, traffic(["agent-0", *slugs], calls))
+    rows = traffic(["agent-0", *slugs], calls)
+    record(platform, rows[:2000])  # which are enough for the totals
+    if rows[2000:]:
+        platform.sql(tables.runs.insert(), rows[2000:])
 
 
 def queries_of(platform, console, address):

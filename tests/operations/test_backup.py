@@ -84,6 +84,8 @@ def test_every_table_comes_back_the_same_on_either_database(
     copy = PlatformServer(tmp_path / "new", database_url=url, token=platform.token)
     assert contents(copy.config) == contents(platform.config)
     with copy:
+        assert copy.get("/usage") == platform.get("/usage") != []
+        assert len(copy.get("/runs?text=naive+hotel")) == 1
         model_server.respond(
             lambda seen: Turn(seen.last) if seen.results else call("memory__recall", query="hotel")
         )
