@@ -1,6 +1,6 @@
 """What a canary adds to a turn, how soon its rollback arrives, and how often its test errs.
 
-`python -m benchmarks.bench_canary 500 2 20` takes 500 turns in each of 2 rounds, and 20 canaries
+`python -m benchmarks.bench_canary 500 2 20` takes 500 turns at a time in 2 rounds, and 20 canaries
 for each simulation.
 """
 
@@ -16,6 +16,7 @@ import uvloop
 
 from benchmarks.gateway_rig import LAST_TOKEN, TURN, cpu_s, own_model, serve, spec
 from benchmarks.measure import clean_folder, report
+from greenroom.platform.work.worker import LINGER_S
 from tests.support.canary_simulation import simulate, uneven_users, users_in_turn
 from tests.support.postgres import Postgres
 
@@ -23,7 +24,7 @@ PASSING = {"name": "complete", "sample": 0.1, "expect_contains": LAST_TOKEN.deco
 NAMES = (f"user-{number}" for number in count())
 
 
-def main(turns=2000, rounds=9, canaries=1000):
+def main(turns=500, rounds=15, canaries=1000):
     with clean_folder() as folder, own_model() as model:
         with serve(folder / "data") as server:
             turn_with_a_canary(server, model, turns, rounds)
@@ -41,11 +42,13 @@ def turn_with_a_canary(server, model, turns, rounds):
         server.agent(slug, **spec(), monitors=monitors)
         server.post(f"/agents/{slug}/ship")
     server.patch("/agents/watched", {"instructions": "Do use the calculator."})
+    server.post("/agents/watched/test")
+    time.sleep(LINGER_S + 1)  # until the queues have stopped, which would add to both figures
     cost = partial(cpu_ms_per_turn, server, server.target("plain"))
 
     def with_canary(turns, clients):
         """The canary ends again, so that its watcher costs the other agent's turns nothing."""
-        server.post("/agents/watched/ship", {"canary": 10})
+        server.deploy("watched", "prod", canary=10)
         cost("watched", 50, 16)
         ms = cost("watched", turns, clients)
         counted = server.get("/agents/watched/canary")
@@ -55,13 +58,13 @@ def turn_with_a_canary(server, model, turns, rounds):
         return ms
 
     def without(turns, clients):
-        server.post("/agents/plain/ship")
+        server.deploy("plain", "prod")
         cost("plain", 50, 16)
         return cost("plain", turns, clients)
 
     for clients in (1, 16):
         order = (without, with_canary, with_canary, without)
-        taken = [[each(turns // 2, clients) for each in order] for _ in range(rounds)]
+        taken = [[each(turns, clients) for each in order] for _ in range(rounds)]
         ratio = statistics.median((b + c) / (a + d) for a, b, c, d in taken)
         detail = f"against {statistics.median(each[0] for each in taken):.2f} ms"
         report(f"a turn with a canary and a monitor, {clients} at once", ratio, 1.15, detail=detail)
