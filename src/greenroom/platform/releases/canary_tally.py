@@ -1,8 +1,8 @@
 """Adds each run's signals to its canary's tally, so that a look costs only what is new."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Self
 
 import sqlalchemy as sa
 from pydantic import BaseModel, TypeAdapter
@@ -10,7 +10,6 @@ from pydantic import BaseModel, TypeAdapter
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.evals.canary import Scores, Signal, Verdict, overall
 from greenroom.platform.metering.latency import bucket_of
-from greenroom.platform.runs.work_table import Row
 from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import (
     canaries,
@@ -31,15 +30,28 @@ _Passed = dict[str, bool]  # what each signal says of one run
 _SUBJECTS = TypeAdapter(dict[str, dict[str, Scores]])
 
 
-class Spent(BaseModel):
+class _Run(NamedTuple):
+    id: str
+    subject: str
+    on_canary: bool
+    percent: int
+    cost_usd: float | None
+    counted: _Passed | None  # what the tally has of it
+    duration_ms: int
+    subject_scores: Any  # as stored
+    passed: _Passed
+
+
+@dataclass(slots=True)
+class Spent:
     """Holds what one side's runs have taken."""
 
     runs: int = 0
     cost_usd: float = 0.0  # of those with a price
     unpriced_runs: int = 0
-    durations: dict[int, int] = {}  # a histogram
+    durations: dict[int, int] = field(default_factory=dict)  # a histogram
 
-    def add(self, run: Row) -> None:
+    def add(self, run: _Run) -> None:
         self.runs += 1
         self.cost_usd += run.cost_usd or 0
         self.unpriced_runs += run.cost_usd is None
@@ -50,25 +62,26 @@ class Spent(BaseModel):
 class Tally(BaseModel):
     signals: dict[str, Signal]
     examples: dict[str, list[str]] = {}  # the latest runs on the canary that were a first failure
-    production: Spent = Spent()
-    canary: Spent = Spent()
+    production: Spent
+    canary: Spent
     format: Literal[1] = 1
 
     @classmethod
     def of(cls, production: Bundle) -> Self:
         monitors = (MONITOR + each.name for each in production.spec.monitors)
-        return cls(signals={key: Signal() for key in (ERRORS, *monitors, FEEDBACK)})
+        signals = {key: Signal() for key in (ERRORS, *monitors, FEEDBACK)}
+        return cls(signals=signals, production=Spent(), canary=Spent())
 
     @property
     def verdict(self) -> Verdict:
         return overall(list(self.signals.values()))
 
-    def count(self, run: Row, passed: _Passed, subject: dict[str, Scores]) -> None:
+    def count(self, run: _Run, subject: dict[str, Scores]) -> None:
         """Counts what has changed since the run was last counted."""
         if run.counted is None:
             (self.canary if run.on_canary else self.production).add(run)
         for key, signal in self.signals.items():
-            was, now = (run.counted or {}).get(key), passed.get(key)
+            was, now = (run.counted or {}).get(key), run.passed.get(key)
             if was == now:
                 continue
             scores, examples = subject.setdefault(key, Scores()), self.examples.setdefault(key, [])
@@ -99,14 +112,12 @@ def count_due_runs(db: sa.Connection, canary: str) -> tuple[Verdict | None, bool
     ids = db.scalars(_due(canary).limit(BATCH).with_for_update(skip_locked=True)).all()
     if not ids:
         return tally.verdict, False
-    facts = runs.c["failed", "duration_ms"]
-    query = sa.select(canary_runs, *facts).join(runs).where(canary_runs.c.id.in_(ids))
-    due = db.execute(query.order_by(runs.c.started_at)).all()
-    passed, subjects = _signals_of(db, due), _subjects_of(db, canary, due)
+    due = _read(db, ids)
+    subjects = _SUBJECTS.validate_python({run.subject: run.subject_scores or {} for run in due})
     for run in due:
-        tally.count(run, passed[run.id], subjects[run.subject])
+        tally.count(run, subjects[run.subject])
     counted = canary_runs.update().filter_by(id=sa.bindparam("run")).values(due=False)
-    db.execute(counted, [{"run": id, "counted": each} for id, each in passed.items()])
+    db.execute(counted, [{"run": run.id, "counted": run.passed} for run in due])
     scores = _SUBJECTS.dump_python(subjects, mode="json").items()
     upsert(db, canary_subjects, [{"canary": canary, "subject": k, "scores": v} for k, v in scores])
     db.execute(canaries.update().filter_by(id=canary).values(tally=tally.model_dump(mode="json")))
@@ -121,21 +132,27 @@ def _due(canary: str) -> sa.Select[str]:
     return sa.select(canary_runs.c.id).filter_by(canary=canary, due=True)
 
 
-def _signals_of(db: sa.Connection, due: Sequence[Row]) -> dict[str, _Passed]:
-    passed = {run.id: {ERRORS: not run.failed} for run in due}
-    verdicts = sa.select(*run_verdicts.c["id", "monitor", "status"])
-    for id, monitor, status in db.execute(verdicts.where(run_verdicts.c.id.in_(passed))):
-        if status != "error":  # A judge that is down says nothing of either side.
-            passed[id][MONITOR + monitor] = status == "passed"
-    feedback = sa.select(*run_feedback.c["id", "score"])
-    for id, score in db.execute(feedback.where(run_feedback.c.id.in_(passed))):
-        passed[id][FEEDBACK] = bool(score)
-    return passed
-
-
-def _subjects_of(
-    db: sa.Connection, canary: str, due: Sequence[Row]
-) -> dict[str, dict[str, Scores]]:
-    query = sa.select(*canary_subjects.c["subject", "scores"]).filter_by(canary=canary)
-    known = db.execute(query.where(canary_subjects.c.subject.in_({run.subject for run in due})))
-    return defaultdict(dict, _SUBJECTS.validate_python(dict(known.all())))
+def _read(db: sa.Connection, ids: Sequence[str]) -> list[_Run]:
+    """Reads runs in the order of their starts. The query has a row for each of their verdicts."""
+    own, subject = canary_runs.c, canary_subjects.c
+    query = (
+        sa.select(*own["id", "subject", "on_canary", "percent", "cost_usd", "counted"])
+        .add_columns(runs.c.duration_ms, subject.scores)
+        .add_columns(runs.c.failed, run_feedback.c.score, *run_verdicts.c["monitor", "status"])
+        .join_from(canary_runs, runs)
+        .outerjoin(
+            canary_subjects, (subject.canary == own.canary) & (subject.subject == own.subject)
+        )
+        .outerjoin(run_feedback, run_feedback.c.id == own.id)
+        .outerjoin(run_verdicts, run_verdicts.c.id == own.id)
+        .where(own.id.in_(ids))
+        .order_by(runs.c.started_at)
+    )
+    found: dict[str, _Run] = {}
+    for *facts, failed, score, monitor, status in db.execute(query):
+        run = found.setdefault(facts[0], _Run._make([*facts, {ERRORS: not failed}]))
+        if score is not None:
+            run.passed[FEEDBACK] = bool(score)
+        if status in ("passed", "failed"):  # A judge that is down says nothing of either side.
+            run.passed[MONITOR + monitor] = status == "passed"
+    return list(found.values())
