@@ -24,7 +24,7 @@ PASSING = {"name": "complete", "sample": 0.1, "expect_contains": LAST_TOKEN.deco
 NAMES = (f"user-{number}" for number in count())
 
 
-def main(turns=500, rounds=15, canaries=1000):
+def main(turns=500, rounds=11, canaries=1000):
     with clean_folder() as folder, own_model() as model:
         with serve(folder / "data") as server:
             turn_with_a_canary(server, model, turns, rounds)
