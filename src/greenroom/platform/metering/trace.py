@@ -17,7 +17,6 @@ class Trace:
     """Collects a run's model calls, tool calls and notices as they happen."""
 
     def __init__(self, slug: str, *, keeps_text: bool) -> None:
-        self.log: list[Event] = []  # all that it was shown
         self.steps: list[dict[str, Any]] = []
         self.model = ""  # the last that answered for the agent itself
         self._spent: dict[tuple[str | None, str], Usage] = {}  # by task and model
@@ -50,7 +49,6 @@ class Trace:
         return clip(text, MAX_TEXT) if self._keeps_text else None
 
     def see(self, event: Event) -> None:
-        self.log.append(event)
         match event:
             case events.RunStarted(task=None):
                 self.model = event.model

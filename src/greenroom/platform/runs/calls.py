@@ -100,10 +100,14 @@ class MeteredRun:
         platform, live, trace, started_at = self.actor.platform, self.live, self.trace, now()
         models = call.model_env or live.env
         spans = platform.observer.run_started(live.bundle, models, call if traces_text else None)
+        scorer = owner if (owner := live.monitored_by) and owner.spec.monitors else None
+        log: list[Event] = []
 
         def tee(event: Event) -> None:
             if type(event) not in _DELTAS:  # as nearly every event is
                 trace.see(event)
+                if live.keeps_text or scorer:
+                    log.append(event)
                 if self.queued and isinstance(event, UsageReported):
                     platform.meter.add(self._unfinished_record(call, started_at))
             if spans:
@@ -124,11 +128,11 @@ class MeteredRun:
             record = self._record(call, outcome, started_at)
             record.placement = live.placement
             if live.keeps_text:
-                record.trace["conversation"] = Conversation.of(call, trace.log).document()
+                record.trace["conversation"] = Conversation.of(call, log).document()
             platform.meter.add(record)
             platform.observer.run_ended(record, outcome, spans)
-            if (scorer := live.monitored_by) and scorer.spec.monitors:
-                run = FinishedRun(record, scorer, live.keeps_text, outcome, call, trace.log)
+            if scorer:
+                run = FinishedRun(record, scorer, live.keeps_text, outcome, call, log)
                 platform.meter.on_finished(run)
 
     def _has_failed(self, call: Call, outcome: Outcome) -> bool:

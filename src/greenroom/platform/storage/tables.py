@@ -32,7 +32,7 @@ def end_user() -> tuple[sa.Column[str], sa.Column[bool]]:
     return column("user", Text, nullable=True), believed
 
 
-def only_where(holds: sa.ClauseElement, *columns: str) -> sa.Index:
+def only_where(holds: sa.ClauseElement, *columns: str | sa.Column[Any]) -> sa.Index:
     """Returns an index of some rows, which the others cost nothing."""
     return sa.Index(None, *columns, sqlite_where=holds, postgresql_where=holds)
 
@@ -59,8 +59,7 @@ def expires(table: sa.Table, kind: Kept, *, by: sa.Column[Any]) -> None:
 def fades(text: sa.Column[Any], *, by: sa.Column[Any]) -> None:
     """Marks a column of text, which retention clears with the transcripts while its row stays."""
     text.info["fades_by"] = by
-    filled = sa.text(f"{text.name} IS NOT NULL")
-    sa.Index(None, by, sqlite_where=filled, postgresql_where=filled)
+    only_where(sa.text(f"{text.name} IS NOT NULL"), by)
 
 
 def deadline() -> sa.Column[Any]:
