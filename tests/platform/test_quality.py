@@ -15,6 +15,7 @@ from greenroom.platform.storage.tables import run_feedback, run_verdicts, runs, 
 from greenroom.platform.storage.types import now
 from tests.support.platform import PlatformServer
 from tests.support.quality import answered, counts, feedback
+from tests.support.runs import tables_with
 
 # The mock echoes, so a message decides its own verdict.
 CALM = {"name": "calm", "expect_not_contains": "angry"}
@@ -121,8 +122,12 @@ def test_a_backup_has_them_and_their_totals(faq, tmp_path):
 
 def test_they_go_with_their_agent(faq, monkeypatch):
     monkeypatch.setattr("greenroom.platform.runs.feedback.PATIENCE_S", 0)
-    feedback(faq, run := answered(faq), comment="Rude.")
+    feedback(faq, run := answered(faq, said="Zebra"), comment="Rude.")
     assert counts(faq) == {"calm": (1, 0, 0), None: (0, 1, 0)}
+    assert "run_texts" in tables_with(faq, "Zebra")
     faq.delete("/agents/faq")
+    assert not tables_with(faq, "Zebra")
     assert [faq.sql(t.select()) for t in (run_feedback, run_verdicts, signal_totals)] == [[]] * 3
+    feedback(faq, run, status=404)
+    faq.agent("faq", instructions="Another one.")
     feedback(faq, run, status=404)

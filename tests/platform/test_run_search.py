@@ -112,6 +112,7 @@ def test_each_filter_narrows_the_list(platform, model_server, greenroom):
     assert line.startswith(rude) and "rated bad, failed polite" in line and "\x1b" not in line
     assert "like 2h" in ls("--since", "soon", status=2).stderr
 
+    assert "no agent 'fqa'" in greenroom("runs", "usage", "fqa", env=platform.env, status=1).stderr
     shown = greenroom("runs", "show", rude, env=platform.env).stdout
     page = unescape(console.get(f"/agents/faq/runs/{rude}").text)
     for each in ("Web site", "Rude <b>", "polite", "please", "Now\\x1b[2J"):

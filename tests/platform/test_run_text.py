@@ -148,6 +148,7 @@ def test_text_is_kept_for_one_agent_or_for_all(platform, greenroom):
     platform.key("release").put("/agents/a/text", {"keep": True}, status=403)
     assert "the text of a." in switch("on", "a") and kept() == [True, False]
     assert "every agent" in switch("on") and kept() == [True, True]
+    assert "That includes a." in switch("off", "a") and kept() == [True, True]
     assert "no agent" in switch("off") and kept() == [False, False]
     platform.put("/agents/typo/text", {"keep": True}, status=404)
     assert "typo" in platform.put("/settings", {"keep_text_of": ["typo"]}, status=422)["detail"]

@@ -1,6 +1,7 @@
 """A canary through the installed command."""
 
 import re
+from functools import partial
 
 import pytest
 
@@ -50,11 +51,23 @@ def test_it_says_how_a_canary_ended(run, platform):
 
 
 def test_a_pipeline_that_ships_every_file_leaves_a_canary_to_a_person(run, platform, greenroom):
+    file, before = greenroom.cwd / "faq.yaml", run("export", "faq").stdout
+    pipeline = partial(run, "apply", "-f", file, "--ship")
     ready(platform)
     platform.deploy("faq", "prod", canary=10)
-    (greenroom.cwd / "faq.yaml").write_text(run("export", "faq").stdout)
-    assert "It stays a canary." in run("apply", "-f", "faq.yaml", "--ship").stdout
+    file.write_text(run("export", "faq").stdout)
+    assert "It stays a canary." in pipeline().stdout
+
+    platform.deploy("faq")
+    platform.post(f"/runs/{platform.chat('faq', 'Hi')['run']}/case", {"expect_contains": NEW})
+    assert "It stays a canary." in pipeline().stdout
+    run("rollback", "faq", "--prod")
+    assert "The files behave as it did." in pipeline(status=1).stdout
     assert platform.get("/agents/faq")["prod"]["version"] == 1
+
+    platform.deploy("faq", "prod", canary=10, bundle=platform.get("/agents/faq/canary")["bundle"])
+    file.write_text(before)
+    assert "was replaced." in pipeline("--drop-saved-cases").stdout
 
 
 def test_flags_that_make_no_canary_are_refused(run):

@@ -108,6 +108,12 @@ def test_the_results_of_the_callers_tools_are_stubs_and_earlier_calls_are_histor
     assert outcome(platform, case)["passed"]
     assert model_server.requests[-1].entries == in_the_run.entries
 
+    # The user speaks next, with no word of the agent's between.
+    run = asked(platform, *printed("a", "Jammed."), *printed("b", "Dry."), "Why?", tools=[PRINT])
+    in_the_run = model_server.requests[-1]
+    assert outcome(platform, draft(platform, run, expect_contains="Wait")["case"])["passed"]
+    assert model_server.requests[-1].entries == in_the_run.entries
+
 
 def test_a_subagent_runs_again_and_an_approved_call_is_allowed(platform, model_server, shop):
     platform.connect(model_server)

@@ -21,13 +21,13 @@ PRICED = {"price_in_per_mtok": 1000, "price_out_per_mtok": 0}  # a cent for each
 
 def test_it_shows_what_changed_and_a_paired_verdict(greenroom, platform, model_server, shop):
     in_production(platform, model_server, shop_spec(shop, monitors=[POLITE, KIND]), **PRICED)
-    runs = [asked(platform, f"Zebra \x1b[2J lookup(order={n})") for n in range(7)]
+    runs = [asked(platform, f"Zebra \x1b[2J lookup(order={n})\ncandidate:") for n in range(7)]
     platform.patch("/agents/desk", {"instructions": "Wait, please.", "monitors": [POLITE]})
     greenroom.env = platform.env
     done = greenroom("test", "desk", "--traffic", 6, "--markdown", "summary.md")
     for part in (
         "user: Zebra \\x1b[2J lookup(order=6)",
-        "production (v1): Wait. Order 6 is late.",
+        "\n         candidate:\n     production (v1): Wait. Order 6 is late.",
         'polite: The answer does not contain "please".',
         "candidate: Wait, please. Order 6 is late.",
         "Monitor kind: better. 6 won and 0 lost, of 6 paired",

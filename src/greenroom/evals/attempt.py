@@ -177,8 +177,10 @@ def earlier_messages(history: Sequence[EarlierTurn]) -> Iterator[Message]:
             call = ToolCall(f"earlier_{number}_{place}", made.tool, arguments)
             yield AssistantMessage((call,))
             yield ToolResult(call.id, (Text(result_text(made.result) or "(no output)"),))
-        is_users = turn.role == "user"
-        yield UserMessage.of(turn.content) if is_users else AssistantMessage((Text(turn.content),))
+        if turn.role == "user":
+            yield UserMessage.of(turn.content)
+        elif turn.content.strip():
+            yield AssistantMessage((Text(turn.content),))
 
 
 def rounds_of(outcome: Outcome) -> int:

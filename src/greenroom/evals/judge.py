@@ -116,7 +116,8 @@ async def judge(
     if recorder := attempt.recorder:
         masks = recorder.state.masks
         chosen = replace(chosen, model=recorder.judge(chosen.model), masked=masks.quoted)
-    earlier: list[tuple[str, str]] = [(turn.role, turn.content) for turn in attempt.case.history]
+    spoken = (turn for turn in attempt.case.history if turn.content)
+    earlier: list[tuple[str, str]] = [(turn.role, turn.content) for turn in spoken]
     for asked, said in zip(attempt.inputs, attempt.answers, strict=False):
         earlier += [("user", asked), ("assistant", said)]
     diff = "".join(file.diff for file in workspace.files_changed) if workspace else ""

@@ -162,8 +162,8 @@ class EarlierTurn(Section):
 
     role: Literal["user", "assistant"]
     """Who said it."""
-    content: Filled
-    """What was said."""
+    content: str
+    """What was said. It is empty where an assistant only made `calls`."""
     calls: list[EarlierCall] = Field(default_factory=list)
     """The calls that led to an assistant's message. The model sees them, and no check does."""
 
@@ -173,6 +173,12 @@ class EarlierTurn(Section):
         if calls and info.data.get("role") == "user":
             raise ValueError("is only for a message with `role: assistant`.")
         return calls
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if not (self.content.strip() or self.calls):
+            raise PartFaults([("content", "must not be empty.")])
+        return self
 
 
 class _Message(Section):

@@ -95,6 +95,8 @@ async def show(client: Client, id: str) -> Answer:
 async def usage(client: Client, slug: str | None, by: str, days: int, env: str | None) -> Answer:
     """Add up requests, errors, tokens, cost and latency."""
     rows = await client.get_all("usage", agent=slug, by=_GROUPS[by], days=days, env=env)
+    if slug and not rows:
+        await client.get("agents", slug)  # which says so if the slug is mistyped
     return Answer(rows, run_answers.added_up(by, rows))
 
 
@@ -117,7 +119,13 @@ async def text(client: Client, switch: str | None, slug: str | None, traces: boo
         settings = await client.request("PUT", "settings", body=changed)
     else:
         settings = await client.get("settings")
-    return Answer(settings, run_answers.what_is_kept(settings))
+    said = run_answers.what_is_kept(settings)
+    if slug and not on and settings["keep_production_text"]:
+        said += (
+            f"\nThat includes {slug}. To keep only some agents' text, run `greenroom runs text "
+            "off`, and then turn each of them on."
+        )
+    return Answer(settings, said)
 
 
 @command.command()

@@ -130,14 +130,19 @@ async def ship_each(
             continue  # It has just failed as a subagent, and gets no second try.
         try:
             agent = await client.get("agents", slug)
-            live, canary = agent["prod"], agent.get("canary")
-            bundle = live and (await client.get("agents", slug, "gate"))["bundle"]
-            if canary and canary["bundle"] == bundle:  # which a person promotes
-                lines.append(f"{canary_standing(canary)} It stays a canary.")
-                continue
-            if live and live["bundle"] == bundle:
+            gate = await client.get("agents", slug, "gate") if agent["prod"] else {}
+            if gate and gate["bundle"] == agent["prod"]["bundle"] and not agent.get("canary"):
                 if all(slug != sub["agent"] for each in shipped for sub in each["sub_agents"]):
                     lines.append(f"{slug} is in production already.")
+                continue
+            # Only a person gives a canary to everyone, also once a case has been added to it.
+            if (canary := gate.get("like_canary")) and canary["status"] == "running":
+                lines.append(f"{canary_standing(canary)} It stays a canary.")
+                continue
+            if canary:
+                fix = f"The files behave as it did. Change them, or run `greenroom ship {slug}`."
+                refused.append({"agent": slug, "detail": f"{canary_standing(canary)} {fix}"})
+                lines.append(f"{slug} was not shipped. {refused[-1]['detail']}")
                 continue
             answer, text = await ship(client, slug, version)
             shipped.append(answer)

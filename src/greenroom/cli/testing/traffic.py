@@ -84,7 +84,9 @@ def _rendered(report: TrafficReport, verbose: bool) -> Iterator[RenderableType]:
     for result in notable if verbose else notable[:MOST_REASONS]:
         yield Text.assemble(table.status_label(result.status), " ", (result.run, "bold"))
         for text in _details(result, verbose):
-            yield from (Padding(line, (0, 0, 0, 5), expand=False) for line in text.split("\n"))
+            # Further lines stand deeper than any label, so that none can pose as one.
+            for number, line in enumerate(text.split("\n")):
+                yield Padding(line, (0, 0, 0, 9 if number else 5), expand=False)
         yield ""
     if notable[MOST_REASONS:] and not verbose:
         yield Text(f"And {len(notable) - MOST_REASONS:,} more. -v and --json show all.\n", "bold")

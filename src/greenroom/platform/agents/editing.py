@@ -29,6 +29,7 @@ from greenroom.platform.registry.versions import PROFILE, AgentRow, Source, curr
 from greenroom.platform.runs.live import deployment_changed
 from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import agents, links, run_traces, runs, saved_cases, versions
+from greenroom.platform.storage.text_search import forget_deleted
 
 # The versions that the caller expects to be current. None expects nothing.
 Expected = set[int] | None
@@ -97,7 +98,8 @@ def delete_agent(tx: Tx, slug: str, expected: Expected = None) -> Deleted:
         names = [name if tx.caller.reaches(name) else "another agent" for name in parents]
         raise Conflict(f"'{slug}' is a subagent of {some_of(names)}. Remove it there first.")
     its_runs = sa.select(runs.c.id).where(runs.c.agent == slug)
-    tx.db.execute(run_traces.delete().where(run_traces.c.id.in_(its_runs)))
+    if tx.db.execute(run_traces.delete().where(run_traces.c.id.in_(its_runs))).rowcount:
+        forget_deleted(tx.db)
     drop_signals(tx.db, its_runs)
     keep_text(tx.db, slug, False)
     tx.db.execute(agents.delete().where(agents.c.slug == slug))

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import sqlalchemy as sa
 from pydantic import AfterValidator, Field
 
+from greenroom.agents.spec.behaviour import behaviours
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.fields import NUMERIC
 from greenroom.platform.core.operations import Tx
@@ -65,6 +66,22 @@ def canaries_of(db: sa.Connection, slugs: list[str]) -> dict[str, Canary]:
 
 def running_canary(db: sa.Connection, slug: str) -> Canary | None:
     return canaries_of(db, [slug]).get(slug)
+
+
+def canary_like(db: sa.Connection, bundle: Bundle) -> Canary | None:
+    """Finds a canary that behaves as a bundle does, and that runs or was rolled back.
+
+    Once production has taken another bundle, a person has decided, and it no longer counts.
+    """
+    slug = bundle.slug
+    live = sa.select(deployments.c.bundle).filter_by(agent=slug, env="prod").scalar_subquery()
+    undecided = _VIEWS.filter_by(agent=slug, against_bundle=live).where(
+        canaries.c.status.in_(("running", "rolled_back"))
+    )
+    for row in db.execute(undecided.order_by(canaries.c.number.desc())).all():
+        if behaviours(load_bundle(db, slug, row.bundle)[0])[slug] == behaviours(bundle)[slug]:
+            return Canary.model_validate(row)
+    return None
 
 
 def compared_with(db: sa.Connection, bundle: Bundle) -> tuple[Bundle, int]:

@@ -101,17 +101,21 @@ def _history(messages: Sequence[Message]) -> Iterator[Fields]:
     for message in messages:
         if isinstance(message, AssistantMessage):
             if text := without_reasoning(message.text).strip():
-                earlier = [_earlier_call(seen) for seen in made if seen.result]
-                yield {
-                    "role": "assistant",
-                    **({"calls": earlier} if earlier else {}),
-                    "content": text,
-                }
+                yield from _reply(made, text)
                 made = []
             made += [next(calls) for _ in message.calls]
         elif message.role == "user" and not message.automatic and (text := message.text.strip()):
+            yield from _reply(made)
             yield {"role": "user", "content": text}
             made = []
+    yield from _reply(made)
+
+
+def _reply(made: Sequence[SeenCall], text: str = "") -> Iterator[Fields]:
+    """It has no text where the user spoke next, as after a tool that the caller only shows."""
+    calls = [_earlier_call(seen) for seen in made if seen.result]
+    if calls or text:
+        yield {"role": "assistant", **({"calls": calls} if calls else {}), "content": text}
 
 
 def _earlier_call(seen: SeenCall) -> Fields:

@@ -18,6 +18,7 @@ from greenroom.platform.core.shapes import View, some_of
 from greenroom.platform.errors import Conflict
 from greenroom.platform.registry.bundles import freeze_current, production_bundle
 from greenroom.platform.registry.diffs import files_diff, yaml_diff
+from greenroom.platform.releases.canaries import Canary, canary_like
 from greenroom.platform.releases.case_rows import lost_names
 from greenroom.platform.releases.evidence import Evidence
 from greenroom.platform.releases.since_production import last_released
@@ -74,10 +75,17 @@ class Review(View):
             raise GateClosed(self.obstacles)
 
 
+class CurrentReview(Review):
+    like_canary: Canary | None = Field(
+        description="One that behaves alike, and runs beside production or was rolled back from it."
+    )
+
+
 @reads("user")
-def review_current(tx: Tx, slug: str) -> Review:
+def review_current(tx: Tx, slug: str) -> CurrentReview:
     """Says whether production would take the agent as it is now, and why."""
-    return review(tx.db, freeze_current(tx, slug)[0])
+    bundle, _ = freeze_current(tx, slug)
+    return CurrentReview(**dict(review(tx.db, bundle)), like_canary=canary_like(tx.db, bundle))
 
 
 def review(db: sa.Connection, bundle: Bundle) -> Review:
