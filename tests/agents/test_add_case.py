@@ -79,6 +79,14 @@ def test_an_empty_list_becomes_a_block(empty):
     assert text == 'tests:  # ours\n  - input: Hi\n    expect_contains: "42"\nsandbox: true\n'
 
 
+@pytest.mark.parametrize("empty", [" []", "[]", " ~", " []    # none yet"])
+def test_so_does_one_in_a_definition(empty):
+    text = f"---\ndescription: d\ntests:{empty}\n---\nWait.\n"
+    changed = add_case(text, Path("d.md"), "d", {"input": "Hi"})
+    comment = empty.partition("]")[2]
+    assert changed == text.replace(f"tests:{empty}", f"tests:{comment}\n  - input: Hi")
+
+
 def test_json_keeps_its_layout():
     text = add_case(json.dumps(SPEC, indent=4), Path("a.json"), "a", CASE)
     assert text == json.dumps(SPEC | {"tests": [*SPEC["tests"], CASE]}, indent=4)

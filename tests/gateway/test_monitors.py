@@ -98,6 +98,7 @@ def test_a_call_that_waited_is_scored_whole_once_it_has_answered(
 ):
     asks = {"name": "asks", "expect_approvals": ["refund"], "expect_calls": ["look_up"]}
     ship(asks, {"name": "refunds", "expect_calls": ["refund"]}, KIND, **refunder(shop))
+    platform.put("/agents/faq/text", {"keep": True})
     model_server.script(call("look_up", amount=1), Turn(calls=[Call("refund", {"amount": 5})]))
     messages = [user("Hi"), {"role": "assistant", "content": "Yes?"}, user("Refund it.")]
     job = complete(platform, "faq", "prod", messages=messages).json()["greenroom"]["job"]
@@ -106,6 +107,7 @@ def test_a_call_that_waited_is_scored_whole_once_it_has_answered(
     assert stopped(platform, job)["status"] == "passed"
     found = dict(verdicts(platform, "monitor", "status"))
     assert found == {"asks": "passed", "refunds": refunded, "kind": "passed"}
+    assert [run["asked"] for run in platform.get("/runs?env=prod")] == ["Refund it."] * 2
     record = model_server.requests[-1].last
     assert '"input": "Refund it."' in record and '"content": "Yes?"' in record
     assert record.count('"tool": "refund"') == 1

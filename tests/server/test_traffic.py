@@ -84,6 +84,18 @@ def test_it_is_no_evidence_and_no_traffic_and_stores_no_text(platform, model_ser
         on_traffic(key, status=403)
 
 
+def test_a_canary_is_not_production_until_it_is_promoted(platform, model_server, shop):
+    in_production(platform, model_server, shop_spec(shop))
+    platform.patch("/agents/desk", {"instructions": "Go away."})
+    platform.record_test_run("desk")
+    platform.deploy("desk", "prod", canary=50)
+    for number in range(30):
+        asked(platform, "Hi", user=f"user-{number}")
+    assert {each["version"] for each in on_traffic(platform)["results"]} == {1}
+    platform.deploy("desk", "prod")
+    assert {each["version"] for each in on_traffic(platform)["results"]} == {1, 2}
+
+
 def test_no_tool_of_any_kind_is_called(platform, model_server, shop):
     with RemoteAgent() as remote, HttpServer(tools=["echo"]) as mcp:
         platform.connect(model_server)

@@ -100,8 +100,10 @@ def _in_definition(text: str, path: Path, case: dict[str, Any], one_line: bool) 
         lines.insert(closing, f"{indent}tests:{newline}")
         return _in_definition("".join(lines), path, case, one_line)
     start, end = starts[field.line - 1], starts[field.line + len(field.below)]
-    # Here a key needs no space after its colon. One of the same width stands in, with a space.
+    # One of the same width stands in for the key, which here needs no space after its colon.
     key = text[start : text.index(":", start) + 1]
-    stand_in = f"{key[: -len(key.lstrip())]}t:".ljust(len(key))
-    changed = appended(stand_in + text[start + len(key) : end], place, case, one_line=one_line)
-    return text[:start] + key + changed[len(key) :] + text[end:]
+    stand_in = f"{key[: -len(key.lstrip())]}t".ljust(len(key) - 1)
+    value = text[start + len(key) : end]
+    gap = "" if value[:1].isspace() else " "
+    changed = appended(f"{stand_in}:{gap}{value}", place, case, one_line=one_line)
+    return text[:start] + key + changed[len(key) :].removeprefix(gap) + text[end:]

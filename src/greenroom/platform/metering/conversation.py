@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, Self
 
 import sqlalchemy as sa
@@ -129,7 +130,10 @@ def last_asked(call: Call) -> str:
     """Returns the person's latest message."""
     if call.durability and (earlier := call.durability.earlier):
         queued = (e.message for e in reversed(earlier) if e.type == "message_queued" and not e.task)
-        return next((message.text for message in queued if not message.automatic), "")
+        # A call that became a job has none queued, and has its caller's history in the log.
+        forks = (e for e in earlier if e.type == "history_replaced" and e.cause == "fork")
+        said = chain(queued, (m for e in forks if not e.task for m in reversed(e.messages)))
+        return next((m.text for m in said if m.role == "user" and not m.automatic), "")
     return next((m.text for m in reversed(call.messages) if isinstance(m, UserMessage)), "")
 
 
