@@ -139,7 +139,7 @@ def test_what_each_scope_sees(platform, refund):
         assert 'value="allow"' in inbox and "/agents/" not in inbox and "/catalog" not in inbox
     for method, path, scope in routes(platform):
         if scope and path != "/" and not path.startswith("/approvals"):
-            address = path.format(slug="clerk", id=approval["job"], kind="llm")
+            address = path.format(slug="clerk", id=approval["job"], kind="llm", env="prod")
             assert (approver.post if method == "POST" else approver.get)(address).status_code == 403
     assert "invoke + approve" in admin.get("/keys").text
 
