@@ -1,11 +1,14 @@
 """Test runs as rows: datasets' rates, pages, what changed, limits on cost, and going on."""
 
+import asyncio
 import threading
+from types import SimpleNamespace
 
 import pytest
 
 from greenroom.agents.file_store import reference_to
 from greenroom.agents.spec.dataset import write_rows
+from greenroom.evals.results import CaseResult
 from greenroom.platform.releases import test_runs
 from greenroom.platform.storage import tables
 from greenroom.platform.work.cases import RowLedger
@@ -132,3 +135,21 @@ def test_a_trial_that_ended_unstored_as_its_run_was_cancelled_counts(
     assert ": one." in platform.deploy("a", "prod", status=409)["detail"]
     restored = platform.deploy("a", "prod", bundle=run["bundle"])
     assert "restored although 'a' failed its latest run: one." in str(restored["warnings"])
+
+
+@pytest.mark.parametrize("turns", range(4))
+async def test_a_cancellation_that_comes_as_the_last_trial_ends_is_not_lost(turns):
+    async def pass_turns(count):
+        for _ in range(count):
+            await asyncio.sleep(0)
+
+    stuck = SimpleNamespace(platform=SimpleNamespace(meter=SimpleNamespace(flush=asyncio.Future)))
+    ledger = RowLedger(stuck, 0)
+    storing = asyncio.create_task(ledger.keep_storing())
+    ledger.ended(0, CaseResult(name="a", status="passed"), None)
+    await pass_turns(3)  # It now waits for its batch to fill.
+    ledger.close()
+    await pass_turns(turns)
+    storing.cancel()
+    await pass_turns(10)
+    assert storing.cancelled()

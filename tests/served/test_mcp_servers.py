@@ -119,7 +119,8 @@ async def test_a_call_waits_for_no_change_that_cannot_matter(
         monkeypatch.setattr(types, "ToolsCapability", lambda **_: plain)
     model_server.script(call("mcp__crm__write"), "ok")
     with HttpServer(tools=["write"]) as server:
-        await asyncio.wait_for(served(inline(server) | more), 60)
+        async with asyncio.timeout(60):
+            await served(inline(server) | more)
     assert model_server.requests[1].results == ["ran write"]
 
 

@@ -205,5 +205,6 @@ async def test_any_size_can_be_drawn(repo, model):
         await ui.sees("wants to run")
         for size in ((1, 1), (8, 5), (300, 3), (80, 24)):
             await ui.pilot.resize_terminal(*size)
-            await asyncio.wait_for(ui.settled(), 30)
+            async with asyncio.timeout(30):
+                await ui.settled()
         await ui.sees("1. Allow once")

@@ -59,7 +59,8 @@ class HeldImages(dict[str, Image]):
     async def hold_copied(self) -> str | None:
         """Returns a label for the clipboard's image, if it holds one."""
         try:
-            data = await asyncio.wait_for(asyncio.to_thread(_copied), _CLIPBOARD_S)
+            async with asyncio.timeout(_CLIPBOARD_S):
+                data = await asyncio.to_thread(_copied)
         except NotImplementedError:
             raise GreenroomError(
                 "Pasting an image needs wl-paste or xclip. Install one, or drop the file here."

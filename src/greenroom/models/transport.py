@@ -66,7 +66,8 @@ class Transport:
                 yield response.content
                 if not response.content.is_eof():  # the pool keeps only a drained connection
                     with suppress(TimeoutError, aiohttp.ClientError):
-                        await asyncio.wait_for(response.content.read(), _LINGER_S)
+                        async with asyncio.timeout(_LINGER_S):
+                            await response.content.read()
         except aiohttp.ClientHttpProxyError as error:
             raise AttemptFailed(f"the proxy answered HTTP {error.status}", error.status) from None
         except (aiohttp.ClientSSLError, aiohttp.InvalidURL) as error:

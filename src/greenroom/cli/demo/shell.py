@@ -62,7 +62,8 @@ class Narrator:
     async def pause(self, seconds: float) -> None:
         if self.paced:
             with suppress(TimeoutError):
-                await asyncio.wait_for(enter_pressed(), seconds)
+                async with asyncio.timeout(seconds):
+                    await enter_pressed()
 
 
 async def enter_pressed() -> None:
@@ -151,7 +152,8 @@ async def _stop(process: Process) -> None:
     with suppress(ProcessLookupError):
         process.terminate()
     try:
-        await asyncio.wait_for(process.wait(), _STOP_S)
+        async with asyncio.timeout(_STOP_S):
+            await process.wait()
     except TimeoutError:
         process.kill()
         await process.wait()

@@ -145,7 +145,8 @@ class RowLedger(Ledger):
         while not self._closed or self._next:
             await self._begun.wait()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._due.wait(), GATHER_S)
+                async with asyncio.timeout(GATHER_S):
+                    await self._due.wait()
             self._storing, self._next = self._next, Batch()
             self._begun.clear()
             self._due.clear()

@@ -62,8 +62,10 @@ class JobRun(Assignment):
             writer.close()
             if running.cancel():
                 await asyncio.wait([running])
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(writer.flush(), _LAST_WRITE_S)
+                # Before Python 3.11.3, a timeout in a cancelled task raises the second.
+                with suppress(TimeoutError, asyncio.CancelledError):
+                    async with asyncio.timeout(_LAST_WRITE_S):
+                        await writer.flush()
             writing.cancel()
             await asyncio.wait([writing])
 

@@ -139,8 +139,10 @@ class Network(AddressGuard):
         *others, last = await self.resolve(host, port)
         for address in others:
             with suppress(OSError):
-                return await asyncio.wait_for(asyncio.open_connection(address, port), 5)
-        return await asyncio.wait_for(asyncio.open_connection(last, port), _CONNECT_S)
+                async with asyncio.timeout(5):
+                    return await asyncio.open_connection(address, port)
+        async with asyncio.timeout(_CONNECT_S):
+            return await asyncio.open_connection(last, port)
 
 
 def _read_request(head: bytes) -> tuple[str, int, bytes | None]:

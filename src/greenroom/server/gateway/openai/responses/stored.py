@@ -51,7 +51,8 @@ async def follow(
             events.number, told = _WAITS, True
             await send(events.event("in_progress", response=document_of(stored) | {"output": []}))
         with suppress(TimeoutError):
-            stored = await asyncio.wait_for(responses.changed(stored), TICK_S)
+            async with asyncio.timeout(TICK_S):
+                stored = await responses.changed(stored)
         await response.stream(b"")
     events.number, document = _FIRST_OF_ANSWER, document_of(stored)
     answer = stored.job and stored.job.answer
