@@ -58,8 +58,7 @@ class Evidence:
 
         Calls after the user's last message, such as those that the caller ran, count as well.
         """
-        typed = (n for n, m in enumerate(messages) if m.role == "user" and not m.automatic)
-        last = max(typed, default=-1)
+        last = last_typed(messages)
         return cls(
             _latest(messages[: max(last, 0)]),
             clip(messages[last].text, _EVIDENCE_LIMIT) if last >= 0 else "",
@@ -123,6 +122,12 @@ async def judge(
     diff = "".join(file.diff for file in workspace.files_changed) if workspace else ""
     asked = attempt.inputs[attempt.turn - 1]
     return await chosen.grade(rubric, Evidence(earlier, asked, attempt.calls(), answer, diff))
+
+
+def last_typed(messages: Sequence[Message]) -> int:
+    """Finds the place of the last message that a person wrote, or -1."""
+    typed = (at for at, each in enumerate(messages) if each.role == "user" and not each.automatic)
+    return max(typed, default=-1)
 
 
 def read_verdict(reply: str, answer: str) -> Check:

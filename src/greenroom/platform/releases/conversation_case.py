@@ -12,7 +12,7 @@ from greenroom.agents.spec.dataset import Fields
 from greenroom.errors import GreenroomError
 from greenroom.evals.answers import without_reasoning
 from greenroom.evals.calls import SeenCall, calls_among
-from greenroom.evals.judge import Evidence
+from greenroom.evals.judge import Evidence, last_typed
 from greenroom.evals.tool_names import ToolNames
 from greenroom.evals.traffic import NOT_RECORDED, SELF_CONTAINED, external_agents
 from greenroom.models.messages import AssistantMessage, Message
@@ -75,8 +75,7 @@ def last_prompt(conversation: Conversation) -> int:
     if conversation.cut:
         raise NoCase("only a part of its conversation was kept, as it is too long or too old")
     messages = conversation.messages
-    typed = (at for at, each in enumerate(messages) if each.role == "user" and not each.automatic)
-    if (last := max(typed, default=None)) is None or not messages[last].text.strip():
+    if (last := last_typed(messages)) < 0 or not messages[last].text.strip():
         raise NoCase("its conversation has no last message of a user's")
     return last
 

@@ -12,7 +12,7 @@ from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
 from greenroom.platform.core.operations import Actor, Caller
 from greenroom.platform.core.platform import Platform
-from greenroom.platform.core.settings import load_settings
+from greenroom.platform.core.settings import Settings, load_settings
 from greenroom.platform.errors import Forbidden, NotFound, Unavailable
 from greenroom.platform.metering.canary_runs import Placement
 from greenroom.platform.registry.bundles import load_bundle
@@ -27,6 +27,9 @@ class LiveCanary:
     bundle: Bundle
     version: int
     percent: int
+
+
+_Stored = tuple[Bundle, int, datetime, LiveCanary | None]  # with its version and its deploy's time
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,25 +88,23 @@ async def live_agents(actor: Actor, env: Env) -> dict[str, datetime]:
 async def deployed(platform: Platform, slug: str, env: Env) -> Live:
     """Returns what an environment runs, without checking anyone's rights."""
     cache = platform.cache
-    bundle, version, deployed_at, canary = await cache.keep(
-        _name(slug, env), partial(_load, slug, env)
-    )
-    keeps_text = (await cache.get("settings", load_settings)).keeps_text(slug, env)
-    monitored_by = bundle if env == "prod" else None
-    return Live(bundle, env, version, deployed_at, keeps_text, monitored_by, canary)
+    stored = await cache.keep(_name(slug, env), partial(_load, slug, env))
+    return _live(stored, env, await cache.get("settings", load_settings))
 
 
 def load_live(db: sa.Connection, slug: str, env: Env) -> Live:
     """Like `deployed`, as a step of a transaction."""
-    bundle, version, deployed_at, canary = _load(slug, env, db)
-    keeps_text = load_settings(db).keeps_text(slug, env)
+    return _live(_load(slug, env, db), env, load_settings(db))
+
+
+def _live(stored: _Stored, env: Env, settings: Settings) -> Live:
+    bundle, version, deployed_at, canary = stored
+    keeps_text = settings.keeps_text(bundle.slug, env)
     monitored_by = bundle if env == "prod" else None
     return Live(bundle, env, version, deployed_at, keeps_text, monitored_by, canary)
 
 
-def _load(
-    slug: str, env: Env, db: sa.Connection
-) -> tuple[Bundle, int, datetime, LiveCanary | None]:
+def _load(slug: str, env: Env, db: sa.Connection) -> _Stored:
     row = db.execute(deployments.select().filter_by(agent=slug, env=env)).first()
     if row is None and db.scalar(sa.select(agents.c.slug).filter_by(slug=slug)) is None:
         raise NotFound(f"There is no agent '{slug[:100]}'.")
