@@ -4,7 +4,6 @@
 for each simulation.
 """
 
-import asyncio
 import statistics
 import sys
 import time
@@ -12,9 +11,7 @@ from datetime import datetime
 from functools import partial
 from itertools import count, cycle
 
-import uvloop
-
-from benchmarks.gateway_rig import LAST_TOKEN, TURN, cpu_s, own_model, serve, spec
+from benchmarks.gateway_rig import LAST_TOKEN, TURN, cpu_ms_of_clients, own_model, serve, spec
 from benchmarks.measure import clean_folder, report
 from greenroom.platform.work.worker import LINGER_S
 from tests.support.canary_simulation import simulate, uneven_users, users_in_turn
@@ -78,17 +75,8 @@ def cpu_ms_per_turn(server, target, slug, turns, clients):
             async with http.post(url, json=TURN | {"user": next(NAMES)}) as response:
                 assert LAST_TOKEN in await response.read()
 
-    async def send():
-        left = iter(range(turns))
-        async with target.session() as http:
-            await asyncio.gather(*(client(http, left) for _ in range(clients)))
-            await asyncio.sleep(0.1)  # for the last runs to be scored
-
-    before = cpu_s(server.pid)
-    uvloop.run(send())
-    server.get("/runs?limit=1")  # which has the server record the runs that it still holds
-    server.request("GET", f"/agents/{slug}/canary")  # and count them
-    return (cpu_s(server.pid) - before) * 1000 / turns
+    count_runs = partial(server.request, "GET", f"/agents/{slug}/canary")
+    return cpu_ms_of_clients(server, target, client, clients, turns, settle=count_runs) / turns
 
 
 def rollback_on_two_replicas(one, two, model, rounds):

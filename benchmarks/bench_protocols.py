@@ -3,15 +3,12 @@
 `python -m benchmarks.bench_protocols 100 1` runs it with 100 turns in each of 1 round.
 """
 
-import asyncio
 import re
 import sys
 from functools import partial
 
-import uvloop
-
 from benchmarks.gateway_model import TOKENS
-from benchmarks.gateway_rig import LAST_TOKEN, cpu_s, own_model, serve, spec
+from benchmarks.gateway_rig import LAST_TOKEN, cpu_ms_of_clients, own_model, serve, spec
 from benchmarks.measure import clean_folder, least, report
 
 PATHS = {"chat": "chat/completions", "responses": "responses", "messages": "messages"}
@@ -53,16 +50,8 @@ def cpu_ms_per_turn(server, target, protocol, turns, streamed, clients, length):
                     answered = await response.read()
                 assert LAST_TOKEN in answered, answered
 
-    async def send():
-        left = iter(range(conversations))
-        async with target.session() as http:
-            await asyncio.gather(*(client(http, left) for _ in range(clients)))
-            await asyncio.sleep(0.1)  # for the last responses to be stored
-
-    before = cpu_s(server.pid)
-    uvloop.run(send())
-    server.get("/runs?limit=1")  # which has the server record the runs that it still holds
-    return (cpu_s(server.pid) - before) * 1000 / (conversations * length)
+    ms = cpu_ms_of_clients(server, target, client, clients, conversations)
+    return ms / (conversations * length)
 
 
 def request(protocol, turn, answered):

@@ -113,6 +113,22 @@ def cpu_s(pid):
     return sum(psutil.Process(pid).cpu_times()[:4])
 
 
+def cpu_ms_of_clients(server, target, client, clients, count, *, settle=lambda: None):
+    """The server's CPU while `clients` of `client(http, left)` share `count` pieces of work."""
+
+    async def send():
+        left = iter(range(count))
+        async with target.session() as http:
+            await asyncio.gather(*(client(http, left) for _ in range(clients)))
+            await asyncio.sleep(0.1)  # for the last answers to be stored and scored
+
+    before = cpu_s(server.pid)
+    uvloop.run(send())
+    server.get("/runs?limit=1")  # which has the server record the runs that it still holds
+    settle()
+    return (cpu_s(server.pid) - before) * 1000
+
+
 def memory_mb(pid, field="VmRSS"):
     """`VmHWM` is the peak."""
     status = Path(f"/proc/{pid}/status").read_text()
