@@ -1,0 +1,8 @@
+"""Add promotion reviews."""
+
+revision = "0023"
+down_revision = "0022"
+
+
+def upgrade() -> None:
+    pass
