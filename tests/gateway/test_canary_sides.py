@@ -103,7 +103,6 @@ def test_a_conversation_that_is_sent_whole_stays_and_makes_no_query(platform):
         NEW: with_canary(platform)["bundle"],
     }
     client = platform.openai("faq", "prod")
-    ask(client)
 
     def conversation(number):
         first = ask(client, opening := [user(f"Question {number}")]).choices[0].message.content
@@ -114,6 +113,8 @@ def test_a_conversation_that_is_sent_whole_stays_and_makes_no_query(platform):
         return first, "".join(each.choices[0].delta.content or "" for each in chunks)
 
     with platform.queries() as seen:
+        ask(client)
+        seen.clear()
         assert_each_stays_on_one_side([*map(conversation, range(TRIES))])
     assert seen == []
 

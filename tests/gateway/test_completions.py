@@ -171,13 +171,7 @@ def test_a_run_in_flight_finishes_on_the_bundle_that_it_began_with(platform, faq
 def test_a_warm_call_makes_no_query(platform, faq, model_server):
     model_server.respond(lambda seen: Turn("Hi."))
 
-    def queries():
-        with platform.queries() as seen:
-            ask(faq)
-            text_of(ask(faq, stream=True))
-        return seen
-
-    wait_until(lambda: not queries(), 10)  # the poll drops the cache once after the last change
+    assert platform.queries_when_warm(lambda: (ask(faq), text_of(ask(faq, stream=True)))) == []
 
 
 @pytest.mark.parametrize("wire", WIRES)

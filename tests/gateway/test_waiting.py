@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from greenroom.platform.maintenance.retention import sweep
 from greenroom.platform.storage import tables
 from greenroom.platform.storage.types import now
-from tests.support.command import until, wait_until
+from tests.support.command import until
 from tests.support.gateway import ask, text_of, user
 from tests.support.jobs import answer, posted, refunder, stopped
 from tests.support.model_server import Call, Turn, call
@@ -75,14 +75,12 @@ def test_a_call_that_needs_no_approval_stores_nothing(platform, clerk, shop, mod
     client = caller.openai("clerk")
     model_server.respond(lambda seen: Turn("Hi.") if seen.results else call("look_up", amount=1))
 
-    def queries():
-        with platform.queries() as seen:
-            ask(client)
-            assert text_of(ask(client, stream=True)) == "Hi."
-            assert '"success"' in post_agui(caller, messages=[said("Hi")]).text
-        return seen
+    def calls():
+        ask(client)
+        assert text_of(ask(client, stream=True)) == "Hi."
+        assert '"success"' in post_agui(caller, messages=[said("Hi")]).text
 
-    wait_until(lambda: not queries(), 10)  # the poll drops the cache once after the last change
+    assert platform.queries_when_warm(calls) == []
     assert platform.sql(tables.logs.select()) == platform.get("/jobs") == []
 
 

@@ -188,3 +188,11 @@ class PlatformServer(Api):
         # The poll would empty the cache at a moment of its own. A change made here still does.
         with patch.object(database, "_run", noting), patch.object(self.core.cache, "clear"):
             yield seen
+
+    def queries_when_warm(self, calls):
+        """Makes the calls twice, and returns the SQL of the second time."""
+        with self.queries() as seen:
+            calls()
+            seen.clear()
+            calls()
+        return seen
