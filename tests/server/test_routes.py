@@ -5,14 +5,14 @@ import re
 from fastapi.routing import iter_route_contexts
 from starlette.routing import Mount
 
-from greenroom.platform.core.operations import LADDER, SCOPES
+from greenroom.platform.core.callers import SCOPES, included
 from greenroom.server.app import ROOT_ROUTES
 from greenroom.server.console.routing import ConsoleRoute
 from greenroom.server.gateway.app import PREFIXES, ROUTES
 
 OPEN = None
-TAKEN = {"any": SCOPES, "approve": ("admin", "approve")}
-TAKEN |= {scope: LADDER[rank:] for rank, scope in enumerate(LADDER)}
+TAKEN = {"any": SCOPES}
+TAKEN |= {need: [scope for scope in SCOPES if need in included(scope)] for need in SCOPES}
 # A key with only `invoke` may also read and follow up a job that it caused.
 LEAST_SCOPE = {
     "GET /api/health": OPEN,

@@ -7,7 +7,8 @@ numbers: no spec, no secret, and nothing that anyone said.
 from typing import Any
 
 from greenroom.platform.agents.views import get_agent, list_agents
-from greenroom.platform.core.operations import Caller, Tx, reads
+from greenroom.platform.core.callers import Caller, Roles
+from greenroom.platform.core.operations import Tx, reads
 from greenroom.platform.core.shapes import Page
 from greenroom.platform.errors import Invalid
 from greenroom.platform.identity.audit import AuditEntry, AuditFilter, list_audit
@@ -18,7 +19,7 @@ from greenroom.platform.runs.usage import UsageFilter, overview, usage
 from greenroom.tools.own.dashboard import ReportKind
 
 # Only an admin can deploy an agent that has the tool, so it reads with an admin's rights.
-DASHBOARD = Caller("dashboard", "platform_dashboard", "admin")
+DASHBOARD = Caller("dashboard", "platform_dashboard", Roles.of("admin"))
 LATEST = 50  # test runs, and entries of the audit log
 
 _DEPLOYED = {"version", "mock", "deployed_at"}

@@ -7,69 +7,23 @@ await delete_agent(actor, "faq")    # from a front end
 delete_agent.within(tx, "faq")      # as a step of a larger transaction
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar, get_args
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 import sqlalchemy as sa
 
 from greenroom.agents.problems import Problem, SpecError
-from greenroom.agents.spec.kinds import Env
+from greenroom.platform.core.callers import Caller, Need, included
 from greenroom.platform.core.platform import Platform
-from greenroom.platform.errors import Forbidden, Invalid, Malformed
+from greenroom.platform.errors import Invalid, Malformed
 from greenroom.platform.storage import tables
 from greenroom.platform.storage.types import now
 from greenroom.policy.end_users import EndUser, check_name, claimed
 
-# Each of the first four includes those before it. Only `admin` includes `approve`.
-KeyScope = Literal["invoke", "user", "release", "admin", "approve"]
-SCOPES: tuple[KeyScope, ...] = get_args(KeyScope)
-LADDER = SCOPES[:-1]
-Need = KeyScope | Literal["any"]  # what an operation asks of a key
-
 P = ParamSpec("P")
 T = TypeVar("T")
-
-
-@dataclass(frozen=True, slots=True)
-class Caller:
-    """Says who is asking, and what their key allows."""
-
-    key_id: str
-    name: str
-    scope: KeyScope  # its highest on the ladder, or else `approve`
-    agents: frozenset[str] | None = None  # None is every agent
-    expires_at: datetime | None = None
-    approves: bool = False
-    names_users: bool = False  # whether the users that it names are believed
-    user: EndUser | None = None  # whom this request is for
-    token_env: Env | None = None  # set for a user token, which calls only that environment
-
-    def has(self, scope: Need) -> bool:
-        if scope in ("any", "approve"):
-            return scope == "any" or self.approves or self.scope == "admin"
-        return self.scope in LADDER[LADDER.index(scope) :]
-
-    def require(self, scope: Need, to: str = "do this") -> None:
-        if not self.has(scope):
-            raise Forbidden(f"A key needs the {scope} scope to {to}; this one has {self.scope}.")
-
-    def reaches(self, slug: str) -> bool:
-        return self.agents is None or slug in self.agents
-
-    def require_agents(self, slugs: Iterable[str]) -> None:
-        if outside := sorted({slug for slug in slugs if not self.reaches(slug)}):
-            raise Forbidden(f"This key is limited to other agents than {', '.join(outside)}.")
-
-    def user_columns(self) -> dict[str, Any]:
-        """Says in the row of a run or a job whom it is for."""
-        user = self.user
-        return {"user": user and user.name, "user_believed": bool(user and user.believed)}
-
-    def visible(self, slug: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
-        """Returns the condition that narrows a query to this caller's agents."""
-        return sa.true() if self.agents is None else slug.in_(self.agents)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +34,11 @@ class Actor:
     caller: Caller
     origin: str = ""  # the server's address as this caller knows it, for the URLs in answers
     began: datetime = field(default_factory=now)  # when its request came
+
+    def needing(self, scope: Need, to: str = "do this") -> "Actor":
+        """Requires the scope, and returns an actor that reaches only the agents where it has it."""
+        caller = self.caller.needing(scope, to)
+        return self if caller is self.caller else replace(self, caller=caller)
 
     def naming(self, name: str | None, field: str = "user") -> "Actor":
         """Returns this actor, asking for the end user whom a request names in `field`.
@@ -121,7 +80,7 @@ class Tx:
 
 @dataclass(frozen=True)
 class Operation(Generic[P, T]):
-    """Checks a caller's scope, and runs a function in one transaction."""
+    """Runs a function in one transaction, on the agents where its caller has a scope."""
 
     body: Callable[Concatenate[Tx, P], T]
     scope: Need  # the least that it needs; the body may ask for more
@@ -134,7 +93,8 @@ class Operation(Generic[P, T]):
             await actor.platform.meter.flush()
 
         def work(connection: sa.Connection) -> T:
-            tx = Tx(actor.platform, actor.caller, actor.origin, connection)
+            caller = actor.caller.as_of(connection).needing(self.scope)
+            tx = Tx(actor.platform, caller, actor.origin, connection)
             result = self.body(tx, *args, **kwargs)
             if tx.trail:
                 connection.execute(tables.audit.insert(), tx.trail)
@@ -147,7 +107,10 @@ class Operation(Generic[P, T]):
             raise Invalid.of(*error.errors) from None
 
     def within(self, tx: Tx, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        tx.caller.require(self.scope)
+        need = tx.caller.need
+        # A step never reaches more agents than the operation that it is part of.
+        if need == "any" or self.scope not in ("any", *included(need)):
+            tx = replace(tx, caller=tx.caller.needing(self.scope))
         return self.body(tx, *args, **kwargs)
 
 

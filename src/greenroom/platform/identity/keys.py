@@ -11,40 +11,37 @@ from pydantic import Field
 
 from greenroom.agents.problems import Problem
 from greenroom.agents.spec.fields import Name, Slug
-from greenroom.platform.core.operations import (
-    LADDER,
-    SCOPES,
-    Actor,
-    Caller,
-    KeyScope,
-    Tx,
-    changes,
-    reads,
-)
+from greenroom.platform.core.callers import SCOPES, Caller, Roles, Scope, included
+from greenroom.platform.core.operations import Actor, Tx, changes, reads
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.core.shapes import Deleted, Input, Page, UtcTime, View
 from greenroom.platform.errors import Invalid, NotFound, Unauthenticated
+from greenroom.platform.identity.people import agents_of_teams, load_person, person_id
 from greenroom.platform.storage.tables import keys
 from greenroom.platform.storage.types import now
 
-FROM_ENVIRONMENT = Caller("environment", "admin", "admin", names_users=True)
+FROM_ENVIRONMENT = Caller("environment", "admin", Roles.of("admin"), names_users=True)
 
 
 class NewKey(Input):
     name: Name
-    scopes: list[KeyScope] = Field(min_length=1)
+    scopes: list[Scope] = Field(min_length=1)
     agents: list[Slug] | None = Field(
         default=None, max_length=1000, description="Empty is every agent."
     )
     expires_at: UtcTime | None = None
     names_users: bool = False
     """The end users that it names are believed, and it mints their tokens. An admin key does."""
+    owner: Name | None = None
+    """The person whose roles bound it."""
+    team: Name | None = None
+    """The one team whose agents it reaches."""
 
 
 class Key(View):
     id: str
     name: str
-    scopes: list[KeyScope]
+    scopes: list[Scope]
     agents: list[str]
     created_at: datetime
     expires_at: datetime | None
@@ -59,7 +56,7 @@ class CreatedKey(Key):
 class Identity(View):
     key_id: str
     name: str
-    scope: KeyScope
+    scope: Scope | None
     agents: list[str]
     may_approve: bool
     names_users: bool
@@ -88,24 +85,30 @@ async def authenticate_digest(platform: Platform, digest: str, origin: str = "")
         row = db.execute(keys.select().where(keys.c.digest == digest)).first()
         if row is None or (row.generated and admin_token):
             raise Unauthenticated("This key is unknown here, or was revoked.")
-        scope = next((each for each in reversed(LADDER) if each in row.scopes), SCOPES[-1])
-        agents, approves = frozenset(row.agents) or None, "approve" in row.scopes
-        names_users = row.names_users or scope == "admin"
-        return Caller(row.id, row.name, scope, agents, row.expires_at, approves, names_users)
+        person, roles = None, Roles.of(*row.scopes, team=row.team)
+        if row.owner:
+            person, owners = load_person(db, row.owner)
+            roles &= owners
+        caller = Caller(
+            row.id,
+            row.name,
+            roles,
+            agents=frozenset(row.agents) or None,
+            expires_at=row.expires_at,
+            names_users=row.names_users or "admin" in roles.everywhere,
+            person=person,
+            team_of=agents_of_teams(db, roles),
+            load=load,
+        )
+        return _unexpired(caller)
 
-    caller = await platform.cache.get(("key", digest), load)
+    return Actor(platform, _unexpired(await platform.cache.get(("key", digest), load)), origin)
+
+
+def _unexpired(caller: Caller) -> Caller:
     if caller.expires_at and caller.expires_at <= now():
         raise Unauthenticated(f"This key expired at {caller.expires_at:%Y-%m-%d %H:%M} UTC.")
-    return Actor(platform, caller, origin)
-
-
-def require_still_valid(tx: Tx) -> None:
-    """Refuses a key that has expired or was revoked since its long request began."""
-    caller = tx.caller
-    stored = tx.db.scalar(sa.select(keys.c.id).filter_by(id=caller.key_id))
-    expired = caller.expires_at and caller.expires_at <= tx.now
-    if expired or not (stored or caller is FROM_ENVIRONMENT):
-        raise Unauthenticated("This key expired, or was revoked, while its request ran.")
+    return caller
 
 
 def identity(actor: Actor) -> Identity:
@@ -125,8 +128,10 @@ def identity(actor: Actor) -> Identity:
 def create_key(tx: Tx, new: NewKey) -> CreatedKey:
     if new.expires_at and new.expires_at <= tx.now:
         raise Invalid.of(Problem("expires_at", "is in the past."))
-    if new.names_users and set(new.scopes).isdisjoint(LADDER):
+    if new.names_users and "invoke" not in included(*new.scopes):
         raise Invalid.of(Problem("names_users", "needs a key that can call agents. Add `invoke`."))
+    if new.team and "admin" in new.scopes:
+        raise Invalid.of(Problem("team", "cannot limit `admin`, which is of the whole server."))
     key = _insert(tx.db, new, generated=False)
     rights = key.model_dump(include={"scopes", "agents", "names_users"})
     tx.audit("key.create", key.id, name=key.name, **rights)
@@ -176,5 +181,6 @@ def _insert(db: sa.Connection, new: NewKey, *, generated: bool) -> CreatedKey:
         names_users=new.names_users,
     )
     row = key.model_dump(exclude={"key", "warnings"})
+    row |= {"owner": new.owner and person_id(db, new.owner), "team": new.team}
     db.execute(keys.insert().values(**row, digest=digest_of(key.key), generated=generated))
     return key

@@ -14,7 +14,8 @@ from pydantic import AfterValidator, Field, TypeAdapter
 
 from greenroom.agents.spec.fields import NUMERIC
 from greenroom.agents.spec.kinds import Env
-from greenroom.platform.core.operations import Actor, Caller
+from greenroom.platform.core.callers import Caller, Roles
+from greenroom.platform.core.operations import Actor
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.core.shapes import Input, View
 from greenroom.platform.errors import Forbidden, NotFound, Unauthenticated
@@ -50,8 +51,7 @@ async def mint_token(actor: Actor, slug: str, new: NewToken) -> UserToken:
 
     It takes an admin key, or one with `names_users`.
     """
-    platform, caller = actor.platform, actor.caller
-    caller.require("invoke", "mint a user token")
+    platform, caller = actor.platform, actor.caller.needing("invoke", "mint a user token")
     if not caller.names_users:
         raise Forbidden("Only an admin key, or a key made with --names-users, mints user tokens.")
     caller.require_agents([slug])
@@ -80,10 +80,19 @@ async def authenticate_token(platform: Platform, token: str, origin: str = "") -
     if expires_at <= platform.config.clock():
         raise Unauthenticated("This user token has expired. Mint a new one.")
     key = (await authenticate_digest(platform, digest)).caller
-    if not (key.names_users and key.has("invoke") and key.reaches(slug)):
+    if not (key.names_users and key.has("invoke", slug)):
         raise Unauthenticated(_ENDED)
     only = frozenset([slug])
-    caller = Caller(key_id, key.name, "invoke", only, expires_at, user=EndUser(user), token_env=env)
+    caller = Caller(
+        key_id,
+        key.name,
+        Roles.of("invoke"),
+        only,
+        expires_at,
+        user=EndUser(user),
+        token_env=env,
+        person=key.person,
+    )
     return Actor(platform, caller, origin)
 
 

@@ -3,7 +3,8 @@
 from typing import Any
 
 from greenroom.agents.spec.apply_file import validate_apply
-from greenroom.platform.core.operations import KeyScope, Tx, changes, reads
+from greenroom.platform.core.callers import Scope
+from greenroom.platform.core.operations import Tx, changes, reads
 from greenroom.platform.core.shapes import Saved, View
 from greenroom.platform.errors import Invalid
 from greenroom.platform.registry.catalog import Kind, load_entries, save_entries
@@ -20,7 +21,7 @@ from greenroom.platform.storage.tables import agents
 
 MAX_ENTRIES = 5000
 
-_EXPORTED: list[tuple[str, Kind, KeyScope]] = [
+_EXPORTED: list[tuple[str, Kind, Scope]] = [
     ("skills", "skills", "release"),
     ("mcp_servers", "mcps", "admin"),
 ]
@@ -73,7 +74,7 @@ def export(tx: Tx, slugs: list[str]) -> dict[str, Any]:
         rows = list(reached.values())
     else:
         rows = list(tx.db.execute(CURRENT.where(tx.caller.visible(agents.c.slug))))
-    everything = not slugs and tx.caller.agents is None
+    everything = not slugs and tx.caller.reached() is None
     document = {}
     for key, kind, scope in _EXPORTED:
         used = (name for row in rows for name in row.spec.get(kind, []) if isinstance(name, str))

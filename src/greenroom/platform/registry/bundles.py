@@ -8,7 +8,8 @@ from greenroom.agents.spec.entries import AgentEntry, CatalogMcp
 from greenroom.agents.spec.freeze import Catalog, freeze
 from greenroom.agents.spec.schema import Spec
 from greenroom.agents.spec.tools import InlineSkill, Plugin
-from greenroom.platform.core.operations import Caller, Tx
+from greenroom.platform.core.callers import Caller
+from greenroom.platform.core.operations import Tx
 from greenroom.platform.errors import NotFound
 from greenroom.platform.registry.catalog import Entry, Kind, load_entries
 from greenroom.platform.registry.connections import connection_of

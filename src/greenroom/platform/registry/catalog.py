@@ -9,7 +9,8 @@ from pydantic import ConfigDict, Field
 from greenroom.agents.spec.entries import CatalogMcp
 from greenroom.agents.spec.fields import Section
 from greenroom.agents.spec.tools import InlineSkill, Plugin
-from greenroom.platform.core.operations import KeyScope, Tx, changes, reads
+from greenroom.platform.core.callers import Scope
+from greenroom.platform.core.operations import Tx, changes, reads
 from greenroom.platform.core.shapes import Deleted, Page, Saved, View, same_json
 from greenroom.platform.errors import Conflict, Forbidden, NotFound
 from greenroom.platform.registry.files import attach_to_entries, check_files
@@ -127,9 +128,9 @@ def load_entries(db: sa.Connection, kind: Kind, names: Iterable[str] | None) -> 
 
 
 def _require_right(tx: Tx, kind: Kind, names: list[str]) -> None:
-    scope: KeyScope = "release" if kind == "skills" else "admin"
+    scope: Scope = "release" if kind == "skills" else "admin"
     tx.caller.require(scope, f"change the {_NOUNS[kind]} '{names[0]}'")
-    if tx.caller.agents is not None:
+    if tx.caller.reached() is not None:
         used_by_others = sa.select(links.c.name).where(
             links.c.kind == "skill", links.c.name.in_(names), ~tx.caller.visible(links.c.agent)
         )

@@ -222,9 +222,9 @@ def _sizes(tx: Tx, refs: Iterable[str]) -> Mapping[str, int]:
     # Catalog entries count for those who can export them.
     if caller.has("release"):
         used = sa.select(links.c.name).where(links.c.kind == "skill", caller.visible(links.c.agent))
-        within = [] if caller.agents is None else [catalog_files.c.name.in_(used)]
+        within = [] if caller.reached() is None else [catalog_files.c.name.in_(used)]
         ways.append(held(catalog_files, catalog_files.c.kind == "skills", *within))
-    if caller.has("admin") and caller.agents is None:
+    if caller.has("admin") and caller.reached() is None:
         ways.append(held(catalog_files))
     query = sa.select(files.c.ref, files.c.size).where(sa.or_(*ways))
     found = (tx.db.execute(query.where(files.c.ref.in_(some))) for some in batches(refs))

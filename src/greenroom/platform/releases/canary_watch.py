@@ -8,7 +8,8 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from greenroom.platform.core.operations import Actor, Caller, Tx, changes
+from greenroom.platform.core.callers import Caller, Roles
+from greenroom.platform.core.operations import Actor, Tx, changes
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.registry.bundles import load_bundle
 from greenroom.platform.releases.canaries import Canary, end_canary
@@ -19,7 +20,7 @@ from greenroom.platform.storage.database import OUTAGE, announce
 from greenroom.platform.storage.tables import canaries
 
 INTERVAL_S = 1.0
-WATCHER = Caller("", "greenroom", "release")
+WATCHER = Caller("", "greenroom", Roles.of("release"))
 ROLLED_BACK = "canary.rolled_back"  # the type of its `notify` message
 _TOLD = {"agent", "version", "bundle", "percent", "against_version", "against_bundle", "reason"}
 

@@ -9,7 +9,6 @@ from greenroom.agents.spec.kinds import Env
 from greenroom.platform.core.operations import Actor, Tx, changes, reads
 from greenroom.platform.core.shapes import VersionNumber
 from greenroom.platform.errors import Conflict, NotFound
-from greenroom.platform.identity.keys import require_still_valid
 from greenroom.platform.registry.bundles import freeze_current, load_bundle
 from greenroom.platform.registry.versions import current
 from greenroom.platform.releases.canaries import Canary, canaries_of, compared_with
@@ -168,7 +167,6 @@ def _stage(tx: Tx, slug: str, order: Ship) -> tuple[list[_WantedRun], list[str],
 
 @changes("release")
 def _promote(tx: Tx, tested: _WantedRun, before: _Production, order: Ship) -> list[Deployed]:
-    require_still_valid(tx)
     bundle, version = freeze_current(tx, tested.bundle.slug)
     if (bundle.hash, version) != (tested.bundle.hash, tested.version):
         raise Conflict(
@@ -198,7 +196,6 @@ def _stored(tx: Tx, slug: str, bundle_hash: str) -> tuple[Bundle, int]:
 
 @changes("release")
 def _deploy_after_tests(tx: Tx, slug: str, target: Target, before: _Production) -> Deployed:
-    require_still_valid(tx)
     live = _in_production.within(tx, [slug])
     deployed = deploy.within(tx, slug, target)
     _require_unmoved(slug, live[slug], before[slug], deployed.bundle)

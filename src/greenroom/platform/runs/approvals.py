@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 import sqlalchemy as sa
 from pydantic import Field
 
-from greenroom.platform.core.operations import Caller, Tx, changes, reads
+from greenroom.platform.core.callers import Caller, Roles
+from greenroom.platform.core.operations import Tx, changes, reads
 from greenroom.platform.core.shapes import Input, Page, View
 from greenroom.platform.errors import Conflict, Forbidden, NotFound
 from greenroom.platform.runs import event_log
@@ -19,7 +20,7 @@ from greenroom.platform.storage.tables import approvals, jobs
 from greenroom.runtime.events import ApprovalAnswered, ApprovalAsked
 from greenroom.runtime.labels import arguments_of
 
-NOBODY = Caller("", "the time limit", "admin")  # who denies what was not answered
+NOBODY = Caller("", "the time limit", Roles.of("admin"))  # who denies what was not answered
 _AT_ONCE = 100  # expired in one transaction
 
 ApprovalStatus = Literal["pending", "allowed", "denied", "expired", "withdrawn"]

@@ -12,7 +12,8 @@ from pydantic import BeforeValidator, Field
 from pydantic_core import PydanticCustomError
 
 from greenroom.agents.spec.kinds import Env
-from greenroom.platform.core.operations import Actor, Caller
+from greenroom.platform.core.callers import Caller
+from greenroom.platform.core.operations import Actor
 from greenroom.platform.core.shapes import Input, View
 from greenroom.platform.errors import NotFound
 from greenroom.platform.metering import meter

@@ -10,7 +10,8 @@ import sqlalchemy as sa
 
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
-from greenroom.platform.core.operations import Actor, Caller
+from greenroom.platform.core.callers import Caller
+from greenroom.platform.core.operations import Actor
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.core.settings import Settings, load_settings
 from greenroom.platform.errors import Forbidden, NotFound, Unavailable

@@ -5,7 +5,8 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from greenroom.platform.core.operations import Actor, Caller
+from greenroom.platform.core.callers import Caller
+from greenroom.platform.core.operations import Actor
 from greenroom.platform.runs.live import Live
 from greenroom.platform.storage.tables import jobs
 from greenroom.platform.storage.types import now

@@ -78,7 +78,8 @@ def overview(tx: Tx) -> Overview:
     visible = tx.caller.visible
     count = sa.select(sa.func.count())
     deployed = count.where(visible(deployments.c.agent))
-    whose = [ALL_AGENTS] if tx.caller.agents is None else tx.caller.agents
+    reached = tx.caller.reached()
+    whose = [ALL_AGENTS] if reached is None else reached
     hours = run_totals.select().filter_by(dimension="hour").where(_totals.agent.in_(whose))
     recent = tx.db.execute(hours.where(_within(tx.now, timedelta(hours=1), 24)))
     return Overview(

@@ -103,6 +103,28 @@ keys = sa.Table(
     column("created_at", Time),
     column("expires_at", Time, nullable=True),
     column("names_users", sa.Boolean, server_default=sa.false()),
+    column("owner", Text, nullable=True),  # a person's id
+    column("team", Text, nullable=True),  # to which it is limited
+)
+
+people = sa.Table(
+    "people",
+    metadata,
+    column("id", Text, primary_key=True),
+    column("name", Text, unique=True),
+    column("groups", sa.JSON),  # as the provider gave them at the last sign-in
+    column("created_at", Time),
+    column("offboarded_at", Time, nullable=True),
+)
+
+roles = sa.Table(
+    "roles",
+    metadata,
+    column("holder_type", Text, primary_key=True),  # "person" or "group"
+    column("holder", Text, primary_key=True),  # a person's id, or a group's name
+    column("team", Text, primary_key=True),  # empty for the whole server
+    column("role", Text, primary_key=True),
+    column("granted_at", Time),
 )
 
 # The console's sessions, and the one-time links that start one. Each stands for a key.
@@ -162,6 +184,7 @@ agents = sa.Table(
     column("created_at", Time),
     column("updated_at", Time),
 )
+TEAM = agents.c.profile["team"].as_string()  # null for an agent with none
 
 versions = sa.Table(
     "agent_versions",

@@ -8,7 +8,8 @@ import sqlalchemy as sa
 from greenroom.agents.spec.templates import UnfitBody
 from greenroom.agents.spec.triggers import Order, Trigger
 from greenroom.models.messages import UserMessage
-from greenroom.platform.core.operations import Actor, Caller, Tx, changes
+from greenroom.platform.core.callers import Caller, Roles
+from greenroom.platform.core.operations import Actor, Tx, changes
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.errors import Busy, Invalid, NotFound, Refusal
 from greenroom.platform.runs import event_log, replies
@@ -32,7 +33,7 @@ MAX_HELD = 100  # jobs of one trigger that wait for a slot
 def trigger_actor(platform: Platform, came: Arrival) -> Actor:
     """Returns who a trigger's jobs are from. It has no key, so the agent's own limits bind it."""
     id, name = f"trigger:{came.agent}/{came.trigger}", f"trigger {came.trigger}"
-    return Actor(platform, Caller(id, name, "user", frozenset({came.agent})))
+    return Actor(platform, Caller(id, name, Roles.of("user"), frozenset({came.agent})))
 
 
 def trigger_of(live: Live, name: str) -> Trigger:

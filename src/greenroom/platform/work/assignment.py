@@ -13,7 +13,8 @@ import sqlalchemy as sa
 
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
-from greenroom.platform.core.operations import Actor, Caller
+from greenroom.platform.core.callers import Caller, Roles
+from greenroom.platform.core.operations import Actor
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.metering.canary_runs import Placement
 from greenroom.platform.runs.calls import MeteredRun
@@ -143,7 +144,9 @@ class Assignment(ABC):
     ) -> MeteredRun:
         """Returns a run whose cost is charged to the key that asked for the work."""
         row = self.row
-        actor = Actor(self.platform, Caller(self.payer, row.created_by, "user", user=user))
+        actor = Actor(
+            self.platform, Caller(self.payer, row.created_by, Roles.of("user"), user=user)
+        )
         live = Live(
             bundle, env, row.version, row.created_at, keeps_text, monitored_by, None, placement
         )

@@ -14,7 +14,8 @@ from fastapi.security import HTTPBearer
 from greenroom.agents.problems import Problem, did_you_mean
 from greenroom.agents.spec.fields import Section
 from greenroom.agents.spec.validate import validate
-from greenroom.platform.core.operations import Actor, Need, Operation, Tx
+from greenroom.platform.core.callers import Need
+from greenroom.platform.core.operations import Actor, Operation, Tx
 from greenroom.platform.core.shapes import Page
 from greenroom.platform.errors import Invalid
 from greenroom.platform.runs.jobs import LogPage
@@ -92,8 +93,8 @@ class _KeyedRoute(APIRoute):
         }
 
         async def keyed(request: Request) -> Response:
-            request.state.actor = actor = await actor_of(request)
-            actor.caller.require((self.openapi_extra or {}).get("x-scope", "invoke"))
+            scope = (self.openapi_extra or {}).get("x-scope", "invoke")
+            request.state.actor = (await actor_of(request)).needing(scope)
             _check_query(request, known)
             # Any body is JSON, so that `curl -d` works. A key in a header rules out forged forms.
             headers = [(k, v) for k, v in request.scope["headers"] if k != b"content-type"]

@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse
 
 from greenroom.agents.yaml_text import write_yaml
 from greenroom.platform.agents.views import AgentView
-from greenroom.platform.core.operations import Need
+from greenroom.platform.core.callers import Need
 from greenroom.server.console import formats
 from greenroom.server.console.exact import listed_arguments, pieces
 from greenroom.server.console.formats import diff_lines, file_changes

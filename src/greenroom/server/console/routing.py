@@ -11,7 +11,7 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 
-from greenroom.platform.core.operations import Caller, Need
+from greenroom.platform.core.callers import Caller, Need
 from greenroom.platform.errors import Forbidden, Refusal, Unauthenticated
 from greenroom.platform.identity.keys import digest_of
 from greenroom.platform.identity.sign_ins import signed_in
@@ -61,7 +61,7 @@ class ConsoleRoute(APIRoute):
         if self.scope:
             origin = origin_of(platform, request)
             request.state.actor = actor = await signed_in(platform, session, origin)
-            actor.caller.require(self.scope, "use this page")
+            request.state.actor = actor.needing(self.scope, "use this page")
         sent = request.headers.get("x-csrf-token", "")
         if request.method == "POST" and not hmac.compare_digest(sent.encode(), token.encode()):
             raise Forbidden("This page is out of date. Reload it, and try again.")
