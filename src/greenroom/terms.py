@@ -1,23 +1,22 @@
 """Cuts text in any script into the terms by which notes and documents are searched."""
 
 import re
-import unicodedata
 
 import regex
+
+from greenroom.text import folded
 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\u30fc]"
 _WORD = regex.compile(rf"(?V1)({_UNSPACED}+)|([[\p{{L}}\p{{N}}\p{{M}}]--{_UNSPACED}]{{1,100}})")
 _ASCII_WORD = re.compile("[a-z0-9]{1,100}")
-_ACCENTS = re.compile("[\u0300-\u036f]")
 
 
 def terms(text: str) -> list[str]:
     """Cuts text into words with no case or accents. Stored notes hold these, so they must stay."""
     if text.isascii():  # the same result, several times sooner
         return _ASCII_WORD.findall(text.lower())
-    bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
     words: list[str] = []
-    for unspaced, word in _WORD.findall(unicodedata.normalize("NFC", bare)):
+    for unspaced, word in _WORD.findall(folded(text)):
         words += pairs(unspaced) if unspaced else [word]
     return words
 

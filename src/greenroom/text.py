@@ -10,6 +10,7 @@ _DRAWS_NOTHING = (
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc"
     "\U0001d159\U000e0100-\U000e01ef]"
 )
+_ACCENTS = re.compile("[\u0300-\u036f]")
 
 
 def is_unseen(character: str) -> bool:
@@ -35,6 +36,12 @@ def escaped_line(text: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def folded(text: str) -> str:
+    """Drops case and accents, so that `equipe` finds `Équipe`. Stored indexes hold the result."""
+    bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
+    return unicodedata.normalize("NFC", bare)
 
 
 def slugify(name: str) -> str:

@@ -6,6 +6,7 @@ from greenroom.platform.agents.views import AgentSearch, search_agents
 from greenroom.platform.errors import Unauthenticated
 from greenroom.platform.identity.sign_ins import first_link, sign_in_by_link, signed_in
 from greenroom.platform.releases.test_runs import case_history
+from greenroom.platform.runs.run_search import RunFilter, list_runs
 
 
 def test_the_search_takes_its_words_as_they_are(platform):
@@ -20,6 +21,20 @@ def test_the_search_takes_its_words_as_they_are(platform):
     assert found("") == {"desk": 1, "faq": 0}
     assert found("%") == found(" HELP ") == found("fa\0") == {"faq": 0}
     assert found("_") == {}
+
+
+def test_every_search_ignores_case_and_accents(platform):
+    names = {"fr": "Équipe", "ru": "Поддержка", "de": "Straße"}
+    for slug, name in names.items():
+        platform.post("/agents", {"name": name, "slug": slug})
+        platform.post(f"/agents/{slug}/deploy", {"env": "stage"})
+        platform.chat(slug, f"For {name}")
+    spellings = {"fr": "équipe ÉQUIPE equipe e\u0301quip", "ru": "пОДДЕРЖКА", "de": "STRASSE"}
+    for slug, words in spellings.items():
+        for word in words.split():
+            agents = platform.run(search_agents(platform.actor(), AgentSearch(q=word)))
+            runs = platform.run(list_runs(platform.actor(), RunFilter(text=word)))
+            assert [each.agent.slug for each in agents] == [run.agent for run in runs] == [slug]
 
 
 def test_the_grid_has_each_versions_latest_full_run(platform):

@@ -12,6 +12,7 @@ from greenroom.agents.spec.cases import Case
 from greenroom.agents.spec.dataset import Dataset, Fields, row_lines, with_defaults
 from greenroom.agents.spec.schema import Spec
 from greenroom.errors import ConfigError
+from greenroom.text import folded
 
 MOST_REPEATS = 100
 ANSWERS = Case(name="answers", input="Say in one sentence what you can help with.")
@@ -122,13 +123,13 @@ def cases_of(
 
     Each comes once for the agent's own model, and once more for each fallback.
     """
-    words = [word.casefold() for word in keywords]
+    words = [folded(word) for word in keywords]
 
     def picks(place: int) -> Iterator[_Pick]:
         for number, entry in enumerate(spec.cases or [ANSWERS]):
             for own_name, row in _rows_of(entry, files or {}):
                 name = _on_model(own_name, spec, place)
-                if not words or any(w in f"{name}\n{entry.name}".casefold() for w in words):
+                if not words or any(w in folded(f"{name}\n{entry.name}") for w in words):
                     yield _Pick(name, number, row, place)
 
     places = range(len(spec.llm.fallback) + 1)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from greenroom.errors import GreenroomError
 from greenroom.masking import Scrubber
 from greenroom.models.connection import Connection
+from greenroom.text import folded
 
 if TYPE_CHECKING:
     from greenroom.agents.spec.bundle import Bundle
@@ -99,4 +100,4 @@ class PassingNotes:
 
 
 def _words(text: str) -> set[str]:
-    return set(re.findall(r"\w+", text.casefold()))
+    return set(re.findall(r"\w+", folded(text)))

@@ -18,6 +18,7 @@ from greenroom.platform.releases.deployments import Deployment, address, deploym
 from greenroom.platform.releases.test_runs import TestRunSummary, latest_test_runs
 from greenroom.platform.runs.usage import DayUsage, daily_usage
 from greenroom.platform.storage.tables import agents, versions
+from greenroom.text import folded
 
 # Each protocol's path under an agent's address.
 ENDPOINTS = {"openai": "/v1", "anthropic": "", "agui": "/agui", "a2a": "/a2a", "mcp": "/mcp"}
@@ -116,10 +117,11 @@ class AgentUsage:
 def search_agents(tx: Tx, wanted: AgentSearch) -> list[AgentUsage]:
     """Lists agents with their daily usage, in the same few queries however many there are."""
     query = CURRENT.where(tx.caller.visible(agents.c.slug)).order_by(agents.c.slug)
-    if words := wanted.q.strip():
-        names = (agents.c.slug, agents.c.profile["name"].as_string())
-        like = words.replace("\0", "")
-        query = query.where(sa.or_(*(name.icontains(like, autoescape=True) for name in names)))
+    if words := folded(wanted.q.replace("\0", "").strip()):
+        # Here, since SQLite knows the case of ASCII alone, and PostgreSQL that of its locale.
+        names = tx.db.execute(sa.select(agents.c.slug, agents.c.profile["name"].as_string()))
+        slugs = [slug for slug, name in names if words in slug or words in folded(name)]
+        query = query.where(agents.c.slug.in_(slugs))
     found = summaries(tx, tx.db.execute(wanted.of(query)).all())
     days = last_days(tx.now, DAYS)
     daily = daily_usage(tx, [agent.slug for agent in found], DAYS)

@@ -2,9 +2,10 @@
 
 import heapq
 import re
-import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+
+from greenroom.text import folded
 
 _MOST_FILES = 50
 _MENTION = re.compile(r"(?:^|\s)(@\S*)\Z")
@@ -32,20 +33,15 @@ def complete_command(word: str, summaries: Mapping[str, str]) -> list[Completion
 
 def complete_file(word: str, paths: Iterable[str]) -> list[Completion]:
     """The letters must come in order. A match in the file's own name ranks first."""
-    typed = _folded(word[1:])
+    typed = folded(word[1:])
     # Possessive, so that a long path is read once.
     in_order = re.compile("".join(f"[^{c}]*+{c}" for c in map(re.escape, typed)))
 
     def rank(path: str) -> tuple[bool, bool, bool, bool, int, str]:
-        lower = _folded(path)
+        lower = folded(path)
         name = lower.rpartition("/")[2]
         misses = (not name.startswith(typed), typed not in name, typed not in lower)
         return *misses, path.startswith("."), len(path), path
 
-    found = heapq.nsmallest(_MOST_FILES, (p for p in paths if in_order.match(_folded(p))), rank)
+    found = heapq.nsmallest(_MOST_FILES, (p for p in paths if in_order.match(folded(p))), rank)
     return [Completion(f'@"{path}"' if re.search(r"\s", path) else f"@{path}") for path in found]
-
-
-def _folded(text: str) -> str:
-    """Spells alike what looks alike: macOS stores an accent apart from its letter."""
-    return unicodedata.normalize("NFKC", text).lower()

@@ -11,7 +11,7 @@ from textual.containers import VerticalGroup
 from textual.strip import Strip
 from textual.widgets import Input
 
-from greenroom.text import one_line
+from greenroom.text import folded, one_line
 from greenroom.tui.drawing.entries import spaced_rows
 from greenroom.tui.drawing.lines import ACCENT, BLANK, POINTER, Rows, joined, row, window, wrapped
 from greenroom.tui.keyboard import typed_text
@@ -137,11 +137,11 @@ class Dialog(VerticalGroup, can_focus=True):
 
     def on_input_changed(self, event: Input.Changed) -> None:
         if self.prompt.kind == "search":
-            words, self._index = self._line.whole_text.lower().split(), 0
+            words, self._index = folded(self._line.whole_text).split(), 0
             self._options = [
                 option
                 for option in self.prompt.options
-                if all(word in f"{option.label} {option.detail}".lower() for word in words)
+                if all(word in folded(f"{option.label} {option.detail}") for word in words)
             ]
             self._sheet.redraw()
 
