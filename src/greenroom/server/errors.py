@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from greenroom.agents.problems import Problem, SpecError
+from greenroom.platform.core.confirming import Unconfirmed
 from greenroom.platform.errors import Crashed, DatabaseDown, Invalid, Refusal, Unavailable
 from greenroom.platform.storage.database import OUTAGE
 
@@ -19,6 +20,8 @@ log = logging.getLogger(__name__)
 
 
 def body_of(refusal: Refusal) -> dict[str, object]:
+    if isinstance(refusal, Unconfirmed):
+        return {"detail": str(refusal), "warnings": refusal.warnings, "confirm": refusal.digest}
     errors = [{"path": fault.path, "message": fault.message} for fault in refusal.errors]
     return {"detail": str(refusal), **({"errors": errors} if errors else {})}
 

@@ -16,6 +16,7 @@ import sqlalchemy as sa
 
 from greenroom.agents.problems import Problem, SpecError
 from greenroom.platform.core.callers import Caller, Need, included
+from greenroom.platform.core.confirming import Confirmation
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.errors import Invalid, Malformed
 from greenroom.platform.storage import tables
@@ -34,11 +35,21 @@ class Actor:
     caller: Caller
     origin: str = ""  # the server's address as this caller knows it, for the URLs in answers
     began: datetime = field(default_factory=now)  # when its request came
+    confirmation: Confirmation | None = None  # without it, no warning stops a change
 
     def needing(self, scope: Need, to: str = "do this") -> "Actor":
         """Requires the scope, and returns an actor that reaches only the agents where it has it."""
         caller = self.caller.needing(scope, to)
         return self if caller is self.caller else replace(self, caller=caller)
+
+    def confirming(self, digest: str) -> "Actor":
+        """Returns an actor whose operations are refused if they warn, unless it has seen that."""
+        return replace(self, confirmation=Confirmation(digest))
+
+    def asking(self, question: str) -> "Actor":
+        """Returns an actor whose next operation must be confirmed, with or without warnings."""
+        given = self.confirmation or Confirmation()
+        return replace(self, confirmation=replace(given, question=question))
 
     def naming(self, name: str | None, field: str = "user") -> "Actor":
         """Returns this actor, asking for the end user whom a request names in `field`.
@@ -65,6 +76,7 @@ class Tx:
     db: sa.Connection
     now: datetime = field(default_factory=now)
     trail: list[dict[str, Any]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     dry_run: bool = False  # it will be discarded, so its files need not have been uploaded
 
     def audit(self, action: str, target: str, **detail: Any) -> None:
@@ -72,9 +84,15 @@ class Tx:
         who = {"actor": self.caller.name, "key_id": self.caller.key_id, "at": self.now}
         self.trail.append({**who, "action": action, "target": target, "detail": detail})
 
+    def warn(self, *texts: str) -> list[str]:
+        """Says what this change breaks, and returns that for the answer. A caller may be asked."""
+        self.warnings += texts
+        return list(texts)
+
     def discard(self) -> None:
         """Takes back everything so far. Call it last."""
         self.trail.clear()
+        self.warnings.clear()
         self.db.rollback()
 
 
@@ -96,6 +114,8 @@ class Operation(Generic[P, T]):
             caller = actor.caller.as_of(connection).needing(self.scope)
             tx = Tx(actor.platform, caller, actor.origin, connection)
             result = self.body(tx, *args, **kwargs)
+            if actor.confirmation:
+                actor.confirmation.require(tx.warnings)
             if tx.trail:
                 connection.execute(tables.audit.insert(), tx.trail)
             return result

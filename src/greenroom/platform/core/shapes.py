@@ -46,6 +46,7 @@ class Saved(View):
 
 class Deleted(View):
     deleted: str
+    warnings: list[str] = []
 
 
 class Page(BaseModel):

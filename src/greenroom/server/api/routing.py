@@ -21,6 +21,8 @@ from greenroom.platform.errors import Invalid
 from greenroom.platform.runs.jobs import LogPage
 from greenroom.server.auth import actor_of
 
+CONFIRM = "x-confirm"
+
 
 class KeyedRouter(APIRouter):
     """Holds routes of which none answers without a key."""
@@ -94,7 +96,8 @@ class _KeyedRoute(APIRoute):
 
         async def keyed(request: Request) -> Response:
             scope = (self.openapi_extra or {}).get("x-scope", "invoke")
-            request.state.actor = (await actor_of(request)).needing(scope)
+            actor, digest = (await actor_of(request)).needing(scope), request.headers.get(CONFIRM)
+            request.state.actor = actor if digest is None else actor.confirming(digest)
             _check_query(request, known)
             # Any body is JSON, so that `curl -d` works. A key in a header rules out forged forms.
             headers = [(k, v) for k, v in request.scope["headers"] if k != b"content-type"]
