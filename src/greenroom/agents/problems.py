@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from greenroom.errors import ConfigError
 from greenroom.spelling import closest
@@ -16,6 +16,13 @@ Loss = Literal["file", "part", "nothing"]
 _SHOWN = 100
 
 
+class Cause(NamedTuple):
+    """Names what an error is about, so that the console can say it in its own words."""
+
+    code: str
+    subject: str = ""
+
+
 @dataclass(frozen=True, slots=True)
 class Problem:
     """Describes one thing that is wrong, with as much of its place as is known."""
@@ -26,6 +33,7 @@ class Problem:
     file: str = ""
     severity: Severity = "error"
     loses: Loss = "nothing"  # what is left out so that the rest of a project can load
+    cause: Cause | None = None
 
     @classmethod
     def at(cls, location: Location, message: str, lines: Lines | None = None) -> Self:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Self
 
-from greenroom.agents.problems import Problem, SpecError
+from greenroom.agents.problems import Cause, Problem, SpecError
 from greenroom.errors import GreenroomError
 
 
@@ -14,9 +14,11 @@ class Refusal(GreenroomError):
     retry_after_s: float | None = None
     repeatable = True  # whether a client may send the request again without being asked to
 
-    def __init__(self, detail: str, errors: Iterable[Problem] = ()) -> None:
+    def __init__(
+        self, detail: str, errors: Iterable[Problem] = (), *, cause: Cause | None = None
+    ) -> None:
         super().__init__(detail)
-        self.errors = list(errors)
+        self.errors, self.cause = list(errors), cause
 
     @classmethod
     def of(cls, *problems: Problem) -> Self:

@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, urlsplit
 import sqlalchemy as sa
 from pydantic import AfterValidator, Field
 
-from greenroom.agents.problems import Problem
+from greenroom.agents.problems import Cause, Problem
 from greenroom.agents.spec.bundle import secrets_of
 from greenroom.agents.spec.fields import CREDENTIAL_NAME, NUMERIC, Headers, Url
 from greenroom.errors import GreenroomError
@@ -39,7 +39,7 @@ TIMEOUT_S = 20
 def _without_key(url: str) -> str:
     """An address is stored in the clear, and shown in the catalog and the audit log."""
     if any(map(CREDENTIAL_NAME.search, parse_qs(urlsplit(url).query))):
-        raise ValueError("must not hold a key in its query. Give it as api_key.")
+        raise ValueError("must not hold a key in its query. Give it as the API key.")
     return url
 
 
@@ -79,7 +79,7 @@ def put_connection(tx: Tx, new: NewConnection) -> Saved:
     keep = bool(old and old["has_key"]) and not (new.api_key or new.no_key)
     if keep and old and old["base_url"] != url:
         message = "is needed again, since a key never follows a changed base_url. Or set no_key."
-        raise Invalid.of(Problem("api_key", message))
+        raise Invalid.of(Problem("api_key", message, cause=Cause("key_for_old_address")))
     entry["has_key"] = keep or bool(new.api_key)
     [saved] = save_entries(tx, "llm", [entry])
     saved.warnings += bind_secrets(tx, secrets_of(connection_of(entry)))
@@ -100,7 +100,7 @@ def _as_named(new: NewConnection) -> NewConnection:
         return new
     if "protocol" in new.model_fields_set and new.protocol != PROVIDERS[named].protocol:
         fix = f"is not that of {named}. Set provider to {named}, or give a base_url."
-        raise Invalid.of(Problem("protocol", fix))
+        raise Invalid.of(Problem("protocol", fix, cause=Cause("protocol_of_another", named)))
     return new.model_copy(update={"provider": named})
 
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 import sqlalchemy as sa
 
-from greenroom.agents.problems import Problem
+from greenroom.agents.problems import Cause, Problem
 from greenroom.agents.spec.kinds import Env
 from greenroom.errors import GreenroomError
 from greenroom.platform.core.operations import Tx
@@ -32,7 +32,8 @@ def bind_signer(
     if bound not in (None, (agent, direction)) or secret.hosts:
         use = "signs other webhooks" if bound else "has hosts, which it is sent to"
         fix = "Use a secret of its own, which an admin sets with no --host."
-        raise Invalid.of(Problem(f"secret://{name}", f"{use}, so it cannot sign these. {fix}"))
+        message, cause = f"{use}, so it cannot sign these. {fix}", Cause("secret_cannot_sign", use)
+        raise Invalid.of(Problem(f"secret://{name}", message, cause=cause))
     if not (bound or tx.caller.has("admin")):
         raise Forbidden(
             f"The secret '{name}' signs for no agent yet. "

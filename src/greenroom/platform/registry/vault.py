@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import sqlalchemy as sa
 from pydantic import AfterValidator, Field
 
-from greenroom.agents.problems import Problem
+from greenroom.agents.problems import Cause, Problem
 from greenroom.agents.spec.fields import host_of
 from greenroom.platform.core.operations import Tx, changes, reads
 from greenroom.platform.core.shapes import Deleted, EntryName, Input, Page, View, some_of
@@ -160,7 +160,7 @@ def bind_secrets(tx: Tx, uses: Iterable[tuple[str, str]], unsent: Iterable[str] 
 
 def absent(name: str) -> Problem:
     message = f"is not in the vault. An admin adds it with `greenroom secrets set {name}`."
-    return Problem(f"secret://{name}", message)
+    return Problem(f"secret://{name}", message, cause=Cause("secret_missing"))
 
 
 def signing_fault(value: str, *, standard: bool) -> str:

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
+from greenroom.agents.problems import Cause, SpecError
 from greenroom.agents.spec.fields import NUMERIC
 from greenroom.agents.spec.kinds import Env
 from greenroom.errors import ConfigError
@@ -198,6 +199,8 @@ def _queue(tx: Tx, live: Live, order: JobOrder, once: str | None) -> Job:
     repo = Repo(order.repo or "", order.ref or "", order.base or "")
     try:
         files = check_job(live.bundle, order.task, order.files, order.timeout_s, repo)
+    except SpecError as error:
+        raise Invalid.of(*error.errors) from None
     except ConfigError as error:
         raise Invalid(str(error)) from None
     plan = JobPlan(key_id=tx.caller.key_id, timeout_s=order.timeout_s)
@@ -231,7 +234,8 @@ def _for_its_user(actor: Actor, row: Row) -> Actor:
     if not (caller.names_users or caller.token_env):
         raise Forbidden(
             "This job acts for an end user. A follow-up needs that user's token, an admin key, "
-            "or a key made with --names-users."
+            "or a key made with --names-users.",
+            cause=Cause("job_of_end_user"),
         )
     if caller.user and caller.user.name != row.user:
         raise Conflict("This job is another end user's, and a follow-up cannot change that.")

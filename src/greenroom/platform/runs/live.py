@@ -8,6 +8,7 @@ from functools import partial
 
 import sqlalchemy as sa
 
+from greenroom.agents.problems import Cause
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
 from greenroom.platform.core.callers import Caller
@@ -111,7 +112,8 @@ def _load(slug: str, env: Env, db: sa.Connection) -> _Stored:
         raise NotFound(f"There is no agent '{slug[:100]}'.")
     if row is None:
         place, fix = ("in production", "ship") if env == "prod" else ("on stage", "deploy")
-        raise Unavailable(f"'{slug}' is not {place}. Run `greenroom {fix} {slug}`.")
+        cause = Cause("not_in_production", slug) if env == "prod" else Cause("not_on_stage", slug)
+        raise Unavailable(f"'{slug}' is not {place}. Run `greenroom {fix} {slug}`.", cause=cause)
     bundle, _ = load_bundle(db, slug, row.bundle)
     return bundle, row.version, row.deployed_at, _load_canary(db, slug) if env == "prod" else None
 

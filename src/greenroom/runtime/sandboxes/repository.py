@@ -29,8 +29,8 @@ def check_repo(bundle: Bundle, repo: Repo, *, has_files: bool = False) -> str:
         raise ConfigError(str(error)) from None
     if not url and repo != Repo():
         raise ConfigError(
-            f"`ref` and `base` need a repository, and {bundle.slug} has no default one. "
-            "Name one of its sandbox.repos in `repo`."
+            f"A ref and a base need a repository, and {bundle.slug} has no default one. "
+            "Name one of its sandbox.repos."
         )
     return url
 

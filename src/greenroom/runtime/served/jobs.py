@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal
 
+from greenroom.agents.problems import Problem, SpecError
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.cases import file_tree
 from greenroom.agents.spec.fields import PartFaults
@@ -36,16 +37,20 @@ def check_job(
         raise ConfigError(f"{bundle.slug} has no workspace for `files`. {fix}.")
     check_repo(bundle, repo, has_files=bool(files))
     if timeout_s is not None and not TIMEOUTS_S[0] <= timeout_s <= TIMEOUTS_S[1]:
-        raise ConfigError("timeout_s must be from {} to {} seconds.".format(*TIMEOUTS_S))
+        raise _wrong("timeout_s", "must be from {} to {} seconds.".format(*TIMEOUTS_S))
     try:
         return file_tree(dict(files or {}), most_bytes=MAX_FILES_BYTES)
     except PartFaults as error:
         path, fault = error.faults[0]
-        raise ConfigError(f"In `files`, {str(path)[:100]!r} {fault}") from None
+        raise _wrong("files", f"{str(path)[:100]!r} {fault}") from None
     except UnicodeError:
-        raise ConfigError("`files` holds half of a surrogate pair, which is not text.") from None
+        raise _wrong("files", "holds half of a surrogate pair, which is not text.") from None
     except ValueError as error:
-        raise ConfigError(f"`files` {error}") from None
+        raise _wrong("files", str(error)) from None
+
+
+def _wrong(field: str, message: str) -> SpecError:
+    return SpecError([Problem(field, message)])
 
 
 def job_status(outcome: Outcome) -> Literal["waiting", "passed", "failed", "timeout"]:

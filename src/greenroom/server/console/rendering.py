@@ -13,6 +13,7 @@ from greenroom.platform.core.callers import Need
 from greenroom.server.console import formats
 from greenroom.server.console.exact import listed_arguments, pieces
 from greenroom.server.console.formats import diff_lines, file_changes
+from greenroom.server.console.wording import worded
 from greenroom.text import counted, percent, printable
 
 _templates = jinja2.Environment(
@@ -67,6 +68,7 @@ _templates.filters |= formats.FILTERS | {
     "percent": percent,
     "pieces": pieces,
     "printable": printable,
+    "worded": worded,
     "yaml": write_yaml,
 }
 
