@@ -288,6 +288,52 @@ releases = sa.Table(
     column("deployed_at", Time),
 )
 
+# Who changed each part of a bundle: a "spec", a "description", or an entry of the catalog.
+edits = sa.Table(
+    "edits",
+    metadata,
+    column("number", Serial, primary_key=True),
+    column("kind", Text),
+    column("name", Text),
+    of_agent(nullable=True, index=True),
+    column("version", sa.Integer, nullable=True),  # of a spec
+    column("author", Text),  # a person's id, or that of a key with no owner
+    column("author_name", Text),
+    column("at", Time),
+    sa.Index(None, "kind", "name"),
+)
+
+# When a promotion needs a second person. An agent's rule is of its name, and outlives it.
+promotion_rules = sa.Table(
+    "promotion_rules",
+    metadata,
+    column("holder_type", Text, primary_key=True),  # "team" or "agent"
+    column("holder", Text, primary_key=True),
+    column("when", Text),
+)
+
+# Each promotion that has waited for a second person. An agent has at most one that is pending.
+promotions = sa.Table(
+    "promotions",
+    metadata,
+    column("number", Serial, primary_key=True),
+    column("id", Text, unique=True),
+    of_agent(index=True),
+    column("version", sa.Integer),
+    column("bundle", Text),
+    column("against_bundle", Text, nullable=True),  # the last that production ran
+    column("agents", sa.JSON),  # the slugs in the bundle
+    column("authors", sa.JSON),
+    column("why", Text),
+    column("note", Text),
+    column("status", Text, index=True),
+    column("asked_by", Text),
+    column("created_at", Time),
+    column("answered_by", Text, nullable=True),
+    column("answered_at", Time, nullable=True),
+    column("reason", Text),
+)
+
 # Each bundle that has had a share of production. An agent has at most one that is running.
 canaries = sa.Table(
     "canaries",
