@@ -60,7 +60,7 @@ def test_pages_obey_the_keys_scope(platform):
     assert user.post("/agents/faq/deploy", env="prod").status_code == 403
     assert user.post("/catalog/llm/check", name="main").status_code == 403
     refused = Console(platform.url).post("/sign-in", key=platform.key("invoke").token)
-    assert "user scope" in refused.json()["html"] and not refused.cookies
+    assert "view scope" in refused.json()["html"] and not refused.cookies
 
 
 def test_a_key_for_other_agents_sees_nothing_of_this_one(platform):

@@ -75,7 +75,7 @@ def rollback_agent(tx: Tx, slug: str, version: int, expected: Expected = None) -
     return _save(tx, _entry(row, spec_at(tx, row, version)), "rollback")
 
 
-@reads("user")
+@reads("view")
 def diff_versions(
     tx: Tx, slug: str, from_version: int | None = None, to_version: int | None = None
 ) -> Diff:

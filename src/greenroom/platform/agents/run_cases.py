@@ -87,15 +87,15 @@ async def draft_case(actor: Actor, id: str, new: NewCase) -> RunCase:
 
 async def save_case(actor: Actor, id: str, new: NewCase) -> RunCase:
     """Adds a run's case to the agent's spec. `apply` keeps it until the agent's file has it."""
-    made = await draft_case(actor, id, new)
+    made = await draft_case(actor.needing("user"), id, new)
     made.version = (await add_case(actor, made.agent, made.case, id)).version
     return made
 
 
-_saved = reads("user")(saved_case)
+_saved = reads("view")(saved_case)
 
 
-@reads("user", after_metering=True)
+@reads("view", after_metering=True)
 def _load(tx: Tx, id: str) -> _Stored:
     run = get_run.within(tx, id)
     if (conversation := conversation_of(tx.db, id)) is None:

@@ -58,13 +58,13 @@ class AgentView(AgentSummary):
     warnings: list[str] = Field(default_factory=list)
 
 
-@reads("user")
+@reads("view")
 def list_agents(tx: Tx, page: Page) -> list[AgentSummary]:
     query = CURRENT.where(tx.caller.visible(agents.c.slug)).order_by(agents.c.slug)
     return summaries(tx, tx.db.execute(page.of(query)).all())
 
 
-@reads("user")
+@reads("view")
 def get_agent(tx: Tx, slug: str) -> AgentView:
     [summary] = summaries(tx, [current(tx, slug)])
     history = sa.select(*(versions.c[name] for name in Version.model_fields))
@@ -113,7 +113,7 @@ class AgentUsage:
     days: list[DayUsage | None]  # oldest first; None for a day with no call
 
 
-@reads("user", after_metering=True)
+@reads("view", after_metering=True)
 def search_agents(tx: Tx, wanted: AgentSearch) -> list[AgentUsage]:
     """Lists agents with their daily usage, in the same few queries however many there are."""
     query = CURRENT.where(tx.caller.visible(agents.c.slug)).order_by(agents.c.slug)

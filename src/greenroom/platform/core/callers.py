@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 
 import sqlalchemy as sa
 
+from greenroom.agents.problems import did_you_mean
 from greenroom.agents.spec.kinds import Env
 from greenroom.platform.errors import Forbidden, NotFound
 from greenroom.policy.end_users import EndUser
@@ -94,6 +95,18 @@ class Caller:
             return False
         return _meets(self.roles.in_team(self.team_of.get(slug, "")), scope)
 
+    def has_everywhere(self, scope: Need) -> bool:
+        """Says whether it has the scope on the whole server, and so is not bound by teams."""
+        return _meets(self.roles.everywhere, scope)
+
+    def teams_with(self, scope: Need) -> list[str]:
+        """Lists the teams in which it was given the scope."""
+        return sorted(team for team, held in self.roles.teams.items() if _meets(held, scope))
+
+    def is_outside(self, slug: str) -> bool:
+        """Says whether it has no role in the agent's team, and so must not learn of the agent."""
+        return not self.roles.in_team(self.team_of.get(slug, ""))
+
     def require(self, scope: Need, to: str = "do this") -> None:
         if self.has(scope):
             return
@@ -116,26 +129,30 @@ class Caller:
     def reaches(self, slug: str) -> bool:
         return self.has(self.need, slug)
 
-    def reached(self) -> frozenset[str] | None:
-        """Returns the agents that it reaches, or None for every agent."""
-        if _meets(self.roles.everywhere, self.need):
+    def reached(self, scope: Need | None = None) -> frozenset[str] | None:
+        """Returns the agents that it reaches, or has another scope on. None is every agent."""
+        if self.has_everywhere(need := scope or self.need):
             return self.agents
-        return frozenset(filter(self.reaches, self.team_of))
+        return frozenset(slug for slug in self.team_of if self.has(need, slug))
 
-    def require_agents(self, slugs: Iterable[str]) -> None:
+    def require_agents(self, slugs: Iterable[str], scope: Need | None = None) -> None:
         """Refuses agents that it does not reach, in words that do not tell if they exist."""
-        outside = sorted({slug for slug in slugs if not self.reaches(slug)})
+        need = scope or self.need
+        outside = sorted({slug for slug in slugs if not self.has(need, slug)})
         if not outside:
             return
         if self.agents is not None and (unlisted := [s for s in outside if s not in self.agents]):
             raise Forbidden(f"This key is limited to other agents than {', '.join(unlisted)}.")
-        if self.has("any", outside[0]):
-            raise Forbidden(f"This takes the {self.need} role in the team of '{outside[0]}'.")
-        raise NotFound(f"There is no agent '{outside[0][:100]}'.")
+        if not self.is_outside(slug := outside[0]):
+            raise Forbidden(f"This takes the {need} role in the team of '{slug[:100]}'.")
+        hint = did_you_mean(slug, self.reached() or ())
+        raise NotFound(f"There is no agent '{slug[:100]}'.{hint}")
 
-    def visible(self, slug: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
+    def visible(
+        self, slug: sa.ColumnElement[str], scope: Need | None = None
+    ) -> sa.ColumnElement[bool]:
         """Returns the condition that narrows a query to this caller's agents."""
-        reached = self.reached()
+        reached = self.reached(scope)
         return sa.true() if reached is None else slug.in_(reached)
 
     def user_columns(self) -> dict[str, Any]:

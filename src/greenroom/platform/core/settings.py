@@ -75,7 +75,7 @@ def put_kept_text(tx: Tx, slug: str, text: KeptText) -> Settings:
     return load_settings(tx.db)
 
 
-@reads("user")
+@reads("view")
 def keeps_production_text(tx: Tx, slug: str) -> bool:
     tx.caller.require_agents([slug])
     return load_settings(tx.db).keeps_text(slug, "prod")

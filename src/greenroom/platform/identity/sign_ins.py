@@ -52,7 +52,7 @@ async def sign_out(platform: Platform, session: str) -> None:
 async def _issue(platform: Platform, kind: Kind, key_digest: str) -> str:
     actor = await authenticate_digest(platform, key_digest)
     if not actor.caller.has("approve"):
-        actor.caller.require("user", "use the console")
+        actor.caller.require("view", "use the console")
     return await _store(actor, kind, key_digest)
 
 

@@ -62,7 +62,7 @@ def apply(
     )
 
 
-@reads("user")
+@reads("view")
 def export(tx: Tx, slugs: list[str]) -> dict[str, Any]:
     """Exports the named agents with their subagents, or all, and the entries the key may apply."""
     if slugs:

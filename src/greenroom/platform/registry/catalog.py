@@ -41,7 +41,7 @@ class Listing(View):
     plugins: list[Entry]
 
 
-@reads("user")
+@reads("view")
 def list_catalog(tx: Tx, page: Page) -> Listing:
     """Lists the catalog. The page applies to each kind."""
     found = {}

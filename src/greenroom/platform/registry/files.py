@@ -91,7 +91,7 @@ def upload(tx: Tx, sent: Contents) -> Uploaded:
     return Uploaded(files=len(contents), bytes=size)
 
 
-@reads("user")
+@reads("view")
 def download(tx: Tx, asked: References) -> Contents:
     """Gives the first of these files, as many as fit in 20 MB. Ask again for the rest."""
     sizes = _sizes(tx, asked.refs)
@@ -106,7 +106,7 @@ def download(tx: Tx, asked: References) -> Contents:
     return Contents(files={ref: base64.b64encode(contents[ref]).decode() for ref in chosen})
 
 
-@reads("user")
+@reads("view")
 def list_folders(tx: Tx, refs: list[str]) -> list[dict[str, int]]:
     """Gives the size of each file, by its path, in each of these folders that the key has."""
     found = contents_of(tx.db, _sizes(tx, refs))
@@ -221,8 +221,9 @@ def _sizes(tx: Tx, refs: Iterable[str]) -> Mapping[str, int]:
     ]
     # Catalog entries count for those who can export them.
     if caller.has("release"):
-        used = sa.select(links.c.name).where(links.c.kind == "skill", caller.visible(links.c.agent))
-        within = [] if caller.reached() is None else [catalog_files.c.name.in_(used)]
+        released = caller.visible(links.c.agent, "release")
+        used = sa.select(links.c.name).where(links.c.kind == "skill", released)
+        within = [] if caller.reached("release") is None else [catalog_files.c.name.in_(used)]
         ways.append(held(catalog_files, catalog_files.c.kind == "skills", *within))
     if caller.has("admin") and caller.reached() is None:
         ways.append(held(catalog_files))

@@ -22,8 +22,10 @@ from greenroom.platform.storage.tables import saved_cases
 def saved_case(tx: Tx, id: str) -> tuple[str, Fields] | None:
     """Returns the agent and the case that was saved under an id, while its spec has that case."""
     row = tx.db.execute(saved_cases.select().filter_by(id=id)).first()
-    tests = current(tx, row.agent).spec.get("tests", []) if row else []
-    return next(((row.agent, case) for case in tests if row and case.get("name") == row.name), None)
+    if row is None or tx.caller.is_outside(row.agent):
+        return None
+    tests = current(tx, row.agent).spec.get("tests", [])
+    return next(((row.agent, case) for case in tests if case.get("name") == row.name), None)
 
 
 def keep_saved_cases(

@@ -61,7 +61,7 @@ class CanaryReport(Canary):
     outbox: list[OutboxEntry] = Field(description="The `notify` message of its rollback.")
 
 
-@reads("user")
+@reads("view")
 def last_canary(tx: Tx, slug: str) -> CanaryReport:
     """Returns an agent's latest canary as it was last counted, whether or not it has ended."""
     current(tx, slug)

@@ -51,7 +51,7 @@ def _surviving(consequence: str) -> Iterator[None]:
 
 async def read_canary(actor: Actor, slug: str) -> CanaryReport:
     """Compares an agent's latest canary with production, and says how it ended if it has."""
-    actor.caller.require("user")
+    actor = actor.needing("view")
     actor.caller.require_agents([slug])
     if canary := (await _running(actor.platform)).get(slug):
         await actor.platform.meter.flush()

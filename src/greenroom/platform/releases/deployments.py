@@ -120,7 +120,7 @@ class DeploymentFilter(Page):
 @changes("user")
 def deploy(tx: Tx, slug: str, target: Target) -> Deployed:
     """Deploys a bundle. Production takes one that passed its tests or, by name, one it ran."""
-    _require_env(tx, target.env)
+    _require_env(tx, slug, target.env)
     deployed = _deploy(tx, slug, target)
     if target.env == "prod" and not target.canary:
         deployed.warnings += copies_left(tx, slug, deployed.bundle)
@@ -182,7 +182,7 @@ def deploy_bundle(
     tx: Tx, bundle: Bundle, version: int, env: Env, rollout: Rollout = _PLAINLY
 ) -> Deployed:
     """Deploys after every check: rights, the hosts of secrets and, for production, the gate."""
-    _require_env(tx, env)
+    _require_env(tx, bundle.slug, env)
     require_rights_over(tx.caller, bundle)
     production = compared_with(tx.db, bundle)[0] if rollout.canary else None
     sent = [use for member in bundle.walk() for use in member.secrets()]
@@ -213,7 +213,7 @@ def deploy_bundle(
 @changes("user")
 def stop(tx: Tx, slug: str, place: Place) -> Changed:
     """Stops a deployment, and answers with what was running. Calls in flight finish."""
-    _require_env(tx, place.env)
+    _require_env(tx, slug, place.env)
     current(tx, slug)
     canary = running_canary(tx.db, slug) if place.env == "prod" else None
     ended = canary and end_canary(tx, canary, "stopped", "Production was stopped.")
@@ -228,7 +228,7 @@ def stop(tx: Tx, slug: str, place: Place) -> Changed:
     return Changed(**dict(_view(tx, row)), warnings=list(left), ended_canary=ended)
 
 
-@reads("user")
+@reads("view")
 def list_deployments(tx: Tx, wanted: DeploymentFilter) -> list[Deployment]:
     query = (
         deployments.select()
@@ -238,7 +238,7 @@ def list_deployments(tx: Tx, wanted: DeploymentFilter) -> list[Deployment]:
     return [_view(tx, row) for row in tx.db.execute(wanted.of(query)).mappings()]
 
 
-@reads("user")
+@reads("view")
 def list_releases(tx: Tx, slug: str, page: Page) -> list[Release]:
     """Lists what production has run, newest first. Any of these bundles can be restored."""
     current(tx, slug)
@@ -255,9 +255,10 @@ def address(tx: Tx, slug: str, env: Env) -> str:
     return f"{tx.origin}/{'gw' if env == 'prod' else 'gw-stage'}/{slug}"
 
 
-def _require_env(tx: Tx, env: Env) -> None:
+def _require_env(tx: Tx, slug: str, env: Env) -> None:
     if env == "prod":
         tx.caller.require("release", "change production")
+        tx.caller.require_agents([slug], "release")
 
 
 def _previous(tx: Tx, slug: str) -> str:

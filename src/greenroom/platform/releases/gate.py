@@ -81,7 +81,7 @@ class CurrentReview(Review):
     )
 
 
-@reads("user")
+@reads("view")
 def review_current(tx: Tx, slug: str) -> CurrentReview:
     """Says whether production would take the agent as it is now, and why."""
     bundle, _ = freeze_current(tx, slug)
@@ -171,7 +171,7 @@ class Promotion:
     warnings: list[str]
 
 
-@reads("user")
+@reads("view")
 def preview_promotion(tx: Tx, slug: str) -> Promotion:
     """Shows what promoting an agent would change, for a person to decide on."""
     bundle, _ = freeze_current(tx, slug)
@@ -207,6 +207,6 @@ def _parts(tx: Tx, bundle: Bundle) -> dict[str, tuple[Any, bool]]:
         parts[f"spec{of}"] = member["spec"], reached
         parts[f"description{of}"] = profile, reached
         for key, noun in _CATALOG.items():
-            readable = tx.caller.has("release" if key == "skills" else "admin")  # as in an export
+            readable = tx.caller.has("release" if key == "skills" else "admin", slug)  # as exported
             parts |= {f"{noun} {name}": (entry, readable) for name, entry in member[key].items()}
     return parts

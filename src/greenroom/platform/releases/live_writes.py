@@ -19,7 +19,7 @@ class LiveWrites(View):
     warnings: list[str]
 
 
-@reads("user")
+@reads("view")
 def list_live_writes(
     tx: Tx, slug: str, against_prod: bool = False, sub_agents: bool = False
 ) -> LiveWrites:

@@ -121,14 +121,14 @@ SUMMARIES = sa.select(
 )
 
 
-@reads("user")
+@reads("view")
 def list_test_runs(tx: Tx, wanted: TestRunFilter) -> list[TestRunSummary]:
     query = SUMMARIES.where(tx.caller.visible(test_runs.c.agent), *wanted.matching(test_runs))
     rows = tx.db.execute(wanted.of(query.order_by(test_runs.c.number.desc())))
     return [TestRunSummary.model_validate(row) for row in rows]
 
 
-@reads("user")
+@reads("view")
 def get_test_run(tx: Tx, id: str, whole: bool = True) -> TestRun:
     """Returns a run. With `Prefer: return=minimal`, its `cases` and `results` are left empty."""
     row = TESTS.find(tx, id)
@@ -162,7 +162,7 @@ def _names(tx: Tx, run_id: str) -> list[str]:
     return list(tx.db.scalars(cases_in(run_id, "name")))
 
 
-@reads("user")
+@reads("view")
 def list_test_cases(tx: Tx, id: str, wanted: CaseFilter) -> list[TestCase]:
     """Lists a run's cases, a page at a time."""
     TESTS.find(tx, id, "id")
@@ -211,14 +211,14 @@ async def follow_test_run(
             return
 
 
-@reads("user")
+@reads("view")
 def _opening(tx: Tx, run_id: str, named: bool) -> Document:
     run = get_test_run.within(tx, run_id, whole=False)
     run.cases = _names(tx, run_id) if named else []
     return run.model_dump(mode="json")
 
 
-@reads("user")
+@reads("view")
 def _news(tx: Tx, run_id: str, after: int, cases: bool) -> tuple[str, dict[int, Document]]:
     """Returns the run's status, and a page of the results that came `after` some, by number."""
     status, ended = TESTS.find(tx, run_id, "status").status, test_cases.c.ended
@@ -243,7 +243,7 @@ class CaseHistory:
     cases: dict[str, list[Status | None]]  # its status in each of those, if it had one
 
 
-@reads("user")
+@reads("view")
 def case_history(tx: Tx, slug: str, names: Sequence[str] = ()) -> CaseHistory:
     """Shows how the named cases fared, version by version, and others while there is room."""
     tx.caller.require_agents([slug])

@@ -59,7 +59,7 @@ class TestOrder(Input):
 
 async def start_test(actor: Actor, slug: str, order: TestOrder, whole: bool = True) -> TestRun:
     """Deploys the current version to stage, and tests it. The run is evidence for that bundle."""
-    actor.caller.require("user")
+    actor = actor.needing("user")
     await admit(actor, slug)
     return await _stage_and_queue(actor, slug, order, whole)
 

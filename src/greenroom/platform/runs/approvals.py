@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Collection, Mapping
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import sqlalchemy as sa
@@ -108,8 +109,10 @@ def answer_approval(tx: Tx, id: str, answer: Decision) -> Approval:
     row = tx.db.execute(query).first()
     if row is None or not _may_answer(tx.caller, row):
         tx.caller.require("approve", "answer this approval")
-        if row is None:
+        if row is None or tx.caller.is_outside(row.agent):
             raise NotFound("There is no approval with this id. `greenroom approvals ls` has them.")
+        if tx.caller.has("any", row.agent):
+            tx.caller.require_agents([row.agent], "approve")
         raise Forbidden("This key is limited to other agents than this approval's.")
     job = lock_job(tx.db, row.job)
     row = tx.db.execute(query).one()  # Its worker may have withdrawn it meanwhile.
@@ -166,8 +169,8 @@ def _fate(row: Row) -> str:
 
 
 def _seen_by(caller: Caller) -> sa.ColumnElement[bool]:
-    sees_all = caller.has("user") or caller.has("approve")
-    return caller.visible(approvals.c.agent) & (sa.true() if sees_all else _own(caller))
+    where_it_has = partial(caller.visible, approvals.c.agent)
+    return where_it_has("view") | where_it_has("approve") | (where_it_has("invoke") & _own(caller))
 
 
 def _own(caller: Caller) -> sa.ColumnElement[bool]:
@@ -183,7 +186,7 @@ def _state(tx: Tx, row: Row) -> ApprovalState:
 
 
 def _may_answer(caller: Caller, row: Row) -> bool:
-    return caller.reaches(row.agent) and (caller.has("approve") or bool(row.own))
+    return caller.has("approve", row.agent) or (bool(row.own) and caller.has("invoke", row.agent))
 
 
 def _with_jobs(tx: Tx) -> sa.Select[*tuple[Any, ...]]:

@@ -177,7 +177,7 @@ class MeteredRun:
 
 async def admit(actor: Actor, slug: str) -> None:
     """Counts one request for an agent. Raises `Busy` at a rate limit or a spent hard budget."""
-    actor.caller.require_agents([slug])
+    actor.caller.require_agents([slug], "invoke")
     await actor.platform.limiter.admit(slug, actor.caller.key_id, actor.caller.user)
 
 
@@ -225,7 +225,7 @@ class ChatReply(View):
 
 async def chat(actor: Actor, slug: str, asked: Chat) -> ChatReply:
     """Sends one message, with no history, and returns the reply with the steps that led to it."""
-    actor.caller.require("user")
+    actor = actor.needing("user")
     actor = actor.naming(asked.user)
     live = (await live_agent(actor, slug, asked.env)).routed(actor.caller.user)
     run = MeteredRun(actor, live, "chat")

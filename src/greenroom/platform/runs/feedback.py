@@ -68,7 +68,7 @@ def run_of_response(id: str) -> str:
 
 async def give_feedback(actor: Actor, slug: str, env: Env, new: NewFeedback) -> Feedback:
     """Scores one of the caller's own runs, in place of any earlier score and comment."""
-    actor.caller.require("invoke", "give feedback")
+    actor = actor.needing("invoke", "give feedback")
     require_callable(actor.caller, slug, env)
     run = await _once_written(actor, slug, env, new.run)
     row = {"id": run, "score": new.score, "comment": new.comment.strip() or None, "at": now()}

@@ -28,7 +28,7 @@ class JobNews:
     old_log: str = ""  # of a job from before jobs had events
 
 
-@reads("user")
+@reads("view")
 def watch_job(tx: Tx, id: str, after: int = 0, again: Collection[int] = ()) -> JobNews:
     row = JOBS.find(tx, id)  # first, so that the events are at least as new as the status
     job, plan = JobState.model_validate(row), JobPlan.model_validate(row.plan)

@@ -155,7 +155,8 @@ async def submit_job(
 
     A request that repeats an earlier one's `Idempotency-Key` gets that one's job.
     """
-    actor.caller.require("user")
+    actor = actor.needing("user")
+    actor.caller.require_agents([slug])
     if len(idempotency_key or "") > _MAX_IDEMPOTENCY_KEY:
         raise Invalid(f"An Idempotency-Key has at most {_MAX_IDEMPOTENCY_KEY} characters.")
     actor = actor.naming(order.user)
@@ -273,7 +274,7 @@ async def until_stopped(actor: Actor, id: str) -> JobStatus:
     return status
 
 
-@reads("user")
+@reads("view")
 def list_jobs(tx: Tx, wanted: JobFilter) -> list[JobSummary]:
     """Lists jobs, newest first."""
     query = sa.select(*(jobs.c[name] for name in JobSummary.model_fields))
@@ -282,20 +283,20 @@ def list_jobs(tx: Tx, wanted: JobFilter) -> list[JobSummary]:
     return [JobSummary.model_validate(row) for row in rows]
 
 
-@reads("invoke")
+@reads("any")
 def read_job(tx: Tx, id: str) -> Job | JobBrief:
     """Returns a job. While it runs, this has its log and its usage so far.
 
     A key with only `invoke` gets the `status` and `result` of a job that it caused.
     """
-    if tx.caller.has("user"):
+    if tx.caller.has("view"):
         return get_job.within(tx, id)
     row = _own_row.within(tx, id)
     result = report_of(tx.platform, tx.db, row).result if has_ended(row.status) else ""
     return JobBrief(id=id, status=row.status, result=result)
 
 
-@reads("user")
+@reads("view")
 def get_job(tx: Tx, id: str) -> Job:
     row = JOBS.find(tx, id)
     plan, figures = JobPlan.model_validate(row.plan), figures_of(row)
@@ -317,7 +318,7 @@ def get_job(tx: Tx, id: str) -> Job:
     return Job.model_validate({**report, **facts, **(released or {}), **row._mapping})
 
 
-@reads("user")
+@reads("view")
 def read_log(tx: Tx, id: str, page: LogPage) -> list[LogEntry]:
     """Returns a job's events in order. A page may be short: read on until one is empty."""
     JOBS.find(tx, id, "id")
@@ -364,7 +365,7 @@ async def follow_job(actor: Actor, job_id: str) -> AsyncGenerator[WorkEvent]:
     yield "done", ended.model_dump(mode="json")
 
 
-@reads("user")
+@reads("view")
 def _progress(tx: Tx, id: str, after: int) -> tuple[JobState, Iterable[event_log.Stored]]:
     job = JobState.model_validate(JOBS.find(tx, id, *JobSummary.model_fields))
     if job.ended:

@@ -60,7 +60,7 @@ class Quality(View):
     feedback: Signal
 
 
-@reads("user", after_metering=True)
+@reads("view", after_metering=True)
 def get_quality(tx: Tx, slug: str, wanted: QualityFilter) -> Quality:
     """Counts an agent's verdicts and feedback, by the version and the day of their runs."""
     current(tx, slug)

@@ -105,7 +105,7 @@ class RunFilter(Page):
 _RUNS = sa.select(runs, run_texts.c.asked).outerjoin(run_texts, run_texts.c.id == runs.c.id)
 
 
-@reads("user", after_metering=True)
+@reads("view", after_metering=True)
 def list_runs(tx: Tx, wanted: RunFilter) -> list[Run]:
     """Lists the runs that meet every filter, newest first."""
     query = _RUNS.where(tx.caller.visible(runs.c.agent), *_conditions(tx, wanted))
@@ -113,10 +113,10 @@ def list_runs(tx: Tx, wanted: RunFilter) -> list[Run]:
     return [Run.model_validate(fields) for fields in _described(tx, rows)]
 
 
-@reads("user", after_metering=True)
+@reads("view", after_metering=True)
 def get_run(tx: Tx, id: str) -> RunDetail:
     row = tx.db.execute(_RUNS.where(runs.c.id == id)).first()
-    if row is None:
+    if row is None or tx.caller.is_outside(row.agent):
         raise NotFound("There is no run with this id.")
     tx.caller.require_agents([row.agent])
     [fields] = _described(tx, [row])

@@ -73,7 +73,7 @@ class DayUsage(View):
     unpriced: int
 
 
-@reads("user", after_metering=True)
+@reads("view", after_metering=True)
 def overview(tx: Tx) -> Overview:
     visible = tx.caller.visible
     count = sa.select(sa.func.count())
@@ -90,7 +90,7 @@ def overview(tx: Tx) -> Overview:
     )
 
 
-@reads("user", after_metering=True)
+@reads("view", after_metering=True)
 def usage(tx: Tx, wanted: UsageFilter) -> list[UsageRow]:
     """Adds up runs in groups. By `agent` or `model`, each has what it spent itself."""
     groups = defaultdict(list)
@@ -103,7 +103,7 @@ def usage(tx: Tx, wanted: UsageFilter) -> list[UsageRow]:
     return [UsageRow.of(groups[name], group=name, key_name=names.get(name)) for name in shown]
 
 
-@reads("user", after_metering=True)
+@reads("view", after_metering=True)
 def total_usage(tx: Tx, wanted: UsageFilter) -> Totals:
     """Adds up what `usage` lists by day."""
     return Totals.of(_rows(tx, wanted.model_copy(update={"by": "day"})))
@@ -131,7 +131,8 @@ def _rows(tx: Tx, wanted: UsageFilter) -> Sequence[Row]:
     query = run_totals.select().filter_by(dimension="day" if wanted.by == "env" else wanted.by)
     query = query.filter_by(env=wanted.env) if wanted.env else query
     recent = _within(tx.now, timedelta(days=1), wanted.days)
-    return tx.db.execute(query.where(whose, recent)).mappings().all()
+    rows = tx.db.execute(query.where(whose, recent)).mappings().all()
+    return [row for row in rows if wanted.by != "agent" or not tx.caller.is_outside(row["value"])]
 
 
 def _within(now: datetime, period: timedelta, count: int) -> sa.ColumnElement[bool]:

@@ -54,7 +54,7 @@ class WorkTable:
         """Loads the named columns, or all, for a caller who reaches the work's agent."""
         wanted = [self.table.c[name] for name in {"agent", *columns}] if columns else [self.table]
         row = tx.db.execute(sa.select(*wanted).where(self.table.c.id == work_id)).first()
-        if row is None:
+        if row is None or tx.caller.is_outside(row.agent):
             raise NotFound(f"There is no {self.noun} with this id.")
         tx.caller.require_agents([row.agent])
         return row

@@ -42,7 +42,7 @@ class Firing(Input):
     """The body of the delivery. A `cron` trigger has none."""
 
 
-@reads("user")
+@reads("view")
 def list_triggers(tx: Tx, wanted: TriggerFilter) -> list[DeployedTrigger]:
     """Lists the triggers of what is deployed, each with its latest deliveries."""
     if wanted.agent:
@@ -69,7 +69,7 @@ def list_triggers(tx: Tx, wanted: TriggerFilter) -> list[DeployedTrigger]:
 
 async def fire(actor: Actor, slug: str, name: str, firing: Firing) -> Delivery:
     """Gives a trigger on stage a delivery, which needs no signature. `when` applies."""
-    actor.caller.require("user")
+    actor = actor.needing("user")
     if trigger_of(await live_agent(actor, slug, "stage"), name).cron and firing.payload:
         raise Invalid(f"'{name}' is a `cron` trigger, which has no body. Leave the payload out.")
     return await deliver(actor, Arrival(slug, "stage", name, "fire"), firing.payload)

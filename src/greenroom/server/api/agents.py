@@ -97,7 +97,7 @@ async def deploy(
     return await for_client(request, release(who, slug, target))
 
 
-@router.get("/agents/{slug}/canary", **needs("user", read_canary.__doc__))
+@router.get("/agents/{slug}/canary", **needs("view", read_canary.__doc__))
 async def get_canary(who: Who, slug: str) -> CanaryReport:
     return await read_canary(who, slug)
 

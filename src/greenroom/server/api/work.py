@@ -80,7 +80,7 @@ async def test_on_traffic(
     return await for_client(request, traffic.compare_on_traffic(who, slug, order))
 
 
-@router.post("/runs/{id}/case/draft", **needs("user", run_cases.draft_case.__doc__))
+@router.post("/runs/{id}/case/draft", **needs("view", run_cases.draft_case.__doc__))
 async def draft_case(who: Who, id: str, new: run_cases.NewCase) -> run_cases.RunCase:
     return await run_cases.draft_case(who, id, new)
 
@@ -90,7 +90,7 @@ async def save_case(who: Who, id: str, new: run_cases.NewCase) -> run_cases.RunC
     return await run_cases.save_case(who, id, new)
 
 
-@router.get("/tests/{id}/events", **needs("user", test_runs.follow_test_run.__doc__), **STREAM)
+@router.get("/tests/{id}/events", **needs("view", test_runs.follow_test_run.__doc__), **STREAM)
 async def follow_test_run(who: Who, id: str, whole: Whole) -> Response:
     return await event_stream(test_runs.follow_test_run(who, id, whole=whole))
 
@@ -136,7 +136,7 @@ async def fire_trigger(who: Who, slug: str, name: str, firing: triggers.Firing) 
     return await triggers.fire(who, slug, name, firing)
 
 
-@router.get("/jobs/{id}/events", **needs("user", jobs.follow_job.__doc__), **STREAM)
+@router.get("/jobs/{id}/events", **needs("view", jobs.follow_job.__doc__), **STREAM)
 async def follow_job(who: Who, id: str) -> Response:
     return await event_stream(jobs.follow_job(who, id))
 

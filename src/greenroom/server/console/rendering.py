@@ -29,7 +29,7 @@ _templates = jinja2.Environment(
 class Link(NamedTuple):
     title: str
     path: str
-    scope: Need = "user"  # a key without it is not shown the link
+    scope: Need = "view"  # a key without it is not shown the link
 
 
 SECTIONS = (
@@ -49,7 +49,7 @@ TABS = (
     Link("Tests", "/tests"),
     Link("Versions", "/versions"),
     Link("Deploy", "/deploy"),
-    Link("Playground", "/playground"),
+    Link("Playground", "/playground", "user"),
     Link("Runs", "/runs"),
     Link("Quality", "/quality"),
     Link("Jobs", "/jobs"),

@@ -84,10 +84,10 @@ class ConsoleRoute(APIRoute):
 
 
 def home_of(caller: Caller) -> str:
-    return "/" if caller.has("user") else "/approvals"
+    return "/" if caller.has("view") else "/approvals"
 
 
-def console_router(scope: Need | None = "user", prefix: str = "") -> APIRouter:
+def console_router(scope: Need | None = "view", prefix: str = "") -> APIRouter:
     """Returns a router that refuses a key without the scope early. The platform checks again."""
     route = type("ConsoleRoute", (ConsoleRoute,), {"scope": scope})
     return APIRouter(route_class=route, prefix=prefix, include_in_schema=False)

@@ -31,7 +31,7 @@ from greenroom.server.errors import as_refusal
 from greenroom.server.gateway import exchange
 from greenroom.server.gateway.relay import relay
 
-router = console_router(prefix="/agents/{slug}")
+router = console_router("user", prefix="/agents/{slug}")
 
 
 class ChatInput(Input):
@@ -46,6 +46,7 @@ class ChatInput(Input):
 
 @router.get("/playground")
 async def show(request: Request, who: Who, slug: str, env: Env = "stage") -> Response:
+    who.caller.require_agents([slug])
     return tab(request, "playground.html", await get_agent(who, slug), env=env)
 
 

@@ -33,7 +33,7 @@ async def sign_in(request: Request, form: Form, next: str = "/") -> Response:
     except Forbidden as refusal:
         raise Invalid(str(refusal)) from None  # another key will do
     caller = (await sign_ins.signed_in(platform, session, "")).caller
-    response = done(next if _LOCAL.fullmatch(next) and caller.has("user") else home_of(caller))
+    response = done(next if _LOCAL.fullmatch(next) and caller.has("view") else home_of(caller))
     lifetime = int(sign_ins.LIFETIMES["session"].total_seconds())
     # The browser knows best: it drops a secure cookie that comes by a tunnel over plain HTTP.
     https = (request.headers.get("origin") or origin_of(platform, request)).startswith("https:")
