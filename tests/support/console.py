@@ -20,7 +20,13 @@ class Console:
     def token(self):
         return re.search(r'name="csrf-token" content="(\w+)"', self.get("/sign-in").text)[1]
 
+    def seen(self):
+        """What a page that is loaded now would send."""
+        found = re.search(r'data-seen="(\d+)"', self.get("/approvals").text)
+        return found[1] if found else ""
+
     def post(self, path, /, **fields):
+        fields = fields if "seen" in fields else fields | {"seen": self.seen()}
         return self.http.post(path, data=fields, headers={"X-CSRF-Token": self.token()})
 
 

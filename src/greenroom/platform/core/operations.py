@@ -35,6 +35,7 @@ class Actor:
     caller: Caller
     origin: str = ""  # the server's address as this caller knows it, for the URLs in answers
     began: datetime = field(default_factory=now)  # when its request came
+    conditions: list[Callable[["Tx"], object]] = field(default_factory=list)  # of its next change
     confirmation: Confirmation | None = None  # without it, no warning stops a change
 
     def needing(self, scope: Need, to: str = "do this") -> "Actor":
@@ -50,6 +51,11 @@ class Actor:
         """Returns an actor whose next operation must be confirmed, with or without warnings."""
         given = self.confirmation or Confirmation()
         return replace(self, confirmation=replace(given, question=question))
+
+    def provided(self, check: "Operation[P, Any]", /, *args: P.args, **kwargs: P.kwargs) -> "Actor":
+        """Returns an actor whose next change begins with `check`, in the same transaction."""
+        conditions = [*self.conditions, lambda tx: check.within(tx, *args, **kwargs)]
+        return replace(self, conditions=conditions)
 
     def naming(self, name: str | None, field: str = "user") -> "Actor":
         """Returns this actor, asking for the end user whom a request names in `field`.
@@ -113,6 +119,8 @@ class Operation(Generic[P, T]):
         def work(connection: sa.Connection) -> T:
             caller = actor.caller.as_of(connection).needing(self.scope)
             tx = Tx(actor.platform, caller, actor.origin, connection)
+            for condition in actor.conditions if self.changing else ():
+                condition(tx)
             result = self.body(tx, *args, **kwargs)
             if actor.confirmation:
                 actor.confirmation.require(tx.warnings)
@@ -122,9 +130,12 @@ class Operation(Generic[P, T]):
 
         database = actor.platform.database
         try:
-            return await (database.change if self.changing else database.read)(work)
+            result = await (database.change if self.changing else database.read)(work)
         except SpecError as error:
             raise Invalid.of(*error.errors) from None
+        if self.changing:
+            actor.conditions.clear()  # or its later steps would trip over this one
+        return result
 
     def within(self, tx: Tx, /, *args: P.args, **kwargs: P.kwargs) -> T:
         need = tx.caller.need

@@ -1,6 +1,6 @@
 """A form's fields, and the three answers that static/forms.js knows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, TypeVar
 from urllib.parse import parse_qsl
 
@@ -11,6 +11,9 @@ from greenroom.agents.problems import SpecError
 from greenroom.agents.spec.fields import Section
 from greenroom.agents.spec.validate import validate
 from greenroom.platform.agents.editing import read_document
+from greenroom.platform.core.operations import Actor
+from greenroom.platform.errors import Stale
+from greenroom.platform.identity.staleness import require_unchanged
 from greenroom.server.console.rendering import fragment
 
 S = TypeVar("S", bound=Section)
@@ -18,6 +21,27 @@ S = TypeVar("S", bound=Section)
 
 class Fields(dict[str, Any]):
     """Holds a form's fields. One that was left empty is absent."""
+
+    def __init__(self, sent: Mapping[str, str]) -> None:
+        super().__init__((name, value) for name, value in sent.items() if value)
+        self._emptied = sent.keys() - self.keys()
+        self._seen: str = self.pop("seen", "")  # the newest change when its page was read
+
+    @property
+    def seen(self) -> int:
+        if not (self._seen.isdecimal() and len(self._seen) < 19):
+            raise Stale("This page is out of date. Reload it, and try again.")
+        return int(self._seen)
+
+    def showing(self, who: Actor, kind: str, name: str) -> Actor:
+        """Returns an actor whose change is refused if this thing is not as the page showed it."""
+        return who.provided(require_unchanged, self.seen, kind, name)
+
+    def over(self, stored: Mapping[str, Any]) -> None:
+        """Takes from what is stored each field that the form does not show."""
+        for name, value in stored.items():
+            if name not in self._emptied or value == "":
+                self.setdefault(name, value)
 
     def read(
         self, shape: type[S], *, lists: Iterable[str] = (), documents: Iterable[str] = ()
@@ -35,7 +59,8 @@ class Fields(dict[str, Any]):
 
 
 async def _fields(request: Request) -> Fields:
-    return Fields(parse_qsl((await request.body()).decode(errors="replace")))
+    body = (await request.body()).decode(errors="replace")
+    return Fields(dict(parse_qsl(body, keep_blank_values=True)))
 
 
 Form = Annotated[Fields, Depends(_fields)]

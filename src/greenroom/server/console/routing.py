@@ -15,6 +15,7 @@ from greenroom.platform.core.callers import Caller, Need
 from greenroom.platform.errors import Forbidden, Refusal, Unauthenticated
 from greenroom.platform.identity.keys import digest_of
 from greenroom.platform.identity.sign_ins import signed_in
+from greenroom.platform.identity.staleness import newest_change
 from greenroom.server.auth import origin_of
 from greenroom.server.console.rendering import fragment, page
 from greenroom.server.errors import as_refusal
@@ -62,6 +63,7 @@ class ConsoleRoute(APIRoute):
             origin = origin_of(platform, request)
             request.state.actor = actor = await signed_in(platform, session, origin)
             request.state.actor = actor.needing(self.scope, "use this page")
+            request.state.seen = await newest_change(platform)  # before all that the page reads
         sent = request.headers.get("x-csrf-token", "")
         if request.method == "POST" and not hmac.compare_digest(sent.encode(), token.encode()):
             raise Forbidden("This page is out of date. Reload it, and try again.")

@@ -1,0 +1,72 @@
+"""Refuses a change to what someone else has changed since it was shown.
+
+Changes take turns, and each is audited in its own transaction. So the id of the newest entry, read
+before anything else, tells which changes a page has seen: deleting and adding again is one too.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from greenroom.platform.core.operations import Tx, reads
+from greenroom.platform.core.platform import Platform
+from greenroom.platform.core.shapes import some_of
+from greenroom.platform.errors import Stale
+from greenroom.platform.storage.tables import audit
+
+# The ledger's alert changes nothing, and is written out of turn.
+_IS_CHANGE = audit.c.action != "budget.spent"
+_NEWEST = sa.select(audit.c.id).where(_IS_CHANGE).order_by(audit.c.id.desc()).limit(1)
+
+# How the actions begin that change each part of an agent. For any other kind, that is `KIND.`.
+_LIFE = ("agent.create", "agent.delete")
+_OF_AN_AGENT = {
+    "agent": ("agent.", "canary."),
+    "spec": (*_LIFE, "agent.update"),
+    "deployment": (*_LIFE, "agent.deploy", "agent.restore", "agent.stop", "canary."),
+    "text": (*_LIFE, "agent.text"),
+}
+# What someone did, by how the action ends. Any other "changed" it.
+_VERBS = {
+    "create": "created",
+    "delete": "deleted",
+    "deploy": "deployed",
+    "restore": "restored an earlier release of",
+    "stop": "stopped",
+    "bind": "bound",
+    "key": "changed the key of",
+}
+_MOST_ENTRIES = 20
+
+
+async def newest_change(platform: Platform) -> int:
+    return await platform.database.read(lambda db: db.scalar(_NEWEST) or 0)
+
+
+@reads("any")
+def require_unchanged(tx: Tx, seen: int, kind: str, name: str) -> None:
+    """Raises `Stale`, with who did what, if the thing has had a change after the entry `seen`."""
+    if kind in _OF_AN_AGENT:
+        tx.caller.require_agents([name])
+    if seen > (tx.db.scalar(_NEWEST) or 0):
+        raise Stale("The server was restored from a backup after this page was loaded.")
+    beginnings = _OF_AN_AGENT.get(kind, (f"{kind}.",))
+    of_kind = sa.or_(*(audit.c.action.startswith(each, autoescape=True) for each in beginnings))
+    query = audit.select().where(audit.c.id > seen, audit.c.target == name, of_kind, _IS_CHANGE)
+    if entries := tx.db.execute(query.order_by(audit.c.id.desc()).limit(_MOST_ENTRIES)).all():
+        raise Stale(f"{_told(entries)} This page does not show that, so nothing was changed.")
+
+
+def _told(entries: Sequence[sa.Row[Any]]) -> str:
+    """Words the changes, which come newest first."""
+    last = entries[0]
+    verb = _VERBS.get(last.action.rpartition(".")[2], "changed")
+    fields = list(last.detail.get("changes", ())) if verb == "changed" else []
+    said = f"{last.actor} {verb} '{last.target}'" + (f" ({some_of(fields)})" if fields else "")
+    said += f" at {last.at:%H:%M} UTC"
+    if verb != "deleted" and (gone := [e for e in entries if e.action.endswith(".delete")]):
+        return f"{said}, after {gone[0].actor} had deleted it."
+    if others := sorted({entry.actor for entry in entries} - {last.actor}):
+        return f"{said}, after changes by {some_of(others)}."
+    return f"{said}."
