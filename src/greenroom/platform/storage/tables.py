@@ -144,6 +144,7 @@ secrets = sa.Table(
     column("sealed", Sealed),
     column("hosts", sa.JSON),
     column("updated_at", Time),
+    column("teams", sa.JSON, server_default="[]"),  # whose agents may use it. Empty is all.
 )
 
 # The secrets that sign webhooks, each for one agent and one direction.
