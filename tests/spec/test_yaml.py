@@ -155,3 +155,75 @@ JSON = st.recursive(
 def test_what_is_exported_reads_back_the_same(value):
     text = write_yaml({"v": value})
     assert as_json(read_yaml(text)[0].value) == yaml.safe_load(text) == {"v": value}
+
+
+def lines_of(characters):
+    line = st.text(st.sampled_from(characters), max_size=5) | st.just("word " * 30)
+    return st.lists(line, min_size=2, max_size=5).map("\n".join)
+
+
+def written(prompt):
+    """Checks that it reads back the same in each place, and returns its lines at the first."""
+    spec = {"instructions": prompt, "tests": [{"input": prompt}, [prompt]]}
+    text = write_yaml(spec)
+    assert read_yaml(text)[0].value == yaml.safe_load(text) == spec
+    assert not read_yaml(text)[0].warnings
+    return text.partition("\ntests:\n")[0].split("\n")
+
+
+@given(lines_of("a é😀\t\xa0\u200d\U0010ffff#:-.'\"\\"))
+def test_a_prompt_stays_a_block_with_any_white_space(prompt):
+    header, *lines = written(prompt)
+    assert header.startswith("instructions: |")
+    assert [line[2:] for line in lines] == prompt.removesuffix("\n").split("\n")
+
+
+@given(lines_of("a 😀\t\r\x1b\x7f\x85\x9d\u2028\ufeff\uffff#-'\"\\"))
+def test_a_prompt_that_no_block_can_hold_keeps_its_lines(prompt):
+    assert len(written(f"\r\n{prompt}.")) == prompt.count("\n") + 2
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("line", "lost"),
+    [
+        ("instructions: Send people to the #support channel", "#support channel"),
+        ("instructions: Press # to go on.", "# to go on."),
+        ("expect_contains: see #support", "#support"),
+        ("system: #1 rule", "#1 rule"),
+        (r"order: ORD #\d+", r"#\d+"),
+        ("result: Ask in #help", "#help"),
+        ("- Order #1042", "#1042"),
+        ("instructions: Be brief. # Agreed with support.", None),
+        ("instructions: Be brief # for now", None),
+        ("instructions: Be brief  #todo", None),
+        ("instructions: 'Ask in #support' #quoted", None),
+        ("instructions: | #block\n    Ask in #support", None),
+        ("instructions: Learn C# first", None),
+        ("model: gpt-5 #cheap", None),
+        ("max_steps: 5 #10", None),
+        ("cron: 0 9 * * 1 #mondays", None),
+        ("tools: #none yet", None),
+    ],
+)
+def test_text_that_a_hash_cuts_gets_a_warning_and_a_comment_none(line, lost, newline):
+    [document] = read_yaml(f"\ufeff# Olá 😀\nat:\n  {line}\n".replace("\n", newline))
+    found = [(each.line, repr(lost) in each.message) for each in document.warnings]
+    assert found == ([(3, True)] if lost else [])
+
+
+def test_a_cut_is_reported_in_a_spec_a_definition_and_a_dataset(tmp_path):
+    files = {
+        "a.yaml": "instructions: Ask in #support\ntests: [{file: rows.yaml}]",
+        "b.md": "---\ndescription: In #help\nmodel: main\ntests:\n- input: Order #12\n---\nGo.",
+        "rows.yaml": "- input: Hi\n  expect_contains: Order #34",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    warnings = load_files([tmp_path / "a.yaml", tmp_path / "b.md"]).warnings
+    cut = [each.split("/")[-1].partition(" for a")[0] for each in warnings if "is cut" in each]
+    assert cut == [
+        "a.yaml: line 1: instructions: is cut: YAML takes '#support'",
+        "b.md: line 5: tests[0].input is cut: YAML takes '#12'",
+        "rows.yaml:2: expect_contains: is cut: YAML takes '#34'",
+    ]

@@ -169,6 +169,9 @@ def read_fields(
         if servers.skipped:
             report(lines["mcpServers"], f"mcp servers skipped: {', '.join(servers.skipped)}")
 
+    for cut in (each for source in fields for each in source.warnings):
+        message = f"{cut.path} {cut.message}"
+        problems.append(Problem.on_line(path, cut.line or 1, "warning", message, loses="nothing"))
     problems.sort(key=lambda problem: problem.line or 0)
     if any(problem.severity == "error" for problem in problems):
         return DefinitionReading(None, name, problems, lines)

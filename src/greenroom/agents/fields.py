@@ -2,10 +2,11 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from greenroom.agents.problems import Lines, Unreadable, quoted
+from greenroom.agents.problems import Lines, Problem, Unreadable, quoted
 
 _DOUBLE_QUOTED = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*")(?:\s+#.*)?')
 _SINGLE_QUOTED = re.compile(r"'([^']*(?:''[^']*)*)'(?:\s+#.*)?")
@@ -25,6 +26,7 @@ class Written:
     inline: str
     below: list[str] = field(default_factory=list)
     lines: Lines = field(default_factory=dict)  # of the values inside it, once read as YAML
+    warnings: Sequence[Problem] = ()  # about those values
 
     @property
     def is_block_scalar(self) -> bool:
@@ -76,7 +78,7 @@ class Written:
         from greenroom.agents.yaml_text import read_field  # slow, and most files have no YAML
 
         document = read_field(self.key, "\n".join([self.inline, *self.below]), self.line)
-        self.lines = document.lines
+        self.lines, self.warnings = document.lines, document.warnings
         return document.value[self.key]
 
 
@@ -88,6 +90,7 @@ class Given:
     line: int
     value: Any
     lines: Lines = field(default_factory=dict)
+    warnings: Sequence[Problem] = ()
 
     def text(self) -> str:
         if isinstance(self.value, list | dict):

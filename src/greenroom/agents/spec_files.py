@@ -115,6 +115,7 @@ class _Loader:
             reading.problems.append(Problem("", "The file is empty."))
         for document in documents:
             reading.problems += document.problems
+            reading.warnings += map(str, document.warnings)
             try:
                 content = validate_apply(document.value, document.lines, name=path.stem)
                 content = content.model_copy(update=self._with_models(content))
@@ -220,12 +221,14 @@ class _Loader:
         return Loaded(content, origins, list(dict.fromkeys(said + self.store.warnings)), self.store)
 
 
-def read_agents(text: str, path: str) -> dict[str, Agent]:
+def read_agents(text: str, path: str, warnings: list[Problem] | None = None) -> dict[str, Agent]:
     """Reads the agents of a YAML or JSON file, for the terminal. Raises `SpecError`."""
     lists: dict[str, list[Any]] = {key: [] for key in ApplyFile.model_fields}
     for document in read_yaml(text):
         if document.problems:
             raise SpecError(document.problems)
+        if warnings is not None:
+            warnings += (replace(each, file=path) for each in document.warnings)
         for key, entries in validate_apply(document.value, document.lines, name=Path(path).stem):
             lists[key] += entries
     content = ApplyFile(**lists)

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import yaml
@@ -15,6 +15,8 @@ import yaml
 from greenroom.agents import limits
 from greenroom.agents.problems import Location, Problem, SpecError, Unreadable
 from greenroom.agents.scalars import Plain
+from greenroom.agents.yaml_comments import cut_warning
+from greenroom.agents.yaml_dumper import Dumper
 
 BLANKS = ("", "~", "null", "Null", "NULL")
 _STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|map|seq)")
@@ -28,6 +30,7 @@ class Document:
     value: Any = None
     lines: dict[Location, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)  # those that left the rest readable
+    warnings: list[Problem] = field(default_factory=list)
 
 
 def read_yaml(text: str, invalid: str = "Not valid YAML") -> list[Document]:
@@ -39,7 +42,7 @@ def read_yaml(text: str, invalid: str = "Not valid YAML") -> list[Document]:
         raise SpecError([Problem("", limits.TOO_LARGE)])
     text = text.removeprefix("\ufeff")
     with _explained(text, invalid):
-        documents = list(_Reader(parse_yaml(text)).documents())
+        documents = list(_Reader(text).documents())
     for document in documents:
         limits.unstorable(document.value, document.lines)
     return [document for document in documents if document.value is not None]
@@ -48,7 +51,7 @@ def read_yaml(text: str, invalid: str = "Not valid YAML") -> list[Document]:
 def read_items(text: str) -> Iterator[Document]:
     """Yields each item of a long list as a document, to which alone the limits apply."""
     with _explained(text, "Not valid YAML"):
-        yield from _Reader(parse_yaml(text)).items()
+        yield from _Reader(text).items()
 
 
 @contextmanager
@@ -90,14 +93,14 @@ def read_field(key: str, source: str, line: int) -> Document:
 
 def write_yaml(value: Any) -> str:
     """Writes text that `read_yaml` and any other YAML reader turn back into `value`."""
-    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+    return yaml.dump(value, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=100)
 
 
 class _Reader:
     """Builds values from the parser's events, so that each limit applies before the work does."""
 
-    def __init__(self, events: Iterator[Any]) -> None:
-        self._events = events
+    def __init__(self, text: str) -> None:
+        self._text, self._events = text, parse_yaml(text)
         self._anchors: dict[str, Any] = {}
         self._aliases = self._values = 0
         self._document = Document()
@@ -135,9 +138,16 @@ class _Reader:
             value = [self._value(item, (*location, n)) for n, item in enumerate(self._entries())]
         else:
             value = _scalar(event)
+            self._check_cut(event, location)
         if event.anchor:
             self._anchors[event.anchor] = value
         return value
+
+    def _check_cut(self, event: Any, location: Location) -> None:
+        end = event.end_mark
+        if not event.style and (cut := cut_warning(event.value, location, self._text, end.index)):
+            problem = Problem.at(location, cut, {location: end.line + 1})
+            self._document.warnings.append(replace(problem, severity="warning"))
 
     def _mapping(self, location: Location) -> dict[str, Any]:
         own: dict[str, Any] = {}
@@ -232,19 +242,3 @@ def _syntax_problem(error: yaml.MarkedYAMLError, text: str, invalid: str) -> Pro
     elif error.context and error.context_mark:
         hint = f" This was {error.context} that starts on line {error.context_mark.line + 1}."
     return Problem("", f"{invalid}: {problem}.{hint}", mark.line + 1 if mark else None)
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-    def represent_text(self, text: str) -> yaml.ScalarNode:
-        style = "|" if "\n" in text else None
-        if re.search("[\x85\u2028\u2029]", text) or re.fullmatch(r"[-+]?\d[\d.eE+-]*", text):
-            style = '"'
-        elif text.lower() in ("true", "false", ".nan", ".inf", "-.inf", "+.inf"):
-            style = "'"
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
-
-
-_Dumper.add_representer(str, _Dumper.represent_text)

@@ -58,7 +58,7 @@ def claim_file(sources: Sources, path: Path, wanted: str = "") -> Claim:
     try:
         text = decode(content := place.files.read(str(path)))
         if not is_markdown(path):
-            agent = _chosen(text, str(path), wanted)
+            agent = _chosen(text, str(path), wanted, sources.problems)
             return Claim(DefinitionReading(agent, agent.name, []), str(path), content, personal)
     except Unreadable as error:
         raise ConfigError(f"{path}:{error.line}: {error}") from None
@@ -84,11 +84,11 @@ def check_hooks(reading: DefinitionReading) -> DefinitionReading:
     return reading
 
 
-def _chosen(text: str, path: str, wanted: str) -> Agent:
+def _chosen(text: str, path: str, wanted: str, warnings: list[Problem]) -> Agent:
     """The agent that is `wanted`, or else the only one that no other in the file delegates to."""
     from greenroom.agents.spec_files import read_agents  # slow to import
 
-    agents = read_agents(text, path)
+    agents = read_agents(text, path, warnings)
     below = {name for agent in agents.values() for name in agent.own_agents if name != agent.name}
     found = [slug for slug in agents if (slug == wanted if wanted else slug not in below)]
     if len(found) != 1:

@@ -3,14 +3,14 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any
 
 from greenroom.agents.json_text import load_object
-from greenroom.agents.problems import SpecError, Unreadable, listed, quoted
+from greenroom.agents.problems import Problem, SpecError, Unreadable, listed, quoted
 from greenroom.agents.scalars import Plain
 from greenroom.agents.spec.dataset import FORMAT_LINE
 from greenroom.agents.spec.rows.columns import Columns
@@ -29,6 +29,7 @@ class Row:
     cells: dict[str, Any]  # by column
     short: bool = False  # It has fewer cells than the header.
     above_header: bool = False  # It is not read, although it looks more like a row than a title.
+    warnings: Sequence[Problem] = ()
 
 
 def read_rows(suffix: str, data: bytes, columns: Columns) -> Iterator[Row]:
@@ -148,7 +149,7 @@ def _yaml(text: str, columns: Columns) -> Iterator[Row]:
         if not isinstance(item.value, dict) or item.value.keys() & {"tests", "cases"}:
             fix = "Write the cases as a list with no key above it, each starting like `- input: …`."
             raise Unreadable(item.lines[()], f"row {number}: is not a case. {fix}")
-        yield Row(number, item.lines[()], item.value)
+        yield Row(number, item.lines[()], item.value, warnings=item.warnings)
 
 
 READERS: dict[str, Callable[[str, Columns], Iterator[Row]]] = {

@@ -83,6 +83,7 @@ class _Reader:
         self._named: dict[str, int] = {}
         self._unchecked: list[int] = []
         self._above_header: list[int] = []
+        self._cut: list[Problem] = []
 
     @property
     def has_workspaces(self) -> bool:
@@ -102,7 +103,8 @@ class _Reader:
         frozen = write_rows(map(_named, names, self._rows))
         if len(frozen) > MAX_FILE_BYTES:
             raise SpecError([Problem("", _TOO_LARGE, file=self._file.path)])
-        self.warnings = [str(Problem("", text, file=self._file.path)) for text in self._doubts()]
+        doubts = [*self._cut[:_MOST_PROBLEMS], *(Problem("", text) for text in self._doubts())]
+        self.warnings = [str(replace(each, file=self._file.path)) for each in doubts]
         return frozen
 
     def _read(self) -> None:
@@ -117,6 +119,7 @@ class _Reader:
             if (rows := rows + 1) > MOST_ROWS:
                 raise _refusal(TOO_MANY)
             self._present |= dict.fromkeys(row.cells)
+            self._cut += row.warnings
             if len(self._problems) < _MOST_PROBLEMS and self._add(row):
                 size += len(json.dumps(self._rows[-1], ensure_ascii=False))
             if size > MAX_FILE_BYTES:  # as YAML's aliases can make of a small file
