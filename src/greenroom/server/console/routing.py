@@ -12,10 +12,12 @@ from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 
 from greenroom.platform.core.callers import Caller, Need
+from greenroom.platform.core.confirming import Unconfirmed
 from greenroom.platform.errors import Forbidden, Refusal, Unauthenticated
 from greenroom.platform.identity.keys import digest_of
 from greenroom.platform.identity.sign_ins import signed_in
 from greenroom.platform.identity.staleness import newest_change
+from greenroom.server.api.routing import CONFIRM
 from greenroom.server.auth import origin_of
 from greenroom.server.console.rendering import fragment, page
 from greenroom.server.errors import as_refusal
@@ -62,6 +64,8 @@ class ConsoleRoute(APIRoute):
         if self.scope:
             origin = origin_of(platform, request)
             request.state.actor = actor = await signed_in(platform, session, origin)
+            if request.method == "POST":
+                actor = actor.confirming(request.headers.get(CONFIRM, ""))
             request.state.actor = actor.needing(self.scope, "use this page")
             request.state.seen = await newest_change(platform)  # before all that the page reads
         sent = request.headers.get("x-csrf-token", "")
@@ -69,6 +73,9 @@ class ConsoleRoute(APIRoute):
             raise Forbidden("This page is out of date. Reload it, and try again.")
 
     def _refused(self, request: Request, refusal: Refusal) -> Response:
+        if isinstance(refusal, Unconfirmed):
+            asked = {"question": refusal.question, "warnings": refusal.warnings}
+            return JSONResponse({"confirm": refusal.digest, **asked})
         signed_out = self.scope is not None and isinstance(refusal, Unauthenticated)
         if request.method == "POST":
             # A form that needs another try is an answer to show, not a failed request.
