@@ -48,6 +48,13 @@ def labelled_values(text: str) -> list[str]:
     ]
 
 
+class _Watched:
+    """Holds a scrubber's patterns by spelling, the longest first. Its copies share them."""
+
+    def __init__(self) -> None:
+        self.patterns: dict[str, re.Pattern[str]] = {}
+
+
 class Scrubber:
     """Masks the values that it watches, however a server encodes or escapes them.
 
@@ -64,15 +71,20 @@ class Scrubber:
         whole_word_below: int = 0,
     ) -> None:
         self._mask, self._shortest, self._whole_word_below = mask, shortest, whole_word_below
-        self._patterns: dict[str, re.Pattern[str]] = {}  # by spelling, the longest first
+        self._watched = _Watched()
         for value in values:
             self.watch(value)
+
+    @property
+    def _patterns(self) -> dict[str, re.Pattern[str]]:
+        return self._watched.patterns
 
     def watch(self, value: str) -> None:
         """Masks this value from now on."""
         if len(value) >= self._shortest and value not in self._patterns:
             new = {s: self._pattern(s) for s in _spellings(value) if len(s) >= self._shortest}
-            self._patterns = dict(sorted((self._patterns | new).items(), key=lambda p: -len(p[0])))
+            longest_first = sorted((self._patterns | new).items(), key=lambda p: -len(p[0]))
+            self._watched.patterns = dict(longest_first)
 
     def scrub(self, text: str) -> str:
         """Replaces each watched value with the mask."""

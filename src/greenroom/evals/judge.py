@@ -84,7 +84,8 @@ class JudgeModel:
             return None
         budget = runner.open_budget(author.slug, caller, None)
         masked = redact if author.spec.llm.redact_secrets else str
-        return cls(runner.services.models.model(*chosen), budget, listener, masked=masked)
+        models = runner.services.of(author.slug).models
+        return cls(models.model(*chosen), budget, listener, masked=masked)
 
     async def grade(self, rubric: str, evidence: Evidence) -> Check:
         """Asks for a verdict. A judge that cannot give one yields an `error`, never a failure."""

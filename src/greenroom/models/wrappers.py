@@ -41,11 +41,10 @@ class ModelWrapper:
         return self.model.stream(request)
 
 
-class Watched(ModelWrapper):
+class Health:
     """Notes how a model's calls end, so that all who share it can pass it by while it is down."""
 
-    def __init__(self, model: Model, clock: Callable[[], float] = time.monotonic) -> None:
-        super().__init__(model)
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.cause = _PASSING["unavailable"]  # of its last failure
         self._clock = clock
         self._failures = 0  # calls in a row
@@ -65,6 +64,23 @@ class Watched(ModelWrapper):
             self._until = self._clock() + self._rest_s
         return True
 
+    def answered(self) -> None:
+        self._failures, self._rest_s, self._until = 0, FIRST_REST_S, 0.0
+
+    def failed(self, kind: str, asked_s: float | None) -> None:
+        self.cause = _PASSING[kind]
+        self._failures += 1
+        if kind != "unavailable" or self._failures > 1:  # One may be the fault of its prompt.
+            self._until = self._clock() + min(max(self._rest_s, asked_s or 0), LONGEST_REST_S)
+
+
+class Watched(ModelWrapper):
+    """Tells a model's `Health` how each call ends."""
+
+    def __init__(self, model: Model, health: Health) -> None:
+        super().__init__(model)
+        self.health = health
+
     async def stream(self, request: Request) -> AsyncGenerator[StreamItem, None]:
         failed = False
         try:
@@ -72,20 +88,14 @@ class Watched(ModelWrapper):
                 async for item in stream:
                     if isinstance(item, Retry) and item.kind in _PASSING and not failed:
                         failed = True
-                        self._failed(item.kind, item.delay_s)
+                        self.health.failed(item.kind, item.delay_s)
                     elif isinstance(item, Reply):
-                        self._failures, self._rest_s, self._until = 0, FIRST_REST_S, 0.0
+                        self.health.answered()
                     yield item
         except ModelError as error:
             if error.kind in _PASSING and not (failed or isinstance(error, BudgetError)):
-                self._failed(error.kind, error.retry_after_s)
+                self.health.failed(error.kind, error.retry_after_s)
             raise
-
-    def _failed(self, kind: str, asked_s: float | None) -> None:
-        self.cause = _PASSING[kind]
-        self._failures += 1
-        if kind != "unavailable" or self._failures > 1:  # One may be the fault of its prompt.
-            self._until = self._clock() + min(max(self._rest_s, asked_s or 0), LONGEST_REST_S)
 
 
 class Fallback(ModelWrapper):
@@ -105,11 +115,11 @@ class Fallback(ModelWrapper):
         errors: dict[Watched, ModelError] = {}
         hurried: list[Watched] = []  # those that were given up without their retries
         while left:
-            up = next(filter(Watched.may_try, left), None)
+            up = next((each for each in left if each.health.may_try()), None)
             model = self._in_use = up or left[0]  # One that rests is tried when no other is left.
             left.remove(model)
             # A retry is worth its wait only on the best model that remains.
-            best = not left or (up is not None and all(other.is_resting for other in left))
+            best = not left or (up is not None and all(each.health.is_resting for each in left))
             shown = spoke = False
             try:
                 async with aclosing(model.stream(request)) as stream:
@@ -120,7 +130,8 @@ class Fallback(ModelWrapper):
                             hurried.append(model)
                             raise ModelError(f"{model.id}: {item.reason}", item.kind, item.delay_s)
                         elif isinstance(item, Reply) and model is not first:
-                            yield Remark(f"{first.id} {first.cause}, so {model.id} answered.")
+                            cause = first.health.cause
+                            yield Remark(f"{first.id} {cause}, so {model.id} answered.")
                         yield item
                 return
             except ModelError as error:

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from functools import partial
 from typing import Any
 
-from greenroom.platform.agents.dashboard import DASHBOARD, report
+from greenroom.platform.agents.dashboard import DASHBOARD, report_for
 from greenroom.platform.config import Config
 from greenroom.platform.core.operations import Actor
 from greenroom.platform.core.platform import Platform
@@ -27,6 +27,7 @@ from greenroom.platform.storage.files import StoredFiles
 from greenroom.platform.telemetry.observer import Observer
 from greenroom.platform.work.worker import Worker, keep_expiring_approvals
 from greenroom.runtime.served.runner import Runner
+from greenroom.runtime.services import Access
 
 
 @asynccontextmanager
@@ -57,7 +58,10 @@ async def open_platform(config: Config) -> AsyncIterator[Platform]:
             allow_hosts=config.allow_hosts,
             limits=config.limits,
             memory=partial(StoredNotes, database),
-            dashboard=lambda kind, slug: report(Actor(platform, DASHBOARD), kind, slug),
+            access_of=lambda agent: Access(
+                StoredVault(cache, cipher, agent),
+                lambda kind, slug: report_for(Actor(platform, DASHBOARD), agent, kind, slug),
+            ),
             dlp=partial(company_dlp, cache, cipher),
             open_budget=limiter.open_budget,
             files=StoredFiles(database),

@@ -199,7 +199,7 @@ async def _model(agent: Agent, choice: ModelChoice, thread: Thread, notices: lis
     if light:
         await light.settle()
         notices += filter(None, [light.warning])
-        if light.model and is_simple(thread) and light.model.may_try():
+        if light.model and is_simple(thread) and light.model.health.may_try():
             return Escalating(model, filtered(light.model, agent), thread)
     return model
 

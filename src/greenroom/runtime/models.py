@@ -5,12 +5,13 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
+from copy import copy
 from dataclasses import dataclass
 
 from greenroom.models.client import ModelClient
 from greenroom.models.connection import Connection
 from greenroom.models.model import Model, ModelError, Request, StreamItem
-from greenroom.models.wrappers import ModelWrapper, Watched
+from greenroom.models.wrappers import Health, ModelWrapper, Watched
 
 _RETRY_AFTER_S = 1.0
 
@@ -34,17 +35,22 @@ class Models:
         self.client = client
         self.with_credentials = with_credentials
         self.clock = time.monotonic
-        self._watched: dict[tuple[Connection, str], Watched] = {}
+        self._health: dict[tuple[Connection, str], Health] = {}
         self._queues: dict[str, _Queue] = defaultdict(lambda: _Queue(limits))
+
+    def through(self, with_credentials: Callable[[Connection], Awaitable[Connection]]) -> "Models":
+        """Returns the same models, queues and outages, with keys from another source."""
+        other = copy(self)
+        other.with_credentials = with_credentials
+        return other
 
     def model(self, connection: Connection, name: str) -> Model:
         return _KeyedModel(self, connection, name, self._queues[connection.name])
 
     def watched(self, connection: Connection, name: str) -> Watched:
         """Returns the model with the record of its outages, which all its users share."""
-        if (key := (connection, name)) not in self._watched:
-            self._watched[key] = Watched(self.model(connection, name), self.clock)
-        return self._watched[key]
+        health = self._health.setdefault((connection, name), Health(self.clock))
+        return Watched(self.model(connection, name), health)
 
     async def names(self, connection: Connection) -> list[str]:
         """Lists the models that the connection has."""

@@ -1,6 +1,7 @@
 """What all the runs of one process share: connections, credentials and limits."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
@@ -35,19 +36,38 @@ class Vault(Protocol):
         """Returns a secret's value. Refuses an address that is not among its hosts."""
 
 
+@dataclass(frozen=True, slots=True)
+class Access:
+    """What a server lets one agent use."""
+
+    vault: Vault
+    dashboard: "Dashboard"
+
+
 class Services:
     def __init__(
         self,
         vault: Vault,
         limits: Limits | None = None,
         allow_hosts: Iterable[str] = (),
-        dashboard: "Dashboard | None" = None,
+        access_of: Callable[[str], Access] | None = None,  # by an agent's slug
     ) -> None:
         self.vault = vault
-        self.dashboard = dashboard  # only a server has one
+        self.dashboard: Dashboard | None = None  # only a server has one
+        self._access_of = access_of
         self.limits = limits or Limits()
         self.models = Models(ModelClient(), vault.with_credentials, self.limits)
         self._allow_hosts = allow_hosts
+
+    def of(self, agent: str) -> "Services":
+        """Returns these services as one agent may use them. All else about them stays shared."""
+        if self._access_of is None:
+            return self
+        access, own = self._access_of(agent), copy(self)
+        own.vault, own.dashboard, own.outbound = access.vault, access.dashboard, self.outbound
+        own.models = self.models.through(access.vault.with_credentials)
+        own.credentials = self.credentials.through(access.vault.secret)
+        return own
 
     @cached_property
     def outbound(self) -> "Outbound":

@@ -35,7 +35,7 @@ class AgentEntry(Section):
     owner: Annotated[str, Field(max_length=200)] = ""
     """Who looks after it."""
     team: Annotated[str, Field(max_length=200)] = ""
-    """Its team, which only an admin may set."""
+    """Its team. A new agent goes to its author's only team, and only an admin moves one."""
     visibility: Annotated[str, Field(max_length=40)] = ""
     """A label, for information only. Keys decide who may call the agent."""
     spec: Spec = Field(default_factory=Spec)

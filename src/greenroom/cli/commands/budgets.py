@@ -17,7 +17,8 @@ def command() -> None:
 def _with_scope(function: Callable[..., None]) -> Callable[..., None]:
     agent = click.option("--agent", metavar="SLUG", help="For this agent, not the whole company.")
     key = click.option("--key", metavar="ID|NAME", help="For this key, not the whole company.")
-    return agent(key(function))
+    team = click.option("--team", metavar="NAME", help="For this team's agents together.")
+    return team(agent(key(function)))
 
 
 @command.command()
@@ -53,15 +54,14 @@ def _amount(text: str) -> float:
 async def set_budget(
     client: Client,
     usd: float,
-    agent: str | None,
-    key: str | None,
     per: str,
     warn_only: bool,
     refuse_unpriced: bool,
+    **whose: str | None,
 ) -> Answer:
     """Set a budget in US dollars, or replace the one for that scope and window."""
     new = {"amount_usd": usd, "hard_stop": not warn_only, "refuse_unpriced": refuse_unpriced}
-    saved = await client.request("POST", "budgets", body=new | _scope(agent, key, per))
+    saved = await client.request("POST", "budgets", body=new | _scope(whose, per))
     then = "it warns" if warn_only else "calls are refused"
     return Answer(
         saved,
@@ -82,10 +82,10 @@ async def set_budget(
 @click.option("--each-user", is_flag=True, help="Give each end user this many.")
 @with_server
 async def rate(
-    client: Client, requests: int, agent: str | None, key: str | None, per: str, each_user: bool
+    client: Client, requests: int, per: str, each_user: bool, **whose: str | None
 ) -> Answer:
     """Set a rate limit, or replace the one for that scope and window."""
-    new = {"requests": requests} | _scope(agent, key, per)
+    new = {"requests": requests} | _scope(whose, per)
     if each_user:  # Only then, so that an older server still takes the rest.
         new["per_user"] = True
     saved = await client.request("POST", "rate-limits", body=new)
@@ -101,12 +101,14 @@ async def rm(client: Client, id: str) -> Answer:
     return Answer(await client.request("DELETE", kind, id), f"Removed {id}.")
 
 
-def _scope(agent: str | None, key: str | None, window: str) -> dict[str, Any]:
-    if agent is not None and key is not None:
-        raise click.UsageError("Give --agent or --key, not both. Each has limits of its own.")
+def _scope(whose: dict[str, str | None], window: str) -> dict[str, Any]:
     # An empty one, as from an unset variable, must not become a limit on the whole company.
-    kind = "agent" if agent is not None else "key" if key is not None else "company"
-    return {"scope_type": kind, "scope": agent or key or "", "window": window}
+    given = sorted((kind, name) for kind, name in whose.items() if name is not None)
+    if len(given) > 1:
+        flags = f"--{given[0][0]} or --{given[1][0]}"
+        raise click.UsageError(f"Give {flags}, not both. Each has limits of its own.")
+    kind, name = given[0] if given else ("company", "")
+    return {"scope_type": kind, "scope": name, "window": window}
 
 
 def _row(limit: dict[str, Any], size: str, used: str, state: str) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ import click
 from greenroom.cli.answers import Answer, table, with_server
 from greenroom.cli.client import Client
 from greenroom.cli.credentials import from_variable
+from greenroom.cli.flags.teams import chosen_teams, with_teams
 from greenroom.cli.stdin import read_hidden
 from greenroom.models.providers import PROVIDERS
 
@@ -25,11 +26,13 @@ async def ls(client: Client) -> Answer:
         (
             *(entry.get(key) for key in ("name", "protocol", "model_name", "base_url")),
             entry.get("has_key") and "stored",
+            ", ".join(entry.get("teams", ())) or ("protocol" in entry and "all"),
         )
         for entry in found
     )
     empty = "There are no connections. Add one with `greenroom connections set NAME`."
-    return Answer(found, table(("NAME", "PROTOCOL", "MODEL", "ADDRESS", "KEY"), rows, empty))
+    headings = ("NAME", "PROTOCOL", "MODEL", "ADDRESS", "KEY", "TEAMS")
+    return Answer(found, table(headings, rows, empty))
 
 
 @command.command("set")
@@ -62,6 +65,7 @@ async def ls(client: Client) -> Answer:
     "--no-key", is_flag=True, help="It needs none, or is a cloud that the server signs in to."
 )
 @click.option("--keep-key", is_flag=True, help="Keep the stored key.")
+@with_teams
 @with_server
 async def set_(
     client: Client,
@@ -69,6 +73,8 @@ async def set_(
     no_key: bool,
     keep_key: bool,
     headers: tuple[str, ...],
+    teams: tuple[str, ...],
+    all_teams: bool,
     **given: Any,
 ) -> Answer:
     """Add a connection, or change the given settings of one.
@@ -85,6 +91,7 @@ async def set_(
     elif given["protocol"] not in (None, entry.get("protocol")):
         entry = {name: value for name, value in entry.items() if name not in _OF_A_PROVIDER}
     entry |= {name: value for name, value in given.items() if value is not None}
+    entry |= chosen_teams(teams, all_teams)
     if headers:
         entry["headers"] = _changed(entry.get("headers", {}), headers)
     if not keep_key:

@@ -35,6 +35,7 @@ async def command(client: Client, slug: str | None) -> Answer:
 
 
 def _agents(agents: list[dict[str, Any]]) -> str:
+    in_teams = any(agent["team"] for agent in agents)
     rows = (
         (
             agent["slug"],
@@ -43,11 +44,13 @@ def _agents(agents: list[dict[str, Any]]) -> str:
             _running(agent["stage"]),
             _running(agent["prod"]) + _canary(agent.get("canary")),
             (test := agent["last_test"]) and f"{outcome_of(test)}, v{test['version']}",
+            *([agent["team"]] if in_teams else []),
             agent["name"],
         )
         for agent in agents
     )
-    headings = ("AGENT", "KIND", "LATEST", "STAGE", "PROD", "LAST TEST", "NAME")
+    team = ["TEAM"] if in_teams else []
+    headings = ("AGENT", "KIND", "LATEST", "STAGE", "PROD", "LAST TEST", *team, "NAME")
     return table(headings, rows, "There are no agents. Add one with `greenroom apply -f FILE`.")
 
 

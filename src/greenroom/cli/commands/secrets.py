@@ -5,6 +5,7 @@ import click
 from greenroom.cli.answers import Answer, table, when, with_server
 from greenroom.cli.client import Client
 from greenroom.cli.credentials import from_variable
+from greenroom.cli.flags.teams import chosen_teams, with_teams
 from greenroom.cli.stdin import read_hidden
 
 _UNBOUND = "none yet: an admin's first deploy binds it"
@@ -20,8 +21,9 @@ def command() -> None:
 async def ls(client: Client) -> Answer:
     """List secrets and their hosts. No command shows a value."""
     secrets = await client.get_all("secrets")
-    rows = ((s["name"], when(s["updated_at"]), _hosts(s)) for s in secrets)
-    return Answer(secrets, table(("NAME", "UPDATED", "HOSTS"), rows, "The vault is empty."))
+    rows = ((s["name"], when(s["updated_at"]), _hosts(s), _teams(s)) for s in secrets)
+    headings = ("NAME", "UPDATED", "HOSTS", "TEAMS")
+    return Answer(secrets, table(headings, rows, "The vault is empty."))
 
 
 @command.command("set")
@@ -33,13 +35,27 @@ async def ls(client: Client) -> Answer:
     help="Where it may be sent: a host, or one with a path prefix. May be repeated.",
 )
 @click.option("--from-env", "variable", metavar="VARIABLE", help="Take the value from there.")
+@click.option("--keep-value", is_flag=True, help="Change only its hosts or teams.")
+@with_teams
 @with_server
-async def set_(client: Client, name: str, hosts: tuple[str, ...], variable: str | None) -> Answer:
+async def set_(
+    client: Client,
+    name: str,
+    hosts: tuple[str, ...],
+    variable: str | None,
+    keep_value: bool,
+    teams: tuple[str, ...],
+    all_teams: bool,
+) -> Answer:
     """Add or replace a secret. Its value comes from a prompt, stdin or --from-env."""
-    value = from_variable(variable) if variable else read_hidden("Value")
-    new = {"name": name, "value": value, "hosts": hosts}
+    if variable and keep_value:
+        raise click.UsageError("Give --from-env or --keep-value, not both.")
+    new: dict[str, Any] = {"name": name, "hosts": hosts, **chosen_teams(teams, all_teams)}
+    if not keep_value:
+        new["value"] = from_variable(variable) if variable else read_hidden("Value")
     secret = await client.request("PUT", "secrets", body=new)
-    return Answer(secret, f"Saved {name}. Hosts: {_hosts(secret)}.")
+    limit = f" Teams: {_teams(secret)}." if secret.get("teams") else ""
+    return Answer(secret, f"Saved {name}. Hosts: {_hosts(secret)}.{limit}")
 
 
 @command.command()
@@ -48,6 +64,10 @@ async def set_(client: Client, name: str, hosts: tuple[str, ...], variable: str 
 async def rm(client: Client, name: str) -> Answer:
     """Delete a secret that nothing deployed uses."""
     return Answer(await client.request("DELETE", "secrets", name), f"Deleted {name}.")
+
+
+def _teams(secret: dict[str, Any]) -> str:
+    return ", ".join(secret.get("teams", ())) or "all"
 
 
 def _hosts(secret: dict[str, Any]) -> str:

@@ -4,6 +4,7 @@ Whoever may call the agent can read them, so each lists the fields that it shows
 numbers: no spec, no secret, and nothing that anyone said.
 """
 
+from dataclasses import replace
 from typing import Any
 
 from greenroom.platform.agents.views import get_agent, list_agents
@@ -12,10 +13,12 @@ from greenroom.platform.core.operations import Tx, reads
 from greenroom.platform.core.shapes import Page
 from greenroom.platform.errors import Invalid
 from greenroom.platform.identity.audit import AuditEntry, AuditFilter, list_audit
+from greenroom.platform.identity.people import agents_of_teams
 from greenroom.platform.registry.versions import current
 from greenroom.platform.releases.deployments import DeploymentFilter, list_deployments
 from greenroom.platform.releases.test_runs import TestRunFilter, list_test_runs
 from greenroom.platform.runs.usage import UsageFilter, overview, usage
+from greenroom.platform.storage.teams import team_of, teams_with_members
 from greenroom.tools.own.dashboard import ReportKind
 
 # Only an admin can deploy an agent that has the tool, so it reads with an admin's rights.
@@ -34,6 +37,17 @@ _TEST_RUN = {"agent", "version", "models", "full", "mock", "outcome", "summary",
 
 
 @reads("admin", after_metering=True)
+def report_for(tx: Tx, agent: str, kind: ReportKind, slug: str | None) -> dict[str, Any]:
+    """Returns an agent's report. Its team's members read its answers, so it shows no other team."""
+    if (team := team_of(tx.db, agent)) in teams_with_members(tx.db):
+        if kind == "audit":
+            raise Invalid("The audit log is the server's, and this agent reads only its team.")
+        roles = Roles.of("view", team=team)
+        tx.caller = replace(tx.caller, roles=roles, team_of=agents_of_teams(tx.db, roles))
+    return report.within(tx, kind, slug)
+
+
+@reads("view", after_metering=True)
 def report(tx: Tx, kind: ReportKind, slug: str | None) -> dict[str, Any]:
     """Returns one kind of report. The overview of one agent is the report `agent`."""
     if slug and kind != "audit":  # The log outlives a deleted agent.

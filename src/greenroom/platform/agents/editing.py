@@ -24,6 +24,7 @@ from greenroom.platform.metering.signals import drop_signals
 from greenroom.platform.registry.bundles import freeze_current
 from greenroom.platform.registry.diffs import files_diff, yaml_diff
 from greenroom.platform.registry.files import check_files
+from greenroom.platform.registry.membership import assign_teams
 from greenroom.platform.registry.saved_cases import repeated_in, saved_case
 from greenroom.platform.registry.versions import PROFILE, AgentRow, Source, current, save_agents
 from greenroom.platform.runs.live import deployment_changed
@@ -46,7 +47,7 @@ class Diff(View):
 def create_agent(tx: Tx, entry: dict[str, Any]) -> AgentView:
     """Creates an agent from `{name, slug?, objective?, final_output?, owner?, team?, spec?}`."""
     new = validate_entry(entry)
-    tx.caller.require_agents([new.slug])
+    assign_teams(tx, [new])
     if tx.db.scalar(sa.select(agents.c.slug).where(agents.c.slug == new.slug)):
         raise Conflict(f"The agent '{new.slug}' already exists. Edit it, or choose another slug.")
     return _save(tx, new, "create")

@@ -23,6 +23,7 @@ from greenroom.platform.metering.rules import (
 )
 from greenroom.platform.storage.cache import Cache
 from greenroom.platform.storage.database import Database
+from greenroom.platform.storage.teams import cached_team
 from greenroom.policy.end_users import EndUser
 from greenroom.runtime.budget import Budget
 
@@ -39,15 +40,23 @@ class Limiter:
         self._ledger = Ledger(database)
         self._rate_limiter = RateLimiter(database)
         self._last_rules = Rules()
+        self._last_teams: dict[str, str] = {}  # by agent
 
     async def admit(self, agent: str, key_id: str, user: EndUser | None = None) -> None:
         """Counts one call, test run or job. Raises `Busy` at a limit."""
-        scopes = scopes_of(agent, key_id)
+        scopes = await self.with_team(scopes_of(agent, key_id), agent)
         await self.require_funds(scopes)  # first, so that what it refuses uses up no rate
         await self.count_request(scopes, key_id, user)
 
     def open_budget(self, agent: str, key_id: str, user: EndUser | None = None) -> Budget:
-        return _Budget(self, scopes_of(agent, key_id), key_id, user)
+        return _Budget(self, scopes_of(agent, key_id), agent, key_id, user)
+
+    async def with_team(self, scopes: tuple[Scope, ...], agent: str) -> tuple[Scope, ...]:
+        """Adds the agent's team, unless it is there already: a team pays for a call once."""
+        with suppress(sa.exc.SQLAlchemyError):
+            self._last_teams[agent] = await cached_team(self._cache, agent)
+        team = Scope("team", self._last_teams.get(agent, ""))
+        return (*scopes, team) if team.name and team not in scopes else scopes
 
     async def require_funds(self, scopes: tuple[Scope, ...]) -> list[BudgetRule]:
         """Returns the budgets that apply. Of several that are spent, the last to renew refuses."""
@@ -107,16 +116,28 @@ class _Budget:
     """Charges one run. A subagent's has the scopes of the agent that asked, and its own."""
 
     def __init__(
-        self, limiter: Limiter, scopes: tuple[Scope, ...], key_id: str, user: EndUser | None
+        self,
+        limiter: Limiter,
+        scopes: tuple[Scope, ...],
+        agent: str,
+        key_id: str,
+        user: EndUser | None,
     ) -> None:
         self._limiter = limiter
         self._scopes = scopes
+        self._teamless: str | None = agent  # until its team has been added to the scopes
         self._caller = key_id, user
         self._said: set[str] = set()
 
+    async def _all_scopes(self) -> tuple[Scope, ...]:
+        if self._teamless:
+            self._scopes = await self._limiter.with_team(self._scopes, self._teamless)
+            self._teamless = None
+        return self._scopes
+
     async def approve(self, model: str, priced: bool) -> list[str]:
         try:
-            rules = await self._limiter.require_funds(self._scopes)
+            rules = await self._limiter.require_funds(await self._all_scopes())
         except Busy as refusal:
             raise BudgetError(str(refusal), "rate_limit", refusal.retry_after_s) from None
         if not rules:
@@ -138,8 +159,9 @@ class _Budget:
         self._limiter.charge(self._scopes, cost_usd)
 
     async def delegate(self, agent: str, resumed: bool) -> Budget:
-        own = Scope("agent", agent)
+        above = await self._all_scopes()
+        scopes = await self._limiter.with_team((*above, Scope("agent", agent)), agent)
         if not resumed:
-            await self._limiter.require_funds((own,))
-            await self._limiter.count_request((own,), *self._caller)
-        return _Budget(self._limiter, (*self._scopes, own), *self._caller)
+            await self._limiter.require_funds(own := scopes[len(above) :])
+            await self._limiter.count_request(own, *self._caller)
+        return _Budget(self._limiter, scopes, agent, *self._caller)

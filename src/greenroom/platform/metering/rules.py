@@ -10,16 +10,16 @@ import sqlalchemy as sa
 from greenroom.platform.storage.tables import budgets, rate_limits
 from greenroom.policy.end_users import EndUser, believed_name
 
-ScopeType = Literal["company", "agent", "key"]
+ScopeType = Literal["company", "team", "agent", "key"]
 BudgetWindow = Literal["day", "month"]
 RateWindow = Literal["second", "minute", "hour", "day"]
 
 
 class Scope(NamedTuple):
-    """Says whom a limit is for: the company, an agent or a key."""
+    """Says whom a limit is for: the company, a team, an agent or a key."""
 
     type: ScopeType
-    name: str = ""  # an agent's slug, or a key's id
+    name: str = ""  # a team's name, an agent's slug, or a key's id
 
     def __str__(self) -> str:
         return f"the {self.type} {self.name}".rstrip()

@@ -66,7 +66,8 @@ def apply(
 def export(tx: Tx, slugs: list[str]) -> dict[str, Any]:
     """Exports the named agents with their subagents, or all, and the entries the key may apply."""
     if slugs:
-        reached = with_subagents(tx.db, slugs)
+        found = with_subagents(tx.db, slugs)
+        reached = {slug: row for slug, row in found.items() if not tx.caller.is_outside(slug)}
         for slug in slugs:
             if slug not in reached:
                 current(tx, slug)  # words the refusal
@@ -74,10 +75,11 @@ def export(tx: Tx, slugs: list[str]) -> dict[str, Any]:
         rows = list(reached.values())
     else:
         rows = list(tx.db.execute(CURRENT.where(tx.caller.visible(agents.c.slug))))
-    everything = not slugs and tx.caller.reached() is None
     document = {}
     for key, kind, scope in _EXPORTED:
-        used = (name for row in rows for name in row.spec.get(kind, []) if isinstance(name, str))
+        everything = not slugs and tx.caller.reached(scope) is None
+        specs = (row.spec for row in rows if tx.caller.has(scope, row.slug))
+        used = (name for spec in specs for name in spec.get(kind, []) if isinstance(name, str))
         if tx.caller.has(scope) and (
             found := load_entries(tx.db, kind, None if everything else used)
         ):

@@ -2,21 +2,22 @@
 
 import sqlalchemy as sa
 
-from greenroom.agents.problems import SpecError
+from greenroom.agents.problems import Problem, SpecError
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.entries import AgentEntry, CatalogMcp
 from greenroom.agents.spec.freeze import Catalog, freeze
 from greenroom.agents.spec.schema import Spec
 from greenroom.agents.spec.tools import InlineSkill, Plugin
-from greenroom.platform.core.callers import Caller
 from greenroom.platform.core.operations import Tx
-from greenroom.platform.errors import NotFound
+from greenroom.platform.errors import Forbidden, NotFound
 from greenroom.platform.registry.catalog import Entry, Kind, load_entries
 from greenroom.platform.registry.connections import connection_of
 from greenroom.platform.registry.files import attach_bundle
+from greenroom.platform.registry.team_limits import is_offered, shut_out
 from greenroom.platform.registry.versions import current, document_of, with_subagents
 from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import bundles, deployments
+from greenroom.platform.storage.teams import teams_of
 
 SHORTEST_PREFIX = 8
 
@@ -24,25 +25,63 @@ SHORTEST_PREFIX = 8
 def freeze_current(tx: Tx, slug: str, draft: Spec | None = None) -> tuple[Bundle, int]:
     """Returns the agent's bundle and version, with any `draft` as its spec. Stores nothing."""
     version = current(tx, slug).version
-    rows = with_subagents(tx.db, [slug, *(draft.needs(slug) if draft else ())])
+    named = with_subagents(tx.db, [slug, *(draft.needs(slug) if draft else ())])
+    # To a draft, another team's agent is missing like one that does not exist.
+    rows = {name: row for name, row in named.items() if not tx.caller.is_outside(name)}
+    if len(rows) < len(named) and not draft:
+        raise SpecError([Problem("sub_agents", _of_two_teams(slug))])
     tx.caller.require_agents(rows)
     agents = {name: AgentEntry.model_validate(document_of(row)) for name, row in rows.items()}
     if draft:
         agents[slug] = agents[slug].model_copy(update={"spec": draft})
     try:
-        return freeze(slug, _catalog(tx.db, agents, whole=False)), version
+        bundle = freeze(slug, _catalog(tx, agents, whole=False))
     except SpecError:
         # Fails again, and this time can suggest the name that was meant.
-        return freeze(slug, _catalog(tx.db, agents, whole=True)), version
+        bundle = freeze(slug, _catalog(tx, agents, whole=True))
+    require_credentials(tx.db, bundle)
+    return bundle, version
 
 
-def require_rights_over(caller: Caller, bundle: Bundle) -> None:
+def require_credentials(db: sa.Connection, bundle: Bundle) -> None:
+    """Refuses a bundle that names a secret or a connection of other teams."""
+    if faults := shut_out(db, bundle):
+        raise SpecError(Problem("", fault) for fault in faults)
+
+
+def require_rights_over(tx: Tx, bundle: Bundle) -> None:
     """Refuses a key that may not stage, test or deploy this bundle or any of its subagents."""
-    members = bundle.walk()
-    caller.require_agents(member.slug for member in members)
+    caller, members = tx.caller, bundle.walk()
+    if caller.has_everywhere(caller.need):
+        caller.require_agents(member.slug for member in members)
+    else:
+        _require_one_team(tx, bundle)
     for member in members:
         if member.uses_dashboard():
             caller.require("admin", f"deploy '{member.slug}', which has platform_dashboard")
+
+
+def _require_one_team(tx: Tx, bundle: Bundle) -> None:
+    """Keeps a caller who is bound by teams from deploying a way between them."""
+    members = bundle.walk()
+    tx.caller.require_agents([bundle.slug])
+    teams = teams_of(tx.db, (member.slug for member in members))  # without those since deleted
+    if len(set(teams.values())) > 1:
+        raise Forbidden(_of_two_teams(bundle.slug))
+    tx.caller.require_agents(teams)
+    for member in members:
+        if member.spec.memory and member.spec.memory.scope == "org":
+            raise Forbidden(
+                f"'{member.slug}' has `org` memory, which every team shares, so this takes a role "
+                "on the whole server. Or give its memory the scope `team`."
+            )
+
+
+def _of_two_teams(slug: str) -> str:
+    return (
+        f"'{slug}' has a subagent in another team, so this takes a role on the whole server. "
+        "Or remove that subagent."
+    )
 
 
 def store_bundle(tx: Tx, bundle: Bundle, version: int) -> None:
@@ -68,15 +107,21 @@ def production_bundle(db: sa.Connection, slug: str) -> Bundle | None:
     return load_bundle(db, slug, live)[0] if live else None
 
 
-def _catalog(db: sa.Connection, agents: dict[str, AgentEntry], *, whole: bool) -> Catalog:
+def _catalog(tx: Tx, agents: dict[str, AgentEntry], *, whole: bool) -> Catalog:
     def named(kind: Kind) -> dict[str, Entry]:
         listed = (name for agent in agents.values() for name in getattr(agent.spec, kind))
-        return load_entries(db, kind, None if whole else (n for n in listed if isinstance(n, str)))
+        return load_entries(
+            tx.db, kind, None if whole else (n for n in listed if isinstance(n, str))
+        )
 
     return Catalog(
         agents=agents,
         skills={name: InlineSkill.model_validate(e) for name, e in named("skills").items()},
         mcps={name: CatalogMcp.model_validate(e) for name, e in named("mcps").items()},
         plugins={name: Plugin.model_validate(e) for name, e in named("plugins").items()},
-        connections={name: connection_of(e) for name, e in load_entries(db, "llm", None).items()},
+        connections={
+            name: connection_of(entry)
+            for name, entry in load_entries(tx.db, "llm", None).items()
+            if not whole or is_offered(entry.get("teams", ()), tx.caller)
+        },
     )

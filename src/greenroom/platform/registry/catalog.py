@@ -14,6 +14,7 @@ from greenroom.platform.core.operations import Tx, changes, reads
 from greenroom.platform.core.shapes import Deleted, Page, Saved, View, same_json
 from greenroom.platform.errors import Conflict, Forbidden, NotFound
 from greenroom.platform.registry.files import attach_to_entries, check_files
+from greenroom.platform.registry.team_limits import is_offered
 from greenroom.platform.registry.vault import require_unused
 from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import catalog, connection_keys, links
@@ -46,7 +47,12 @@ def list_catalog(tx: Tx, page: Page) -> Listing:
     """Lists the catalog. The page applies to each kind."""
     found = {}
     for kind in _NOUNS:
-        rows = tx.db.execute(page.of(catalog.select().filter_by(kind=kind).order_by("name")))
+        every = catalog.select().filter_by(kind=kind).order_by("name")
+        if kind == "llm":
+            entries = load_entries(tx.db, kind, None).items()
+            hidden = [name for name, e in entries if not is_offered(e.get("teams", ()), tx.caller)]
+            every = every.where(catalog.c.name.not_in(hidden))
+        rows = tx.db.execute(page.of(every))
         found[kind] = [row.entry if tx.caller.has("admin") else {"name": row.name} for row in rows]
     return Listing.model_validate(found)
 
@@ -130,7 +136,12 @@ def load_entries(db: sa.Connection, kind: Kind, names: Iterable[str] | None) -> 
 def _require_right(tx: Tx, kind: Kind, names: list[str]) -> None:
     scope: Scope = "release" if kind == "skills" else "admin"
     tx.caller.require(scope, f"change the {_NOUNS[kind]} '{names[0]}'")
-    if tx.caller.reached() is not None:
+    if not tx.caller.has_everywhere(scope):
+        raise Forbidden(
+            f"Every team shares the catalog, so changing the {_NOUNS[kind]} '{names[0]}' takes the "
+            f"{scope} role on the whole server. A spec can hold a skill of its own."
+        )
+    if tx.caller.agents is not None:
         used_by_others = sa.select(links.c.name).where(
             links.c.kind == "skill", links.c.name.in_(names), ~tx.caller.visible(links.c.agent)
         )

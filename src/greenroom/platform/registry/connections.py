@@ -20,6 +20,7 @@ from greenroom.platform.core.operations import Actor, Tx, changes, reads
 from greenroom.platform.core.shapes import EntryName, Input, Saved, some_of
 from greenroom.platform.errors import Invalid, NotFound, RunFailed
 from greenroom.platform.registry.catalog import load_entries, save_entries
+from greenroom.platform.registry.team_limits import Teams, broken_by_limit, chosen_teams
 from greenroom.platform.registry.vault import Credential, bind_secrets, running_on
 from greenroom.platform.storage.cipher import Cipher
 from greenroom.platform.storage.database import upsert
@@ -31,7 +32,7 @@ from greenroom.text import counted, one_line
 _Price = Annotated[float, Field(ge=0, le=1_000_000), NUMERIC]
 _Place = Annotated[str, AfterValidator(str.strip)]
 # Stored only when they are set, so that an entry without them equals one from before they came.
-_OPTIONAL = ("provider", "region", "project", "headers")
+_OPTIONAL = ("provider", "region", "project", "headers", "teams")
 
 TIMEOUT_S = 20
 
@@ -67,6 +68,8 @@ class NewConnection(Input):
     price_in_per_mtok: _Price | None = None
     price_out_per_mtok: _Price | None = None
     context_window: Annotated[int, Field(ge=1000, le=100_000_000), NUMERIC] | None = None
+    teams: Teams | None = None
+    """Only their agents may use it. Empty is every agent. Absent, it keeps those that it has."""
 
 
 @changes("admin")
@@ -74,7 +77,9 @@ def put_connection(tx: Tx, new: NewConnection) -> Saved:
     """Saves a connection. Deployed agents get a new key at once, the rest at their next deploy."""
     new = _as_named(new)
     old = load_entries(tx.db, "llm", [new.name]).get(new.name)
-    entry = _entry_of(new, old)
+    limited_to = old.get("teams", []) if old else []
+    teams = chosen_teams(tx.db, new.teams, limited_to)
+    entry = _entry_of(new.model_copy(update={"teams": teams}), old)
     url = entry["base_url"]
     keep = bool(old and old["has_key"]) and not (new.api_key or new.no_key)
     if keep and old and old["base_url"] != url:
@@ -83,6 +88,8 @@ def put_connection(tx: Tx, new: NewConnection) -> Saved:
     entry["has_key"] = keep or bool(new.api_key)
     [saved] = save_entries(tx, "llm", [entry])
     saved.warnings += bind_secrets(tx, secrets_of(connection_of(entry)))
+    if teams != limited_to:
+        saved.warnings += tx.warn(*broken_by_limit(tx.db, "connection", new.name, teams))
     frozen_part_changed = old and connection_of(old) != connection_of(entry)
     if frozen_part_changed and (users := running_on(tx, "connection", new.name)):
         saved.warnings.append(
@@ -126,7 +133,7 @@ def _entry_of(new: NewConnection, old: dict[str, Any] | None) -> dict[str, Any]:
 
 def connection_of(entry: dict[str, Any]) -> Connection:
     """Returns the connection that an entry describes, without its key."""
-    apart = ("model_name", "has_key", "description")
+    apart = ("model_name", "has_key", "description", "teams")
     fields = {key: value for key, value in entry.items() if key not in apart}
     return Connection.from_document(fields | {"model": entry["model_name"]})
 

@@ -18,6 +18,8 @@ from greenroom.platform.errors import Conflict, NotFound
 from greenroom.platform.registry.apply import Applied, apply
 from greenroom.platform.registry.catalog import load_entries
 from greenroom.platform.registry.files import Contents, upload
+from greenroom.platform.registry.membership import assign_teams
+from greenroom.platform.registry.team_limits import may_use
 from greenroom.platform.storage.tables import agents
 
 # A wheel has them inside the package, and a checkout at its root.
@@ -55,23 +57,28 @@ def _load(file: str, title: str) -> Example:
 
 
 @changes("user")
-def add_example(tx: Tx, file: str) -> Applied:
+def add_example(tx: Tx, file: str, team: str = "") -> Applied:
     """Adds an example, on the default connection. It never replaces an agent that is there."""
     if (example := examples().get(file)) is None:
         raise NotFound("There is no such example.")
     slugs = [agent.slug for agent in example.agents]
-    tx.caller.require_agents(slugs)
+    placed = [agent.model_copy(update={"team": team}) for agent in example.agents]
+    team = assign_teams(tx, placed if team else example.agents)[slugs[0]]
     if taken := tx.db.scalar(sa.select(agents.c.slug).where(agents.c.slug.in_(slugs))):
         raise Conflict(f"The agent '{taken}' already exists. Delete it to add this example again.")
     if encoded := {ref: base64.b64encode(data).decode() for ref, data in example.files.items()}:
         upload.within(tx, Contents(files=encoded))
-    connection = default_connection(tx)
-    return apply.within(tx, {"agents": [_on(connection, agent) for agent in example.agents]})
+    connection, where = default_connection(tx, team), {"team": team} if team else {}
+    return apply.within(tx, {"agents": [_on(connection, each) | where for each in example.agents]})
 
 
-def default_connection(tx: Tx) -> str:
+def default_connection(tx: Tx, team: str) -> str:
     """Returns `main`, or else the first with a default model, or else "" for the mock."""
-    usable = [name for name, e in load_entries(tx.db, "llm", None).items() if e["model_name"]]
+    usable = [
+        name
+        for name, entry in load_entries(tx.db, "llm", None).items()
+        if entry["model_name"] and may_use(entry.get("teams", ()), team)
+    ]
     return "main" if "main" in usable else next(iter(usable), "")
 
 

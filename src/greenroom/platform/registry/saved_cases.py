@@ -33,7 +33,6 @@ def keep_saved_cases(
 ) -> tuple[list[AgentEntry], dict[str, list[str]]]:
     """Adds to each agent of a file the saved cases that it lacks. Also returns their warnings."""
     by_slug = {entry.slug: entry for entry in entries}
-    tx.caller.require_agents(by_slug)
     warnings: dict[str, list[str]] = {}
     for row in tx.db.execute(saved_cases.select().order_by("created_at", "id")).all():
         if (entry := by_slug.get(row.agent)) is None:

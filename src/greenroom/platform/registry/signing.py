@@ -9,9 +9,11 @@ from greenroom.agents.spec.kinds import Env
 from greenroom.errors import GreenroomError
 from greenroom.platform.core.operations import Tx
 from greenroom.platform.errors import Forbidden, Invalid
+from greenroom.platform.registry.team_limits import may_use, not_for
 from greenroom.platform.registry.vault import absent, open_secrets, signing_fault
 from greenroom.platform.storage.cipher import Cipher
 from greenroom.platform.storage.tables import signers
+from greenroom.platform.storage.teams import team_of
 
 # Stage's is apart from production's, so that no version can give one the other's secret.
 Direction = Literal["outgoing", "incoming", "incoming stage"]
@@ -57,7 +59,10 @@ def open_signer(
             f"The secret '{name}' no longer signs for '{agent}'. "
             "An admin must set it, and deploy the agent again."
         )
-    return open_secrets(db, cipher, [name])[name].value
+    secret = open_secrets(db, cipher, [name])[name]
+    if not may_use(secret.teams, team_of(db, agent)):
+        raise GreenroomError(not_for("secret", name, agent))
+    return secret.value
 
 
 def _binding(db: sa.Connection, name: str) -> tuple[str, str] | None:

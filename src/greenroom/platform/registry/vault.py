@@ -15,6 +15,7 @@ from greenroom.platform.core.operations import Tx, changes, reads
 from greenroom.platform.core.shapes import Deleted, EntryName, Input, Page, View, some_of
 from greenroom.platform.errors import Conflict, Forbidden, Invalid, NotFound
 from greenroom.platform.registry.secret_hosts import read_host, refused_place
+from greenroom.platform.registry.team_limits import Teams, broken_by_limit, chosen_teams
 from greenroom.platform.storage.cipher import Cipher
 from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import canaries, deployments, secrets, signers
@@ -39,43 +40,58 @@ Credential = Annotated[str, Field(max_length=16_384), AfterValidator(_one_line)]
 
 class NewSecret(Input):
     name: EntryName
-    value: Credential = Field(repr=False)
+    value: Credential | None = Field(default=None, repr=False)
+    """Absent, the stored one stays."""
     hosts: list[Annotated[str, AfterValidator(read_host)]] = Field(
         default_factory=list, max_length=100
     )
     """Each may have a path prefix, as in `git.example.com/acme`. Without any, it keeps the hosts
     it has. A new secret is then bound by its first deploy."""
+    teams: Teams | None = None
+    """Only their agents may use it. Empty is every agent. Absent, it keeps those that it has."""
 
 
 class Secret(View):
     name: str
     hosts: list[str]
+    teams: list[str]
     updated_at: datetime
     signs_for: str | None = Field(default=None, description="The agent whose webhooks it signs.")
+
+
+class SavedSecret(Secret):
+    warnings: list[str] = Field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
 class OpenSecret:
     value: str = field(repr=False)
     hosts: frozenset[str]
+    teams: frozenset[str]
 
 
 @changes("admin")
-def put_secret(tx: Tx, new: NewSecret) -> Secret:
-    if not new.value:
+def put_secret(tx: Tx, new: NewSecret) -> SavedSecret:
+    old = open_secrets(tx.db, tx.platform.cipher, [new.name]).get(new.name)
+    if not (value := old.value if old and new.value is None else new.value):
         raise Invalid.of(Problem("value", "must not be empty."))
     signing = tx.db.execute(signers.select().filter_by(secret=new.name)).first()
     signs_for = signing.agent if signing else None
     if signs_for and new.hosts:
         raise Invalid.of(Problem("hosts", f"must be empty: the secret signs for '{signs_for}'."))
-    if signing and (fault := signing_fault(new.value, standard=signing.direction == "outgoing")):
+    if signing and (fault := signing_fault(value, standard=signing.direction == "outgoing")):
         raise Invalid.of(Problem("value", fault))
-    bound = tx.db.scalar(sa.select(secrets.c.hosts).where(secrets.c.name == new.name))
-    secret = Secret(name=new.name, hosts=sorted(set(new.hosts)) or bound or [], updated_at=tx.now)
-    row, secret.signs_for = secret.model_dump(exclude={"signs_for"}), signs_for
-    row["sealed"] = tx.platform.cipher.seal(tx.db, secrets.c.sealed, row, new.value)
+    bound, limited_to = (sorted(old.hosts), sorted(old.teams)) if old else ([], [])
+    hosts, teams = sorted(set(new.hosts)) or bound, chosen_teams(tx.db, new.teams, limited_to)
+    row = {"name": new.name, "hosts": hosts, "teams": teams, "updated_at": tx.now}
+    secret = SavedSecret.model_validate(row | {"signs_for": signs_for})
+    row["sealed"] = tx.platform.cipher.seal(tx.db, secrets.c.sealed, row, value)
     upsert(tx.db, secrets, [row])
-    tx.audit("secret.put", new.name, hosts=secret.hosts)
+    limit = {}
+    if teams != limited_to:
+        limit["teams"] = teams
+        secret.warnings += tx.warn(*broken_by_limit(tx.db, "secret", new.name, teams))
+    tx.audit("secret.put", new.name, hosts=secret.hosts, **limit)
     return secret
 
 
@@ -180,4 +196,7 @@ def signing_fault(value: str, *, standard: bool) -> str:
 def open_secrets(db: sa.Connection, cipher: Cipher, names: Iterable[str]) -> dict[str, OpenSecret]:
     rows = db.execute(secrets.select().where(secrets.c.name.in_(set(names)))).all()
     opened = zip(rows, cipher.open(db, secrets.c.sealed, rows), strict=True)
-    return {row.name: OpenSecret(value, frozenset(row.hosts)) for row, value in opened}
+    return {
+        row.name: OpenSecret(value, frozenset(row.hosts), frozenset(row.teams))
+        for row, value in opened
+    }

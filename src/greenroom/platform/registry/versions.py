@@ -13,6 +13,7 @@ from greenroom.platform.core.operations import Tx
 from greenroom.platform.core.shapes import Saved, same_json
 from greenroom.platform.errors import NotFound
 from greenroom.platform.registry.files import attach_to_agent, check_files
+from greenroom.platform.registry.membership import after_moving, assign_teams
 from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import agents, links, versions
 
@@ -62,15 +63,15 @@ def with_subagents(db: sa.Connection, slugs: Iterable[str]) -> dict[str, AgentRo
 
 def save_agents(tx: Tx, entries: Sequence[AgentEntry], source: Source) -> list[SavedAgent]:
     """Creates or replaces agents. A changed spec makes a version, and an identical one none."""
-    tx.caller.require_agents(entry.slug for entry in entries)
+    teams = assign_teams(tx, entries)
     named = {slug for entry in entries for slug in (entry.slug, *entry.spec.needs(entry.slug))}
     stored = with_subagents(tx.db, named)
-    _check_subagents(tx, entries, stored, in_file=source == "apply")
+    _check_subagents(tx, entries, stored, teams, in_file=source == "apply")
     results, agent_rows, revised = [], [], []
     needed = {}
     for number, entry in enumerate(entries):
         old = stored.get(entry.slug)
-        profile = _profile(tx, entry, old)
+        profile = _profile(entry, teams[entry.slug])
         new_spec = old is None or not same_json(old.spec, entry.spec.document())
         saved = SavedAgent(
             name=entry.name,
@@ -102,6 +103,13 @@ def save_agents(tx: Tx, entries: Sequence[AgentEntry], source: Source) -> list[S
     _add_versions(tx, revised, source)
     for slug, refs in needed.items():
         attach_to_agent(tx, slug, refs)
+    moved = [
+        saved
+        for saved in results
+        if (old := stored.get(saved.slug)) and old.profile.get("team", "") != teams[saved.slug]
+    ]
+    if moved:
+        moved[0].warnings += after_moving(tx, [saved.slug for saved in moved])
     return results
 
 
@@ -113,41 +121,52 @@ def _edit_elsewhere(tx: Tx, agent: AgentRow) -> AgentRow | None:
     return None if agent.source == "apply" else agent
 
 
-def _profile(tx: Tx, entry: AgentEntry, old: AgentRow | None) -> dict[str, str]:
-    profile = {name: getattr(entry, name) for name in PROFILE}
-    team = old.profile.get("team", "") if old else ""
-    if "team" not in entry.model_fields_set:
-        profile["team"] = team
-    elif entry.team != team:
-        tx.caller.require("admin", f"set the team of '{entry.slug}'")
+def _profile(entry: AgentEntry, team: str) -> dict[str, str]:
+    profile = {name: getattr(entry, name) for name in PROFILE} | {"team": team}
     return {name: value for name, value in profile.items() if value}
 
 
 def _check_subagents(
-    tx: Tx, entries: Sequence[AgentEntry], stored: dict[str, AgentRow], *, in_file: bool
+    tx: Tx,
+    entries: Sequence[AgentEntry],
+    stored: dict[str, AgentRow],
+    teams: dict[str, str],
+    *,
+    in_file: bool,
 ) -> None:
-    graph = {slug: _needs(row) for slug, row in stored.items()}
-    graph |= {entry.slug: entry.spec.needs(entry.slug) for entry in entries}
-    missing = [
+    caller, before = tx.caller, {slug: _needs(row) for slug, row in stored.items()}
+    graph = before | {entry.slug: entry.spec.needs(entry.slug) for entry in entries}
+    teams = {slug: row.profile.get("team", "") for slug, row in stored.items()} | teams
+
+    def joins_teams(lead: str, sub: str) -> bool:
+        is_new = sub not in before.get(lead, ())
+        return is_new and teams[lead] != teams[sub] and not caller.has_everywhere("user")
+
+    def fault(slug: str, known: list[str]) -> str:
+        if slug in graph and not caller.is_outside(slug):
+            return "which is in another team. Linking teams takes a role on the whole server."
+        return "and there is no such agent." + (did_you_mean(slug, known) or " Add it first.")
+
+    refused = [
         (("agents", number, "spec") if in_file else (), entry, slug)
         for number, entry in enumerate(entries)
         for slug in graph[entry.slug]
-        if slug not in graph
+        if slug not in graph or joins_teams(entry.slug, slug)
     ]
-    if missing:
+    if refused:
         known = [*visible_slugs(tx), *(entry.slug for entry in entries)]
         raise SpecError(
             Problem.at(
                 (*holder, "sub_agents", entry.spec.sub_agents.index(slug))
                 if slug in entry.spec.sub_agents
                 else (*holder, "permissions", "tools"),
-                f"'{entry.slug}' lists '{slug}', and there is no such agent."
-                + (did_you_mean(slug, known) or " Add it first."),
+                f"'{entry.slug}' lists '{slug}', {fault(slug, known)}",
             )
-            for holder, entry, slug in missing[:_MOST_PROBLEMS]
+            for holder, entry, slug in refused[:_MOST_PROBLEMS]
         )
     if cycle := find_cycle(graph):
-        raise SpecError([Problem("sub_agents", cycle_message(cycle))])
+        shown = ["another agent" if caller.is_outside(slug) else slug for slug in cycle]
+        raise SpecError([Problem("sub_agents", cycle_message(shown))])
 
 
 def _needs(row: AgentRow) -> list[str]:

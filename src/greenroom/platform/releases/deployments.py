@@ -17,10 +17,12 @@ from greenroom.platform.errors import Conflict, Stale
 from greenroom.platform.registry.bundles import (
     freeze_current,
     load_bundle,
+    require_credentials,
     require_rights_over,
     store_bundle,
 )
 from greenroom.platform.registry.signing import bind_signer
+from greenroom.platform.registry.team_limits import shut_out
 from greenroom.platform.registry.vault import bind_secrets
 from greenroom.platform.registry.versions import current
 from greenroom.platform.releases.canaries import (
@@ -150,11 +152,11 @@ def _deploy(tx: Tx, slug: str, target: Target) -> Deployed:
         return _roll_back(tx, canary, target.note)
     released = sa.select(releases.c.version).filter_by(agent=slug, bundle=bundle.hash)
     if for_everyone and (then := tx.db.scalar(released.order_by(releases.c.id.desc()))):
-        require_rights_over(tx.caller, bundle)
+        require_rights_over(tx, bundle)
         why = {"note": target.note} if target.note else {}
         tx.audit("agent.restore", slug, env="prod", version=then, bundle=bundle.hash, **why)
         notes = [*credentials_gone(tx.db, bundle), *undone_rollbacks(tx.db, bundle)]
-        notes += failures_since(tx.db, bundle)
+        notes += [*shut_out(tx.db, bundle), *failures_since(tx.db, bundle)]
         return _place(tx, bundle, then, "prod", notes, None)
     return deploy_bundle(tx, bundle, version, target.env, target)
 
@@ -183,7 +185,8 @@ def deploy_bundle(
 ) -> Deployed:
     """Deploys after every check: rights, the hosts of secrets and, for production, the gate."""
     _require_env(tx, bundle.slug, env)
-    require_rights_over(tx.caller, bundle)
+    require_rights_over(tx, bundle)
+    require_credentials(tx.db, bundle)
     production = compared_with(tx.db, bundle)[0] if rollout.canary else None
     sent = [use for member in bundle.walk() for use in member.secrets()]
     triggers = bundle.spec.triggers

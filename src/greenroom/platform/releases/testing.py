@@ -85,7 +85,7 @@ def queue_test(
     tx: Tx, bundle: Bundle, version: int, order: TestOrder, warnings: Sequence[str] = ()
 ) -> str:
     """Queues a test run of a bundle that is stored, and returns its id."""
-    require_rights_over(tx.caller, bundle)
+    require_rights_over(tx, bundle)
     every = stored_cases(tx.db, bundle)
     cases = _chosen(tx.db, bundle, order) if order.keywords or order.failed else every
     baselines = [_in_production(tx, bundle.slug)] if order.against else []
@@ -154,7 +154,7 @@ def _last_failed(db: sa.Connection, slug: str, models: Env) -> set[str]:
 def _in_production(tx: Tx, slug: str) -> Bundle:
     if (released := last_released(tx.db, slug)) is None:
         raise Conflict(f"'{slug}' is not in production, so there is nothing to compare it with.")
-    require_rights_over(tx.caller, released[0])
+    require_rights_over(tx, released[0])
     return released[0]
 
 

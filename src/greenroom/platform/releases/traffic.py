@@ -109,7 +109,7 @@ def _audit(tx: Tx, report: TrafficReport) -> None:
 @reads("user", after_metering=True)
 def _plan(tx: Tx, slug: str, order: TrafficOrder) -> _Plan:
     candidate, version = freeze_current(tx, slug)
-    require_rights_over(tx.caller, candidate)
+    require_rights_over(tx, candidate)
     _require_containable(candidate, order.models)
     monitors, warnings = _monitors(tx.db, candidate)
     traffic, passed_over = _recent(tx.db, candidate, order.conversations)

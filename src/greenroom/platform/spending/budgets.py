@@ -16,7 +16,7 @@ from greenroom.platform.metering.ledger import tallies
 from greenroom.platform.metering.rules import BudgetWindow, Scope, span
 from greenroom.platform.registry.bundles import load_bundle
 from greenroom.platform.spending import limits
-from greenroom.platform.storage.tables import budgets, canaries, deployments, keys
+from greenroom.platform.storage.tables import TEAM, agents, budgets, canaries, deployments, keys
 
 MOST_DEPLOYMENTS = 500  # the latest are looked at. Calls to any other are still shown as unpriced.
 
@@ -106,6 +106,8 @@ def _deployed(db: sa.Connection, scope: Scope) -> list[tuple[Bundle, Env]]:
     query = sa.select(row.agent, row.bundle, row.env).where(~row.mock)
     if scope.type == "agent":
         query = query.where(row.agent == scope.name)
+    elif scope.type == "team":
+        query = query.where(row.agent.in_(sa.select(agents.c.slug).where(scope.name == TEAM)))
     elif slugs := db.scalar(sa.select(keys.c.agents).filter_by(id=scope.name)):
         query = query.where(row.agent.in_(slugs))
     latest = db.execute(query.order_by(row.deployed_at.desc()).limit(MOST_DEPLOYMENTS)).all()

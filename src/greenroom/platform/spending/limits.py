@@ -6,13 +6,14 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import Field
 
-from greenroom.agents.problems import Problem
+from greenroom.agents.problems import Problem, did_you_mean
 from greenroom.platform.core.operations import Tx
 from greenroom.platform.core.shapes import Deleted, Input, View
 from greenroom.platform.errors import Invalid, NotFound
 from greenroom.platform.identity.keys import FROM_ENVIRONMENT
 from greenroom.platform.metering.rules import COMPANY, Scope, ScopeType
 from greenroom.platform.storage.tables import agents, keys
+from greenroom.platform.storage.teams import known_teams
 
 
 class NewLimit(Input):
@@ -20,7 +21,7 @@ class NewLimit(Input):
     scope: str = Field(
         default="",
         max_length=200,
-        description="An agent's slug, or a key's id or name. Empty for the company.",
+        description="A team, an agent's slug, or a key's id or name. Empty for the company.",
     )
 
 
@@ -75,6 +76,10 @@ def _scope_of(db: sa.Connection, new: NewLimit) -> Scope:
         return COMPANY
     if not name:
         raise _wrong(f"must name the {new.scope_type}.")
+    if new.scope_type == "team":
+        if name not in (teams := known_teams(db)):
+            raise _wrong(f"there is no team '{name}'.{did_you_mean(name, teams)}")
+        return Scope("team", name)
     if new.scope_type == "agent":
         if db.scalar(sa.select(agents.c.slug).filter_by(slug=name)) is None:
             raise _wrong(f"there is no agent '{name}'. `greenroom ls` shows the slugs.")

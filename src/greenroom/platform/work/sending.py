@@ -57,8 +57,8 @@ class Sending:
 
 def _load(
     platform: Platform, work_id: str, db: sa.Connection
-) -> tuple[outbox.Request, dict[str, str]] | None:
-    """Returns the request, and the headers that name and sign this attempt."""
+) -> tuple[str, outbox.Request, dict[str, str]] | None:
+    """Returns the agent, the request, and the headers that name and sign this attempt."""
     if (row := outbox.find(db, work_id)) is None:
         return None
     [text] = platform.cipher.open(db, tables.outbox.c.sealed, [row])
@@ -67,14 +67,14 @@ def _load(
     if request.signer:
         secret = open_signer(db, platform.cipher, request.signer, row.agent, "outgoing")
         headers["webhook-signature"] = Webhook(secret).sign(row.id, time, request.body)
-    return request, headers
+    return row.agent, request, headers
 
 
 async def _post(
-    platform: Platform, request: outbox.Request, own: dict[str, str]
+    platform: Platform, agent: str, request: outbox.Request, own: dict[str, str]
 ) -> tuple[int, bytes]:
     """Returns the answer's status and, if a reply is answered in JSON, the body's start."""
-    services = platform.runner.services
+    services = platform.runner.services.of(agent)
     headers = {"Content-Type": "application/json", **request.headers, **own}
     async with (
         asyncio.timeout(TIMEOUT_S),

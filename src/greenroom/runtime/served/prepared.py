@@ -106,7 +106,7 @@ class PreparedBundles:
                         bundle,
                         env,
                         model_env,
-                        self._services,
+                        self._services.of(bundle.slug),
                         self._memory,
                         self._knowledge,
                     )

@@ -26,9 +26,8 @@ from greenroom.runtime.sandboxes.call_sandbox import CallSandbox, Sandboxes
 from greenroom.runtime.served.host import CalledAgent, ServedHost, Serving
 from greenroom.runtime.served.knowledge import FrozenKnowledge
 from greenroom.runtime.served.prepared import MemoryStore, PreparedBundles
-from greenroom.runtime.services import Limits, Services, Vault
+from greenroom.runtime.services import Access, Limits, Services, Vault
 from greenroom.runtime.thread import Thread
-from greenroom.tools.own.dashboard import Dashboard
 
 if TYPE_CHECKING:
     from greenroom.runtime.harness.job import HarnessSandbox
@@ -46,13 +45,13 @@ class Runner:
         allow_hosts: Iterable[str] = (),
         limits: Limits | None = None,
         memory: MemoryStore | None = None,
-        dashboard: Dashboard | None = None,
+        access_of: Callable[[str], Access] | None = None,
         dlp: DlpSource = default_dlp,
         open_budget: Callable[[str, str, EndUser | None], Budget | None] = lambda *whose: None,
         files: FileStore | None = None,
         cache: Path | None = None,  # for clones, results of `setup`, workspaces and indexes
     ) -> None:
-        self.services = services = Services(vault, limits, allow_hosts, dashboard)
+        self.services = services = Services(vault, limits, allow_hosts, access_of)
         self.open_budget = open_budget
         self.files = files or MemoryFiles()
         self._dlp = dlp
@@ -92,6 +91,7 @@ class Runner:
     ) -> Outcome:
         """Runs a harness or a remote agent. A harness that is given no sandbox gets its own."""
         bundle, remote = run.bundle, run.bundle.spec.remote
+        services = self.services.of(bundle.slug)
         try:
             await self._import("remote.exchange" if remote else "harness.job")
         except asyncio.CancelledError:
@@ -101,14 +101,14 @@ class Runner:
             from greenroom.runtime.remote.exchange import RemoteRun
 
             # By `env`, never `model_env`: a remote agent is tested at its stage address.
-            return await RemoteRun(run, remote.at(run.env), self.services, self._dlp).run()
+            return await RemoteRun(run, remote.at(run.env), services, self._dlp).run()
         from greenroom.runtime.harness.job import HarnessRun
 
         if shared:
-            return await HarnessRun(run, self.services, shared).run(self._jobs)
+            return await HarnessRun(run, services, shared).run(self._jobs)
         async with self.sandbox(bundle, run.env, run.call.workspace, run.thread) as own:
             place = await self._hold_clis(own, [bundle])
-            return await HarnessRun(run, self.services, place).run(self._jobs)
+            return await HarnessRun(run, services, place).run(self._jobs)
 
     async def warnings(self, bundle: Bundle, env: Env) -> list[str]:
         """Returns all that a deploy should say. It may ask a provider for its list of models."""

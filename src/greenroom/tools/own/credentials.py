@@ -1,6 +1,7 @@
 """Turns `secret://name` headers into values, and keeps those values out of what comes back."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from copy import copy
 
 from greenroom.agents.spec.fields import secret_name
 from greenroom.errors import GreenroomError
@@ -16,6 +17,12 @@ class Credentials(Scrubber):
     def __init__(self, source: SecretSource) -> None:
         super().__init__()
         self._source = source
+
+    def through(self, source: SecretSource) -> "Credentials":
+        """Returns credentials with another source. Each of the two masks what either has sent."""
+        other = copy(self)
+        other._source = source
+        return other
 
     async def secret(self, name: str, url: str) -> str:
         """Returns a value that is to go to that address. Raises `GreenroomError` if it may not."""

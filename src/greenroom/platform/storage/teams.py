@@ -1,0 +1,31 @@
+"""Which team each agent is in, and which teams there are. A team is only a name."""
+
+from collections.abc import Iterable
+
+import sqlalchemy as sa
+
+from greenroom.platform.storage.cache import Cache
+from greenroom.platform.storage.tables import TEAM, agents, keys, roles
+
+
+def teams_of(db: sa.Connection, slugs: Iterable[str]) -> dict[str, str]:
+    """Returns the team of each of these agents that exists, or "" if it has none."""
+    rows = db.execute(sa.select(agents.c.slug, TEAM).where(agents.c.slug.in_(set(slugs))))
+    return {slug: team or "" for slug, team in rows}
+
+
+def team_of(db: sa.Connection, slug: str) -> str:
+    return teams_of(db, [slug]).get(slug, "")
+
+
+async def cached_team(cache: Cache, slug: str) -> str:
+    return await cache.get(("team", slug), lambda db: team_of(db, slug))
+
+
+def teams_with_members(db: sa.Connection) -> set[str]:
+    """Returns the teams that a role or a key names."""
+    return set(filter(None, db.scalars(sa.union(sa.select(roles.c.team), sa.select(keys.c.team)))))
+
+
+def known_teams(db: sa.Connection) -> set[str]:
+    return teams_with_members(db).union(filter(None, db.scalars(sa.select(TEAM).distinct())))
