@@ -15,7 +15,7 @@ from greenroom.platform.registry.connections import connection_of
 from greenroom.platform.registry.files import attach_bundle
 from greenroom.platform.registry.team_limits import is_offered, shut_out
 from greenroom.platform.registry.versions import current, document_of, with_subagents
-from greenroom.platform.storage.database import upsert
+from greenroom.platform.storage.database import insert_new
 from greenroom.platform.storage.tables import bundles, deployments
 from greenroom.platform.storage.teams import teams_of
 
@@ -86,7 +86,9 @@ def _of_two_teams(slug: str) -> str:
 
 def store_bundle(tx: Tx, bundle: Bundle, version: int) -> None:
     row = {"agent": bundle.slug, "hash": bundle.hash, "version": version, "created_at": tx.now}
-    upsert(tx.db, bundles, [{**row, "document": bundle.document()}])
+    insert_new(tx.db, bundles, {**row, "document": bundle.document()})  # It keeps its first time.
+    stored = bundles.update().filter_by(agent=bundle.slug, hash=bundle.hash)
+    tx.db.execute(stored.values(version=version))
     attach_bundle(tx, bundle)
 
 

@@ -13,6 +13,7 @@ from greenroom.platform.core.callers import Scope
 from greenroom.platform.core.operations import Tx, changes, reads
 from greenroom.platform.core.shapes import Deleted, Page, Saved, View, same_json
 from greenroom.platform.errors import Conflict, Forbidden, NotFound
+from greenroom.platform.registry.edits import record_edits
 from greenroom.platform.registry.files import attach_to_entries, check_files
 from greenroom.platform.registry.team_limits import is_offered
 from greenroom.platform.registry.vault import require_unused
@@ -116,6 +117,7 @@ def save_entries(
         _require_right(tx, kind, [row["name"] for row in changed])
         stamp = {"applied": applied, "updated_by": tx.caller.name, "updated_at": tx.now}
         upsert(tx.db, catalog, [row | stamp for row in changed])
+        record_edits(tx, [(kind, row["name"], None) for row in changed])
     if changed and (section := _WITH_FILES.get(kind)):
         needed = {}
         for row in changed:

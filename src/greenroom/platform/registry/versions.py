@@ -7,11 +7,13 @@ import sqlalchemy as sa
 
 from greenroom.agents.problems import Problem, SpecError, did_you_mean
 from greenroom.agents.spec.advice import spec_warnings
+from greenroom.agents.spec.bundle import IDENTITY
 from greenroom.agents.spec.entries import AgentEntry, cycle_message, find_cycle
 from greenroom.agents.spec.schema import Spec
 from greenroom.platform.core.operations import Tx
 from greenroom.platform.core.shapes import Saved, same_json
 from greenroom.platform.errors import NotFound
+from greenroom.platform.registry.edits import record_edits
 from greenroom.platform.registry.files import attach_to_agent, check_files
 from greenroom.platform.registry.membership import after_moving, assign_teams
 from greenroom.platform.storage.database import upsert
@@ -68,7 +70,7 @@ def save_agents(tx: Tx, entries: Sequence[AgentEntry], source: Source) -> list[S
     stored = with_subagents(tx.db, named)
     _check_subagents(tx, entries, stored, teams, in_file=source == "apply")
     results, agent_rows, revised = [], [], []
-    needed = {}
+    needed, described = {}, []
     for number, entry in enumerate(entries):
         old = stored.get(entry.slug)
         profile = _profile(entry, teams[entry.slug])
@@ -93,6 +95,8 @@ def save_agents(tx: Tx, entries: Sequence[AgentEntry], source: Source) -> list[S
         agent_rows.append(
             {"slug": entry.slug, "profile": profile, "version": saved.version, **times}
         )
+        if old and any(old.profile.get(key) != profile.get(key) for key in IDENTITY):
+            described.append(("description", entry.slug, None))
         if new_spec:
             revised.append((entry, saved.version))
             at = ("agents", number, "spec") if source == "apply" else ()
@@ -101,6 +105,7 @@ def save_agents(tx: Tx, entries: Sequence[AgentEntry], source: Source) -> list[S
         tx.audit(action, entry.slug, version=saved.version, source=source, team=profile.get("team"))
     upsert(tx.db, agents, agent_rows)
     _add_versions(tx, revised, source)
+    record_edits(tx, [*described, *(("spec", entry.slug, version) for entry, version in revised)])
     for slug, refs in needed.items():
         attach_to_agent(tx, slug, refs)
     moved = [

@@ -12,7 +12,7 @@ from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import ENVS, Env
 from greenroom.agents.spec.triggers import secrets_needed, secrets_sent
 from greenroom.platform.core.operations import Actor, Tx, changes, reads
-from greenroom.platform.core.shapes import Input, Page, View
+from greenroom.platform.core.shapes import Input, Page, VersionNumber, View
 from greenroom.platform.errors import Conflict, Stale
 from greenroom.platform.registry.bundles import (
     freeze_current,
@@ -21,6 +21,7 @@ from greenroom.platform.registry.bundles import (
     require_rights_over,
     store_bundle,
 )
+from greenroom.platform.registry.edits import author_ids
 from greenroom.platform.registry.signing import bind_signer
 from greenroom.platform.registry.team_limits import shut_out
 from greenroom.platform.registry.vault import bind_secrets
@@ -38,6 +39,8 @@ from greenroom.platform.releases.canaries import (
     start_canary,
 )
 from greenroom.platform.releases.gate import Review, failures_since, review
+from greenroom.platform.releases.second_person import require_approval, withdraw_outdated
+from greenroom.platform.releases.since_production import released_as
 from greenroom.platform.runs.live import deployment_changed
 from greenroom.platform.runs.memory import memory_warnings
 from greenroom.platform.storage.database import OUTAGE, upsert
@@ -59,25 +62,33 @@ class Place(Input):
 
 class Noted(Input):
     note: Annotated[str, Field(max_length=2000)] = ""
-    """Why, for the audit log."""
+    """Why, for the audit log and for a second person who must approve."""
 
 
 class Rollout(Noted):
     canary: Percent | None = None
     """Gives it only this percentage of production's users, from 1 to 99."""
+    version: VersionNumber | None = None
+    """Refuses unless this is still the current version."""
+    reviewed: Annotated[str, Field(max_length=64)] = ""
+    """The hash that the gate's review gave. The current version is refused if it has another."""
 
 
 class Target(Place, Rollout):
     bundle: Annotated[str, Field(max_length=64)] = ""
     """A hash, its start, or `previous` for production's last. Without it, the current version."""
-    reviewed: Annotated[str, Field(max_length=64)] = ""
-    """The hash that the gate's review gave. The current version is refused if it has another."""
 
     @model_validator(mode="before")
     @classmethod
     def _canary_means_production(cls, raw: Any) -> Any:
         is_canary = isinstance(raw, dict) and raw.get("canary") is not None
         return raw | {"env": raw.get("env") or "prod"} if is_canary else raw
+
+    @model_validator(mode="after")
+    def _names_one_bundle(self) -> Self:
+        if self.bundle and self.version:
+            raise ValueError("`version` is for the current version. Leave it out, or `bundle`.")
+        return self
 
     @model_validator(mode="after")
     def _no_canary_on_stage(self) -> Self:
@@ -124,6 +135,8 @@ def deploy(tx: Tx, slug: str, target: Target) -> Deployed:
     """Deploys a bundle. Production takes one that passed its tests or, by name, one it ran."""
     _require_env(tx, slug, target.env)
     deployed = _deploy(tx, slug, target)
+    if deployed.gate:
+        deployed.warnings += tx.warn(*deployed.gate.cautions(author_ids(tx)))
     if target.env == "prod" and not target.canary:
         deployed.warnings += copies_left(tx, slug, deployed.bundle)
     return deployed
@@ -133,8 +146,9 @@ def _deploy(tx: Tx, slug: str, target: Target) -> Deployed:
     canary = running_canary(tx.db, slug) if target.env == "prod" else None
     if not target.bundle:
         bundle, version = freeze_current(tx, slug)
-        if target.reviewed not in ("", bundle.hash):
-            raise Stale(f"'{slug}' has changed since you reviewed it. Review it again.")
+        require_reviewed(bundle, target.reviewed)
+        if target.version not in (None, version):
+            raise Stale(f"'{slug}' is at v{version} now, not v{target.version}. Review it again.")
         if canary and bundle.hash not in (canary.bundle, target.reviewed):
             raise Conflict(
                 f"'{slug}' has changed since its canary of v{canary.version} began. To mean the "
@@ -150,15 +164,23 @@ def _deploy(tx: Tx, slug: str, target: Target) -> Deployed:
     for_everyone = target.env == "prod" and not target.canary
     if for_everyone and canary and bundle.hash == canary.against_bundle:
         return _roll_back(tx, canary, target.note)
-    released = sa.select(releases.c.version).filter_by(agent=slug, bundle=bundle.hash)
-    if for_everyone and (then := tx.db.scalar(released.order_by(releases.c.id.desc()))):
+    if for_everyone and (then := released_as(tx.db, bundle)):
         require_rights_over(tx, bundle)
         why = {"note": target.note} if target.note else {}
         tx.audit("agent.restore", slug, env="prod", version=then, bundle=bundle.hash, **why)
-        notes = [*credentials_gone(tx.db, bundle), *undone_rollbacks(tx.db, bundle)]
-        notes += [*shut_out(tx.db, bundle), *failures_since(tx.db, bundle)]
+        notes = tx.warn(*restore_warnings(tx.db, bundle))
         return _place(tx, bundle, then, "prod", notes, None)
     return deploy_bundle(tx, bundle, version, target.env, target)
+
+
+def require_reviewed(bundle: Bundle, reviewed: str) -> None:
+    if reviewed not in ("", bundle.hash):
+        raise Stale(f"'{bundle.slug}' has changed since you reviewed it. Review it again.")
+
+
+def restore_warnings(db: sa.Connection, bundle: Bundle) -> list[str]:
+    found = (credentials_gone, undone_rollbacks, shut_out, failures_since)
+    return [warning for find in found for warning in find(db, bundle)]
 
 
 def _roll_back(tx: Tx, canary: Canary, note: str) -> Deployed:
@@ -183,7 +205,10 @@ async def with_advice(actor: Actor, deployed: Deployed) -> Deployed:
 def deploy_bundle(
     tx: Tx, bundle: Bundle, version: int, env: Env, rollout: Rollout = _PLAINLY
 ) -> Deployed:
-    """Deploys after every check: rights, the hosts of secrets and, for production, the gate."""
+    """Deploys after every check: rights, the hosts of secrets and, for production, the gate.
+
+    Only a restore reaches production by another way, so the second person is asked for here.
+    """
     _require_env(tx, bundle.slug, env)
     require_rights_over(tx, bundle)
     require_credentials(tx.db, bundle)
@@ -201,7 +226,9 @@ def deploy_bundle(
         gate = review(tx.db, bundle)
         gate.require_open()
         evidence |= gate.model_dump(mode="json", exclude={"bundle", "open", "mock", "obstacles"})
-        notes += undone_rollbacks(tx.db, bundle)
+        if not _shrinks_canary(tx.db, bundle, rollout):
+            require_approval(tx.db, bundle)
+        notes += tx.warn(*undone_rollbacks(tx.db, bundle))
     store_bundle(tx, bundle, version)
     if production and rollout.canary:
         notes += canary_warnings(bundle, production)
@@ -211,6 +238,14 @@ def deploy_bundle(
         return deployed
     tx.audit("agent.deploy", bundle.slug, env=env, version=version, bundle=bundle.hash, **evidence)
     return _place(tx, bundle, version, env, notes, gate)
+
+
+def _shrinks_canary(db: sa.Connection, bundle: Bundle, rollout: Rollout) -> bool:
+    """To take users off a canary is a rollback in part, which never waits."""
+    canary = running_canary(db, bundle.slug)
+    if canary is None or rollout.canary is None:
+        return False
+    return canary.bundle == bundle.hash and rollout.canary <= canary.percent
 
 
 @changes("user")
@@ -290,6 +325,7 @@ def _place(
     follow_deployment(tx, bundle.slug, env, bundle.spec)
     if env == "prod":
         tx.db.execute(releases.insert(), release)
+        withdraw_outdated(tx, bundle, version)
     own = TriggerFilter(agent=bundle.slug, env=env, deliveries=0)
     return Deployed(
         **dict(_view(tx, row)),

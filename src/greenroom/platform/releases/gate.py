@@ -1,36 +1,25 @@
 """The gate: production takes a new bundle only on the evidence of its own tests."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import sqlalchemy as sa
 from pydantic import Field
 
 from greenroom.agents.problems import Problem
-from greenroom.agents.spec.advice import bundle_warnings
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import ENVS, Env
-from greenroom.evals.changed_cases import changed_cases
 from greenroom.platform.core.operations import Tx, reads
 from greenroom.platform.core.shapes import View, some_of
 from greenroom.platform.errors import Conflict
-from greenroom.platform.registry.bundles import freeze_current, production_bundle
-from greenroom.platform.registry.diffs import files_diff, yaml_diff
+from greenroom.platform.registry.bundles import freeze_current
+from greenroom.platform.registry.edits import author_ids
 from greenroom.platform.releases.canaries import Canary, canary_like
 from greenroom.platform.releases.case_rows import lost_names
+from greenroom.platform.releases.changes import Changes, changes_between
 from greenroom.platform.releases.evidence import Evidence
 from greenroom.platform.releases.since_production import last_released
 from greenroom.platform.releases.test_runs import TestRunSummary
-from greenroom.platform.storage.files import contents_of
 
-_CATALOG = {
-    "skills": "skill",
-    "mcps": "MCP server",
-    "plugins": "plugin",
-    "connections": "connection",
-}
 _NO_ANSWER = (
     " A later pass does not count if it was partial, used another model or overlapped that run."
     " Run all its tests again."
@@ -58,7 +47,7 @@ class GateClosed(Conflict):
         self.missing = missing
 
 
-class Review(View):
+class Review(Changes):
     bundle: str
     open: bool
     mock: bool = Field(description="It has no model in production, and would echo its input.")
@@ -67,8 +56,6 @@ class Review(View):
         description="The runs of this bundle and of those that behave alike, oldest first."
     )
     subagent_failures: list[TestRunSummary] = Field(description="The same, of its subagents.")
-    cases_removed: list[str] = Field(description="Since the last bundle that production ran.")
-    cases_changed: list[str]
 
     def require_open(self) -> None:
         if self.obstacles:
@@ -79,19 +66,25 @@ class CurrentReview(Review):
     like_canary: Canary | None = Field(
         description="One that behaves alike, and runs beside production or was rolled back from it."
     )
+    warnings: list[str] = Field(description="Of others' edits, and of cases that it removes.")
 
 
 @reads("view")
 def review_current(tx: Tx, slug: str) -> CurrentReview:
     """Says whether production would take the agent as it is now, and why."""
     bundle, _ = freeze_current(tx, slug)
-    return CurrentReview(**dict(review(tx.db, bundle)), like_canary=canary_like(tx.db, bundle))
+    gate = review(tx.db, bundle)
+    cautions = list(gate.cautions(author_ids(tx)))
+    return CurrentReview(**dict(gate), like_canary=canary_like(tx.db, bundle), warnings=cautions)
 
 
 def review(db: sa.Connection, bundle: Bundle) -> Review:
-    evidence, released = Evidence(db, bundle), last_released(db, bundle.slug)
-    read = partial(contents_of, db)
-    removed, changed = changed_cases(released[0], bundle, read) if released else ([], [])
+    released = last_released(db, bundle.slug)
+    return review_against(db, released[0] if released else None, bundle)
+
+
+def review_against(db: sa.Connection, before: Bundle | None, bundle: Bundle) -> Review:
+    evidence = Evidence(db, bundle)
     missing = list(_missing_passes(db, bundle, evidence))
     below = (run for member in bundle.walk()[:-1] for run in evidence.history(member))
     return Review(
@@ -101,8 +94,7 @@ def review(db: sa.Connection, bundle: Bundle) -> Review:
         obstacles=missing,
         runs=evidence.history(bundle),
         subagent_failures=[run for run in below if run.status == "failed"],
-        cases_removed=removed,
-        cases_changed=changed,
+        **dict(changes_between(db, before, bundle)),
     )
 
 
@@ -155,58 +147,3 @@ def missing_pass(
         cases=cases,
         message=message,
     )
-
-
-@dataclass(frozen=True)
-class Difference:
-    part: str  # such as "spec" or "skill tone"
-    change: str  # added, changed or removed
-    diff: str | None  # None when this key may not read that part
-
-
-@dataclass(frozen=True)
-class Promotion:
-    gate: Review
-    differences: list[Difference]  # from production's bundle
-    warnings: list[str]
-
-
-@reads("view")
-def preview_promotion(tx: Tx, slug: str) -> Promotion:
-    """Shows what promoting an agent would change, for a person to decide on."""
-    bundle, _ = freeze_current(tx, slug)
-    live = production_bundle(tx.db, slug)
-    before = _parts(tx, live) if live else {}
-    after = _parts(tx, bundle)
-    differences = []
-    for part, (_, readable) in (before | after).items():
-        old, new = (side.get(part, (None,))[0] for side in (before, after))
-        if old != new:
-            change = "added" if old is None else "removed" if new is None else "changed"
-            differences.append(Difference(part, change, yaml_diff(old, new) if readable else None))
-    differences += _changed_files(tx, live, bundle) if live else ()
-    return Promotion(review(tx.db, bundle), differences, bundle_warnings(bundle, "prod"))
-
-
-def _changed_files(tx: Tx, live: Bundle, bundle: Bundle) -> Iterator[Difference]:
-    """A spec shows only the hash of a dataset, a fixture or a folder of documents."""
-    before = {member.slug: member.spec for member in live.walk()}
-    for member in reversed(bundle.walk()):
-        if member.slug in before and (diff := files_diff(tx.db, before[member.slug], member.spec)):
-            of = "" if member is bundle else f" of subagent {member.slug}"
-            yield Difference(f"files{of}", "changed", diff)
-
-
-def _parts(tx: Tx, bundle: Bundle) -> dict[str, tuple[Any, bool]]:
-    """Each part of a bundle, and whether the caller may read it."""
-    parts: dict[str, tuple[Any, bool]] = {}
-    for member in reversed(bundle.document()["agents"]):
-        slug, reached = member["slug"], tx.caller.reaches(member["slug"])
-        of = "" if slug == bundle.slug else f" of subagent {slug}"
-        profile = {key: member[key] for key in ("name", "objective", "final_output") if member[key]}
-        parts[f"spec{of}"] = member["spec"], reached
-        parts[f"description{of}"] = profile, reached
-        for key, noun in _CATALOG.items():
-            readable = tx.caller.has("release" if key == "skills" else "admin", slug)  # as exported
-            parts |= {f"{noun} {name}": (entry, readable) for name, entry in member[key].items()}
-    return parts

@@ -1,15 +1,16 @@
 """The ways to production that run tests on the way: a promotion, and `ship`."""
 
-from collections.abc import AsyncGenerator
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
 from greenroom.platform.core.operations import Actor, Tx, changes, reads
-from greenroom.platform.core.shapes import VersionNumber
 from greenroom.platform.errors import Conflict, NotFound
 from greenroom.platform.registry.bundles import freeze_current, load_bundle
+from greenroom.platform.registry.edits import author_ids
 from greenroom.platform.registry.versions import current
 from greenroom.platform.releases.canaries import Canary, canaries_of, compared_with
 from greenroom.platform.releases.deployments import (
@@ -20,6 +21,7 @@ from greenroom.platform.releases.deployments import (
     deploy,
     deploy_bundle,
     deployments_of,
+    require_reviewed,
     undone_rollbacks,
     with_advice,
 )
@@ -30,6 +32,7 @@ from greenroom.platform.releases.gate import (
     review,
     runs_wanted,
 )
+from greenroom.platform.releases.second_person import Unapproved, Waiting, ask_for_approval
 from greenroom.platform.releases.test_runs import TestRun, TestRunSummary, follow_test_run
 from greenroom.platform.releases.testing import MaxCost, TestOrder, queue_test
 from greenroom.platform.runs.calls import admit
@@ -47,8 +50,6 @@ _Production = dict[str, _Running]
 
 
 class Ship(Rollout):
-    version: VersionNumber | None = None
-    """Refuses unless this is still the current version."""
     max_cost_usd: MaxCost | None = None
     """Refuses if its test runs together have cost this much before their last trial."""
 
@@ -70,10 +71,30 @@ class _WantedRun:
 async def release(actor: Actor, slug: str, target: Target) -> Deployed:
     """Deploys. Where production has other models than stage, the cases first run on those.
 
-    A bundle that production has run before is restored at once, with nothing tested.
+    A bundle that production has run before is restored at once, with nothing tested. One that
+    waits for a second person is refused with 409, and the answer has the request in `waiting`.
     """
+    async with _asking_for_approval(actor, target.note):
+        deployed = await _test_and_deploy(actor, slug, target)
+    # In an incident, the provider that advice would ask may be what is down.
+    restored = deployed.env == "prod" and deployed.gate is None
+    return deployed if restored else await with_advice(actor, deployed)
+
+
+@asynccontextmanager
+async def _asking_for_approval(
+    actor: Actor, note: str, whole: Bundle | None = None
+) -> AsyncIterator[None]:
+    """Asks for what a promotion lacks: for the `whole` of a ship, and not just its first step."""
     try:
-        deployed = await deploy(actor, slug, target)
+        yield
+    except Unapproved as held:
+        raise Waiting(await ask_for_approval(actor, whole or held.bundle, note)) from None
+
+
+async def _test_and_deploy(actor: Actor, slug: str, target: Target) -> Deployed:
+    try:
+        return await deploy(actor, slug, target)
     except GateClosed as closed:
         if any(each.models == "stage" for each in closed.missing):
             raise
@@ -84,16 +105,14 @@ async def release(actor: Actor, slug: str, target: Target) -> Deployed:
                 actor, _WantedRun(bundle, version, "prod"), whole=False, cases=False
             ):
                 pass
-        deployed = await _deploy_after_tests(actor, slug, target, before)
-    # In an incident, the provider that advice would ask may be what is down.
-    restored = deployed.env == "prod" and deployed.gate is None
-    return deployed if restored else await with_advice(actor, deployed)
+        return await _deploy_after_tests(actor, slug, target, before)
 
 
 async def ship(actor: Actor, slug: str, order: Ship) -> Shipped:
     """Stages, tests and promotes, subagents first. Production takes all of them, or none.
 
-    A canary has its own copies of its subagents, whose production stays as it is.
+    A canary has its own copies of its subagents, whose production stays as it is. If a second
+    person must approve, it is refused with 409, and the answer has the request in `waiting`.
     """
     steps = [data async for _, data in ship_in_steps(actor, slug, order, whole=False, cases=False)]
     return Shipped.model_validate(steps[-1])
@@ -104,6 +123,7 @@ async def ship_in_steps(
 ) -> AsyncGenerator[WorkEvent]:
     """Ships, and streams the events of each test run, and last `shipped`."""
     wanted_runs, notes, before = await _stage(actor, slug, order)
+    actor = replace(actor, confirmation=None)  # It was asked before any test was paid for.
     tests, left = [], order.max_cost_usd
     for wanted_run in wanted_runs:
         if left is not None and left <= 0:
@@ -114,7 +134,8 @@ async def ship_in_steps(
         left = left and left - data["spent_usd"]
         tests.append(TestRunSummary.model_validate(data))
         notes += data["warnings"]
-    *sub_agents, deployed = await _promote(actor, wanted_runs[-1], before, order)
+    async with _asking_for_approval(actor, order.note, wanted_runs[-1].bundle):
+        *sub_agents, deployed = await _promote(actor, wanted_runs[-1], before, order)
     deployed = await with_advice(actor, deployed)
     deployed.warnings = list(dict.fromkeys(notes + deployed.warnings))
     shipped = Shipped(**dict(deployed), tests=tests, sub_agents=sub_agents)
@@ -151,18 +172,21 @@ def _stage(tx: Tx, slug: str, order: Ship) -> tuple[list[_WantedRun], list[str],
     bundle, version = freeze_current(tx, slug)
     if order.version not in (None, version):
         raise Conflict(f"'{slug}' is at v{version} now, not v{order.version}. Nothing was shipped.")
+    require_reviewed(bundle, order.reviewed)
     if order.canary:
         compared_with(tx.db, bundle)  # which refuses before any test is paid for
     versions = {member.slug: current(tx, member.slug).version for member in bundle.walk()}
     # Its own deploy comes first, as that warns of every subagent by name.
     staged = [deploy_bundle(tx, m, versions[m.slug], "stage") for m in reversed(bundle.walk())]
-    lacking = {(each.agent, each.models) for each in review(tx.db, bundle).obstacles}
+    gate = review(tx.db, bundle)
+    cautions = tx.warn(*gate.cautions(author_ids(tx)), *undone_rollbacks(tx.db, bundle))
+    lacking = {(each.agent, each.models) for each in gate.obstacles}
     wanted_runs = [
         _WantedRun(member, versions[member.slug], models)
         for member, models in runs_wanted(bundle)
         if member is bundle or (member.slug, models) in lacking
     ]
-    return wanted_runs, staged[0].warnings, _in_production.within(tx, list(versions))
+    return wanted_runs, staged[0].warnings + cautions, _in_production.within(tx, list(versions))
 
 
 @changes("release")
@@ -177,7 +201,6 @@ def _promote(tx: Tx, tested: _WantedRun, before: _Production, order: Ship) -> li
     live = _in_production.within(tx, list(before))
     for member in members:
         _require_unmoved(member.slug, live[member.slug], before[member.slug], member.hash)
-    undone = list(undone_rollbacks(tx.db, bundle))
     promoted = [
         deploy_bundle(tx, member, current(tx, member.slug).version, "prod", order)
         for member in members
@@ -185,7 +208,7 @@ def _promote(tx: Tx, tested: _WantedRun, before: _Production, order: Ship) -> li
     ]
     whole = (each for each in promoted if not each.canary)
     left = [text for each in whole for text in copies_left(tx, each.agent, each.bundle)]
-    promoted[-1].warnings += undone + left
+    promoted[-1].warnings += left
     return promoted
 
 

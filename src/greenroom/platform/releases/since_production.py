@@ -25,6 +25,13 @@ def last_released(db: sa.Connection, slug: str) -> tuple[Bundle, int] | None:
     return (load_bundle(db, slug, row.bundle)[0], row.version) if row else None
 
 
+def released_as(db: sa.Connection, bundle: Bundle) -> int | None:
+    """Returns the version as which production last ran a bundle, if it ever has."""
+    released = sa.select(releases.c.version).filter_by(agent=bundle.slug, bundle=bundle.hash)
+    version: int | None = db.scalar(released.order_by(releases.c.id.desc()).limit(1))
+    return version
+
+
 def stored_cases(
     db: sa.Connection, bundle: Bundle, keywords: Sequence[str] = (), repeat: int | None = None
 ) -> Selection:

@@ -8,7 +8,7 @@ from greenroom.platform.core.shapes import Page
 from greenroom.platform.errors import Invalid, NotFound
 from greenroom.platform.releases import deployments
 from greenroom.platform.releases.canary_watch import read_canary
-from greenroom.platform.releases.gate import preview_promotion
+from greenroom.platform.releases.preview import preview_promotion
 from greenroom.platform.releases.shipping import Ship, release, ship
 from greenroom.platform.releases.test_runs import CaseFilter, get_test_run, list_test_cases
 from greenroom.server.api.routing import Who

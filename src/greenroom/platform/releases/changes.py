@@ -1,0 +1,109 @@
+"""What a bundle changes in production, beyond its text: cases, checks and rights, and by whom."""
+
+from collections.abc import Collection, Iterator
+from functools import partial
+
+import sqlalchemy as sa
+from pydantic import Field
+
+from greenroom.agents.spec.bundle import Bundle
+from greenroom.agents.spec.gains import checks_changed, rights_gained
+from greenroom.evals.changed_cases import changed_cases
+from greenroom.evals.results import LOST
+from greenroom.evals.selection import ANSWERS
+from greenroom.platform.core.shapes import View, some_of
+from greenroom.platform.registry.edits import Author, authors_since, frozen_at
+from greenroom.platform.releases.since_production import stored_cases
+from greenroom.platform.storage.files import contents_of
+from greenroom.platform.storage.tables import test_cases, test_runs
+from greenroom.text import counted
+
+
+class Changes(View):
+    cases_removed: list[str] = Field(description="Since the last bundle that production ran.")
+    cases_changed: list[str]
+    failed_cases_removed: list[str] = Field(
+        description="Those that have failed since then, whether or not production has them."
+    )
+    checks_changed: list[str] = Field(description="Stubs, the judge, monitors and the like.")
+    rights_gained: list[str]
+    authors: list[Author] = Field(description="Of the edits since that bundle.")
+
+    def risks(self) -> list[str]:
+        """Says briefly how it removes or changes cases, or widens rights."""
+        removed = {*self.cases_removed, *self.failed_cases_removed}
+        found = {
+            f"removes {counted(len(removed), 'case')}": removed,
+            f"changes {counted(len(self.cases_changed), 'case')}": self.cases_changed,
+            "changes how it is checked": self.checks_changed,
+            "widens its rights": self.rights_gained,
+        }
+        return [risk for risk, holds in found.items() if holds]
+
+    def cautions(self, own_ids: Collection[str]) -> Iterator[str]:
+        """Warns one who promotes of others' edits, and of the cases that no longer hold it back."""
+        if others := [str(author) for author in self.authors if author.id not in own_ids]:
+            yield f"This takes along edits by someone else: {'; '.join(others)}."
+        if failed := self.failed_cases_removed:
+            yield f"This removes {counted(len(failed), 'case')} that failed: {some_of(failed)}."
+        if rest := sorted(set(self.cases_removed) - set(failed)):
+            yield f"This removes {counted(len(rest), 'case')} of production's: {some_of(rest)}."
+
+
+def changes_between(db: sa.Connection, before: Bundle | None, after: Bundle) -> Changes:
+    """Compares a bundle with production's last, which a first release does not have."""
+    removed, changed = (
+        changed_cases(before, after, partial(contents_of, db)) if before else ([], [])
+    )
+    diluted = _more_may_fail(db, before, after) if before else ()
+    return Changes(
+        cases_removed=removed,
+        cases_changed=changed,
+        failed_cases_removed=list(_failed_and_removed(db, before, after)),
+        checks_changed=[*checks_changed(before, after), *diluted],
+        rights_gained=rights_gained(before, after),
+        authors=authors_since(db, before, after),
+    )
+
+
+def _failed_and_removed(db: sa.Connection, before: Bundle | None, after: Bundle) -> Iterator[str]:
+    members = after.walk()
+    lost = (
+        sa.select(test_runs.c.agent, test_cases.c.name)
+        .join_from(test_runs, test_cases)
+        .where(
+            test_runs.c.agent.in_([member.slug for member in members]),
+            test_runs.c.bundle.not_in([member.hash for member in members]),
+            test_runs.c.status == "failed",
+            test_runs.c.created_at >= frozen_at(db, before, after.slug),
+            test_cases.c.status.in_(LOST),
+            test_cases.c.name != ANSWERS.name,
+        )
+    )
+    rows = db.execute(lost.distinct()).all()
+    for member in members:
+        if names := {_own_name(row.name) for row in rows if row.agent == member.slug}:
+            prefix = "" if member is after else f"{member.slug}: "
+            gone = names - set(stored_cases(db, member).names)
+            yield from (prefix + name for name in sorted(gone))
+
+
+def _own_name(name: str) -> str:
+    return name.rpartition(" (fallback ")[0] or name
+
+
+def _more_may_fail(db: sa.Connection, before: Bundle, after: Bundle) -> Iterator[str]:
+    """With a `min_pass_rate`, easy new rows make room for the old ones to fail."""
+
+    def may_fail(bundle: Bundle) -> int:
+        return sum(each.may_fail for each in stored_cases(db, bundle).quotas.values())
+
+    earlier = {member.slug: member for member in before.walk()}
+    for member in after.walk():
+        old = earlier.get(member.slug, member)
+        lenient = any(dataset.min_pass_rate < 1 for dataset in old.spec.datasets)
+        if lenient and old.spec.datasets != member.spec.datasets:
+            was, now = may_fail(old), may_fail(member)
+            if now > was:
+                prefix = "" if member is after else f"{member.slug}: "
+                yield f"{prefix}Lets {now} of its cases fail, in place of {was}"

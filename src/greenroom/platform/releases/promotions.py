@@ -1,0 +1,107 @@
+"""The reviewer's side of a promotion that waits: what they see, and their answer."""
+
+from pydantic import Field
+
+from greenroom.platform.core.operations import Tx, changes, reads
+from greenroom.platform.core.shapes import Page
+from greenroom.platform.errors import Conflict, Forbidden, NotFound
+from greenroom.platform.registry.bundles import load_bundle
+from greenroom.platform.releases.differences import Difference, differences
+from greenroom.platform.releases.gate import Review, review_against
+from greenroom.platform.releases.second_person import (
+    Guarded,
+    Promotion,
+    Status,
+    guarded_in,
+    request_like,
+    shown,
+)
+from greenroom.platform.runs.approvals import Decision
+from greenroom.platform.runs.work_table import Row
+from greenroom.platform.storage.tables import promotions
+
+
+class PromotionFilter(Page):
+    agent: str | None = None
+    status: Status = "pending"
+
+
+class PromotionReview(Promotion):
+    gate: Review = Field(description="The evidence, and the change in cases and rights.")
+    differences: list[Difference]
+
+
+@reads("any")
+def list_promotions(tx: Tx, wanted: PromotionFilter) -> list[Promotion]:
+    """Lists the promotions that wait for a second person, or have another status, oldest first."""
+    query = promotions.select().where(*wanted.matching(promotions)).order_by(promotions.c.number)
+    seen = [row for row in tx.db.execute(query).all() if _may_see(tx, row)]
+    return [shown(tx, row) for row in seen[wanted.offset : wanted.offset + wanted.limit]]
+
+
+@reads("any")
+def get_promotion(tx: Tx, id: str) -> PromotionReview:
+    """Shows a promotion with its diff, its change in rights and cases, and its evidence.
+
+    It takes `view` or `approve`, on the agent and its subagents.
+    """
+    row = _find(tx, id)
+    promotion, bundle = shown(tx, row), load_bundle(tx.db, row.agent, row.bundle)[0]
+    against = load_bundle(tx.db, row.agent, row.against_bundle)[0] if row.against_bundle else None
+    return PromotionReview(
+        **dict(promotion),
+        gate=review_against(tx.db, against, bundle),
+        differences=differences(tx, against, bundle, as_reviewer=promotion.may_answer),
+    )
+
+
+@changes("approve")
+def answer_promotion(tx: Tx, id: str, answer: Decision) -> Promotion:
+    """Approves or declines one bundle, and deploys nothing. No author may approve."""
+    row = _find(tx, id)
+    tx.caller.require_agents(row.agents)
+    if row.status != "pending":
+        fate = f"{row.answered_by} has {row.status} it." if row.answered_by else row.reason
+        raise Conflict(f"This promotion can no longer be answered. {fate}")
+    if answer.decision == "deny":
+        return _settle(tx, row, answer)
+    if shown(tx, row).is_author:
+        raise Forbidden(
+            "You asked for this promotion or made some of its edits, so someone else must approve "
+            "it. If nobody else can, an admin gives another person the approve role."
+        )
+    guarded = list(guarded_in(tx.db, load_bundle(tx.db, row.agent, row.bundle)[0]))
+    lead = next((each for each in guarded if each.bundle.slug == row.agent), None)
+    for each in guarded:
+        if lead and lead.shows(each) and each.status != "allowed":
+            _approve_along(tx, row, each, answer)
+    return _settle(tx, row, answer)
+
+
+def _approve_along(tx: Tx, lead: Row, subagent: Guarded, answer: Decision) -> None:
+    """Approves a subagent with its lead, unless the reviewer has asked for it by itself."""
+    asked = subagent.asked
+    if asked is None or asked.status != "pending":
+        asked = request_like(tx, lead, subagent)
+    if not shown(tx, asked).is_author:
+        _settle(tx, asked, answer)
+
+
+def _settle(tx: Tx, row: Row, answer: Decision) -> Promotion:
+    settled = promotions.update().filter_by(id=row.id).returning(promotions)
+    status = "allowed" if answer.decision == "allow" else "denied"
+    how = {"answered_by": tx.caller.name, "answered_at": tx.now, "reason": answer.reason}
+    what = {"version": row.version, "bundle": row.bundle, "reason": answer.reason}
+    tx.audit(f"promotion.{answer.decision}", row.agent, promotion=row.id, **what)
+    return shown(tx, tx.db.execute(settled.values(status=status, **how)).one())
+
+
+def _find(tx: Tx, id: str) -> Row:
+    row = tx.db.execute(promotions.select().filter_by(id=id)).first()
+    if row is None or not _may_see(tx, row):
+        raise NotFound("There is no promotion with this id.")
+    return row
+
+
+def _may_see(tx: Tx, row: Row) -> bool:
+    return all(tx.caller.has("view", slug) or tx.caller.has("approve", slug) for slug in row.agents)
