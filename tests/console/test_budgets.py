@@ -15,11 +15,11 @@ def test_a_budget_and_a_rate_limit_are_set_met_changed_and_removed(page, platfor
 
     press(page, "Add budget")
     form.get_by_label("For").first.select_option("agent")
-    form.get_by_label("Agent or key").fill("fqa")
+    form.get_by_label("Team, agent or key").fill("fqa")
     form.get_by_label("Amount").fill("2.50")
     press(form, "Save")
     expect(form).to_contain_text("no agent 'fqa'")
-    form.get_by_label("Agent or key").fill("faq")
+    form.get_by_label("Team, agent or key").fill("faq")
     press(form, "Save")
     expect(row).to_contain_text("$3.00 of $2.50 per month")
     expect(page.locator("#toasts")).to_contain_text("already spent")
@@ -33,7 +33,7 @@ def test_a_budget_and_a_rate_limit_are_set_met_changed_and_removed(page, platfor
 
     press(page, "Add rate limit")
     form.get_by_label("For").first.select_option("key")
-    form.get_by_label("Agent or key").fill("<i>site</i>")
+    form.get_by_label("Team, agent or key").fill("<i>site</i>")
     form.get_by_label("Requests").fill("60")
     press(form, "Save")
     expect(row.last).to_contain_text("0 of 60 per minute")

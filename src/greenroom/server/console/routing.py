@@ -66,7 +66,11 @@ class ConsoleRoute(APIRoute):
             request.state.actor = actor = await signed_in(platform, session, origin)
             if request.method == "POST":
                 actor = actor.confirming(request.headers.get(CONFIRM, ""))
-            request.state.actor = actor.needing(self.scope, "use this page")
+            posts_to_a_page = request.method == "POST" and self.scope == "view"
+            scope = "user" if posts_to_a_page else self.scope
+            request.state.actor = actor = actor.needing(scope, "use this page")
+            if slug := request.path_params.get("slug"):
+                actor.caller.require_agents([slug])
             request.state.seen = await newest_change(platform)  # before all that the page reads
         sent = request.headers.get("x-csrf-token", "")
         if request.method == "POST" and not hmac.compare_digest(sent.encode(), token.encode()):
@@ -97,7 +101,10 @@ def home_of(caller: Caller) -> str:
 
 
 def console_router(scope: Need | None = "view", prefix: str = "") -> APIRouter:
-    """Returns a router that refuses a key without the scope early. The platform checks again."""
+    """Returns a router that refuses a caller without the scope early. The platform checks again.
+
+    Where a page takes `view`, its forms take `user`.
+    """
     route = type("ConsoleRoute", (ConsoleRoute,), {"scope": scope})
     return APIRouter(route_class=route, prefix=prefix, include_in_schema=False)
 

@@ -18,18 +18,26 @@ router = console_router()
 
 
 @router.get("/")
-async def show(request: Request, who: Who, pager: Paged, q: str = "") -> Response:
+async def show(request: Request, who: Who, pager: Paged, q: str = "", team: str = "") -> Response:
     totals = await overview(who)
-    if not totals.agents:
-        return await show_new(request, who, first=True)
+    if not totals.agents and who.caller.has("user"):
+        return await show_new(request, who, team, first=True)
     rows = pager.of(await search_agents(who, AgentSearch(q=q[:200], **pager.window)))
     return page(request, "agents.html", totals=totals, rows=rows, q=q, days=DAYS, heights=heights)
 
 
 @router.get("/new")
-async def show_new(request: Request, who: Who, first: bool = False) -> Response:
+async def show_new(request: Request, who: Who, team: str = "", first: bool = False) -> Response:
+    who.caller.require("user", "create an agent")
+    own = [] if who.caller.has_everywhere("user") else who.caller.teams_with("user")
+    where = {
+        "teams": {name: name for name in own},
+        "team": team if team in own else min(own, default=""),
+    }
     connections = [entry["name"] for entry in (await list_catalog(who, Page(limit=1000))).llm]
-    return page(request, "new.html", first=first, examples=examples(), connections=connections)
+    return page(
+        request, "new.html", first=first, examples=examples(), connections=connections, **where
+    )
 
 
 @router.post("/new")
@@ -45,7 +53,7 @@ async def create(who: Who, form: Form) -> Response:
 
 @router.post("/examples")
 async def add(who: Who, form: Form) -> Response:
-    applied = await add_example(who, form.get("file", ""))
+    applied = await add_example(who, form.get("file", ""), form.get("team", ""))
     names = ", ".join(agent.name for agent in applied.agents)
     return done(f"/agents/{applied.agents[0].slug}", f"Added {names}.", applied.warnings)
 
