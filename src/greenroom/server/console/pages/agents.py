@@ -30,10 +30,8 @@ async def show(request: Request, who: Who, pager: Paged, q: str = "", team: str 
 async def show_new(request: Request, who: Who, team: str = "", first: bool = False) -> Response:
     who.caller.require("user", "create an agent")
     own = [] if who.caller.has_everywhere("user") else who.caller.teams_with("user")
-    where = {
-        "teams": {name: name for name in own},
-        "team": team if team in own else min(own, default=""),
-    }
+    chosen = team if team in own else min(own, default="")
+    where = {"teams": {name: name for name in own}, "team": chosen}
     connections = [entry["name"] for entry in (await list_catalog(who, Page(limit=1000))).llm]
     return page(
         request, "new.html", first=first, examples=examples(), connections=connections, **where
