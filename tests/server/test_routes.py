@@ -94,6 +94,11 @@ LEAST_SCOPE = {
     "POST /api/jobs/{id}/messages": "user",
     "GET /api/approvals": "any",
     "POST /api/approvals/{id}": "approve",
+    "GET /api/promotions": "any",
+    "GET /api/promotions/{id}": "any",
+    "POST /api/promotions/{id}": "approve",
+    "GET /api/promotion-rules": "admin",
+    "PUT /api/promotion-rules": "admin",
     "GET /api/triggers": "view",
     "POST /api/agents/{slug}/triggers/{name}/fire": "user",
     "POST /hooks/{slug}/{name}": OPEN,  # It takes a signature.

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from greenroom.agents.problems import SpecError
-from greenroom.cli.client import connect
+from greenroom.cli.client import Waiting, connect
 from greenroom.cli.warnings import warn
 from greenroom.errors import GreenroomError
 from greenroom.text import printable
@@ -62,7 +62,10 @@ def with_server(body: Body) -> Callable[..., None]:
     @functools.wraps(body)
     async def connected(**options: Any) -> Answer:
         async with connect() as client:
-            return await body(client, **options)
+            try:
+                return await body(client, **options)
+            except Waiting as waiting:
+                return Answer(waiting.body, str(waiting), waiting=True)
 
     return answering(connected)
 
@@ -79,6 +82,11 @@ def with_environment(command: Callable[..., None]) -> Callable[..., None]:
         command(env="prod" if prod else env or "stage", **options)
 
     return chosen
+
+
+with_note = click.option(
+    "--note", default="", help="Why, for the audit log and for a second person who must approve."
+)
 
 
 def _user(name: str) -> str:

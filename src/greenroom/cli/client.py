@@ -29,6 +29,14 @@ class ServerRefused(GreenroomError):
         self.exit_status = 2 if status in (413, 422) else 1
 
 
+class Waiting(ServerRefused):
+    """Says that a promotion waits for a second person."""
+
+
+def _refused(status: int, body: dict[str, Any]) -> ServerRefused:
+    return (Waiting if "waiting" in body else ServerRefused)(status, body)
+
+
 class Client:
     """Calls the admin API. A path is given in parts, so that a typed name stays one part."""
 
@@ -86,7 +94,7 @@ class Client:
                     for event in parser.feed(chunk):
                         if event["type"] == "refused":
                             del event["type"]
-                            raise ServerRefused(event.pop("status"), event)
+                            raise _refused(event.pop("status"), event)
                         yield event
         raise GreenroomError(f"Lost the connection to {self.url}. What was queued there goes on.")
 
@@ -136,7 +144,7 @@ def _answer(url: str, status: int, data: bytes) -> Any:
     if status < 300 and body is not None:
         return body
     if isinstance(body, dict) and isinstance(body.get("detail"), str):
-        raise ServerRefused(status, body)
+        raise _refused(status, body)
     kind = NoAnswer if status in (502, 503, 504) else GreenroomError  # as a proxy reports a loss
     raise kind(f"{url} did not answer as Greenroom does (HTTP {status}). Check the URL.")
 

@@ -74,7 +74,8 @@ async def command(
     # Subagents last: most will have gone with the agent that lists them.
     listed = {slug for agent in loaded.content.agents for slug in agent.spec.needs(agent.slug)}
     saved = sorted(result["agents"], key=lambda agent: agent["slug"] in listed)
-    shipped, refused, lines = await ship_each(client, {a["slug"]: a["version"] for a in saved})
-    result["warnings"] += [f"{s['agent']}: {text}" for s in shipped for text in s["warnings"]]
-    result |= {"shipped": shipped, "refused": refused}
-    return Answer(result, "\n".join([text, *lines]), failed=bool(refused))
+    fared, lines = await ship_each(client, {a["slug"]: a["version"] for a in saved})
+    result["warnings"] += [f"{s['agent']}: {w}" for s in fared["shipped"] for w in s["warnings"]]
+    failed = bool(fared["refused"])
+    waits = bool(fared["waiting"]) and not failed
+    return Answer(result | fared, "\n".join([text, *lines]), failed=failed, waiting=waits)

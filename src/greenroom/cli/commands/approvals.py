@@ -2,6 +2,7 @@ import json
 
 import click
 
+from greenroom.cli import promotions
 from greenroom.cli.answers import Answer, table, when, with_server
 from greenroom.cli.approving import described, how_to_answer, visible
 from greenroom.cli.client import Client
@@ -11,7 +12,7 @@ from greenroom.text import one_line
 
 @click.group()
 def command() -> None:
-    """List and answer the calls that wait for a person."""
+    """List and answer the calls and the promotions that wait for a person."""
 
 
 @command.command()
@@ -19,7 +20,7 @@ def command() -> None:
 @click.option("--job", metavar="ID", help="Only this job's.")
 @with_server
 async def ls(client: Client, slug: str | None, job: str | None) -> Answer:
-    """List the pending approvals, oldest first. `show` has the whole of a call."""
+    """List the pending approvals, oldest first. `show` has the whole of one."""
     found = await client.get_all("approvals", agent=slug, job=job)
     rows = (
         (
@@ -31,14 +32,24 @@ async def ls(client: Client, slug: str | None, job: str | None) -> Answer:
         for each in found
     )
     headings = ("ID", "AGENT", "ENV", "EXPIRES", "TOOL", "ARGUMENTS")
-    return Answer(found, table(headings, rows, "Nothing waits for approval."))
+    waiting = [] if job else await client.get_all("promotions", agent=slug)
+    promoted = (
+        (each["id"], each["agent"], f"v{each['version']}", visible(each["asked_by"]), each["why"])
+        for each in waiting
+    )
+    tables = table(headings, rows), table(("ID", "AGENT", "PROMOTES", "ASKED BY", "WHY"), promoted)
+    text = "\n\n".join(filter(None, tables))
+    return Answer(found + waiting, text or "Nothing waits for approval.")
 
 
 @command.command()
 @click.argument("id")
 @with_server
 async def show(client: Client, id: str) -> Answer:
-    """Show the exact call that waits."""
+    """Show the exact call that waits, or a promotion with its diff, rights and evidence."""
+    if promotions.is_promotion(id):
+        promotion = await client.get("promotions", id)
+        return Answer(promotion, promotions.described(promotion))
     found = await client.get("approvals", id=id)
     if not found:
         raise GreenroomError(
@@ -53,20 +64,51 @@ async def show(client: Client, id: str) -> Answer:
 @click.option("--reason", default="", help="For the audit log.")
 @with_server
 async def allow(client: Client, id: str, reason: str) -> Answer:
-    """Let the call run, once."""
+    """Let the call run, once, or approve the promotion's bundle."""
     return await _answer(client, id, "allow", reason)
 
 
 @command.command()
 @click.argument("id")
-@click.option("--reason", default="", help="For the agent and the audit log.")
+@click.option("--reason", default="", help="For the agent or the author, and the audit log.")
 @with_server
 async def deny(client: Client, id: str, reason: str) -> Answer:
-    """Refuse the call. Its job goes on without it."""
+    """Refuse the call, so that its job goes on without it, or decline the promotion."""
     return await _answer(client, id, "deny", reason)
+
+
+@command.command()
+@click.argument("when", type=click.Choice(["never", "risky", "always"]))
+@click.option("--team", metavar="NAME", help="For every agent of this team.")
+@click.option("--agent", metavar="SLUG", help="For this agent.")
+@with_server
+async def require(client: Client, when: str, team: str | None, agent: str | None) -> Answer:
+    """Set when a promotion needs a second person. It takes an admin.
+
+    A risky promotion is a first release, or one that removes or changes cases or widens rights.
+    """
+    if bool(team) == bool(agent):
+        raise click.UsageError("Give either --team NAME or --agent SLUG.")
+    body = {"when": when, "team": team, "agent": agent}
+    rule = await client.request("PUT", "promotion-rules", body=body)
+    return Answer(rule, f"The rule for {f'the team {team}' if team else agent} is now: {when}.")
+
+
+@command.command()
+@with_server
+async def rules(client: Client) -> Answer:
+    """List the teams and agents whose promotions need a second person."""
+    found = await client.get_all("promotion-rules")
+    rows = ((each["team"], each["agent"], each["when"]) for each in found)
+    empty = "No promotion needs a second person."
+    return Answer(found, table(("TEAM", "AGENT", "WHEN"), rows, empty))
 
 
 async def _answer(client: Client, id: str, decision: str, reason: str) -> Answer:
     body = {"decision": decision, "reason": reason}
+    if promotions.is_promotion(id):
+        done = await client.request("POST", "promotions", id, body=body)
+        then = "\nIt goes live when someone promotes or ships it again." * (decision == "allow")
+        return Answer(done, visible(promotions.standing(done)) + then)
     done = await client.request("POST", "approvals", id, body=body)
     return Answer(done, f"{done['status'].capitalize()} {done['tool']} in {done['job']}.")

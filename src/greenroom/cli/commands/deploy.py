@@ -1,6 +1,13 @@
 import click
 
-from greenroom.cli.answers import Answer, after_its_canary, promoted, with_environment, with_server
+from greenroom.cli.answers import (
+    Answer,
+    after_its_canary,
+    promoted,
+    with_environment,
+    with_note,
+    with_server,
+)
 from greenroom.cli.client import Client
 from greenroom.cli.flags.canary import canary_option
 
@@ -11,16 +18,24 @@ from greenroom.cli.flags.canary import canary_option
 @click.option("--bundle", help="A stored bundle's hash, in place of the current version.")
 @canary_option
 @click.option("--stop", is_flag=True, help="Take the agent out of the environment.")
+@with_note
 @with_server
 async def command(
-    client: Client, slug: str, env: str, bundle: str | None, canary: int | None, stop: bool
+    client: Client,
+    slug: str,
+    env: str,
+    bundle: str | None,
+    canary: int | None,
+    stop: bool,
+    note: str,
 ) -> Answer:
     """Deploy an agent to stage or, once its tests pass, to production.
 
     While a canary runs, --prod promotes it, and --canary changes its share.
     """
-    if stop and (bundle or canary):
-        raise click.UsageError(f"--stop takes no {'--bundle' if bundle else '--canary'}.")
+    given = {"--bundle": bundle, "--canary": canary, "--note": note}
+    if stop and (flag := next(filter(given.get, given), None)):
+        raise click.UsageError(f"--stop takes no {flag}.")
     if canary and click.get_current_context().params["env"] == "stage":
         raise click.UsageError("--canary is a share of production, and contradicts --env stage.")
     env = "prod" if canary else env
@@ -33,5 +48,6 @@ async def command(
 
         await announce_promotion(client, slug)
     target = {"env": env, "bundle": bundle} | ({"canary": canary} if canary else {})
+    target |= {"note": note} if note else {}
     result = await client.request("POST", "agents", slug, "deploy", body=target)
     return Answer(result, promoted(result))

@@ -1,6 +1,6 @@
 import click
 
-from greenroom.cli.answers import VERSION, Answer, with_server
+from greenroom.cli.answers import VERSION, Answer, with_note, with_server
 from greenroom.cli.client import Client
 from greenroom.cli.flags.canary import canary_option
 from greenroom.cli.flags.cost import max_cost_option
@@ -11,14 +11,21 @@ from greenroom.cli.flags.cost import max_cost_option
 @click.argument("version", type=VERSION, required=False)
 @canary_option
 @max_cost_option
+@with_note
 @with_server
 async def command(
-    client: Client, slug: str, version: int | None, canary: int | None, max_cost: float | None
+    client: Client,
+    slug: str,
+    version: int | None,
+    canary: int | None,
+    max_cost: float | None,
+    note: str,
 ) -> Answer:
     """Stage an agent, test it and, if it passes, put it in production. Subagents go first.
 
-    With a VERSION, it refuses unless that is still the current one.
+    With a VERSION, it refuses unless that is still the current one. The exit status is 3 while
+    it waits for a second person.
     """
     from greenroom.cli.testing.on_server import ship
 
-    return Answer(*await ship(client, slug, version, max_cost, canary))
+    return Answer(*await ship(client, slug, version, max_cost, canary, note))

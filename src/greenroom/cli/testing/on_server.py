@@ -10,10 +10,11 @@ from pydantic import TypeAdapter
 from rich.console import Console
 
 from greenroom.cli.answers import canary_standing, promoted
-from greenroom.cli.client import Client, ServerRefused
+from greenroom.cli.client import Client, ServerRefused, Waiting
 from greenroom.cli.testing.live_writes import announce
 from greenroom.cli.testing.progress import Progress
 from greenroom.cli.testing.table import show
+from greenroom.cli.warnings import warn
 from greenroom.errors import ConfigError, GreenroomError
 from greenroom.evals.results import LOST, CaseResult, Comparison, DatasetRate, SinceProduction
 from greenroom.evals.spool import Spool, SpooledReport
@@ -59,9 +60,17 @@ async def announce_live_writes(
 async def announce_promotion(client: Client, slug: str) -> None:
     """Names the live writes of a promotion that will first test on production's models."""
     with contextlib.suppress(ServerRefused):  # The promotion itself gives the reason.
-        obstacles = (await client.get("agents", slug, "gate"))["obstacles"]
+        obstacles = (await _announce_gate(client, slug))["obstacles"]
         if all(each["models"] == "prod" for each in obstacles):
             await announce_live_writes(client, [each["agent"] for each in obstacles])
+
+
+async def _announce_gate(client: Client, slug: str, prefix: str = "") -> Event:
+    """Warns of others' edits and of removed cases while there is time to press Ctrl-C."""
+    gate: Event = await client.get("agents", slug, "gate")
+    for warning in gate.get("warnings", ()):
+        warn(prefix + warning)
+    return gate
 
 
 async def run_tests(
@@ -99,10 +108,16 @@ async def ship(
     version: int | None,
     max_cost: float | None = None,
     canary: int | None = None,
+    note: str = "",
+    *,
+    among_others: bool = False,
 ) -> tuple[Event, str]:
     """Ships an agent, and returns the answer and its wording. Explains a failure on stderr."""
+    with contextlib.suppress(ServerRefused):  # The ship itself gives the reason.
+        await _announce_gate(client, slug, f"{slug}: " * among_others)
     await announce_live_writes(client, [slug], sub_agents=True)
     body = {"version": version} | _within(max_cost) | ({"canary": canary} if canary else {})
+    body |= {"note": note} if note else {}
     events = client.events("POST", "agents", slug, "ship", body=body, stream="true")
     async with contextlib.aclosing(events):
         while (event := await anext(events)).pop("type") == "run":
@@ -120,14 +135,18 @@ async def ship(
 
 async def ship_each(
     client: Client, versions: dict[str, int]
-) -> tuple[list[Event], list[Event], list[str]]:
-    """Ships agents, going on after a refusal. Returns the shipped, the refused and the lines."""
+) -> tuple[dict[str, list[Event]], list[str]]:
+    """Ships agents, going on after a refusal. Returns them by how each fared, and the lines."""
     shipped: list[Event] = []
     refused: list[Event] = []
+    waiting: list[Event] = []
+    held: set[str] = set()  # with the subagents that were to go with them
     lines = []
     for slug, version in versions.items():
         if any(fault["path"] == slug for each in refused for fault in each.get("errors", ())):
             continue  # It has just failed as a subagent, and gets no second try.
+        if slug in held:
+            continue
         try:
             agent = await client.get("agents", slug)
             gate = await client.get("agents", slug, "gate") if agent["prod"] else {}
@@ -144,13 +163,17 @@ async def ship_each(
                 refused.append({"agent": slug, "detail": f"{canary_standing(canary)} {fix}"})
                 lines.append(f"{slug} was not shipped. {refused[-1]['detail']}")
                 continue
-            answer, text = await ship(client, slug, version)
+            answer, text = await ship(client, slug, version, among_others=True)
             shipped.append(answer)
             lines.append(text)
+        except Waiting as wait:
+            waiting += wait.body["waiting"]
+            held.update(slug for each in waiting for slug in each["agents"])
+            lines.append(f"{slug} was not shipped yet. {wait}")
         except ServerRefused as refusal:
             refused.append({"agent": slug, **refusal.body})
             lines.append(f"{slug} was not shipped. {refusal}")
-    return shipped, refused, lines
+    return {"shipped": shipped, "refused": refused, "waiting": waiting}, lines
 
 
 @contextlib.asynccontextmanager

@@ -29,6 +29,7 @@ class PromotionFilter(Page):
 class PromotionReview(Promotion):
     gate: Review = Field(description="The evidence, and the change in cases and rights.")
     differences: list[Difference]
+    declined: list[Promotion] = Field(description="The earlier requests for this bundle.")
 
 
 @reads("any")
@@ -48,10 +49,13 @@ def get_promotion(tx: Tx, id: str) -> PromotionReview:
     row = _find(tx, id)
     promotion, bundle = shown(tx, row), load_bundle(tx.db, row.agent, row.bundle)[0]
     against = load_bundle(tx.db, row.agent, row.against_bundle)[0] if row.against_bundle else None
+    declined = promotions.select().filter_by(agent=row.agent, bundle=row.bundle, status="denied")
+    earlier = declined.where(promotions.c.number < row.number).order_by(promotions.c.number)
     return PromotionReview(
         **dict(promotion),
         gate=review_against(tx.db, against, bundle),
         differences=differences(tx, against, bundle, as_reviewer=promotion.may_answer),
+        declined=[shown(tx, each) for each in tx.db.execute(earlier).all()],
     )
 
 

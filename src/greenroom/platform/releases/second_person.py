@@ -26,6 +26,8 @@ from greenroom.platform.releases.since_production import last_released, released
 from greenroom.platform.runs.work_table import Row
 from greenroom.platform.storage.tables import promotions
 
+ID_PREFIX = "promotion_"
+
 Status = Literal["pending", "allowed", "denied", "withdrawn"]
 
 
@@ -37,6 +39,7 @@ class Promotion(View):
     version: int
     bundle: str
     against_bundle: str | None = Field(description="The last that production ran.")
+    agents: list[str] = Field(description="The agent and its subagents.")
     why: str = Field(description="Why it needs a second person.")
     authors: list[Author] = Field(description="They include whoever asked, and cannot approve.")
     note: str
@@ -175,7 +178,7 @@ def request_like(tx: Tx, lead: Row, subagent: Guarded) -> Row:
 def _insert(tx: Tx, guarded: Guarded, **columns: Any) -> Row:
     bundle, against = guarded.bundle, guarded.against
     new = promotions.insert().values(
-        id=f"promotion_{secrets.token_hex(8)}",
+        id=ID_PREFIX + secrets.token_hex(8),
         agent=bundle.slug,
         version=load_bundle(tx.db, bundle.slug, bundle.hash)[1],
         bundle=bundle.hash,

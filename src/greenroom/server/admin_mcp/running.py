@@ -1,9 +1,10 @@
 """The tools that test, deploy and call agents. Their docstrings are what the assistant reads."""
 
+from greenroom.agents.spec.validate import validate
 from greenroom.evals.results import CaseResult
 from greenroom.platform.core.operations import Actor
 from greenroom.platform.core.shapes import Input
-from greenroom.platform.releases import shipping, test_runs, testing
+from greenroom.platform.releases import promotions, second_person, shipping, test_runs, testing
 from greenroom.platform.releases.canary_watch import read_canary
 from greenroom.platform.releases.deployments import Rollout, Target
 from greenroom.platform.runs import approvals, calls, jobs
@@ -89,9 +90,10 @@ async def promote_to_production(actor: Actor, asked: Promotion) -> Document:
 
     It is refused unless the latest full run_tests of this exact spec passed, and those of its
     subagents. The refusal names the cases, and nothing overrides it. Tell the user of
-    `gate.cases_removed` and `gate.cases_changed`, and of failed runs in `gate.runs`.
+    `warnings`, `gate.cases_changed` and `gate.rights_gained`, and of failed runs in `gate.runs`.
+    If it waits for a second person, give the user the address in the error, and stop there.
     """
-    target = Target(env="prod", bundle=asked.bundle, note=asked.note, canary=asked.canary)
+    target = validate(Target, asked.model_dump(exclude={"slug"}) | {"env": "prod"})
     return (await shipping.release(actor, asked.slug, target)).model_dump(mode="json")
 
 
@@ -100,6 +102,8 @@ async def ship_agent(actor: Actor, asked: Shipping) -> Document:
     """Stages, tests and promotes in one step, subagents first. It needs a `release` key.
 
     If a test fails, production is unchanged and the error names the case. run_tests shows why.
+    Tell the user of `warnings`, which name the edits by others that it took along. If it waits for
+    a second person, give the user the address in the error, and stop there.
     """
     return (await shipping.ship(actor, asked.slug, asked)).model_dump(mode="json")
 
@@ -155,13 +159,18 @@ async def send_job_message(actor: Actor, asked: JobMessage) -> Document:
 
 @tools.add("reads")
 async def list_approvals(actor: Actor, asked: Pending) -> Document:
-    """Lists the calls that wait for a person, oldest first. No tool answers one: the user does, in
-    the console or with `greenroom approvals allow ID` or `deny ID`.
+    """Lists the calls and the promotions that wait for a person, oldest first. No tool answers
+    one: a person does, in the console or with `greenroom approvals allow ID` or `deny ID`.
     """
     wanted = approvals.ApprovalFilter(
         agent=asked.slug, job=asked.job_id, limit=asked.limit, offset=asked.offset
     )
-    return {"approvals": list(map(_approval, await approvals.list_approvals(actor, wanted)))}
+    held = promotions.PromotionFilter(agent=asked.slug, limit=asked.limit, offset=asked.offset)
+    waiting = [] if asked.job_id else await promotions.list_promotions(actor, held)
+    return {
+        "approvals": list(map(_approval, await approvals.list_approvals(actor, wanted))),
+        "promotions": list(map(_approval, waiting)),
+    }
 
 
 def _case(result: CaseResult) -> Document:
@@ -182,6 +191,6 @@ def _job(job: jobs.Job) -> Document:
     return job.model_dump(mode="json") | shown
 
 
-def _approval(approval: approvals.Approval) -> Document:
+def _approval(approval: approvals.Approval | second_person.Promotion) -> Document:
     """Without `may_answer`, as an assistant may not, whatever its key."""
     return approval.model_dump(mode="json", exclude={"may_answer"})

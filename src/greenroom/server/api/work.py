@@ -9,7 +9,14 @@ from fastapi.responses import StreamingResponse
 
 from greenroom.evals.traffic_report import TrafficReport
 from greenroom.platform.agents import run_cases
-from greenroom.platform.releases import shipping, test_runs, testing, traffic
+from greenroom.platform.releases import (
+    promotion_rules,
+    promotions,
+    shipping,
+    test_runs,
+    testing,
+    traffic,
+)
 from greenroom.platform.runs import approvals, jobs
 from greenroom.platform.runs.work_table import WorkEvent
 from greenroom.platform.triggers import operations as triggers
@@ -26,6 +33,11 @@ router.expose("GET /jobs/{id}/log", jobs.read_log, "read_job_log")
 router.expose("POST /jobs/{id}/cancel", jobs.cancel_job)
 router.expose("GET /approvals", approvals.list_approvals)
 router.expose("POST /approvals/{id}", approvals.answer_approval)
+router.expose("GET /promotions", promotions.list_promotions)
+router.expose("GET /promotions/{id}", promotions.get_promotion)
+router.expose("POST /promotions/{id}", promotions.answer_promotion)
+router.expose("GET /promotion-rules", promotion_rules.list_promotion_rules)
+router.expose("PUT /promotion-rules", promotion_rules.put_promotion_rule)
 router.expose("GET /triggers", triggers.list_triggers)
 
 STREAM: dict[str, Any] = {"responses": {200: {"content": {"text/event-stream": {}}}}}
