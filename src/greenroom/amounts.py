@@ -2,11 +2,13 @@
 
 from decimal import Decimal
 
+COST_UNKNOWN = "cost unknown"  # for a line that does not say that the figure is a cost
 
-def money(cost: float | None, unpriced: int = 0) -> str:
+
+def money(cost: float | None, unpriced: int = 0, *, unknown: str = "unpriced") -> str:
     """Shows what was spent. `unpriced` counts the calls that it leaves out."""
     if cost is None or (unpriced and not cost):
-        return "unpriced"
+        return unknown
     if cost >= 0.1:
         known = f"${cost:,.2f}"
     else:  # with two digits that count, however small it is

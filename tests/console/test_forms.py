@@ -121,7 +121,7 @@ def test_servers_plugins_secrets_and_dlp_rules_are_saved(console, platform):
     assert "hush-hush" not in console.get("/vault").text + console.get("/audit").text
     console.post("/vault/delete", name="crm")
     assert platform.get("/secrets") == []
-    console.post("/dlp", cpf="on", phone_regions="br us", patterns=r"staff: E-\d+")
+    console.post("/dlp", cpf="on", phone_regions="br us", name_1="staff", regex_1=r"E-\d+")
     rules = {"mask": ["cpf"], "patterns": {"staff": r"E-\d+"}, "phone_regions": ["BR", "US"]}
     assert platform.get("/governance")["dlp"] == rules
     console.post("/dlp/text", keep_production_text="true")

@@ -3,23 +3,38 @@
 import html
 import os
 import re
+import shutil
 import subprocess
 
 from greenroom.platform.registry.examples import FOLDER
 from tests.support.console import Console
 from tests.support.console_scene import play
+from tests.support.parts import PARTS, need
 from tests.support.quick import starts
 
 
-def test_the_connect_tabs_snippets_call_the_agent(platform):
-    platform.staged("faq")
+def test_every_snippet_of_the_connect_tab_calls_the_agent(platform, repo, greenroom):
+    path = f"{PARTS / 'data/greenroom/sandbox/node/bin'}:{os.environ['PATH']}"
+    need("node", node := shutil.which("node", path=path))
+    platform.agent("faq")
+    platform.promote("faq")
     page = Console(platform.url, platform.token).get("/agents/faq/connect").text
-    snippets = dict(re.findall(r"<figcaption>(\w+).*?<pre.*?>(.*?)</pre>", page, re.DOTALL))
-    env = os.environ | {"GREENROOM_TOKEN": platform.key("invoke").token}
-    for program, titles in (("sh", ["curl"]), ("python", ["Python", "Responses", "Messages"])):
-        code = html.unescape("\n".join(snippets[title] for title in titles))
-        printed = subprocess.check_output([program, "-c", code], env=env, text=True)
+    found = re.findall(r"<figcaption>(\w+).*?<pre.*?>(.*?)</pre>", page, re.DOTALL)
+    snippets, key = {title: html.unescape(code) for title, code in found}, platform.key("invoke")
+    for program, titles, token in (
+        (["sh", "-c"], ["curl"], key.token),
+        (["sh", "-ec"], ["Terminal"], platform.key("user").token),
+        (["python", "-c"], ["Python", "Responses", "Messages"], key.token),
+        ([node, "--input-type=module", "-e"], ["JavaScript"], key.token),
+    ):
+        code, variables = "\n".join(map(snippets.pop, titles)), {"GREENROOM_TOKEN": token}
+        printed = subprocess.check_output([*program, code], env=os.environ | variables, text=True)
         assert printed.count("[mock:faq] Hello") == len(titles), printed
+    repo.write(".mcp.json", snippets.pop("An"))
+    greenroom("trust", "--yes")
+    listed = greenroom("mcp", "list", env={"GREENROOM_TOKEN": key.token}).stdout
+    assert "1 tool" in listed, listed
+    assert not snippets
 
 
 def test_an_example_is_tested_with_no_server(model):

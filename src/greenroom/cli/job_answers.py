@@ -1,5 +1,6 @@
 """How a command words a job, and the exit status that it gives."""
 
+from greenroom.amounts import COST_UNKNOWN, money
 from greenroom.cli.answers import Answer
 from greenroom.cli.approving import described, for_whom, how_to_answer, visible
 from greenroom.cli.following import Job
@@ -31,13 +32,11 @@ def described_job(job: Job) -> str:
 
 
 def _figures(job: Job) -> str:
-    from greenroom.runtime.labels import dollars
-
     if "duration_s" not in job:
         return ""
     facts = [
         f"{job['duration_s']:.1f} s",
         counted(job["tokens_in"] + job["tokens_out"], "token"),
-        "the mock" if job["mock"] else dollars(job["cost_usd"]),
+        "the mock" if job["mock"] else money(job["cost_usd"], unknown=COST_UNKNOWN),
     ]
     return f" ({', '.join(facts)})"

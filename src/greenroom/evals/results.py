@@ -45,6 +45,7 @@ class Check(Record):
     status: Status
     detail: str
     turn: int | None = None  # from 1, where it is the check of one of a case's `turns`
+    rubric: str | None = None  # what a judge was to grade by
 
     @classmethod
     def that(cls, kind: str, holds: bool, detail: str) -> Self:

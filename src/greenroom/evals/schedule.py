@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from greenroom.amounts import exact_money
 from greenroom.evals.case import CaseRun
 from greenroom.evals.context import CONCURRENCY
 from greenroom.evals.results import CaseResult, Trial
-from greenroom.runtime.labels import dollars
 
 
 class TrialKey(NamedTuple):
@@ -76,7 +76,7 @@ class CostCap:
     def reached(self) -> str:
         """The reason to stop, if there is one."""
         if self.most_usd is not None and self.spent_usd >= self.most_usd:
-            return f"The run stopped at its limit on cost, {dollars(self.most_usd)}."
+            return f"The run stopped at its limit on cost, {exact_money(self.most_usd)}."
         return self.unpriced
 
 

@@ -188,6 +188,7 @@ class _Trial:
                         await judge(self._author, attempt, checks.judge, answer, self._workspace)
                 unasked = "The judge was not asked, as another check had not passed."
                 verdict = Check(kind="judge", status="skipped", detail=unasked)
+            verdict = verdict.model_copy(update={"rubric": checks.judge})
             self._add([verdict], of_turn=checks is not self._case)
 
     def _add(self, checks: Sequence[Check], *, of_turn: bool) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from greenroom.amounts import exact_money, money
 from greenroom.models.model import BudgetError
 from greenroom.models.usage import Usage
 
@@ -38,7 +39,8 @@ class CostLimit:
         spent = self.spent()
         if spent.cost_usd is not None and spent.cost_usd >= self.usd:
             raise CostLimitReached(
-                f"the cost limit of ${self.usd:g} was reached (${spent.cost_usd:.4f} spent)"
+                f"the cost limit of {exact_money(self.usd)} was reached "
+                f"({money(spent.cost_usd)} spent)"
             )
         if self.tokens is None and (spent.cost_usd is None or not priced):
             raise CostLimitReached("a model's price is unknown, so --max-cost cannot be kept")

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from greenroom.amounts import COST_UNKNOWN, money
 from greenroom.models.messages import ToolCall
 from greenroom.models.usage import Usage
 from greenroom.text import one_line
@@ -28,8 +29,4 @@ def call_label(call: ToolCall) -> str:
 
 
 def cost_label(usage: Usage) -> str:
-    return dollars(usage.cost_usd)
-
-
-def dollars(cost: float | None) -> str:
-    return "cost unknown" if cost is None else f"${cost:.2f}" if cost >= 0.1 else f"${cost:.4f}"
+    return money(usage.cost_usd, unknown=COST_UNKNOWN)

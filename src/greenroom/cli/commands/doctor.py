@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from greenroom.amounts import money
 from greenroom.cli.flags.project import workspace_option
 from greenroom.text import printable
 
@@ -61,5 +62,5 @@ def _show(finding: "HealthCheck") -> None:
 
 def _spent(usage: "Usage") -> str:
     # These calls can cost less than the hundredth of a cent that other reports round to.
-    cost = "price unknown" if usage.cost_usd is None else f"${usage.cost_usd:.6f}"
+    cost = money(usage.cost_usd, unknown="price unknown")
     return f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, {cost}"

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 
+from greenroom.amounts import money
 from greenroom.evals.results import (
     CHANGES,
     LOST,
@@ -17,7 +18,7 @@ from greenroom.evals.results import (
 )
 from greenroom.evals.spool import SpooledReport
 from greenroom.runtime.history import clip
-from greenroom.runtime.labels import cost_label, dollars
+from greenroom.runtime.labels import cost_label
 from greenroom.text import counted, one_line
 
 MOST_REASONS = 20
@@ -87,13 +88,9 @@ def figures(comparison: Comparison, time: str) -> list[tuple[str, str]]:
         return []
     return [
         ("pass rate", f"{rate.before:.0%} → {rate.after:.0%}"),
-        ("cost a run", _change(cost, _fine_dollars)),
+        ("cost a run", _change(cost, money)),
         (time, _change(comparison.duration_s, "{:.2f} s".format)),
     ]
-
-
-def _fine_dollars(amount: float) -> str:
-    return f"${amount:.6f}" if 0 < amount < 0.001 else dollars(amount)
 
 
 def _change(change: Change, label: Callable[[float], str]) -> str:

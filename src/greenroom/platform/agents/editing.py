@@ -19,7 +19,7 @@ from greenroom.platform.agents.views import AgentView, get_agent
 from greenroom.platform.core.operations import Tx, changes, reads
 from greenroom.platform.core.settings import keep_text
 from greenroom.platform.core.shapes import Deleted, View, some_of
-from greenroom.platform.errors import Conflict, NotFound, Stale
+from greenroom.platform.errors import Conflict, Forbidden, NotFound, Stale
 from greenroom.platform.metering.signals import drop_signals
 from greenroom.platform.registry.bundles import freeze_current
 from greenroom.platform.registry.diffs import files_diff, yaml_diff
@@ -74,6 +74,12 @@ def rollback_agent(tx: Tx, slug: str, version: int, expected: Expected = None) -
     """Copies an earlier spec into a new version. What is deployed stays as it is."""
     row = _current(tx, slug, expected)
     return _save(tx, _entry(row, spec_at(tx, row, version)), "rollback")
+
+
+@reads("view")
+def get_spec(tx: Tx, slug: str, version: int) -> dict[str, Any]:
+    """Gives the spec of one of an agent's versions."""
+    return spec_at(tx, current(tx, slug), version)
 
 
 @reads("view")
@@ -156,7 +162,7 @@ def check_draft(tx: Tx, slug: str, text: str) -> Draft:
     except SpecError as error:
         return replace(draft, errors=error.errors)
     draft.diff = yaml_diff(row.spec, spec.document())
-    draft.warnings = [Problem("", warning) for warning in spec_warnings(spec)]
+    draft.warnings = document.warnings + [Problem("", each) for each in spec_warnings(spec)]
     try:
         freeze_current(tx, slug, spec)
     except SpecError as error:
@@ -164,6 +170,8 @@ def check_draft(tx: Tx, slug: str, text: str) -> Draft:
         draft.warnings += [
             replace(problem, line=lines.get(problem.path)) for problem in error.errors
         ]
+    except Forbidden as refusal:  # A lead is saved without its subagents, and deployed with them.
+        draft.warnings.append(Problem("sub_agents", f"You can save this, not deploy it. {refusal}"))
     return draft
 
 

@@ -1,5 +1,7 @@
 """The admin's choices for the whole platform: what is kept, and what DLP masks."""
 
+import asyncio
+from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -7,7 +9,8 @@ from pydantic import Field
 
 from greenroom.agents.problems import Problem
 from greenroom.agents.spec.kinds import Env
-from greenroom.platform.core.operations import Tx, changes, reads
+from greenroom.errors import GreenroomError
+from greenroom.platform.core.operations import Actor, Tx, changes, reads
 from greenroom.platform.core.shapes import Input, some_of
 from greenroom.platform.errors import Invalid, NotFound
 from greenroom.platform.storage import tables
@@ -15,9 +18,11 @@ from greenroom.platform.storage.cache import Cache
 from greenroom.platform.storage.cipher import Cipher
 from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import agents, settings
+from greenroom.runtime.dlp.masks import Masks
 from greenroom.runtime.dlp.rules import Dlp, DlpRules
 
 _SETTING = "governance"
+_LONGEST_SAMPLE = 20_000
 
 
 class Settings(Input):
@@ -113,6 +118,19 @@ def put_governance(tx: Tx, governance: Governance) -> Governance:
 async def company_dlp(cache: Cache, cipher: Cipher) -> Dlp:
     """Returns the company's DLP. Its key is derived, so all replicas mask a value alike."""
     return await cache.get(_SETTING, lambda db: Dlp(_load(db).dlp, cipher.derive("dlp")))
+
+
+async def try_dlp(actor: Actor, rules: DlpRules, sample: str) -> str:
+    """Returns a text as a remote agent would get it under these rules, which are not saved."""
+    actor.caller.require("admin")
+    if not 0 < len(sample) <= _LONGEST_SAMPLE:
+        fix = f"needs a text of up to {_LONGEST_SAMPLE:,} characters."
+        raise Invalid.of(Problem("sample", fix))
+    dlp = replace(await company_dlp(actor.platform.cache, actor.platform.cipher), rules=rules)
+    try:
+        return await asyncio.to_thread(lambda: Masks(dlp).hide(sample))
+    except GreenroomError as error:
+        raise Invalid(str(error)) from None
 
 
 def _load(db: sa.Connection) -> Governance:

@@ -13,8 +13,9 @@ from greenroom.evals.comparison import pass_interval
 from greenroom.platform.core.operations import Tx, reads
 from greenroom.platform.core.shapes import View
 from greenroom.platform.metering.signals import FEEDBACK, STATUSES
-from greenroom.platform.registry.bundles import production_bundle
+from greenroom.platform.registry.bundles import load_bundle, production_bundle
 from greenroom.platform.registry.versions import current
+from greenroom.platform.runs.run_search import get_run
 from greenroom.platform.storage.tables import signal_totals
 
 Rows = Sequence[sa.Row[Any]]
@@ -82,6 +83,19 @@ def get_quality(tx: Tx, slug: str, wanted: QualityFilter) -> Quality:
     ]
     span = {"since": since, "until": tx.now.date()}
     return Quality(agent=slug, env=wanted.env, **span, monitors=monitors, feedback=feedback)
+
+
+@reads("view")
+def get_rubrics(tx: Tx, run_id: str) -> dict[str, str]:
+    """Gives the rubric of each monitor that judged a run, as it was then, by the monitor's name."""
+    run = get_run.within(tx, run_id)
+    return {
+        monitor.name: monitor.judge
+        for verdict in run.verdicts
+        if verdict.kind == "judge"
+        for monitor in load_bundle(tx.db, run.agent, verdict.bundle or run.bundle)[0].spec.monitors
+        if monitor.name == verdict.monitor and monitor.judge
+    }
 
 
 def _signal(rows: Rows) -> dict[str, Any]:

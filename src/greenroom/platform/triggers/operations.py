@@ -1,11 +1,11 @@
 """Triggers as people see them: listing them with their deliveries, and firing one on stage."""
 
 from datetime import datetime
-from typing import Any
 
 import sqlalchemy as sa
 from pydantic import Field
 
+from greenroom.agents.spec.checks import JsonObject
 from greenroom.agents.spec.kinds import Env
 from greenroom.agents.spec.triggers import Signature, Trigger
 from greenroom.platform.core.operations import Actor, Tx, reads
@@ -38,7 +38,7 @@ class TriggerFilter(Page):
 
 
 class Firing(Input):
-    payload: dict[str, Any] = Field(default_factory=dict)
+    payload: JsonObject = Field(default_factory=dict)
     """The body of the delivery. A `cron` trigger has none."""
 
 

@@ -1,15 +1,17 @@
 """A form's fields, and the three answers that static/forms.js knows."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Annotated, Any, TypeVar
 from urllib.parse import parse_qsl
 
 from fastapi import Depends, Request, Response
 from fastapi.responses import JSONResponse
 
-from greenroom.agents.problems import SpecError
+from greenroom.agents.problems import Problem, SpecError
 from greenroom.agents.spec.fields import Section
 from greenroom.agents.spec.validate import validate
+from greenroom.agents.yaml_text import Document
 from greenroom.platform.agents.editing import read_document
 from greenroom.platform.core.operations import Actor
 from greenroom.platform.errors import Stale
@@ -52,10 +54,27 @@ class Fields(dict[str, Any]):
         return validate(shape, self | split | parsed)
 
     def document(self, name: str) -> Any:
-        document = read_document(self.get(name, ""))
-        if document.problems:
-            raise SpecError(document.problems)
+        """Reads a field as YAML. Text that a `#` would cut is refused, as no review follows."""
+        try:
+            document = read_document(self.get(name, ""))
+        except SpecError as error:
+            document = Document(problems=error.errors)
+        if faults := document.problems + document.warnings:
+            raise SpecError(replace(p, path=f"{name}.{p.path}".rstrip(".")) for p in faults)
         return document.value
+
+    def headers(self, name: str) -> dict[str, str]:
+        """Reads a field with `Name: value` on each line, and keeps each value as typed."""
+        headers: dict[str, str] = {}
+        for number, line in enumerate(self.get(name, "").split("\n"), 1):
+            header, colon, value = map(str.strip, line.partition(":"))
+            if line.strip() and not (header and colon):
+                raise SpecError([Problem(name, "needs a name, a colon and a value.", number)])
+            if header in headers:
+                raise SpecError([Problem(name, f"has {header[:80]} twice. Keep one.", number)])
+            if header:
+                headers[header] = value
+        return headers
 
 
 async def _fields(request: Request) -> Fields:

@@ -1,5 +1,6 @@
 """Commands that only show something."""
 
+from greenroom.amounts import exact_money
 from greenroom.errors import GreenroomError
 from greenroom.local.project import NO_AGENTS
 from greenroom.local.worktrees.changes import uncommitted
@@ -119,7 +120,7 @@ def _usage(usage: Usage) -> str:
 
 
 def _limit(max_cost: float | None) -> str:
-    return "" if max_cost is None else f"stops at ${max_cost:g}"
+    return "" if max_cost is None else f"stops at {exact_money(max_cost)}"
 
 
 def _untrusted(controller: Controller) -> str:

@@ -34,7 +34,8 @@ async def show(request: Request, who: Who, pager: Paged, kind: catalog.Kind = "l
 @router.post("/llm")
 async def save_connection(who: Who, form: Form) -> Response:
     editing = form.pop("editing", None)
-    connection = form.read(NewConnection, documents=["headers"])
+    form["headers"] = form.headers("headers")
+    connection = form.read(NewConnection)
     return await _save(who, "llm", put_connection, connection, editing)
 
 

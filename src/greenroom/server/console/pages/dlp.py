@@ -11,11 +11,13 @@ from greenroom.platform.core.settings import (
     put_governance,
     put_kept_text,
     put_settings,
+    try_dlp,
 )
 from greenroom.platform.runs.erasure import Erasure, erase_user
 from greenroom.runtime.dlp.rules import KINDS, DlpRules
 from greenroom.server.api.routing import Who
-from greenroom.server.console.forms import Form, done
+from greenroom.server.console.forms import Form, done, shown
+from greenroom.server.console.patterns import doubt, take_patterns
 from greenroom.server.console.rendering import page
 from greenroom.server.console.routing import console_router
 
@@ -25,17 +27,25 @@ router = console_router("admin", "/dlp")
 @router.get("")
 async def show(request: Request, who: Who) -> Response:
     rules, settings = (await get_governance(who)).dlp, await get_settings(who)
-    return page(request, "dlp.html", rules=rules, kinds=KINDS, settings=settings)
+    return page(request, "dlp.html", rules=rules, kinds=KINDS, settings=settings, doubt=doubt)
 
 
 @router.post("")
-async def save(who: Who, form: Form) -> Response:
+async def save(request: Request, who: Who, form: Form) -> Response:
+    """Saves the rules or, for the form's other button, tries them on its sample."""
+    trying, sample = form.pop("try", ""), form.pop("sample", "")
     ticked = [kind for kind in KINDS if form.pop(kind, None)]
     if len(ticked) < len(KINDS):  # with all ticked, a kind of a later release is on too
         form["mask"] = ticked
-    rules = form.read(DlpRules, lists=["phone_regions"], documents=["patterns"])
-    await put_governance(who, Governance(dlp=rules))
-    return done("/dlp", "The rules now hold for every remote agent.")
+    if patterns := take_patterns(form):
+        form["patterns"] = patterns
+    rules = form.read(DlpRules, lists=["phone_regions"])
+    doubts = [f"{name}: {text}" for name, regex in patterns.items() if (text := doubt(regex))]
+    if trying:
+        masked = await try_dlp(who, rules, sample)
+        return shown(request, "parts/masked.html", sample=sample, masked=masked, doubts=doubts)
+    await put_governance(form.showing(who, "governance", "governance"), Governance(dlp=rules))
+    return done("/dlp", "The rules now hold for every remote agent.", doubts)
 
 
 @router.post("/text")

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from greenroom.platform.agents.views import get_agent
 from greenroom.platform.core.settings import KeptText, keeps_production_text, put_kept_text
 from greenroom.platform.metering.conversation import conversation_in
+from greenroom.platform.runs.quality import get_rubrics
 from greenroom.platform.runs.run_search import RunFilter, get_run, list_runs
 from greenroom.server.api.routing import Who
 from greenroom.server.console.conversation import stored
@@ -66,4 +67,5 @@ async def show_one(request: Request, who: Who, slug: str, id: str) -> Response:
     said = conversation_in(dict(run))
     entries = stored(said.messages, waits=run.status == "waiting") if said else []
     agent = await get_agent(who, run.agent)
-    return tab(request, "run.html", agent, run=run, said=said, entries=entries)
+    rubrics = await get_rubrics(who, id) if run.verdicts else {}
+    return tab(request, "run.html", agent, run=run, said=said, entries=entries, rubrics=rubrics)

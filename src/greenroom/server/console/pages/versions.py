@@ -1,10 +1,10 @@
-"""An agent's versions: the difference between any two, and rolling back."""
+"""An agent's versions: each one whole, the difference between any two, and rolling back."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import Query, Request, Response
 
-from greenroom.platform.agents.editing import diff_versions, rollback_agent
+from greenroom.platform.agents.editing import diff_versions, get_spec, rollback_agent
 from greenroom.platform.agents.views import get_agent
 from greenroom.platform.core.shapes import Input, VersionNumber
 from greenroom.server.api.routing import Who
@@ -24,11 +24,24 @@ class Rollback(Input):
 
 @router.get("/versions")
 async def show(
-    request: Request, who: Who, slug: str, pager: Paged, old: Version = None, new: Version = None
+    request: Request,
+    who: Who,
+    slug: str,
+    pager: Paged,
+    old: Version = None,
+    new: Version = None,
+    view: Literal["changes", "spec"] = "changes",
 ) -> Response:
-    agent, diff = await get_agent(who, slug), await diff_versions(who, slug, old, new)
+    """Shows one version, by default the latest, whole or as it differs from another."""
+    agent = await get_agent(who, slug)
+    chosen = new or agent.version
+    diff = await diff_versions(who, slug, old, chosen)
+    undo = await diff_versions(who, slug, agent.version, chosen) if chosen < agent.version else None
+    spec = await get_spec(who, slug, chosen) if view == "spec" else None
     rows = pager.of(agent.versions[::-1][pager.window["offset"] :])
-    return tab(request, "versions.html", agent, rows=rows, diff=diff)
+    return tab(
+        request, "versions.html", agent, rows=rows, diff=diff, undo=undo, spec=spec, view=view
+    )
 
 
 @router.post("/rollback")
