@@ -14,7 +14,7 @@ from tests.support.console import Console, routes
 from tests.support.platform import PlatformServer
 from tests.support.quick import starts
 
-ADMINS_ONLY = ("/vault", "/keys", "/budgets", "/dlp", "/audit")
+ADMINS_ONLY = ("/vault", "/people", "/keys", "/budgets", "/dlp", "/audit")
 
 
 def at(path):
@@ -24,7 +24,8 @@ def at(path):
 def test_every_route_needs_a_session_and_every_post_its_token(platform):
     stranger, admin = Console(platform.url), Console(platform.url, platform.token)
     others = {"X-CSRF-Token": Console(platform.url, platform.token).token()}
-    assert {path for _, path, scope in routes(platform) if not scope} == {"/sign-in", "/sign-out"}
+    open_to_all = {"/sign-in", "/sign-in/start", "/sign-in/callback", "/sign-out"}
+    assert {path for _, path, scope in routes(platform) if not scope} == open_to_all
     for method, path, scope in routes(platform):
         if method == "POST":
             assert admin.http.post(at(path)).status_code == 403, path

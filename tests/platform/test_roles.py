@@ -2,7 +2,6 @@
 
 import pytest
 
-from greenroom.platform.identity.people import Grant, add_person, grant_role
 from greenroom.platform.storage import tables
 
 
@@ -11,10 +10,9 @@ def teams(platform):
     for team in ("sales", "support", "legal"):
         platform.post("/agents", {"name": team, "team": team, "spec": {}})
     platform.agent("teamless")
-    admin = platform.actor()
-    platform.run(add_person(admin, "ana"))
+    platform.post("/people", {"name": "ana"})
     for role, team in (("release", "sales"), ("user", "support")):
-        platform.run(grant_role(admin, Grant(role=role, team=team, person="ana")))
+        platform.post("/roles", {"role": role, "team": team, "person": "ana"})
 
 
 def slugs(client):

@@ -44,7 +44,7 @@ def find_login() -> Login | None:
     url, token = (os.environ.get(f"GREENROOM_{name}", "").strip() for name in ("URL", "TOKEN"))
     if url and token:
         return Login(server_url(url), token)
-    saved = _saved_login()
+    saved = saved_login()
     if url and not (saved and saved.url == server_url(url)):
         raise ConfigError("GREENROOM_URL is set, so set GREENROOM_TOKEN to a key of that server.")
     return saved and Login(saved.url, token or saved.token)
@@ -59,6 +59,10 @@ def save_login(login: Login) -> None:
         raise ConfigError(f"Cannot write {file}: {error.strerror}.") from None
 
 
+def forget_login() -> None:
+    login_file().unlink(missing_ok=True)
+
+
 def from_variable(name: str) -> str:
     # The name is not repeated: it may be the value, given by mistake.
     if value := os.environ.get(name, "").strip():
@@ -66,7 +70,7 @@ def from_variable(name: str) -> str:
     raise ConfigError("That environment variable is not set. Give its name, with no `$`.")
 
 
-def _saved_login() -> Login | None:
+def saved_login() -> Login | None:
     try:
         saved = json.loads(login_file().read_text(encoding="utf-8-sig"))
         return Login(str(saved["url"]), str(saved["token"]))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from sqlalchemy import URL
 
@@ -12,9 +13,25 @@ from greenroom.runtime.services import Limits
 
 
 @dataclass(frozen=True, kw_only=True)
+class IdentityProvider:
+    """Names the OpenID Connect provider through which people sign in, and our client there."""
+
+    issuer: str  # with no final slash
+    client_id: str
+    client_secret: str = field(default="", repr=False)  # a public client has none
+    scopes: tuple[str, ...] = ()  # beside `openid`. With none, the usual ones.
+    groups_claim: str = "groups"
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.issuer).netloc
+
+
+@dataclass(frozen=True, kw_only=True)
 class Config:
     data_dir: Path
     public_url: str = ""  # where clients reach the server, with no final slash, if it is known
+    identity_provider: IdentityProvider | None = None
     allow_hosts: tuple[str, ...] = ()
     limits: Limits = field(default_factory=Limits)
     clock: Callable[[], datetime] = now  # in UTC, for the windows of budgets and rate limits

@@ -7,7 +7,7 @@ from starlette.types import ASGIApp
 
 from greenroom.platform.core.platform import Platform
 from greenroom.server import hooks, probes
-from greenroom.server.api import agents, public, resources, work
+from greenroom.server.api import agents, people, public, resources, work
 from greenroom.server.console.app import add_console
 from greenroom.server.errors import handle_errors
 from greenroom.server.gateway.app import V1_ROUTES, Gateway
@@ -29,7 +29,7 @@ def create_app(platform: Platform) -> FastAPI:
     app.state.platform = platform
     app.add_middleware(PublicRedirects)
     handle_errors(app)
-    for router in (public.router, agents.router, *resources.ROUTERS, work.router):
+    for router in (public.router, agents.router, *resources.ROUTERS, *people.ROUTERS, work.router):
         app.include_router(router, prefix="/api")
     app.include_router(hooks.router)
     app.include_router(probes.router)

@@ -10,6 +10,7 @@ from greenroom.platform.core.operations import Actor
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.errors import Malformed
 from greenroom.platform.identity.keys import authenticate
+from greenroom.platform.identity.sign_ins import LOGIN_PREFIX, authenticate_login
 from greenroom.platform.identity.user_tokens import PREFIX, authenticate_token
 
 USER_HEADER = "X-Greenroom-User"
@@ -39,11 +40,12 @@ async def actor_of(request: HTTPConnection) -> Actor:
 
 
 async def identify(platform: Platform, headers: Headers, origin: str = "") -> Actor:
-    """Returns whose key or user token a request has, with the end user that its header names."""
+    """Returns whose key, login or user token a request has, with the end user that it names."""
     token = token_of(headers)
     if token.startswith(PREFIX):
         return await authenticate_token(platform, token, origin)
-    actor = await authenticate(platform, token, origin)
+    check = authenticate_login if token.startswith(LOGIN_PREFIX) else authenticate
+    actor = await check(platform, token, origin)
     named = headers.getlist(USER_HEADER)
     return actor.naming(_name_in(named), USER_HEADER) if named else actor
 

@@ -12,19 +12,20 @@ def command() -> None:
 @command.command()
 @with_server
 async def ls(client: Client) -> Answer:
-    """List keys."""
+    """List your keys or, as an admin, all keys."""
     keys = await client.get_all("keys")
     rows = (
         (
             key["id"],
             key["name"],
+            key.get("owner"),
             ",".join(key["scopes"]) + (" (names users)" if key.get("names_users") else ""),
-            ",".join(key["agents"]) or "all",
+            (",".join(key["agents"]) or "all") + (f" in {key['team']}" if key.get("team") else ""),
             when(key["expires_at"]) or "never",
         )
         for key in keys
     )
-    headings = ("ID", "NAME", "SCOPES", "AGENTS", "EXPIRES")
+    headings = ("ID", "NAME", "OWNER", "SCOPES", "AGENTS", "EXPIRES")
     return Answer(keys, table(headings, rows, "There are no keys."))
 
 
@@ -33,14 +34,16 @@ async def ls(client: Client) -> Answer:
 @click.option(
     "--scope",
     "scopes",
-    type=click.Choice(["invoke", "user", "release", "admin", "approve"]),
+    type=click.Choice(["invoke", "view", "user", "release", "admin", "approve"]),
     multiple=True,
     default=["invoke"],
     show_default=True,
-    help="Each of the first four includes those before it, and only admin includes approve. "
-    "May be repeated.",
+    help="user includes invoke and view, release includes user, and admin all. May be repeated.",
 )
 @click.option("--agent", "agents", multiple=True, help="Limits the key. May be repeated.")
+@click.option("--team", metavar="NAME", help="Limits the key to one team's agents.")
+@click.option("--owner", metavar="PERSON", help="As an admin, make it for someone else.")
+@click.option("--no-owner", is_flag=True, help="As an admin, make one that no offboarding ends.")
 @click.option("--expires", metavar="TIME", help="A date or a time in ISO 8601, UTC by default.")
 @click.option(
     "--names-users",
@@ -54,19 +57,20 @@ async def create(
     scopes: tuple[str, ...],
     agents: tuple[str, ...],
     expires: str | None,
-    names_users: bool,
+    **newer: str | bool | None,
 ) -> Answer:
     """Create a key and print it. It cannot be shown again."""
     new: dict[str, object] = {"name": name, "scopes": scopes, "agents": agents}
-    new |= {"expires_at": expires, **({"names_users": True} if names_users else {})}
-    key = await client.request("POST", "keys", body=new)
+    # Only what was given, so that an older server still takes the rest.
+    new |= {"expires_at": expires, **{k: v for k, v in newer.items() if v not in (None, False)}}
+    key = await client.create("keys", body=new)
     click.echo(f"Created {key['id']}. Its key is shown only now.", err=True)
     return Answer(key, key["key"])
 
 
 @command.command()
-@click.argument("id")
+@click.argument("key", metavar="ID|NAME|OWNER/NAME")
 @with_server
-async def rm(client: Client, id: str) -> Answer:
+async def rm(client: Client, key: str) -> Answer:
     """Revoke a key."""
-    return Answer(await client.request("DELETE", "keys", id), f"Revoked {id}.")
+    return Answer(await client.request("DELETE", "keys", key), f"Revoked {key}.")

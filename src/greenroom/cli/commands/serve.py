@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from greenroom.cli.flags.identity import identity_provider, with_identity_provider
 from greenroom.cli.flags.process import (
     configure,
     with_data_dir,
@@ -24,6 +25,7 @@ _YOUNG_OBJECTS = 20_000
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", default=8090, show_default=True, type=click.IntRange(0, 65535))
 @with_public_url
+@with_identity_provider
 @with_data_dir
 @click.option(
     "--concurrency",
@@ -76,7 +78,8 @@ def command(
     from greenroom.platform.identity.sign_ins import first_link
     from greenroom.server.serving import Stopping, open_server
 
-    config = configure(**shared)
+    provider = identity_provider(shared)
+    config = configure(**shared, identity_provider=provider)
     limits = replace(config.limits, concurrency=concurrency, queue=queue)
     config = replace(config, limits=limits, works=not no_worker)
     for name, value in (("ADMIN_TOKEN", config.admin_token), ("SECRET_KEY", config.secret_key)):
@@ -93,6 +96,9 @@ def command(
             started = {"url": url, "data_dir": str(folder), "admin_key": key, "sign_in_link": link}
             started |= {"public_url": public} if config.public_url else {}
             greeting = _greeting(url, public, folder, key, link)
+            if provider:
+                greeting += f"\nPeople sign in through {provider.issuer}."
+                greeting += f"\nIts client's redirect address is {public}/sign-in/callback"
             click.echo(json.dumps(started) if as_json else greeting)
             gc.freeze()  # what exists now stays, so no collection need pause streams to scan it
             await server.serve()

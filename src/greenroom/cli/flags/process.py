@@ -15,7 +15,7 @@ from greenroom.folders import data_dir
 if TYPE_CHECKING:
     from sqlalchemy import Engine
 
-    from greenroom.platform.config import Config
+    from greenroom.platform.config import Config, IdentityProvider
 
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -144,6 +144,7 @@ def configure(
     log_level: str,
     log_format: str,
     public_url: str,
+    identity_provider: "IdentityProvider | None" = None,
 ) -> "Config":
     """Reads the flags that a server and a worker share, and sets up their logs."""
     from greenroom.platform.config import Config
@@ -153,6 +154,7 @@ def configure(
     config = replace(
         Config.from_environment(os.environ, folder),
         public_url=public_url,
+        identity_provider=identity_provider,
         allow_hosts=allow_host,
         limits=Limits(run_s=run_timeout),
         work_at_once=work_at_once,

@@ -15,7 +15,7 @@ from greenroom.policy.end_users import EndUser
 # What an operation asks for. A key has scopes, and a person has them as roles.
 Scope = Literal["invoke", "view", "user", "release", "admin", "approve"]
 SCOPES: tuple[Scope, ...] = get_args(Scope)
-Need = Scope | Literal["any"]
+Need = Scope | Literal["any", "person"]  # `person` is met by a sign-in, and by an admin key
 
 _ALSO: dict[Scope, tuple[Scope, ...]] = {
     "user": ("invoke", "view"),
@@ -69,7 +69,7 @@ class Caller:
     """Says who is asking, with which credential, and what that allows."""
 
     key_id: str  # or, for a person's sign-in, the person's id
-    name: str
+    name: str  # of the person, or of a key that has no owner
     roles: Roles
     agents: frozenset[str] | None = None  # to which its key is limited. None is no limit.
     expires_at: datetime | None = None
@@ -77,6 +77,7 @@ class Caller:
     user: EndUser | None = None  # whom this request is for
     token_env: Env | None = None  # set for a user token, which calls only that environment
     person: Person | None = None  # who signed in, or owns the key
+    credential: str = ""  # what that person holds: "console", "command line" or "key NAME"
     team_of: Mapping[str, str] = field(default_factory=dict)  # for each agent of its teams
     need: Need = "any"  # it reaches the agents on which it has this
     load: "Callable[[sa.Connection], Caller] | None" = None  # reads its credential again
@@ -87,8 +88,15 @@ class Caller:
         held = self.roles.anywhere()
         return next((scope for scope in _HIGHEST_FIRST if scope in held), None)
 
+    @property
+    def signed_in(self) -> bool:
+        """Says whether this is a person's own sign-in, and not a key or a user token."""
+        return bool(self.person and self.person.id == self.key_id and not self.token_env)
+
     def has(self, scope: Need, slug: str | None = None) -> bool:
         """Says whether it has the scope on this agent or, with none, in at least one team."""
+        if scope == "person":
+            return self.signed_in or self.has("admin")
         if slug is None:
             return scope == "any" or scope in self.roles.anywhere()
         if self.agents is not None and slug not in self.agents:
@@ -110,7 +118,8 @@ class Caller:
     def require(self, scope: Need, to: str = "do this") -> None:
         if self.has(scope):
             return
-        if self.person and self.person.id == self.key_id:
+        scope = "admin" if scope == "person" else scope
+        if self.signed_in:
             raise Forbidden(f"You need the {scope} role to {to}. An admin can grant it.")
         owner = f", as far as {self.person.name}'s roles allow" if self.person else ""
         held = self.scope or "none"

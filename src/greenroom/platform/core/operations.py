@@ -72,6 +72,13 @@ class Actor:
         return replace(self, caller=replace(caller, user=user))
 
 
+def audit_entry(
+    caller: Caller, at: datetime, action: str, target: str, detail: dict[str, Any]
+) -> dict[str, Any]:
+    who = {"actor": caller.name, "key_id": caller.key_id, "credential": caller.credential or None}
+    return {**who, "at": at, "action": action, "target": target, "detail": detail}
+
+
 @dataclass
 class Tx:
     """Holds one transaction, its caller, and the audit entries that it will commit."""
@@ -87,8 +94,7 @@ class Tx:
 
     def audit(self, action: str, target: str, **detail: Any) -> None:
         """Adds an audit entry, which is committed with the change or not at all."""
-        who = {"actor": self.caller.name, "key_id": self.caller.key_id, "at": self.now}
-        self.trail.append({**who, "action": action, "target": target, "detail": detail})
+        self.trail.append(audit_entry(self.caller, self.now, action, target, detail))
 
     def warn(self, *texts: str) -> list[str]:
         """Says what this change breaks, and returns that for the answer. A caller may be asked."""

@@ -1,1 +1,1 @@
-"""Who may call and who did what: keys, console sessions and the audit log."""
+"""Who may call and who did what: people, roles, keys, sign-ins and the audit log."""

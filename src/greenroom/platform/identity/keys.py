@@ -1,26 +1,35 @@
-"""API keys: stored as a hash, shown once."""
+"""API keys: stored as a hash, shown once, and never stronger than their owner is now."""
 
 import hashlib
 import hmac
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import datetime
+from typing import Any
 
 import sqlalchemy as sa
 from pydantic import Field
 
-from greenroom.agents.problems import Problem
+from greenroom.agents.problems import Problem, did_you_mean
 from greenroom.agents.spec.fields import Name, Slug
 from greenroom.platform.core.callers import SCOPES, Caller, Roles, Scope, included
 from greenroom.platform.core.operations import Actor, Tx, changes, reads
 from greenroom.platform.core.platform import Platform
-from greenroom.platform.core.shapes import Deleted, Input, Page, UtcTime, View
-from greenroom.platform.errors import Invalid, NotFound, Unauthenticated
-from greenroom.platform.identity.people import agents_of_teams, load_person, person_id
-from greenroom.platform.storage.tables import keys
+from greenroom.platform.core.shapes import Deleted, Input, Page, UtcTime, View, some_of
+from greenroom.platform.errors import Conflict, Forbidden, Invalid, NotFound, Unauthenticated
+from greenroom.platform.identity.people import admins, agents_of_teams, find_active, load_person
+from greenroom.platform.identity.roles import unknown_team
+from greenroom.platform.storage.tables import agents, audit, keys, people
 from greenroom.platform.storage.types import now
 
 FROM_ENVIRONMENT = Caller("environment", "admin", Roles.of("admin"), names_users=True)
+
+KeyRow = sa.Row[Any]
+_WITH_OWNERS = (
+    sa.select(*(each for each in keys.c if each is not keys.c.owner), people.c.name.label("owner"))
+    .outerjoin(people, keys.c.owner == people.c.id)
+    .order_by(keys.c.created_at, keys.c.id)
+)
 
 
 class NewKey(Input):
@@ -33,7 +42,9 @@ class NewKey(Input):
     names_users: bool = False
     """The end users that it names are believed, and it mints their tokens. An admin key does."""
     owner: Name | None = None
-    """The person whose roles bound it."""
+    """The person whose roles bound it, and with whom it ends. By default, the one who makes it."""
+    no_owner: bool = False
+    """It belongs to nobody, as a key that an ownerless key makes does anyway."""
     team: Name | None = None
     """The one team whose agents it reaches."""
 
@@ -46,6 +57,8 @@ class Key(View):
     created_at: datetime
     expires_at: datetime | None
     names_users: bool = Field(description="As it was made. An admin key names users without it.")
+    owner: str | None
+    team: str | None
 
 
 class CreatedKey(Key):
@@ -53,10 +66,16 @@ class CreatedKey(Key):
     warnings: list[str] = Field(default_factory=list)
 
 
+class RevokedKey(Deleted):
+    name: str
+
+
 class Identity(View):
     key_id: str
     name: str
-    scope: Scope | None
+    person: str | None = Field(description="Who signed in, or owns the key.")
+    scope: Scope | None = Field(description="The highest in any team.")
+    teams: dict[str, list[Scope]] = Field(description="What it has in single teams.")
     agents: list[str]
     may_approve: bool
     names_users: bool
@@ -85,18 +104,20 @@ async def authenticate_digest(platform: Platform, digest: str, origin: str = "")
         row = db.execute(keys.select().where(keys.c.digest == digest)).first()
         if row is None or (row.generated and admin_token):
             raise Unauthenticated("This key is unknown here, or was revoked.")
-        person, roles = None, Roles.of(*row.scopes, team=row.team)
-        if row.owner:
-            person, owners = load_person(db, row.owner)
-            roles &= owners
+        owner = load_person(db, row.owner) if row.owner else None
+        roles = Roles.of(*row.scopes, team=row.team)
+        names_users = row.names_users or "admin" in row.scopes
+        if owner:
+            roles, names_users = roles & owner.roles, names_users and owner.names_users
         caller = Caller(
             row.id,
-            row.name,
+            owner.name if owner else row.name,
             roles,
             agents=frozenset(row.agents) or None,
             expires_at=row.expires_at,
-            names_users=row.names_users or "admin" in roles.everywhere,
-            person=person,
+            names_users=names_users,
+            person=owner.person if owner else None,
+            credential=f"key {row.name}" if owner else "",
             team_of=agents_of_teams(db, roles),
             load=load,
         )
@@ -116,7 +137,9 @@ def identity(actor: Actor) -> Identity:
     return Identity(
         key_id=who.key_id,
         name=who.name,
+        person=who.person.name if who.person else None,
         scope=who.scope,
+        teams={team: _in_order(held) for team, held in sorted(who.roles.teams.items())},
         agents=sorted(who.agents or ()),
         may_approve=who.has("approve"),
         names_users=who.names_users,
@@ -124,63 +147,186 @@ def identity(actor: Actor) -> Identity:
     )
 
 
-@changes("admin")
-def create_key(tx: Tx, new: NewKey) -> CreatedKey:
+@changes("person")
+def create_key(tx: Tx, new: NewKey, *, only_new_name: bool = True) -> CreatedKey:
+    """Makes a key. A person makes their own, and an admin also those of others or of nobody."""
     if new.expires_at and new.expires_at <= tx.now:
         raise Invalid.of(Problem("expires_at", "is in the past."))
     if new.names_users and "invoke" not in included(*new.scopes):
         raise Invalid.of(Problem("names_users", "needs a key that can call agents. Add `invoke`."))
     if new.team and "admin" in new.scopes:
         raise Invalid.of(Problem("team", "cannot limit `admin`, which is of the whole server."))
-    key = _insert(tx.db, new, generated=False)
-    rights = key.model_dump(include={"scopes", "agents", "names_users"})
-    tx.audit("key.create", key.id, name=key.name, **rights)
+    owner = _owner_of(tx, new)
+    warnings = _beyond(tx, owner, new) if owner else []
+    same = keys.select().filter_by(name=new.name, owner=owner.key_id if owner else None)
+    if tx.db.execute(same).first():
+        taken = f"{f'{owner.name} has' if owner else 'There is'} a key '{new.name}' already."
+        if only_new_name:
+            raise Conflict(f"{taken} Revoke it, or choose another name.")
+        warnings.append(f"{taken} Commands now take the id of each, and not that name.")
+    key = _insert(tx.db, new, owner, generated=False)
+    tx.audit("key.create", key.id, name=key.name, **_rights_of(key))
     if new.agents and not key.agents:
-        key.warnings.append("An admin key reaches every agent, so `agents` was left out.")
+        warnings.append("An admin key reaches every agent, so `agents` was left out.")
+    if tx.caller.has("admin"):
+        warnings += unknown_team(tx.db, key.team)
+    key.warnings = warnings + _absent_agents(tx, key)
     return key
 
 
-@reads("admin")
+def _owner_of(tx: Tx, new: NewKey) -> Caller | None:
+    """A key with an owner makes only that person's, so that offboarding ends all that it made."""
+    if new.owner and new.no_owner:
+        raise Invalid.of(Problem("owner", "cannot be given for a key with no owner."))
+    caller = tx.caller
+    own = caller.person.id if caller.person else None
+    is_other = new.no_owner or new.owner not in (None, own, caller.name)
+    if own and is_other and not (caller.signed_in and caller.has("admin")):
+        raise Forbidden(
+            "A key for someone else, or with no owner, takes an admin's sign-in or an admin key "
+            "that has no owner itself."
+        )
+    id = find_active(tx.db, new.owner).id if new.owner else None if new.no_owner else own
+    return load_person(tx.db, id) if id else None
+
+
+def _beyond(tx: Tx, owner: Caller, new: NewKey) -> list[str]:
+    """Refuses what the owner cannot give. An admin may ask for it ahead, and is warned."""
+    if new.names_users and not owner.names_users:
+        raise Invalid.of(Problem("names_users", "needs a key of an admin, or one with no owner."))
+    held = owner.roles.in_team(new.team.strip()) if new.team else owner.roles.anywhere()
+    if not (lacking := [scope for scope in _in_order(new.scopes) if scope not in held]):
+        return []
+    where = f" in the team '{new.team}'" if new.team else ""
+    lacks = f"{owner.name} has no role{where} that includes {' or '.join(lacking)}"
+    if not tx.caller.has("admin"):
+        raise Invalid.of(Problem("scopes", f"asks for too much: {lacks}."))
+    return [f"{lacks}, so the key lacks that too until they have one."]
+
+
+def _absent_agents(tx: Tx, key: Key) -> list[str]:
+    known = sa.select(agents.c.slug).where(tx.caller.visible(agents.c.slug, "any"))
+    slugs = set(tx.db.scalars(known)) if key.agents else set()
+    if not (absent := [slug for slug in key.agents if slug not in slugs]):
+        return []
+    return tx.warn(
+        f"There is no agent {some_of([repr(slug) for slug in absent])}. The key will reach "
+        f"whichever agent gets that slug.{did_you_mean(absent[0], slugs)}"
+    )
+
+
+@reads("person")
 def list_keys(tx: Tx, page: Page) -> list[Key]:
-    query = keys.select().order_by(keys.c.created_at, keys.c.id)
-    return [Key.model_validate(row) for row in tx.db.execute(page.of(query))]
+    """Lists every key for an admin, and their own for anyone else."""
+    return [Key.model_validate(row) for row in tx.db.execute(page.of(_open_to(tx.caller)))]
+
+
+@reads("person")
+def get_key(tx: Tx, name: str) -> Key:
+    return Key.model_validate(find_key(tx, name))
+
+
+def find_key(tx: Tx, name: str) -> KeyRow:
+    """Finds a key by its id, its name or `OWNER/NAME`, among those that the caller may list."""
+    name = name.strip()
+    by_name = (keys.c.name == name) | (people.c.name + "/" + keys.c.name == name)
+    for named in (keys.c.id == name, by_name):
+        if len(rows := tx.db.execute(_open_to(tx.caller).where(named)).all()) == 1:
+            return rows[0]
+    if not rows:
+        names = (row.name for row in tx.db.execute(_open_to(tx.caller)))
+        raise NotFound(f"There is no key '{name[:100]}'.{did_you_mean(name, names)}")
+    each = [f"{r.id} ({r.owner or 'no owner'}, made {r.created_at:%Y-%m-%d %H:%M})" for r in rows]
+    raise Conflict(f"{len(rows)} keys are named '{name}'. Give the id of one: {some_of(each)}.")
 
 
 def key_names(db: sa.Connection, ids: Collection[str]) -> dict[str, str]:
-    """Names those of the keys that still exist."""
-    stored = db.execute(sa.select(keys.c.id, keys.c.name).where(keys.c.id.in_(ids)))
-    return {FROM_ENVIRONMENT.key_id: FROM_ENVIRONMENT.name, **dict(stored.all())}
+    """Names the keys and sign-ins with these ids. The audit log remembers a revoked key's."""
+    revoked = audit.c.detail["name"].as_string() + " (revoked)"
+    named = sa.union_all(
+        sa.select(keys.c.id, sa.func.coalesce(people.c.name + "/", "") + keys.c.name)
+        .outerjoin(people, keys.c.owner == people.c.id)
+        .where(keys.c.id.in_(ids)),
+        sa.select(people.c.id, people.c.name).where(people.c.id.in_(ids)),
+        sa.select(audit.c.target, revoked).where(
+            audit.c.target.in_(ids), audit.c.action == "key.delete"
+        ),
+    )
+    return {FROM_ENVIRONMENT.key_id: FROM_ENVIRONMENT.name, **dict(db.execute(named).all())}
 
 
-@changes("admin")
-def delete_key(tx: Tx, id: str) -> Deleted:
-    name = tx.db.scalar(keys.delete().where(keys.c.id == id).returning(keys.c.name))
-    if name is None:
-        raise NotFound("There is no key with this id. `greenroom keys ls` shows the ids.")
-    tx.audit("key.delete", id, name=name)
-    return Deleted(deleted=id)
+@changes("person")
+def delete_key(tx: Tx, id: str) -> RevokedKey:
+    """Revokes a key, which is given by its id, its name or `OWNER/NAME`."""
+    row = find_key(tx, id)
+    remove_key(tx, row)
+    return RevokedKey(deleted=row.id, name=row.name, warnings=last_admin_key(tx, [row]))
+
+
+def keys_of(db: sa.Connection, person: str) -> Sequence[KeyRow]:
+    return db.execute(_WITH_OWNERS.where(keys.c.owner == person)).all()
+
+
+def remove_key(tx: Tx, row: KeyRow) -> None:
+    tx.db.execute(keys.delete().filter_by(id=row.id))
+    tx.audit("key.delete", row.id, name=row.name, **_rights_of(Key.model_validate(row)))
+
+
+def last_admin_key(tx: Tx, removed: Sequence[KeyRow]) -> list[str]:
+    """Warns if an admin key was among those removed, and no other works."""
+    was_admins = tx.caller.has("admin") and any("admin" in row.scopes for row in removed)
+    if not was_admins or tx.platform.config.admin_token or _has_admin_key(tx.db):
+        return []
+    can_sign_in = tx.platform.config.identity_provider and admins(tx.db)
+    left = "Only admins who sign in can" if can_sign_in else "Nobody can"
+    return tx.warn(
+        f"This is the last admin key. {left} manage the server until it is started again, "
+        "which prints a new one."
+    )
 
 
 def generate_admin_key(db: sa.Connection) -> str | None:
     """Makes an admin key if none works, so that nobody is locked out of their own server."""
-    live = sa.or_(keys.c.expires_at.is_(None), keys.c.expires_at > now())
-    if any("admin" in scopes for scopes in db.scalars(sa.select(keys.c.scopes).where(live))):
+    if _has_admin_key(db):
         return None
-    return _insert(db, NewKey(name="admin", scopes=["admin"]), generated=True).key
+    return _insert(db, NewKey(name="admin", scopes=["admin"]), None, generated=True).key
 
 
-def _insert(db: sa.Connection, new: NewKey, *, generated: bool) -> CreatedKey:
+def _has_admin_key(db: sa.Connection) -> bool:
+    live = sa.or_(keys.c.expires_at.is_(None), keys.c.expires_at > now())
+    owners = {row.owner for row in db.execute(keys.select().where(live)) if "admin" in row.scopes}
+    return None in owners or any(row.id in owners for row in admins(db))
+
+
+def _open_to(caller: Caller) -> sa.Select[*tuple[Any, ...]]:
+    if caller.has("admin"):
+        return _WITH_OWNERS
+    return _WITH_OWNERS.where(keys.c.owner == caller.key_id)
+
+
+def _rights_of(key: Key) -> dict[str, Any]:
+    return key.model_dump(
+        mode="json", include=Key.model_fields.keys() - {"id", "name", "created_at"}
+    )
+
+
+def _in_order(scopes: Collection[Scope]) -> list[Scope]:
+    return [scope for scope in SCOPES if scope in scopes]
+
+
+def _insert(db: sa.Connection, new: NewKey, owner: Caller | None, *, generated: bool) -> CreatedKey:
     key = CreatedKey(
         id=f"key_{secrets.token_hex(6)}",
         key=f"gr_{secrets.token_urlsafe(32)}",
         name=new.name,
-        scopes=[scope for scope in SCOPES if scope in new.scopes],
+        scopes=_in_order(new.scopes),
         agents=[] if "admin" in new.scopes else sorted(set(new.agents or ())),
         created_at=now(),
         expires_at=new.expires_at,
         names_users=new.names_users,
+        owner=owner.name if owner else None,
+        team=new.team and new.team.strip(),
     )
-    row = key.model_dump(exclude={"key", "warnings"})
-    row |= {"owner": new.owner and person_id(db, new.owner), "team": new.team}
+    row = key.model_dump(exclude={"key", "warnings"}) | {"owner": owner.key_id if owner else None}
     db.execute(keys.insert().values(**row, digest=digest_of(key.key), generated=generated))
     return key

@@ -15,14 +15,17 @@ from greenroom.platform.core.shapes import some_of
 from greenroom.platform.errors import Stale
 from greenroom.platform.storage.tables import audit
 
-# The ledger's alert changes nothing, and is written out of turn.
-_IS_CHANGE = audit.c.action != "budget.spent"
+# These are only recorded, and so are written out of turn.
+_IS_CHANGE = audit.c.action.not_in(
+    ["budget.spent", "console.sign_in", "cli.sign_in", "person.join"]
+)
 _NEWEST = sa.select(audit.c.id).where(_IS_CHANGE).order_by(audit.c.id.desc()).limit(1)
 
 # How the actions begin that change each part of an agent. For any other kind, that is `KIND.`.
 _LIFE = ("agent.create", "agent.delete")
 _OF_AN_AGENT = {
     "agent": ("agent.", "canary."),
+    "life": _LIFE,
     "spec": (*_LIFE, "agent.update"),
     "deployment": (*_LIFE, "agent.deploy", "agent.restore", "agent.stop", "canary."),
     "text": (*_LIFE, "agent.text"),
@@ -46,16 +49,22 @@ async def newest_change(platform: Platform) -> int:
 
 @reads("any")
 def require_unchanged(tx: Tx, seen: int, kind: str, name: str) -> None:
-    """Raises `Stale`, with who did what, if the thing has had a change after the entry `seen`."""
+    if told := changes_since.within(tx, seen, kind, name):
+        raise Stale(f"{told} This page does not show that, so nothing was changed.")
+
+
+@reads("any")
+def changes_since(tx: Tx, seen: int, kind: str, name: str) -> str:
+    """Says who has done what to a thing after the entry `seen`. It is "" if nobody has."""
     if kind in _OF_AN_AGENT:
         tx.caller.require_agents([name])
     if seen > (tx.db.scalar(_NEWEST) or 0):
-        raise Stale("The server was restored from a backup after this page was loaded.")
+        return "The server was restored from a backup."
     beginnings = _OF_AN_AGENT.get(kind, (f"{kind}.",))
     of_kind = sa.or_(*(audit.c.action.startswith(each, autoescape=True) for each in beginnings))
     query = audit.select().where(audit.c.id > seen, audit.c.target == name, of_kind, _IS_CHANGE)
-    if entries := tx.db.execute(query.order_by(audit.c.id.desc()).limit(_MOST_ENTRIES)).all():
-        raise Stale(f"{_told(entries)} This page does not show that, so nothing was changed.")
+    entries = tx.db.execute(query.order_by(audit.c.id.desc()).limit(_MOST_ENTRIES)).all()
+    return _told(entries) if entries else ""
 
 
 def _told(entries: Sequence[sa.Row[Any]]) -> str:

@@ -20,7 +20,8 @@ from greenroom.platform.core.platform import Platform
 from greenroom.platform.core.shapes import Input, View
 from greenroom.platform.errors import Forbidden, NotFound, Unauthenticated
 from greenroom.platform.identity.keys import FROM_ENVIRONMENT, authenticate_digest, digest_of
-from greenroom.platform.storage.tables import agents, keys
+from greenroom.platform.identity.people import ID_PREFIX, load_person
+from greenroom.platform.storage.tables import agents, keys, people
 from greenroom.policy.end_users import EndUser, check_name
 
 PREFIX = "gru1."  # The number is the format's version.
@@ -60,7 +61,7 @@ async def mint_token(actor: Actor, slug: str, new: NewToken) -> UserToken:
     expires_at = min(expires_at, caller.expires_at or expires_at)
     claims = (caller.key_id, slug, new.env, new.user, int(expires_at.timestamp()))
     signed = PREFIX + _encoded(_CLAIMS.dump_json(claims))
-    signature = _signature(platform, await _key_digest(platform, caller.key_id), signed)
+    signature = _signature(platform, await _secret_of(platform, caller.key_id), signed)
     token = f"{signed}.{signature}"
     return UserToken(token=token, user=new.user, agent=slug, env=new.env, expires_at=expires_at)
 
@@ -73,40 +74,52 @@ async def authenticate_token(platform: Platform, token: str, origin: str = "") -
         key_id, slug, env, user, expiry = _CLAIMS.validate_json(claims)
     except ValueError:
         raise Unauthenticated(_ENDED) from None
-    digest = await _key_digest(platform, key_id)
-    if not hmac.compare_digest(signature.encode(), _signature(platform, digest, signed).encode()):
+    secret = await _secret_of(platform, key_id)
+    if not hmac.compare_digest(signature.encode(), _signature(platform, secret, signed).encode()):
         raise Unauthenticated(_ENDED)
     expires_at = datetime.fromtimestamp(expiry, UTC)
     if expires_at <= platform.config.clock():
         raise Unauthenticated("This user token has expired. Mint a new one.")
-    key = (await authenticate_digest(platform, digest)).caller
-    if not (key.names_users and key.has("invoke", slug)):
-        raise Unauthenticated(_ENDED)
-    only = frozenset([slug])
-    caller = Caller(
-        key_id,
-        key.name,
-        Roles.of("invoke"),
-        only,
-        expires_at,
-        user=EndUser(user),
-        token_env=env,
-        person=key.person,
-    )
-    return Actor(platform, caller, origin)
+
+    def narrowed(minter: Caller) -> Caller:
+        if not (minter.names_users and minter.has("invoke", slug)):
+            raise Unauthenticated(_ENDED)
+        return Caller(
+            key_id,
+            minter.name,
+            Roles.of("invoke"),
+            frozenset([slug]),
+            expires_at,
+            user=EndUser(user),
+            token_env=env,
+            person=minter.person,
+            credential="user token" if minter.person else "",
+            load=lambda db: narrowed(minter.as_of(db)),
+        )
+
+    return Actor(platform, narrowed(await _minter(platform, key_id, secret)), origin)
 
 
-async def _key_digest(platform: Platform, key_id: str) -> str:
+async def _secret_of(platform: Platform, key_id: str) -> str:
+    """Returns what binds a token to the key, or to the person's sign-in, that minted it."""
     if key_id == FROM_ENVIRONMENT.key_id and platform.config.admin_token:
         return digest_of(platform.config.admin_token)
 
     def load(db: sa.Connection) -> str:
-        digest: str | None = db.scalar(sa.select(keys.c.digest).filter_by(id=key_id))
-        if digest is None:
-            raise Unauthenticated(_ENDED)
-        return digest
+        if digest := db.scalar(sa.select(keys.c.digest).filter_by(id=key_id)):
+            return str(digest)
+        # A person who is let back in has a new time, so their earlier tokens stay ended.
+        if since := db.scalar(sa.select(people.c.admitted_at).filter_by(id=key_id)):
+            return f"{key_id} {since.isoformat()}"
+        raise Unauthenticated(_ENDED)
 
-    return await platform.cache.get(("key digest", key_id), load)
+    return await platform.cache.get(("token secret", key_id), load)
+
+
+async def _minter(platform: Platform, key_id: str, secret: str) -> Caller:
+    if key_id.startswith(ID_PREFIX):
+        return await platform.cache.get(("person", key_id), lambda db: load_person(db, key_id))
+    return (await authenticate_digest(platform, secret)).caller
 
 
 async def _require_agent(platform: Platform, slug: str) -> None:
@@ -117,9 +130,9 @@ async def _require_agent(platform: Platform, slug: str) -> None:
     await platform.cache.get(("agent exists", slug), look)
 
 
-def _signature(platform: Platform, key_digest: str, signed: str) -> str:
-    secret = platform.cipher.derive(f"user tokens {key_digest}")
-    return _encoded(hmac.digest(secret, signed.encode(), "sha256"))
+def _signature(platform: Platform, secret: str, signed: str) -> str:
+    key = platform.cipher.derive(f"user tokens {secret}")
+    return _encoded(hmac.digest(key, signed.encode(), "sha256"))
 
 
 def _encoded(data: bytes) -> str:

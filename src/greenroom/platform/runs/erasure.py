@@ -9,6 +9,7 @@ from greenroom.platform.core.shapes import Input, View
 from greenroom.platform.errors import Invalid
 from greenroom.platform.metering.erasures import mark_erased
 from greenroom.platform.metering.signals import erase_signals
+from greenroom.platform.storage.audit_text import searched
 from greenroom.platform.storage.tables import audit, jobs, logs, notes, run_traces, runs
 from greenroom.platform.storage.text_search import forget_deleted
 from greenroom.policy.end_users import claimed
@@ -66,8 +67,9 @@ def erase_user(tx: Tx, asked: Erasure) -> Erased:
 
 def _blank_approvals(db: sa.Connection, user: str) -> None:
     """The audit log keeps who decided on which tool, and no longer what the call said."""
-    decisions = sa.select(audit.c.id, audit.c.detail).where(audit.c.action.startswith("approval."))
-    for id, detail in db.execute(decisions).all():
-        if detail.get("user") == user:
-            left = {name: value for name, value in detail.items() if name not in _QUOTING}
-            db.execute(audit.update().filter_by(id=id).values(detail=left))
+    decisions = audit.select().where(audit.c.action.startswith("approval."))
+    for entry in db.execute(decisions).all():
+        if entry.detail.get("user") == user:
+            left = {name: value for name, value in entry.detail.items() if name not in _QUOTING}
+            text = searched({**entry._mapping, "detail": left})
+            db.execute(audit.update().filter_by(id=entry.id).values(detail=left, searched=text))

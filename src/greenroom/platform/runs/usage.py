@@ -50,7 +50,7 @@ class Totals(View):
 
 class UsageRow(Totals):
     group: str = Field(description="The value of the column that `by` names.")
-    key_name: str | None = Field(description="By `key_id`, unless that key is deleted.")
+    key_name: str | None = Field(description="By `key_id`: the key's, or the person's.")
 
 
 class UsageFilter(Page):

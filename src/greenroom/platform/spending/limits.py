@@ -9,8 +9,8 @@ from pydantic import Field
 from greenroom.agents.problems import Problem, did_you_mean
 from greenroom.platform.core.operations import Tx
 from greenroom.platform.core.shapes import Deleted, Input, View
-from greenroom.platform.errors import Invalid, NotFound
-from greenroom.platform.identity.keys import FROM_ENVIRONMENT
+from greenroom.platform.errors import Conflict, Invalid, NotFound
+from greenroom.platform.identity.keys import FROM_ENVIRONMENT, find_key
 from greenroom.platform.metering.rules import COMPANY, Scope, ScopeType
 from greenroom.platform.storage.tables import agents, keys
 from greenroom.platform.storage.teams import known_teams
@@ -42,7 +42,7 @@ def listing(table: sa.Table) -> sa.Select[*tuple[Any, ...]]:
 
 def save(tx: Tx, table: sa.Table, kind: str, new: NewLimit, **at_first: Any) -> sa.Row[Any]:
     """Saves a limit. A scope has one row for each window, so saving again changes that row."""
-    scope = _scope_of(tx.db, new)
+    scope = _scope_of(tx, new)
     values = new.model_dump() | {"scope": scope.name}
     names = (name for name in ("scope_type", "scope", "window", "per_user") if name in values)
     identity = [table.c[name] == values[name] for name in names]
@@ -67,9 +67,9 @@ def delete(tx: Tx, table: sa.Table, kind: str, id: str, shape: type[NewLimit]) -
     return Deleted(deleted=id)
 
 
-def _scope_of(db: sa.Connection, new: NewLimit) -> Scope:
+def _scope_of(tx: Tx, new: NewLimit) -> Scope:
     """A limit on a name that was mistyped would hold nothing, so the name must exist."""
-    name = new.scope.strip()
+    db, name = tx.db, new.scope.strip()
     if new.scope_type == "company":
         if name not in ("", "*", "company"):
             raise _wrong("must be empty for the company.")
@@ -84,13 +84,10 @@ def _scope_of(db: sa.Connection, new: NewLimit) -> Scope:
         if db.scalar(sa.select(agents.c.slug).filter_by(slug=name)) is None:
             raise _wrong(f"there is no agent '{name}'. `greenroom ls` shows the slugs.")
         return Scope("agent", name)
-    if name == FROM_ENVIRONMENT.key_id or db.scalar(sa.select(keys.c.id).filter_by(id=name)):
-        return Scope("key", name)
-    ids = db.scalars(sa.select(keys.c.id).filter_by(name=name)).all()
-    if len(ids) != 1:
-        fault = f"{len(ids)} keys are named" if ids else "there is no key"
-        raise _wrong(f"{fault} '{name}'. Give an id from `greenroom keys ls`.")
-    return Scope("key", ids[0])
+    try:
+        return Scope("key", name if name == FROM_ENVIRONMENT.key_id else find_key(tx, name).id)
+    except (NotFound, Conflict) as refusal:
+        raise _wrong(str(refusal).replace("There", "there", 1)) from None
 
 
 def _wrong(message: str) -> Invalid:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
+from greenroom.platform.storage.audit_text import searched_of_insert
 from greenroom.platform.storage.types import Sealed, Serial, Text, Time
 
 metadata = sa.MetaData(
@@ -112,9 +113,15 @@ people = sa.Table(
     metadata,
     column("id", Text, primary_key=True),
     column("name", Text, unique=True),
+    # Who they are at the identity provider. Until that is known, `email` says whom to expect.
+    column("issuer", Text, nullable=True),
+    column("subject", Text, nullable=True),
+    column("email", Text, nullable=True, index=True),  # verified, and in lower case
     column("groups", sa.JSON),  # as the provider gave them at the last sign-in
-    column("created_at", Time),
+    column("admitted_at", Time),  # when they were added, or last let back in
+    column("signed_in_at", Time, nullable=True),
     column("offboarded_at", Time, nullable=True),
+    sa.UniqueConstraint("issuer", "subject"),
 )
 
 roles = sa.Table(
@@ -127,14 +134,15 @@ roles = sa.Table(
     column("granted_at", Time),
 )
 
-# The console's sessions, and the one-time links that start one. Each stands for a key.
+# Sessions, logins, and the one-time tokens that start one. Each stands for a key or a person.
 sign_ins = sa.Table(
     "sign_ins",
     metadata,
     column("digest", Text, primary_key=True),
     column("kind", Text),
-    column("masked_key_digest", Text),
+    column("masked_key_digest", Text),  # empty for a person's
     column("expires_at", Time),
+    column("person", Text, nullable=True),
 )
 
 secrets = sa.Table(
@@ -806,9 +814,11 @@ audit = sa.Table(
     metadata,
     column("id", Serial, primary_key=True),
     column("at", Time),
-    column("actor", Text),
+    column("actor", Text, index=True),
     column("key_id", Text),
     column("action", Text),
     column("target", Text, index=True),
     column("detail", sa.JSON),
+    column("credential", Text, nullable=True),  # set where the actor is a person
+    column("searched", Text, server_default="", default=searched_of_insert),
 )

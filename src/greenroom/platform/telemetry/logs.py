@@ -26,6 +26,7 @@ def set_up_logs(config: Config, level: str, *, as_json: bool) -> None:
     for secret in (config.admin_token, config.secret_key, config.new_secret_key):
         hide(secret)
     hide(config.metrics_token)
+    hide(config.identity_provider.client_secret if config.identity_provider else "")
     hide(_password_of(config.database_url))
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Lines(as_json))

@@ -7,7 +7,7 @@ from fastapi import Path, Query
 from greenroom.agents.spec.kinds import Env
 from greenroom.platform.core import settings
 from greenroom.platform.core.shapes import Deleted
-from greenroom.platform.identity import audit, keys
+from greenroom.platform.identity import audit
 from greenroom.platform.registry import apply, catalog, connections, files, vault
 from greenroom.platform.releases import test_runs
 from greenroom.platform.runs import erasure, memory, run_search, usage
@@ -38,22 +38,12 @@ files_api.expose("POST /files", files.upload)
 files_api.expose("POST /files/download", files.download)
 
 admin_api = KeyedRouter("admin")
-admin_api.expose("POST /keys", keys.create_key)
-admin_api.expose("GET /keys", keys.list_keys)
-admin_api.expose("DELETE /keys/{id}", keys.delete_key)
 admin_api.expose("PUT /secrets", vault.put_secret)
 admin_api.expose("GET /secrets", vault.list_secrets)
 admin_api.expose("DELETE /secrets/{name}", vault.delete_secret)
 admin_api.expose("GET /settings", settings.get_settings)
 admin_api.expose("PUT /settings", settings.put_settings)
 admin_api.expose("PUT /agents/{slug}/text", settings.put_kept_text)
-
-
-@admin_api.get("/me", **needs("any"))
-async def me(who: Who) -> keys.Identity:
-    """Describes the key that made this request."""
-    return keys.identity(who)
-
 
 budgets_api = KeyedRouter("budgets")
 budgets_api.expose("GET /budgets", budgets.list_budgets)

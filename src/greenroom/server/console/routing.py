@@ -97,7 +97,7 @@ class ConsoleRoute(APIRoute):
 
 
 def home_of(caller: Caller) -> str:
-    return "/" if caller.has("view") else "/approvals"
+    return "/" if caller.has("view") else "/approvals" if caller.scope else "/me"
 
 
 def console_router(scope: Need | None = "view", prefix: str = "") -> APIRouter:

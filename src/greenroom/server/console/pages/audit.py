@@ -12,9 +12,14 @@ router = console_router("admin")
 
 @router.get("/audit")
 async def show(
-    request: Request, who: Who, pager: Paged, target: str = "", action: str = ""
+    request: Request,
+    who: Who,
+    pager: Paged,
+    person: str = "",
+    q: str = "",
+    target: str = "",
+    action: str = "",
 ) -> Response:
-    target, action = target.strip(), action.strip()
-    wanted = AuditFilter(target=target or None, action=action or None, **pager.window)
-    rows = pager.of(await list_audit(who, wanted))
-    return page(request, "audit.html", rows=rows, target=target, action=action)
+    exactly = {"target": target.strip() or None, "action": action.strip() or None}
+    wanted = AuditFilter(person=person, q=q[:200], **exactly, **pager.window)
+    return page(request, "audit.html", rows=pager.of(await list_audit(who, wanted)), wanted=wanted)

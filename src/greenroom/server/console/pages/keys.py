@@ -1,7 +1,8 @@
-"""API keys."""
+"""API keys: all of them for an admin, and their own for anyone else."""
 
 from fastapi import Request, Response
 
+from greenroom.platform.core.callers import Scope, included
 from greenroom.platform.core.shapes import Page
 from greenroom.platform.identity import keys
 from greenroom.platform.storage.types import now
@@ -10,13 +11,13 @@ from greenroom.server.console.forms import Form, done, shown
 from greenroom.server.console.rendering import page
 from greenroom.server.console.routing import Paged, console_router
 
-router = console_router("admin", "/keys")
+router = console_router("person", "/keys")
 
 
 @router.get("")
 async def show(request: Request, who: Who, pager: Paged) -> Response:
     rows = pager.of(await keys.list_keys(who, Page(**pager.window)))
-    return page(request, "keys.html", rows=rows, now=now())
+    return page(request, "keys.html", rows=rows, now=now(), highest=_highest)
 
 
 @router.post("")
@@ -29,5 +30,15 @@ async def create(request: Request, who: Who, form: Form) -> Response:
 
 @router.post("/delete")
 async def revoke(who: Who, form: Form) -> Response:
-    await keys.delete_key(who, form.get("id", ""))
-    return done("/keys", "The key is revoked.")
+    key = await keys.get_key(who, form.get("id", ""))
+    if key.id == who.caller.key_id:
+        then = "You are signed in with it, and will be signed out."
+    else:
+        then = "Whatever uses it stops working at once."
+    revoked = await keys.delete_key(who.asking(f"Revoke {key.name}? {then}"), key.id)
+    return done("/keys", "The key is revoked.", revoked.warnings)
+
+
+def _highest(scopes: list[Scope]) -> list[Scope]:
+    """Leaves out each scope that another of them includes."""
+    return [each for each in scopes if each not in included(*set(scopes) - {each})]
