@@ -13,7 +13,7 @@ from tests.support.quality import counts
 
 
 def test_a_key_limited_to_a_lead_saves_it(platform):
-    platform.agent("expert", skills=["hidden"])
+    platform.agent("expert", skills=["unlisted"])
     platform.agent("lead", sub_agents=["expert"])
     console = Console(platform.url, platform.key("user", agents=["lead"]).token)
     edit = {"text": "instructions: Lead.\nsub_agents: [expert]", "version": 1}
@@ -21,7 +21,7 @@ def test_a_key_limited_to_a_lead_saves_it(platform):
     [warning] = checked["warnings"]
     assert not checked["errors"] and "You can save this, not deploy it" in warning["message"]
     review = console.post("/agents/lead/spec/review", **edit).json()["html"]
-    assert "Save as version 2" in review and "hidden" not in review
+    assert "Save as version 2" in review and "unlisted" not in review
     console.post("/agents/lead/spec", **edit)
     assert platform.get("/agents/lead")["spec"]["instructions"] == "Lead."
 
