@@ -153,7 +153,11 @@ def create_key(tx: Tx, new: NewKey, *, only_new_name: bool = True) -> CreatedKey
     if new.expires_at and new.expires_at <= tx.now:
         raise Invalid.of(Problem("expires_at", "is in the past."))
     if new.names_users and "invoke" not in included(*new.scopes):
-        raise Invalid.of(Problem("names_users", "needs a key that can call agents. Add `invoke`."))
+        raise Invalid.of(
+            Problem(
+                "names_users", "needs a key that can call agents. Give it the scope invoke or user."
+            )
+        )
     if new.team and "admin" in new.scopes:
         raise Invalid.of(Problem("team", "cannot limit `admin`, which is of the whole server."))
     owner = _owner_of(tx, new)
@@ -167,7 +171,7 @@ def create_key(tx: Tx, new: NewKey, *, only_new_name: bool = True) -> CreatedKey
     key = _insert(tx.db, new, owner, generated=False)
     tx.audit("key.create", key.id, name=key.name, **_rights_of(key))
     if new.agents and not key.agents:
-        warnings.append("An admin key reaches every agent, so `agents` was left out.")
+        warnings.append("An admin key reaches every agent, so its list of agents was left out.")
     if tx.caller.has("admin"):
         warnings += unknown_team(tx.db, key.team)
     key.warnings = warnings + _absent_agents(tx, key)
