@@ -11,7 +11,8 @@ from greenroom.server.console.routing import ConsoleRoute
 from greenroom.server.gateway.app import PREFIXES, ROUTES
 
 OPEN = None
-TAKEN = {"any": SCOPES}
+# The scopes of the keys that meet each need. Any person who has signed in meets the first three.
+TAKEN = {"any": SCOPES, "person": ["admin"], "login": []}
 TAKEN |= {need: [scope for scope in SCOPES if need in included(scope)] for need in SCOPES}
 # A key with only `invoke` may also read and follow up a job that it caused.
 LEAST_SCOPE = {
@@ -53,9 +54,22 @@ LEAST_SCOPE = {
     "POST /api/files": "user",
     "POST /api/files/missing": "user",
     "POST /api/files/download": "view",
-    "GET /api/keys": "admin",
-    "POST /api/keys": "admin",
-    "DELETE /api/keys/{id}": "admin",
+    "GET /api/keys": "person",
+    "POST /api/keys": "person",
+    "DELETE /api/keys/{id:path}": "person",
+    "GET /api/login": OPEN,
+    "POST /api/login": OPEN,  # It takes a one-time code.
+    "POST /api/logout": "login",
+    "GET /api/people": "admin",
+    "POST /api/people": "admin",
+    "GET /api/people/{name}": "admin",
+    "PUT /api/people/{name}/account": "admin",
+    "POST /api/people/{name}/offboard": "admin",
+    "POST /api/people/{name}/restore": "admin",
+    "GET /api/teams": "admin",
+    "GET /api/roles": "admin",
+    "POST /api/roles": "admin",
+    "POST /api/roles/revoke": "admin",
     "GET /api/secrets": "admin",
     "PUT /api/secrets": "admin",
     "DELETE /api/secrets/{name}": "admin",

@@ -53,6 +53,10 @@ class Fields(dict[str, Any]):
         parsed = {name: self.document(name) for name in documents if name in self}
         return validate(shape, self | split | parsed)
 
+    def lines(self, name: str) -> list[str]:
+        """Reads a field with one name on each line, as a name may hold spaces and commas."""
+        return list(filter(None, map(str.strip, self.get(name, "").split("\n"))))
+
     def document(self, name: str) -> Any:
         """Reads a field as YAML. Text that a `#` would cut is refused, as no review follows."""
         try:

@@ -34,7 +34,7 @@ async def show(request: Request, who: Who, pager: Paged, kind: catalog.Kind = "l
 @router.post("/llm")
 async def save_connection(who: Who, form: Form) -> Response:
     editing = form.pop("editing", None)
-    form["headers"] = form.headers("headers")
+    form["headers"], form["teams"] = form.headers("headers"), form.lines("teams")
     connection = form.read(NewConnection)
     return await _save(who, "llm", put_connection, connection, editing)
 

@@ -20,11 +20,12 @@ async def show(request: Request, who: Who, pager: Paged) -> Response:
 
 @router.post("")
 async def save(who: Who, form: Form) -> Response:
+    form["teams"] = form.lines("teams")
     editing, new = form.pop("editing", None), form.read(vault.NewSecret, lists=["hosts"])
     if new.name != editing:
         await vault.require_free(who, new.name)
     secret = await vault.put_secret(who, new)
-    return done("/vault", f"Saved {secret.name}.")
+    return done("/vault", f"Saved {secret.name}.", secret.warnings)
 
 
 @router.post("/delete")

@@ -1,0 +1,271 @@
+"""Tries every route, gateway path, page and admin MCP tool in each role, in two teams.
+
+The doors are found by themselves. A form or a tool that is not named below must take `user`.
+"""
+
+import json
+import re
+from dataclasses import dataclass
+from urllib.parse import urlencode
+
+import pytest
+import sqlalchemy as sa
+
+from greenroom.platform.core.callers import included
+from greenroom.platform.runs import feedback
+from greenroom.platform.storage import tables
+from greenroom.server.admin_mcp.route import TOOLS
+from tests.server.test_routes import LEAST_SCOPE, OPEN
+from tests.support.console import Console, routes
+from tests.support.people import console_as
+from tests.support.two_teams import in_team, member, populate
+
+# Each person's roles. The last may do all in another team, which must count for nothing here.
+PEOPLE = {role: {"home": role} for role in ("view", "user", "release", "approve")}
+PEOPLE["mixed"] = {"home": "view", "next": "release approve"}
+
+NOBODY = "admin"  # No role in a team is enough.
+NEEDS = {
+    "POST /api/catalog/skills": NOBODY,  # Every team shares the catalog.
+    "console GET /new": "user",
+    "console POST /agents/{slug}/delete": "release",
+    "console POST /agents/{slug}/ship": "release",
+    "console POST /agents/{slug}/runs/text": NOBODY,
+    "console POST /approvals/{id}": "approve",
+    "console POST /catalog/": NOBODY,
+    "tool promote_to_production": "release",
+    "tool ship_agent": "release",
+}
+
+ABSENT = {"slug": "tapir", "team": "gazelle", "file": f"sha256:{'0' * 64}"}
+ABSENT |= {kind: f"{kind}_{'0' * 24}" for kind in ("run", "test", "job", "approval", "promotion")}
+ABSENT["response"] = f"resp_{'0' * 32}"
+
+# By a path's last part or a tool's name: enough to get past the check of the body.
+MESSAGES = {"model": "{slug}", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 9}
+BODIES = {
+    **dict.fromkeys(["job", "jobs", "run_harness_job"], {"task": "Hi"}),
+    **dict.fromkeys(["chat", "chat_with_agent", "send_job_message"], {"message": "Hi"}),
+    **dict.fromkeys(["rollback", "rollback_agent"], {"version": 2}),
+    **dict.fromkeys(["completions", "v1/messages", "count_tokens"], MESSAGES),
+    **dict.fromkeys(["responses", "input_tokens"], {"model": "{slug}", "input": "Hi"}),
+    **dict.fromkeys(["download", "missing"], {"refs": ["{file}"]}),
+    **dict.fromkeys(["skills", "llm"], {"name": "new", "content": "New."}),
+    **dict.fromkeys(["mcps", "plugins"], {"entry": "name: new"}),
+    "{id}/messages": {"message": "Hi"},
+    "{id}": {"decision": "deny"},
+    "tokens": {"user": "customer-17"},
+    "traffic": {"conversations": 1},
+    "feedback": {"run": "{run}", "score": 1},
+    "{env}": {"run": "{run}", "score": 1},
+    "text": {"keep": True},
+    "register_agent": {"name": "Registered"},
+}
+FILTERS = {"agent": "{slug}", "slug": "{slug}", "team": "{team}", "job": "{job}"}
+FILTERS |= {"job_id": "{job}", "before": "{run}"}
+
+
+@dataclass(frozen=True)
+class Door:
+    name: str
+    need: str
+    kind: str  # "api", "console" or "tool"
+    method: str
+    path: str  # or a tool's name. It and the body have `{slug}`, `{run}` and the like.
+    body: str
+
+    @property
+    def names_things(self):
+        return bool(re.search(r"\{\w+\}", self.path + self.body))
+
+    @property
+    def reads(self):
+        return self.method == "GET"
+
+
+def door(name, need, kind, method, path, **arguments):
+    need = next((listed for start, listed in NEEDS.items() if name.startswith(start)), need)
+    body = next((body for end, body in BODIES.items() if f"/{path}".endswith(f"/{end}")), {})
+    path = path.replace("/{id}/fire", "/{name}/fire").replace("models/ID", "models/{slug}")
+    path = re.sub(r"/(run|test|job|approval|promotion|response)s/(\{id\}|ID)", r"/\1s/{\1}", path)
+    for blank, value in {"name": "nightly", "env": "stage", "kind": "llm"}.items():
+        path = path.replace(f"{{{blank}}}", value)
+    path = re.sub(rf"\{{(?!({'|'.join(ABSENT)})\}}).*?\}}", "absent", path)
+    return Door(name, need, kind, method, path, json.dumps(body | arguments))
+
+
+def doors(platform):
+    documented = platform.get("/openapi.json")["paths"]
+    for route, need in LEAST_SCOPE.items():
+        if need is OPEN or route in ("POST /mcp", "POST /api/logout"):
+            continue
+        method, path = route.split()
+        yield door(route, need, "api", method, path)
+        for each in documented.get(path, {}).get(method.lower(), {}).get("parameters", ()):
+            if each["in"] == "query" and (name := each["name"]) in FILTERS and need != "admin":
+                plain = door(route, need, "api", method, path)
+                query = f"?{name}={FILTERS[name]}"
+                yield Door(route + query, need, "api", method, plain.path + query, "{}")
+    for method, path, scope in routes(platform):
+        if scope and path != "/sign-out":
+            need = "user" if (method, scope) == ("POST", "view") else scope
+            yield door(f"console {method} {path}", need, "console", method, path)
+    for tool in (each.listing for each in TOOLS):
+        method, need = ("GET", "view") if tool.annotations.read_only_hint else ("POST", "user")
+        named = {"slug", "job_id"} & tool.input_schema["properties"].keys()
+        named -= {"slug"} if tool.name == "register_agent" else set()
+        arguments = {name: FILTERS[name] for name in named}
+        yield door(f"tool {tool.name}", need, "tool", method, tool.name, **arguments)
+
+
+class Visitor:
+    def __init__(self, api, console=None):
+        self.api, self.console = api, console or Console(api.url, api.token)
+        self.csrf = {"X-CSRF-Token": self.console.token()}
+
+    @classmethod
+    def of(cls, platform, name):
+        return cls(member(platform, name, **PEOPLE[name]), console_as(platform, name))
+
+    def knock(self, door, things):
+        """Returns the status and the text of the answer."""
+        path, body = (
+            re.sub(r"\{(\w+)\}", lambda blank: things[blank[1]], text)
+            for text in (door.path, door.body)
+        )
+        api, body = self.api, json.loads(body)
+        if door.kind == "tool":
+            return self._call(path, body)
+        if door.kind == "api":
+            body = body if door.method in ("POST", "PUT", "PATCH") else None
+            answer = api.http.request(door.method, api.url + path, json=body, headers=api.headers)
+        elif door.reads:
+            answer = self.console.get(path)
+        else:
+            form = urlencode(body | {"seen": 10**9})
+            answer = self.console.http.post(path, content=form, headers=self.csrf)
+        sent_away = answer.status_code == 303  # as an approver is from the list of agents
+        return 403 if sent_away else answer.status_code, answer.text
+
+    def _call(self, tool, arguments):
+        call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call"}
+        call["params"] = {"name": tool, "arguments": arguments}
+        headers = self.api.headers | {"Accept": "application/json"}
+        answer = self.api.http.post(f"{self.api.url}/mcp", json=call, headers=headers)
+        refused = re.search(r"(needs?|takes) the \w+ (role|scope)", answer.text)
+        return 403 if refused else answer.status_code, answer.text
+
+
+@pytest.fixture
+def add_team(platform, model_server, shop, monkeypatch):
+    monkeypatch.setattr(feedback, "PATIENCE_S", 0)
+    return lambda team, slug: populate(platform, model_server, shop, team, slug)
+
+
+def steady(answer, things=()):
+    """Leaves out what differs between any two answers, and the names that the request gave."""
+    status, text = answer
+    for kind in things:
+        text = text.replace(things[kind], kind)
+    return status, re.sub(r'<time.*?</time>|data-seen="\d+"', "", text)
+
+
+def traces(platform, model_server):
+    """Counts what a refused request must leave as it is."""
+    platform.run(platform.core.meter.flush())
+    counted = tables.audit, tables.runs, tables.jobs, tables.run_feedback
+    counts = (sa.select(sa.func.count()).select_from(table) for table in counted)
+    return [len(model_server.requests), *map(platform.sql, counts)]
+
+
+def test_another_teams_thing_is_answered_like_one_that_does_not_exist(
+    platform, model_server, add_team
+):
+    theirs = add_team("zebra", "okapi")
+    in_team(platform, "home", "mine")
+    platform.deploy("mine")
+    platform.promote("mine")
+    key = platform.key("release", scopes=["release", "approve"], team="home", agents=["mine"])
+    visitors = [Visitor(key), *(Visitor.of(platform, name) for name in PEOPLE)]
+    before = traces(platform, model_server)
+    for door in filter(lambda door: door.names_things, doors(platform)):
+        asks_for_both = "{slug}" in door.path and len(re.findall(r"\{\w+\}", door.path)) > 1
+        for visitor in visitors:
+            for own in [{}, {"slug": "mine"}] if asks_for_both else [{}]:
+                real, absent = (
+                    steady(visitor.knock(door, things | own), things) for things in (theirs, ABSENT)
+                )
+                assert real == absent and real[0] < 500, door.name
+    assert traces(platform, model_server) == before
+
+
+def test_no_list_count_or_page_changes_when_another_team_comes(platform, add_team):
+    ours = add_team("home", "mine")
+    visitors = [Visitor.of(platform, name) for name in ("mixed", "approve")]
+    reading = [door for door in doors(platform) if door.reads]
+
+    def answers():
+        return {
+            (number, door.name): steady(visitor.knock(door, ours))
+            for door in reading
+            for number, visitor in enumerate(visitors)
+        }
+
+    alone = answers()
+    add_team("zebra", "okapi")
+    for key, answer in answers().items():
+        assert answer == alone[key], key
+    assert "mine" in alone[0, "console GET /"][1] and "mine" in alone[1, "GET /api/approvals"][1]
+
+
+def is_allowed(roles, door):
+    held = [roles["home"]] if door.names_things else roles.values()
+    return door.need in ("any", "person", *included(*" ".join(held).split()))
+
+
+def test_each_role_is_refused_what_it_lacks_and_changes_nothing(platform, model_server, add_team):
+    ours = add_team("home", "mine")
+    visitors = {name: Visitor.of(platform, name) for name in PEOPLE}
+    before = traces(platform, model_server)
+    for door in doors(platform):
+        for name, visitor in visitors.items():
+            if not is_allowed(PEOPLE[name], door):
+                assert visitor.knock(door, ours)[0] == 403, (door.name, name)
+    for name in ("user", "mixed"):
+        for path in ("deploy", "stop"):
+            visitors[name].api.post(f"/agents/mine/{path}", {"env": "prod"}, status=403)
+    assert traces(platform, model_server) == before
+
+
+@pytest.mark.parametrize("role", ["view", "user", "release", "approve"])
+def test_each_role_may_do_what_it_has_in_its_own_team(platform, add_team, role):
+    ours = add_team("home", "mine")
+    visitor = Visitor.of(platform, role)
+    own = [door for door in doors(platform) if is_allowed(PEOPLE[role], door)]
+    # Signing out and revoking keys are left to the tests of people.
+    for number, door in enumerate(door for door in own if door.reads or door.need != "any"):
+        things = ours
+        if re.search(r"(DELETE .*|/delete|/stop|PUT .*spec)$", door.name):
+            things = ours | {"slug": in_team(platform, "home", f"spare-{number}")["slug"]}
+        status, text = visitor.knock(door, things)
+        assert status not in (401, 403, 500) and "is no agent" not in text, (door.name, text)
+
+
+def test_a_page_offers_only_what_its_reader_may_do(platform, add_team):
+    ours = add_team("home", "mine")
+    platform.post("/agents/mine/stop")  # so that the pages offer to stage it
+    every = [door for door in doors(platform) if door.kind == "console"]
+    patterns = {door: re.sub(r"\{.*?\}", "[^/]+", door.name.split(" ", 1)[1]) for door in every}
+    for name, roles in PEOPLE.items():
+        visitor, offered = Visitor.of(platform, name), set()
+        for page in (door for door in every if door.reads and is_allowed(roles, door)):
+            html = visitor.knock(page, ours)[1]
+            offered |= {f"POST {path}" for path in re.findall(r'action="(/[^"?]*)', html)}
+            offered |= {f"GET {path}" for path in re.findall(r'<a [^>]*href="(/[^"?#]*)', html)}
+            assert is_allowed(roles, Door("", "release", "", "", "{slug}", "")) or (
+                'name="env" value="prod"' not in html
+            ), (page.name, name)
+        reached = [d for d in every for each in offered if re.fullmatch(patterns[d], each)]
+        # The logo leads each person to their own first page.
+        barred = {d.name for d in reached if not is_allowed(roles, d) and d.path != "/"}
+        assert reached and not barred, name
