@@ -10,27 +10,22 @@ from greenroom.agents.spec.advice import spec_warnings
 from greenroom.agents.spec.apply_file import validate_entry
 from greenroom.agents.spec.cases import Case
 from greenroom.agents.spec.entries import AgentEntry
-from greenroom.agents.spec.kinds import ENVS
 from greenroom.agents.spec.merge_patch import merge_patch
 from greenroom.agents.spec.schema import Spec
 from greenroom.agents.spec.validate import validate, validate_spec
 from greenroom.agents.yaml_text import Document, read_yaml
 from greenroom.platform.agents.views import AgentView, get_agent
 from greenroom.platform.core.operations import Tx, changes, reads
-from greenroom.platform.core.settings import keep_text
-from greenroom.platform.core.shapes import Deleted, View, some_of
+from greenroom.platform.core.shapes import View
 from greenroom.platform.errors import Conflict, Forbidden, NotFound, Stale
-from greenroom.platform.metering.signals import drop_signals
 from greenroom.platform.registry.bundles import freeze_current
 from greenroom.platform.registry.diffs import files_diff, yaml_diff
 from greenroom.platform.registry.files import check_files
 from greenroom.platform.registry.membership import assign_teams
 from greenroom.platform.registry.saved_cases import repeated_in, saved_case
 from greenroom.platform.registry.versions import PROFILE, AgentRow, Source, current, save_agents
-from greenroom.platform.runs.live import deployment_changed
 from greenroom.platform.storage.database import upsert
-from greenroom.platform.storage.tables import agents, links, run_traces, runs, saved_cases, versions
-from greenroom.platform.storage.text_search import forget_deleted
+from greenroom.platform.storage.tables import agents, saved_cases, versions
 
 # The versions that the caller expects to be current. None expects nothing.
 Expected = set[int] | None
@@ -56,7 +51,7 @@ def create_agent(tx: Tx, entry: dict[str, Any]) -> AgentView:
 @changes("user")
 def patch_agent(tx: Tx, slug: str, patch: dict[str, Any], expected: Expected = None) -> AgentView:
     """Applies a JSON merge patch to the spec. It may also set `name`, `owner` and the like."""
-    row = _current(tx, slug, expected)
+    row = as_expected(tx, slug, expected)
     if "spec" in patch:
         raise SpecError([Problem("spec", "is not needed: a patch has spec keys at its top level.")])
     profile = {key: "" if patch[key] is None else patch[key] for key in PROFILE if key in patch}
@@ -66,13 +61,13 @@ def patch_agent(tx: Tx, slug: str, patch: dict[str, Any], expected: Expected = N
 
 @changes("user")
 def replace_spec(tx: Tx, slug: str, spec: dict[str, Any], expected: Expected = None) -> AgentView:
-    return _save(tx, _entry(_current(tx, slug, expected), spec), "replace")
+    return _save(tx, _entry(as_expected(tx, slug, expected), spec), "replace")
 
 
 @changes("user")
 def rollback_agent(tx: Tx, slug: str, version: int, expected: Expected = None) -> AgentView:
     """Copies an earlier spec into a new version. What is deployed stays as it is."""
-    row = _current(tx, slug, expected)
+    row = as_expected(tx, slug, expected)
     return _save(tx, _entry(row, spec_at(tx, row, version)), "rollback")
 
 
@@ -96,26 +91,6 @@ def diff_versions(
     return Diff(slug=slug, from_version=from_version, to_version=to_version, diff=diff)
 
 
-@changes("release")
-def delete_agent(tx: Tx, slug: str, expected: Expected = None) -> Deleted:
-    """Stops an agent, and deletes its versions, test runs and transcripts. Its usage stays."""
-    row = _current(tx, slug, expected)
-    listing_it = sa.select(links.c.agent).filter_by(kind="agent", name=slug).order_by("agent")
-    if parents := tx.db.scalars(listing_it).all():
-        names = [name if tx.caller.reaches(name) else "another agent" for name in parents]
-        raise Conflict(f"'{slug}' is a subagent of {some_of(names)}. Remove it there first.")
-    its_runs = sa.select(runs.c.id).where(runs.c.agent == slug)
-    if tx.db.execute(run_traces.delete().where(run_traces.c.id.in_(its_runs))).rowcount:
-        forget_deleted(tx.db)
-    drop_signals(tx.db, its_runs)
-    keep_text(tx.db, slug, False)
-    tx.db.execute(agents.delete().where(agents.c.slug == slug))
-    for env in ENVS:
-        deployment_changed(tx.db, slug, env)
-    tx.audit("agent.delete", slug, version=row.version)
-    return Deleted(deleted=slug)
-
-
 def spec_at(tx: Tx, agent: AgentRow, version: int) -> dict[str, Any]:
     if not 1 <= version <= agent.version:
         raise NotFound(f"'{agent.slug}' has no version {version}. Its latest is {agent.version}.")
@@ -124,7 +99,8 @@ def spec_at(tx: Tx, agent: AgentRow, version: int) -> dict[str, Any]:
     return spec
 
 
-def _current(tx: Tx, slug: str, expected: Expected) -> AgentRow:
+def as_expected(tx: Tx, slug: str, expected: Expected) -> AgentRow:
+    """Loads an agent, unless its version is not one that the caller expects."""
     row = current(tx, slug)
     if expected is not None and row.version not in expected:
         raise Stale(

@@ -8,6 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from greenroom.platform.core.settings import load_settings
+from greenroom.platform.runs.deleted_runs import sweep_deleted_runs
 from greenroom.platform.storage import tables
 from greenroom.platform.storage.database import Database
 from greenroom.platform.storage.files import sweep_files
@@ -51,6 +52,8 @@ async def sweep(database: Database) -> dict[str, int]:
             kept = days["transcripts"]
             if kept and (count := await _clear(database, text, now() - timedelta(days=kept))):
                 deleted[str(text)] = count
+    if count := await sweep_deleted_runs(database):
+        deleted[tables.run_traces.name] = deleted.get(tables.run_traces.name, 0) + count
     if count := await sweep_files(database):
         deleted[tables.files.name] = count
     return deleted

@@ -3,11 +3,12 @@
 import hashlib
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from greenroom.platform.storage.tables import budgets, rate_limits
+from greenroom.platform.storage.accounts import slug_of
+from greenroom.platform.storage.tables import agents, budgets, rate_limits
 from greenroom.policy.end_users import EndUser, believed_name
 
 ScopeType = Literal["company", "team", "agent", "key"]
@@ -19,15 +20,15 @@ class Scope(NamedTuple):
     """Says whom a limit is for: the company, a team, an agent or a key."""
 
     type: ScopeType
-    name: str = ""  # a team's name, an agent's slug, or a key's id
+    name: str = ""  # a team's name, an agent's account, or a key's id
 
     def __str__(self) -> str:
-        return f"the {self.type} {self.name}".rstrip()
+        return f"the {self.type} {self.target}" if self.name else f"the {self.type}"
 
     @property
     def target(self) -> str:
         """Names the scope as the audit log does."""
-        return self.name or self.type
+        return slug_of(self.name) if self.type == "agent" else self.name or self.type
 
 
 COMPANY = Scope("company")
@@ -89,19 +90,26 @@ class RateRule:
 class Rules:
     budgets: dict[Scope, list[BudgetRule]] = field(default_factory=dict)
     rates: dict[Scope, list[RateRule]] = field(default_factory=dict)
+    accounts: dict[str, str] = field(default_factory=dict)  # by slug, where the two differ
+
+    def scope_of(self, row: sa.Row[Any]) -> Scope:
+        """Returns whom a stored limit holds. Its row names an agent by the slug."""
+        name = self.accounts.get(row.scope, row.scope) if row.scope_type == "agent" else row.scope
+        return Scope(row.scope_type, name)
 
 
 def load_rules(db: sa.Connection) -> Rules:
-    rules = Rules()
+    later = sa.select(agents.c.slug, agents.c.account).where(agents.c.account != agents.c.slug)
+    rules = Rules(accounts=dict(db.execute(later).all()))
     for row in db.execute(budgets.select()):
-        scope = Scope(row.scope_type, row.scope)
+        scope = rules.scope_of(row)
         rules.budgets.setdefault(scope, []).append(
             BudgetRule(
                 row.id, scope, row.window, row.amount_usd, row.hard_stop, row.refuse_unpriced
             )
         )
     for row in db.execute(rate_limits.select()):
-        scope = Scope(row.scope_type, row.scope)
+        scope = rules.scope_of(row)
         rule = RateRule(row.id, scope, row.window, row.requests, row.per_user)
         rules.rates.setdefault(scope, []).append(rule)
     return rules

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from greenroom.platform.metering.canary_runs import recount
+from greenroom.platform.storage.accounts import slug_of
 from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import (
     agents,
@@ -59,7 +60,7 @@ def erase_signals(db: sa.Connection, of_runs: sa.Select[Any]) -> int:
     return erased
 
 
-def drop_signals(db: sa.Connection, of_runs: sa.Select[Any]) -> None:
+def drop_signals(db: sa.Connection, of_runs: Collection[str]) -> None:
     """Like `erase_signals`, for the runs of an agent that is deleted, whose totals go with it."""
     for table in _SIGNALS:
         db.execute(table.delete().where(table.c.id.in_(of_runs)))
@@ -78,7 +79,7 @@ def _counted(db: sa.Connection, ids: Collection[str]) -> Iterator[set[str]]:
 
     So a write that is repeated counts nothing twice. It yields the ids of the runs that exist.
     """
-    existing = sa.select(runs.c.id).join(agents, agents.c.slug == runs.c.agent)
+    existing = sa.select(runs.c.id).join(agents, agents.c.account == runs.c.agent)
     locked = existing.where(runs.c.id.in_(ids)).order_by(runs.c.id)
     found = set(db.scalars(locked.with_for_update(of=runs, key_share=True)))
     before = _signals(db, found)
@@ -97,7 +98,8 @@ def _signals(db: sa.Connection, ids: Collection[str]) -> Counter[tuple[Any, ...]
         sa.select(*place, run_verdicts.c.monitor, run_verdicts.c.status).join(run_verdicts),
         sa.select(*place, sa.literal(FEEDBACK), liked).join(run_feedback),
     )
-    return Counter(tuple(row) for q in queries for row in db.execute(q.where(runs.c.id.in_(ids))))
+    rows = (row for query in queries for row in db.execute(query.where(runs.c.id.in_(ids))))
+    return Counter((slug_of(account), *rest) for account, *rest in rows)
 
 
 def _add(db: sa.Connection, change: Counter[tuple[Any, ...]]) -> None:

@@ -15,6 +15,7 @@ from greenroom.platform.registry.connections import connection_of
 from greenroom.platform.registry.files import attach_bundle
 from greenroom.platform.registry.team_limits import is_offered, shut_out
 from greenroom.platform.registry.versions import current, document_of, with_subagents
+from greenroom.platform.storage.accounts import accounts_of, closed
 from greenroom.platform.storage.database import insert_new
 from greenroom.platform.storage.tables import bundles, deployments
 from greenroom.platform.storage.teams import teams_of
@@ -53,7 +54,7 @@ def require_rights_over(tx: Tx, bundle: Bundle) -> None:
     """Refuses a key that may not stage, test or deploy this bundle or any of its subagents."""
     caller, members = tx.caller, bundle.walk()
     if caller.has_everywhere(caller.need):
-        caller.require_agents(member.slug for member in members)
+        caller.require_agents(_living(tx.db, bundle))
     else:
         _require_one_team(tx, bundle)
     for member in members:
@@ -65,7 +66,7 @@ def _require_one_team(tx: Tx, bundle: Bundle) -> None:
     """Keeps a caller who is bound by teams from deploying a way between them."""
     members = bundle.walk()
     tx.caller.require_agents([bundle.slug])
-    teams = teams_of(tx.db, (member.slug for member in members))  # without those since deleted
+    teams = teams_of(tx.db, _living(tx.db, bundle))
     if len(set(teams.values())) > 1:
         raise Forbidden(_of_two_teams(bundle.slug))
     tx.caller.require_agents(teams)
@@ -75,6 +76,12 @@ def _require_one_team(tx: Tx, bundle: Bundle) -> None:
                 f"'{member.slug}' has `org` memory, which every team shares, so this takes a role "
                 "on the whole server. Or give its memory the scope `team`."
             )
+
+
+def _living(db: sa.Connection, bundle: Bundle) -> list[str]:
+    """Names a bundle's agents, but for those since deleted, whose slugs others may have taken."""
+    gone = closed(db, bundle.accounts)
+    return [member.slug for member in bundle.walk() if member.account not in gone]
 
 
 def _of_two_teams(slug: str) -> str:
@@ -118,6 +125,7 @@ def _catalog(tx: Tx, agents: dict[str, AgentEntry], *, whole: bool) -> Catalog:
 
     return Catalog(
         agents=agents,
+        accounts=accounts_of(tx.db, agents),
         skills={name: InlineSkill.model_validate(e) for name, e in named("skills").items()},
         mcps={name: CatalogMcp.model_validate(e) for name, e in named("mcps").items()},
         plugins={name: Plugin.model_validate(e) for name, e in named("plugins").items()},

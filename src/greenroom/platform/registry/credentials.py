@@ -15,6 +15,7 @@ from greenroom.platform.registry.connections import open_keys
 from greenroom.platform.registry.secret_hosts import refused_place
 from greenroom.platform.registry.team_limits import Kind, not_for
 from greenroom.platform.registry.vault import open_secrets
+from greenroom.platform.storage.accounts import slug_of
 from greenroom.platform.storage.cache import Cache
 from greenroom.platform.storage.cipher import Cipher
 from greenroom.platform.storage.teams import cached_team
@@ -25,7 +26,7 @@ class StoredVault:
     """Implements the runtime's `Vault` on the database. A warm look-up makes no query."""
 
     def __init__(self, cache: Cache, cipher: Cipher, agent: str | None = None) -> None:
-        self._agent = agent  # by whose team it goes. Without one it is an admin's.
+        self._agent = agent  # the account by whose team it goes. Without one it is an admin's.
         self._cache = cache
         self._cipher = cipher
 
@@ -66,7 +67,7 @@ class StoredVault:
     async def _require_team(self, kind: Kind, name: str, teams: Collection[str]) -> None:
         if self._agent and await cached_team(self._cache, self._agent) not in teams:
             # A `ModelError`, so that a chain of fallbacks goes on to its next model.
-            raise ModelError(not_for(kind, name, self._agent))
+            raise ModelError(not_for(kind, name, slug_of(self._agent)))
 
 
 @lru_cache(maxsize=1024)

@@ -36,7 +36,7 @@ from greenroom.platform.releases.trial_meter import metered_trial
 from greenroom.platform.runs.calls import MeteredRun, admit
 from greenroom.platform.runs.live import Live
 from greenroom.platform.runs.work_table import Row, WorkEvent
-from greenroom.platform.storage.tables import releases, run_texts, run_traces, runs
+from greenroom.platform.storage.tables import agents, releases, run_texts, run_traces, runs
 from greenroom.platform.storage.types import now
 from greenroom.runtime.events import Listener
 from greenroom.text import counted
@@ -167,7 +167,8 @@ def _monitors(db: sa.Connection, candidate: Bundle) -> tuple[list[Monitor], list
 def _answered(slug: str) -> sa.Select[Any]:
     """A canary's answers are not production's until it is promoted."""
     released = sa.select(releases.c.bundle).filter_by(agent=slug)
-    done = sa.select(runs.c.id).filter_by(agent=slug, env="prod", status="done")
+    account = sa.select(agents.c.account).filter_by(slug=slug).scalar_subquery()
+    done = sa.select(runs.c.id).filter_by(agent=account, env="prod", status="done")
     return done.where(runs.c.bundle.in_(released))
 
 

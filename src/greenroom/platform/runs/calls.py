@@ -154,7 +154,7 @@ class MeteredRun:
         live, trace = self.live, self.trace
         row = {
             "id": self.id,
-            "agent": live.bundle.slug,
+            "agent": live.bundle.account,
             "env": live.env,
             "bundle": live.bundle.hash,
             "version": live.version,

@@ -108,9 +108,7 @@ def _find(db: sa.Connection, caller: Caller, slug: str, env: Env, log: str, run:
             return None
         latest = sa.select(runs.c.id).filter_by(part_of=job.id).order_by(runs.c.started_at.desc())
         run = db.scalar(latest.limit(1)) or run
-    own = sa.select(runs.c.id).filter_by(id=run, agent=slug, env=env, key_id=caller.key_id)
-    # A run outlives its agent, and another may have taken the slug.
-    own = own.join(agents, agents.c.slug == runs.c.agent)
-    own = own.where(agents.c.created_at <= runs.c.started_at)
+    own = sa.select(runs.c.id).filter_by(id=run, env=env, key_id=caller.key_id)
+    own = own.join(agents, agents.c.account == runs.c.agent).where(agents.c.slug == slug)
     found: str | None = db.scalar(own.where(open_to(caller, runs.c.user)))
     return found

@@ -16,11 +16,12 @@ from greenroom.models.messages import UserMessage
 from greenroom.models.usage import Usage
 from greenroom.platform.core.operations import Tx
 from greenroom.platform.core.platform import Platform
-from greenroom.platform.errors import Conflict
+from greenroom.platform.errors import Conflict, NotFound
 from greenroom.platform.runs import event_log, outbox, replies, task_table
 from greenroom.platform.runs.job_records import JobFigures, JobPlan, JobStatus, Opening, Report
 from greenroom.platform.runs.live import Live, load_live
 from greenroom.platform.runs.work_table import UNFINISHED, Row, WorkTable, parts, seconds_running
+from greenroom.platform.storage.accounts import closed
 from greenroom.platform.storage.queues import enqueue
 from greenroom.platform.storage.tables import approvals, jobs, progress
 from greenroom.platform.storage.types import now
@@ -93,6 +94,8 @@ def release_columns(live: Live) -> dict[str, Any]:
 def create_job(tx: Tx, live: Live, plan: JobPlan, task: str, **columns: Any) -> str:
     """Makes a job and its empty log. Unless it is given another `status`, it is queued."""
     id, slug = f"job_{secrets.token_hex(12)}", live.bundle.slug
+    if closed(tx.db, [live.bundle.account]):
+        raise NotFound(f"The agent '{slug}' was deleted meanwhile.")
     columns |= {"id": id, "agent": slug, "env": live.env, **release_columns(live)}
     columns |= tx.caller.user_columns()
     columns["held"] = "trigger" in columns

@@ -17,8 +17,10 @@ from greenroom.platform.core.operations import Actor, Tx, changes, reads
 from greenroom.platform.core.shapes import Deleted, Page, View
 from greenroom.platform.errors import Invalid, NotFound
 from greenroom.platform.metering.erasures import is_erased
+from greenroom.platform.storage.accounts import closed
 from greenroom.platform.storage.database import Database, insert_new
-from greenroom.platform.storage.tables import agents, notes
+from greenroom.platform.storage.tables import notes
+from greenroom.platform.storage.teams import team_of_account
 from greenroom.platform.storage.text_search import notes_matching
 from greenroom.platform.storage.types import now
 from greenroom.terms import terms
@@ -44,6 +46,8 @@ class StoredNotes:
 
     async def recall(self, query: str, user: str | None) -> list[str]:
         def read(db: sa.Connection) -> list[str]:
+            if self._is_lost(db):
+                return []
             within = _within(_space(db, self.bundle), self.env, user)
             found = notes_matching(db, query).where(*within)
             return [row.content for row in db.execute(found.limit(RECALLED))]
@@ -55,12 +59,15 @@ class StoredNotes:
         slug, content = self.bundle.slug, content.strip()
         if not (words := terms(content)):
             raise ToolError("a note needs a word by which it can be found.")
+        lost = f"the agent '{slug}' was deleted, and its memory with it."
         actor = running_for.get()
         told_by = actor.caller.user.name if actor and actor.caller.user else None
 
         def write(db: sa.Connection) -> None:
             if actor and is_erased(db, told_by, actor.began):
                 raise ToolError("this user was erased meanwhile, so nothing of theirs is kept.")
+            if self._is_lost(db):
+                raise ToolError(lost)
             space = _space(db, self.bundle)
             count = sa.select(sa.func.count()).where(*_within(space, self.env, user))
             if db.scalars(count).one() >= (most := MOST_OF_A_USER if user else MOST_NOTES):
@@ -84,7 +91,12 @@ class StoredNotes:
         try:
             await self.database.record(write)
         except sa.exc.IntegrityError:
-            raise ToolError(f"the agent '{slug}' was deleted, and its memory with it.") from None
+            raise ToolError(lost) from None
+
+    def _is_lost(self, db: sa.Connection) -> bool:
+        """A deleted agent may still be running, and its own space is now a later agent's."""
+        is_own = _space(db, self.bundle) == _own(self.bundle.slug)
+        return is_own and bool(closed(db, [self.bundle.account]))
 
 
 def memory_warnings(db: sa.Connection, bundle: Bundle) -> list[str]:
@@ -101,10 +113,8 @@ def memory_warnings(db: sa.Connection, bundle: Bundle) -> list[str]:
 def _space(db: sa.Connection, bundle: Bundle) -> str:
     """The team is not frozen in the bundle: an agent that the admin moves loses access at once."""
     scope = bundle.spec.memory.scope if bundle.spec.memory else "agent"
-    if scope == "team":
-        profile = db.scalar(sa.select(agents.c.profile).filter_by(slug=bundle.slug)) or {}
-        if team := profile.get("team"):
-            return f"team:{team}"
+    if scope == "team" and (team := team_of_account(db, bundle.account)):
+        return f"team:{team}"
     return "org" if scope == "org" else _own(bundle.slug)
 
 

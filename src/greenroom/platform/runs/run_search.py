@@ -14,6 +14,7 @@ from greenroom.platform.core.operations import Tx, reads
 from greenroom.platform.core.shapes import Page, UtcTime, View
 from greenroom.platform.errors import Invalid, NotFound
 from greenroom.platform.identity.keys import key_names
+from greenroom.platform.storage.accounts import accounts_among, booked_to, names_of
 from greenroom.platform.storage.tables import (
     bundles,
     run_feedback,
@@ -108,21 +109,32 @@ _RUNS = sa.select(runs, run_texts.c.asked).outerjoin(run_texts, run_texts.c.id =
 @reads("view", after_metering=True)
 def list_runs(tx: Tx, wanted: RunFilter) -> list[Run]:
     """Lists the runs that meet every filter, newest first."""
-    query = _RUNS.where(tx.caller.visible(runs.c.agent), *_conditions(tx, wanted))
+    query = _RUNS.where(_reached(tx, wanted.agent), *_conditions(tx, wanted))
     rows = tx.db.execute(wanted.of(query.order_by(runs.c.started_at.desc(), runs.c.id))).all()
     return [Run.model_validate(fields) for fields in _described(tx, rows)]
 
 
 @reads("view", after_metering=True)
 def get_run(tx: Tx, id: str) -> RunDetail:
-    row = tx.db.execute(_RUNS.where(runs.c.id == id)).first()
-    if row is None or tx.caller.is_outside(row.agent):
+    rows = tx.db.execute(_RUNS.where(runs.c.id == id)).all()
+    fields = next(_described(tx, rows), None)
+    if fields is None or tx.caller.is_outside(fields["agent"]):
         raise NotFound("There is no run with this id.")
-    tx.caller.require_agents([row.agent])
-    [fields] = _described(tx, [row])
+    tx.caller.require_agents([fields["agent"]])
     trace = tx.db.scalar(sa.select(run_traces.c.trace).filter_by(id=id)) or {}
-    shares = tx.db.execute(run_shares.select().filter_by(id=id).order_by(*run_shares.primary_key))
-    return RunDetail.model_validate({**fields, **trace, "shares": shares.all() or [row]})
+    own = run_shares.select().filter_by(id=id).order_by(*run_shares.primary_key)
+    shares = _named(tx, tx.db.execute(own).all() or rows)
+    return RunDetail.model_validate({**fields, **trace, "shares": shares})
+
+
+def _reached(tx: Tx, name: str | None = None) -> sa.ColumnElement[bool]:
+    return booked_to(runs.c.agent, accounts_among(tx.db, tx.caller.reached(), name))
+
+
+def _named(tx: Tx, rows: Sequence[sa.Row[Any]]) -> list[dict[str, Any]]:
+    """Puts each agent's name in place of its account."""
+    names = names_of(tx.db, {row.agent for row in rows})
+    return [{**row._mapping, "agent": names[row.agent]} for row in rows]
 
 
 def _described(tx: Tx, rows: Sequence[sa.Row[Any]]) -> Iterator[dict[str, Any]]:
@@ -132,13 +144,13 @@ def _described(tx: Tx, rows: Sequence[sa.Row[Any]]) -> Iterator[dict[str, Any]]:
     scored = run_verdicts.select().where(run_verdicts.c.id.in_(ids))
     for verdict in tx.db.execute(scored.order_by(*run_verdicts.primary_key)):
         verdicts[verdict.id].append(verdict)
-    for row in rows:
-        signals = {"feedback": feedback.get(row.id), "verdicts": verdicts[row.id]}
-        yield {**row._mapping, **signals, "key_name": names.get(row.key_id)}
+    for run in _named(tx, rows):
+        signals = {"feedback": feedback.get(run["id"]), "verdicts": verdicts[run["id"]]}
+        yield {**run, **signals, "key_name": names.get(run["key_id"])}
 
 
 def _conditions(tx: Tx, wanted: RunFilter) -> Iterator[sa.ColumnElement[bool]]:
-    yield from wanted.model_copy(update={"bundle": None}).matching(runs)
+    yield from wanted.model_copy(update={"agent": None, "bundle": None}).matching(runs)
     if wanted.text and wanted.text.strip():
         yield runs_matching(tx.db, wanted.text)
     if wanted.bundle:
@@ -159,6 +171,6 @@ def _conditions(tx: Tx, wanted: RunFilter) -> Iterator[sa.ColumnElement[bool]]:
         yield runs.c.started_at < wanted.until
     if wanted.before:
         last = sa.select(runs.c.started_at).filter_by(id=wanted.before)
-        if (at := tx.db.scalar(last.where(tx.caller.visible(runs.c.agent)))) is None:
+        if (at := tx.db.scalar(last.where(_reached(tx)))) is None:
             raise Invalid.of(Problem("before", "names no run. Start again from the first page."))
         yield (runs.c.started_at <= at) & ((runs.c.started_at < at) | (runs.c.id > wanted.before))

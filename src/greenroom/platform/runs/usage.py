@@ -14,6 +14,7 @@ from greenroom.platform.core.shapes import Page, View
 from greenroom.platform.identity.keys import key_names
 from greenroom.platform.metering.latency import percentile
 from greenroom.platform.metering.totals import ALL_AGENTS, Figures, Row
+from greenroom.platform.storage.accounts import accounts_among, booked_to, names_of
 from greenroom.platform.storage.tables import agents, deployments, run_totals
 
 Grouping = Literal["agent", "day", "model", "key_id", "env", "channel"]
@@ -78,7 +79,7 @@ def overview(tx: Tx) -> Overview:
     visible = tx.caller.visible
     count = sa.select(sa.func.count())
     deployed = count.where(visible(deployments.c.agent))
-    reached = tx.caller.reached()
+    reached = accounts_among(tx.db, tx.caller.reached())
     whose = [ALL_AGENTS] if reached is None else reached
     hours = run_totals.select().filter_by(dimension="hour").where(_totals.agent.in_(whose))
     recent = tx.db.execute(hours.where(_within(tx.now, timedelta(hours=1), 24)))
@@ -113,26 +114,29 @@ def daily_usage(tx: Tx, slugs: Collection[str], days: int) -> dict[tuple[str, st
     """Adds up the calls to some agents, by agent and day."""
     sums = (sa.func.sum(_totals[name]).label(name) for name in DayUsage.model_fields)
     query = (
-        sa.select(_totals.agent, _totals.value, *sums)
-        .where(_totals.dimension == "day", _totals.agent.in_(slugs))
+        sa.select(agents.c.slug, _totals.value, *sums)
+        .join_from(agents, run_totals, _totals.agent == agents.c.account)
+        .where(_totals.dimension == "day", agents.c.slug.in_(slugs))
         .where(_within(tx.now, timedelta(days=1), days))
-        .group_by(_totals.agent, _totals.value)
+        .group_by(agents.c.slug, _totals.value)
     )
-    return {(row.agent, row.value): DayUsage.model_validate(row) for row in tx.db.execute(query)}
+    return {(row.slug, row.value): DayUsage.model_validate(row) for row in tx.db.execute(query)}
 
 
 def _rows(tx: Tx, wanted: UsageFilter) -> Sequence[Row]:
-    def is_wanted(agent: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
-        return tx.caller.visible(agent) & (agent == wanted.agent if wanted.agent else sa.true())
-
-    whose = is_wanted(_totals.agent)
+    accounts = accounts_among(tx.db, tx.caller.reached(), wanted.agent)
+    whose = booked_to(_totals.agent, accounts)
     if wanted.by == "agent":  # with what it spent as a subagent of others
-        whose |= is_wanted(_totals.value)
+        whose |= booked_to(_totals.value, accounts)
     query = run_totals.select().filter_by(dimension="day" if wanted.by == "env" else wanted.by)
     query = query.filter_by(env=wanted.env) if wanted.env else query
     recent = _within(tx.now, timedelta(days=1), wanted.days)
     rows = tx.db.execute(query.where(whose, recent)).mappings().all()
-    return [row for row in rows if wanted.by != "agent" or not tx.caller.is_outside(row["value"])]
+    if wanted.by != "agent":
+        return rows
+    names = names_of(tx.db, {row["value"] for row in rows})
+    named = ({**row, "value": names[row["value"]]} for row in rows)
+    return [row for row in named if not tx.caller.is_outside(row["value"])]
 
 
 def _within(now: datetime, period: timedelta, count: int) -> sa.ColumnElement[bool]:

@@ -16,6 +16,7 @@ from greenroom.platform.metering.ledger import tallies
 from greenroom.platform.metering.rules import BudgetWindow, Scope, span
 from greenroom.platform.registry.bundles import load_bundle
 from greenroom.platform.spending import limits
+from greenroom.platform.storage.accounts import accounts_of
 from greenroom.platform.storage.tables import TEAM, agents, budgets, canaries, deployments, keys
 
 MOST_DEPLOYMENTS = 500  # the latest are looked at. Calls to any other are still shown as unpriced.
@@ -75,7 +76,9 @@ def _save(tx: Tx, new: NewBudget) -> Budget:
 
 def _view(tx: Tx, row: sa.Row[Any]) -> Budget:
     now = tx.platform.config.clock()
-    spent = tallies(tx.db, Scope(row.scope_type, row.scope), now.date())[row.window]
+    accounts = accounts_of(tx.db, [row.scope]) if row.scope_type == "agent" else {}
+    scope = Scope(row.scope_type, accounts.get(row.scope, row.scope))
+    spent = tallies(tx.db, scope, now.date())[row.window]
     when_spent = "stopped" if row.hard_stop else "over"
     use = {
         "spent_usd": round(spent.cost_usd, 9),

@@ -192,8 +192,29 @@ agents = sa.Table(
     column("version", sa.Integer),
     column("created_at", Time),
     column("updated_at", Time),
+    column("account", Text, unique=True),  # under which its runs and spending are booked
 )
 TEAM = agents.c.profile["team"].as_string()  # null for an agent with none
+
+# A row stays for good, so that no later agent gets the same account.
+deleted_agents = sa.Table(
+    "deleted_agents",
+    metadata,
+    column("account", Text, primary_key=True),
+    column("slug", Text, index=True),
+    column("team", Text),  # for its runs in flight, and for a copy in a lead's bundle
+    column("deleted_at", Time),
+    column("swept", sa.Boolean),  # none of its runs has a trace or a signal left
+)
+
+# The set that each agent was last saved in by `apply --prune`.
+set_members = sa.Table(
+    "set_members",
+    metadata,
+    of_agent(primary_key=True),
+    column("name", Text, index=True),
+    column("teams", sa.JSON),  # of all the agents in that apply, with "" for none
+)
 
 versions = sa.Table(
     "agent_versions",
@@ -595,7 +616,7 @@ runs = sa.Table(
     "runs",
     metadata,
     column("id", Text, primary_key=True),
-    column("agent", Text),
+    column("agent", Text),  # its account, as in the shares, the totals and `spending`
     column("env", Text),
     column("bundle", Text),
     column("version", sa.Integer),
@@ -763,7 +784,7 @@ budgets = sa.Table(
     metadata,
     column("id", Text, primary_key=True),
     column("scope_type", Text),
-    column("scope", Text),  # no foreign key: deleting an agent must not shake off its budget
+    column("scope", Text),
     column("window", Text),
     column("amount_usd", sa.Double),
     column("hard_stop", sa.Boolean),

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import sqlalchemy as sa
 
 from greenroom.platform.storage.cache import Cache
-from greenroom.platform.storage.tables import TEAM, agents, keys, roles
+from greenroom.platform.storage.tables import TEAM, agents, deleted_agents, keys, roles
 
 
 def teams_of(db: sa.Connection, slugs: Iterable[str]) -> dict[str, str]:
@@ -18,8 +18,15 @@ def team_of(db: sa.Connection, slug: str) -> str:
     return teams_of(db, [slug]).get(slug, "")
 
 
-async def cached_team(cache: Cache, slug: str) -> str:
-    return await cache.get(("team", slug), lambda db: team_of(db, slug))
+def team_of_account(db: sa.Connection, account: str) -> str:
+    """Returns the team that an agent is in or, if it was deleted, that it was in."""
+    living = sa.select(TEAM).where(agents.c.account == account)
+    deleted = sa.select(deleted_agents.c.team).filter_by(account=account)
+    return db.scalar(living.union_all(deleted)) or ""
+
+
+async def cached_team(cache: Cache, account: str) -> str:
+    return await cache.get(("team", account), lambda db: team_of_account(db, account))
 
 
 def teams_with_members(db: sa.Connection) -> set[str]:

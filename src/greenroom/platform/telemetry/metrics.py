@@ -17,6 +17,7 @@ from prometheus_client import (
 
 from greenroom.models.usage import Usage
 from greenroom.platform.metering.meter import RunRecord
+from greenroom.platform.storage.accounts import slug_of
 from greenroom.runtime.events import UsageReported
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
@@ -69,12 +70,12 @@ class Metrics:
 
     def count(self, record: RunRecord) -> None:
         run = record.run
-        agent, env = self._agent(run["agent"]), run["env"]
+        agent, env = self._agent(slug_of(run["agent"])), run["env"]
         self._series(self._runs, agent, env, run["channel"], run["status"]).inc()
         self._series(self._run_seconds, agent, env).observe(run["duration_ms"] / 1000)
         self._series(self._errors, agent, env).inc(run["failed"])
         for (spender, model), usage in record.spent.items():
-            self._spend(agent, env, spender, model, usage)
+            self._spend(agent, env, slug_of(spender), model, usage)
         for step in record.trace["steps"]:
             if step["type"] == "model":
                 model = self._model(step["name"][:200])

@@ -12,6 +12,7 @@ from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
 from greenroom.errors import ConfigError
 from greenroom.platform.metering.meter import RunRecord
+from greenroom.platform.storage.accounts import slug_of
 from greenroom.platform.telemetry.metrics import Metrics
 from greenroom.runtime.call import Call
 from greenroom.runtime.events import Outcome
@@ -70,6 +71,7 @@ class Observer:
         if log.isEnabledFor(level):
             fields: dict[str, Any] = {"run": run["id"]}
             fields |= {name: value for name, value in run.items() if name not in _NOT_LOGGED}
+            fields["agent"] = slug_of(run["agent"])
             if outcome.reason:
                 fields["error"] = outcome.reason
             if spans:

@@ -153,7 +153,8 @@ class ServedHost(Host):
         if known or (above and self._bundles[above].hash == agent.bundle.hash):
             return
         if above and thread.budget:
-            thread.budget = await thread.budget.delegate(agent.bundle.slug, thread.turns_taken > 0)
+            resumed = thread.turns_taken > 0
+            thread.budget = await thread.budget.delegate(agent.bundle.account, resumed)
         if sandbox := agent.bundle.spec.sandbox_settings:
             cost = sandbox.max_cost_usd
             thread.budget = CostLimit(lambda: thread.usage, cost, UNPRICED_TOKENS, thread.budget)

@@ -90,13 +90,13 @@ class PreparedBundles:
         self._services = services
         self._memory = memory or _no_memory
         self._knowledge = knowledge
-        self._known: dict[tuple[str, Env, Env], Prepared] = {}
+        self._known: dict[tuple[str, tuple[str, ...], Env, Env], Prepared] = {}
         self._preparing = asyncio.Lock()
         self._swept_at = time.monotonic()
         self._closing: set[asyncio.Task[None]] = set()
 
     async def get(self, bundle: Bundle, env: Env, model_env: Env) -> Prepared:
-        if (key := (bundle.hash, env, model_env)) not in self._known:
+        if (key := (bundle.hash, bundle.accounts, env, model_env)) not in self._known:
             async with self._preparing:
                 if key not in self._known:
                     self._drop_idle()
@@ -106,7 +106,7 @@ class PreparedBundles:
                         bundle,
                         env,
                         model_env,
-                        self._services.of(bundle.slug),
+                        self._services.of(bundle.account),
                         self._memory,
                         self._knowledge,
                     )

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import Depends, Header, Query, Request, Response
 
-from greenroom.platform.agents import editing, views
+from greenroom.platform.agents import editing, removal, views
 from greenroom.platform.agents.views import AgentView
 from greenroom.platform.core.shapes import Deleted, Input, VersionNumber
 from greenroom.platform.identity.user_tokens import NewToken, UserToken, mint_token
@@ -25,6 +25,7 @@ router.expose("GET /agents/{slug}/gate", gate.review_current, name="review_gate"
 router.expose("GET /agents/{slug}/live-writes", list_live_writes)
 router.expose("POST /agents/{slug}/stop", deployments.stop)
 router.expose("GET /agents/{slug}/releases", deployments.list_releases)
+router.expose("POST /removals", removal.delete_agents)
 router.expose("GET /deployments", deployments.list_deployments)
 
 
@@ -64,9 +65,9 @@ async def patch_agent(
     return _tagged(response, await editing.patch_agent(who, slug, patch, expected))
 
 
-@router.delete("/agents/{slug}", **calls(editing.delete_agent))
+@router.delete("/agents/{slug}", **calls(removal.delete_agent))
 async def delete_agent(who: Who, slug: str, expected: Expected) -> Deleted:
-    return await editing.delete_agent(who, slug, expected)
+    return await removal.delete_agent(who, slug, expected)
 
 
 @router.put("/agents/{slug}/spec", **calls(editing.replace_spec))

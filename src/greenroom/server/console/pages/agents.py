@@ -2,7 +2,8 @@
 
 from fastapi import Request, Response
 
-from greenroom.platform.agents.editing import create_agent, delete_agent
+from greenroom.platform.agents.editing import create_agent
+from greenroom.platform.agents.removal import delete_agent
 from greenroom.platform.agents.views import DAYS, AgentSearch, search_agents
 from greenroom.platform.core.shapes import Page
 from greenroom.platform.registry.catalog import list_catalog
@@ -57,6 +58,8 @@ async def add(who: Who, form: Form) -> Response:
 
 
 @router.post("/agents/{slug}/delete")
-async def delete(who: Who, slug: str) -> Response:
-    await delete_agent(who, slug)
-    return done("/", f"Deleted {slug}.")
+async def delete(who: Who, slug: str, form: Form) -> Response:
+    lost = ", ".join(await what_goes(who, slug))
+    asked = who.asking(f"Delete {slug} for good? With it go: {lost}. Its usage stays on record.")
+    gone = await delete_agent(form.showing(asked, "agent", slug), slug)
+    return done("/", f"Deleted {slug}.", gone.warnings)

@@ -21,6 +21,7 @@ _AT_ONCE = 1000
 
 
 def upgrade() -> None:
+    _set_apart_runs_of_earlier_agents()
     _extend_runs()
     _name_the_agent_of_each_share()
     _add_totals()
@@ -34,6 +35,15 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("digest", name=op.f("pk_erasures")),
     )
     op.create_index(op.f("ix_erasures_expires_at"), "erasures", ["expires_at"])
+
+
+def _set_apart_runs_of_earlier_agents() -> None:
+    """Books the runs of a deleted agent apart from those of the one that has taken its slug."""
+    op.execute(
+        """UPDATE runs SET agent = agent || '#0'
+        WHERE agent IN (SELECT target FROM audit WHERE action = 'agent.delete')
+        AND started_at < (SELECT created_at FROM agents WHERE slug = runs.agent)"""
+    )
 
 
 def _extend_runs() -> None:
