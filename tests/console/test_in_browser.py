@@ -40,7 +40,7 @@ def test_a_save_by_someone_else_is_shown_before_it_can_be_replaced(page, platfor
     expect(page.locator("#review .note.warn")).to_be_focused()  # so Enter overwrites nothing
     platform.patch("/agents/faq", {"instructions": "During the review."})
     press(page, "Save over their version")
-    expect(page.locator("#review .result")).to_contain_text("is now at version 3")
+    expect(page.locator("#review .result")).to_contain_text("admin changed 'faq'")
     press(page, "Keep editing")
     press(page, "Review and save")
     expect(page.locator("#review")).to_contain_text("During the review.")

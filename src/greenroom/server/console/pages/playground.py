@@ -1,5 +1,6 @@
 """A streamed chat with a deployed agent, and turning one exchange into a test case."""
 
+import json
 import secrets
 from typing import Any
 
@@ -8,6 +9,7 @@ from pydantic import Field
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
+from greenroom.agents.problems import Problem
 from greenroom.agents.spec.cases import Case, EarlierTurn
 from greenroom.agents.spec.fields import Filled
 from greenroom.agents.spec.kinds import Env
@@ -16,6 +18,8 @@ from greenroom.models.messages import Message, UserMessage
 from greenroom.platform.agents.editing import add_case
 from greenroom.platform.agents.views import get_agent
 from greenroom.platform.core.shapes import Input
+from greenroom.platform.errors import Invalid
+from greenroom.platform.releases.staging import preview_staging
 from greenroom.platform.runs.calls import MeteredRun
 from greenroom.platform.runs.feedback import NewFeedback, give_feedback
 from greenroom.platform.runs.live import live_agent
@@ -24,7 +28,7 @@ from greenroom.runtime.call import Call
 from greenroom.runtime.events import Event, TextDelta
 from greenroom.server.api.routing import Who
 from greenroom.server.console.conversation import Conversation
-from greenroom.server.console.forms import Form, shown
+from greenroom.server.console.forms import Fields, Form, shown
 from greenroom.server.console.rendering import fragment, tab
 from greenroom.server.console.routing import console_router
 from greenroom.server.errors import as_refusal
@@ -47,12 +51,14 @@ class ChatInput(Input):
 @router.get("/playground")
 async def show(request: Request, who: Who, slug: str, env: Env = "stage") -> Response:
     who.caller.require_agents([slug])
-    return tab(request, "playground.html", await get_agent(who, slug), env=env)
+    agent = await get_agent(who, slug)
+    staging = await preview_staging(who, slug) if env == "stage" else None
+    return tab(request, "playground.html", agent, env=env, staging=staging)
 
 
 @router.post("/playground")
 async def chat(request: Request, who: Who, slug: str, form: Form) -> Response:
-    asked = form.read(ChatInput, documents=["history"])
+    asked = _with_history(form).read(ChatInput)
     who, call = who.naming(asked.user), Call(asked.messages())
     live = await live_agent(who, slug, asked.env)
     live = live.routed(who.caller.user, who.caller.key_id, call.opening)
@@ -67,11 +73,22 @@ async def rate(request: Request, who: Who, slug: str, env: Env, form: Form) -> R
 
 @router.post("/cases")
 async def save_case(request: Request, who: Who, slug: str, form: Form) -> Response:
-    case = form.read(Case, lists=["expect_tools"], documents=["history"])
+    case = _with_history(form).read(Case, lists=["expect_tools"])
     id = f"case_{secrets.token_hex(12)}"
-    agent = await add_case(who, slug, case.document() | {"name": case.name or id}, id)
+    named = case.document() | {"name": case.name or id}
+    agent = await add_case(form.showing(who, "life", slug), slug, named, id)
     saved = {"slug": slug, "version": agent.version, "id": id}
     return shown(request, "agent/case_saved.html", **saved, back="Keep chatting")
+
+
+def _with_history(form: Fields) -> Fields:
+    """Reads the earlier turns as JSON. YAML would refuse characters that a message may have."""
+    if "history" in form:
+        try:
+            form["history"] = json.loads(form["history"])
+        except (ValueError, RecursionError):
+            raise Invalid.of(Problem("history", "must be JSON.")) from None
+    return form
 
 
 class _Stream(Response):

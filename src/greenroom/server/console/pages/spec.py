@@ -10,6 +10,7 @@ from greenroom.platform.agents.editing import check_draft, diff_versions, patch_
 from greenroom.platform.agents.views import get_agent
 from greenroom.platform.core.shapes import Input, VersionNumber
 from greenroom.platform.errors import Invalid
+from greenroom.platform.identity.staleness import changes_since
 from greenroom.platform.registry.files import list_folders
 from greenroom.server.api.routing import Who
 from greenroom.server.console.forms import Form, done, shown
@@ -36,7 +37,7 @@ async def show(request: Request, who: Who, slug: str) -> Response:
 @router.post("/details")
 async def save_details(who: Who, slug: str, form: Form) -> Response:
     details = {name: form.get(name) for name in ("name", "objective", "final_output", "owner")}
-    await patch_agent(who, slug, details)
+    await patch_agent(form.showing(who, "spec", slug), slug, details)
     return done(f"/agents/{slug}", "Saved the details.")
 
 
@@ -51,13 +52,15 @@ async def review(request: Request, who: Who, slug: str, form: Form) -> Response:
     draft = await check_draft(who, slug, edit.text)
     if draft.errors:
         raise Invalid.of(*draft.errors)
-    stale = draft.version != edit.version
+    replaced = await changes_since(who, form.seen, "life", slug)
+    stale = draft.version != edit.version and not replaced
     theirs = await diff_versions(who, slug, edit.version, draft.version) if stale else None
-    return shown(request, "agent/review.html", slug=slug, edit=edit, draft=draft, theirs=theirs)
+    meanwhile = {"theirs": theirs, "replaced": replaced}
+    return shown(request, "agent/review.html", slug=slug, edit=edit, draft=draft, **meanwhile)
 
 
 @router.post("/spec")
 async def save(who: Who, slug: str, form: Form) -> Response:
     edit = form.read(Edit)
-    agent = await save_draft(who, slug, edit.text, edit.version)
+    agent = await save_draft(form.showing(who, "spec", slug), slug, edit.text, edit.version)
     return done(f"/agents/{slug}", f"Saved as version {agent.version}.", agent.warnings)

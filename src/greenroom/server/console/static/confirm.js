@@ -16,3 +16,4 @@ export function confirmed(button, question, warnings = []) {
   return new Promise((resolve) => {
     dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true });
   });
+}

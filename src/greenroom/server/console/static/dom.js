@@ -13,18 +13,21 @@ export function parsed(html) {
 
 // What the reader or a script has done to an element, and the server cannot know.
 const OURS = ["data-chosen", "aria-busy", "aria-disabled", "aria-invalid"];
+const LEFT_ALONE = "[data-own], [data-held]";
 
 /**
  * Makes `old` look like `fresh`, and changes only what differs. So a press, a selection, the focus,
- * typed text and scroll positions all outlive it. What is in `data-grows` arrives by itself.
+ * typed text and scroll positions all outlive it. What is in `data-grows` arrives by itself, a
+ * script draws what is `data-own`, and a form that is `data-held` is being filled in.
  */
 export function redraw(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.data !== fresh.data) old.data = fresh.data;
     return;
   }
+  if (old.matches(LEFT_ALONE)) return;
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
-    if (OURS.includes(name) || (name === "open" && "chosen" in old.dataset)) continue;
+    if (OURS.includes(name) || (name === "open" && old.matches("[data-chosen], dialog"))) continue;
     const value = fresh.getAttribute(name);
     if (value === null) old.removeAttribute(name);
     else if (value !== old.getAttribute(name)) old.setAttribute(name, value);
@@ -54,6 +57,8 @@ export function redrawWithin(old, fresh) {
 function identity(node) {
   if (node.nodeType !== Node.ELEMENT_NODE) return node.nodeName;
   const named = ["id", "data-key", "action"].map((name) => node.getAttribute(name));
+  if (node.matches("form.action")) named.push(new URLSearchParams(new FormData(node)));
+  if (node.matches("li, tr")) named.push(node.querySelector("dialog")?.id);
   return [node.nodeName, node.classList[0], ...named].join(" ");
 }
 

@@ -1,7 +1,7 @@
 // The spec editor: a textarea over a copy of its lines that has numbers, colour and problems.
 
 import { element } from "./dom.js";
-import { post } from "./forms.js";
+import { post } from "./session.js";
 
 const PAUSE_MS = 250;
 const KEY = /^(\s*(?:- +)*)([\w./-]+:)(\s.*|)$/;

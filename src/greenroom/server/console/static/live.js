@@ -5,17 +5,23 @@
 // A page with no `data-news` is read again whole.
 
 import { element, parsed, redraw } from "./dom.js";
+import { isEdited } from "./fields.js";
+import { get, signedOut } from "./session.js";
 
 const INTERVAL_MS = 700;
 const SLOW_INTERVAL_MS = 5000; // for `data-live="slowly"`, which may last for days
 const SETTLING_MS = 1000;
+const PRESSED = ":is(a, button, label, summary):active";
 const trouble = element("p", "note warn");
 const settling = new WeakMap();
 let latest = Promise.resolve();
+let requests = 0; // that the page follows
+let gone = false;
 let timer;
 
 export function follow() {
   for (const log of document.querySelectorAll("[data-tail]")) toEnd(log, log.querySelector(".approval"));
+  addEventListener("signedin", plan);
   plan();
 }
 
@@ -29,34 +35,81 @@ function toEnd(log, card) {
 function plan() {
   clearTimeout(timer);
   const live = document.querySelector("[data-live]");
-  if (!live) return;
-  const behind = live.dataset.live === "now" && !document.hidden && !trouble.isConnected;
-  const interval = document.querySelector('[data-live]:not([data-live="slowly"])') ? INTERVAL_MS : SLOW_INTERVAL_MS;
+  if (!(live || requests) || gone || signedOut()) return;
+  const behind = live?.dataset.live === "now" && !document.hidden && !trouble.isConnected;
+  const quick = requests || document.querySelector('[data-live]:not([data-live="slowly"])');
+  const interval = quick ? INTERVAL_MS : SLOW_INTERVAL_MS;
   timer = setTimeout(() => (document.hidden ? plan() : refresh()), behind ? 0 : interval);
 }
 
-/** Each waits for the one before, since it goes on from there. */
+/** Follows what a request does until it is answered. */
+export async function followWhile(request) {
+  requests += 1;
+  plan();
+  try {
+    return await request;
+  } finally {
+    requests -= 1;
+  }
+}
+
 export function refresh() {
+  return inTurn(async () => {
+    const news = document.querySelector("[data-news]")?.dataset.news;
+    const page = await (news ? read(news) : readPage());
+    if (page) steadily(() => (news ? addParts(page) : redrawLive(page)));
+  });
+}
+
+/** Brings the whole page up to date, also the parts that do not follow. */
+export function reread() {
+  if (document.querySelector("[data-news]")) return refresh();
+  return inTurn(async () => {
+    const page = await readPage();
+    if (page) redrawPage(page);
+  });
+}
+
+export function redrawPage(page) {
+  const needsItsScript = ({ id }) => !document.getElementById(id);
+  if ([...page.querySelectorAll("[data-own]")].some(needsItsScript)) location.reload();
+  else redraw(document.querySelector("main"), page);
+}
+
+/** Each waits for the one before, since it goes on from there. */
+function inTurn(update) {
   clearTimeout(timer);
-  latest = latest.then(read, read).finally(plan);
+  latest = latest.then(update, update).finally(plan);
   return latest;
 }
 
-async function read() {
-  const news = document.querySelector("[data-news]")?.dataset.news;
+export async function readPage() {
+  return (await read(location.href))?.querySelector("main");
+}
+
+/** Gives nothing, and says why, if the address cannot be read. */
+async function read(address) {
   let response, html;
   try {
-    response = await fetch(news ?? location.href);
+    response = await get(address);
     html = await response.text();
   } catch {
     response = null;
   }
-  if (!response || response.status >= 500) return warn("The server does not answer. Still trying.");
-  // A reload would lose what is typed.
-  if (news && response.redirected) return warn("Your session has ended. Sign in in another tab.");
-  if (!response.ok) return location.reload();
   trouble.remove();
-  steadily(() => (news ? addParts(parsed(html)) : redrawLive(parsed(html))));
+  if (signedOut()) return;
+  if (!response || response.status >= 500) return warn("The server does not answer. Still trying.");
+  if (!response.ok || response.redirected) return lost();
+  // What moves under a button that is down would lose the press.
+  while (document.querySelector(PRESSED)) await new Promise((resume) => setTimeout(resume, 50));
+  return parsed(html);
+}
+
+/** A reload says why, and would lose what is typed. */
+function lost() {
+  gone = true;
+  if (![...document.forms].some(isEdited)) return location.reload();
+  warn("What this page shows was deleted, or you may no longer see it. Copy what you typed.");
 }
 
 function warn(text) {
@@ -65,10 +118,13 @@ function warn(text) {
 }
 
 function redrawLive(page) {
-  for (const old of document.querySelectorAll("[data-live], [data-follows]")) {
-    const fresh = page.querySelector(`#${old.id}`);
-    if (!fresh) return location.reload(); // signed out, or it was deleted
-    if (!old.querySelector("[aria-busy]")) redraw(old, fresh);
+  const parts = [...document.querySelectorAll("[data-live], [data-follows]")];
+  const pairs = parts.map((old) => [old, page.querySelector(`#${CSS.escape(old.id)}`)]);
+  for (const [old, fresh] of pairs) {
+    if (old.querySelector("[aria-busy], dialog[open]")) continue;
+    if (!fresh) return redrawPage(page);
+    fresh.dataset.seen = page.dataset.seen; // Its forms now show more than the rest of the page.
+    redraw(old, fresh);
   }
 }
 

@@ -1,22 +1,42 @@
 // What every page does: forms, dialogs, copying, and following work in progress.
 
-import { announceArrival, submit } from "./forms.js";
+import { forgetOthersChats } from "./chats.js";
+import { closed, open } from "./dialogs.js";
+import { hold, valuesOf } from "./fields.js";
+import { announceArrival, catchUp, submit } from "./forms.js";
 import { follow } from "./live.js";
+import { watchSignIn } from "./session.js";
 
 document.addEventListener("submit", (event) => {
   const form = event.target;
   if (form.method !== "post") return;
   event.preventDefault();
-  for (const line of form.querySelectorAll("input:not([type])")) line.value = line.value.trim();
   const button = event.submitter ?? form.querySelector("button.primary");
-  submit(form, new FormData(form, button), button);
+  submit(form, valuesOf(form, button), button);
 });
 
+document.addEventListener("input", ({ target }) => target.form?.method === "post" && hold(target.form));
+document.addEventListener("close", ({ target }) => closed(target), { capture: true });
+
+// The second click of a double click neither sends again, nor presses what the first has put there.
+let firstClicked;
+function ignoreSecondClick(event) {
+  const control = event.target.closest("a, button");
+  if (event.detail < 2) return void (firstClicked = control);
+  const sends = control?.form && control.type === "submit";
+  if (!control || !(sends || (firstClicked && firstClicked !== control))) return;
+  event.preventDefault();
+  event.stopPropagation();
+}
+document.addEventListener("click", ignoreSecondClick, { capture: true });
+
 document.addEventListener("click", ({ target }) => {
-  const { opens, closes, copies } = target.closest("button")?.dataset ?? {};
-  if (opens) open(document.getElementById(opens));
+  const button = target.closest("button");
+  const { opens, closes, copies, catchesUp } = button?.dataset ?? {};
+  if (opens) open(document.getElementById(opens), button);
   if (closes === "") target.closest("dialog").close();
-  if (copies === "") copy(target.closest("button"));
+  if (copies === "") copy(button);
+  if (catchesUp === "") catchUp(button);
   target.closest("summary")?.parentNode.setAttribute("data-chosen", "");
 });
 
@@ -26,11 +46,6 @@ document.addEventListener("keydown", (event) => {
   event.preventDefault();
   event.target.form.requestSubmit();
 });
-
-function open(dialog) {
-  dialog.querySelector(".result").replaceChildren();
-  dialog.showModal();
-}
 
 async function copy(button) {
   const text = button.closest("figure, li").querySelector("pre");
@@ -54,5 +69,7 @@ if (location.hash === "#add" && document.getElementById("add")) {
 for (const link of document.querySelectorAll(".top [aria-current], .tabs [aria-current]")) {
   link.parentNode.scrollLeft = link.offsetLeft - link.parentNode.clientWidth / 2;
 }
+forgetOthersChats();
 announceArrival();
+watchSignIn();
 follow();

@@ -1,13 +1,17 @@
 // The chat. The server draws each turn; only the words that are still arriving are added here.
 
+import { loadChat, saveChat } from "./chats.js";
 import { element, parsed, redrawWithin } from "./dom.js";
-import { post, unreachable } from "./forms.js";
+import { unreachable } from "./forms.js";
+import { reread } from "./live.js";
+import { post } from "./session.js";
 
 const form = document.getElementById("composer");
 const user = document.getElementById("user");
 const chat = document.getElementById("chat");
 const stop = document.getElementById("stop");
-const turns = [];
+const tooLong = element("p", "note warn", "This chat is too long to keep. It ends when you leave the page.");
+let exchanges = []; // each has `input`, `user`, the element `turn` and, unless it failed, `answer`
 let running = null;
 
 async function* events(response) {
@@ -20,10 +24,19 @@ async function* events(response) {
   }
 }
 
+function historyBefore(exchange) {
+  const answered = exchanges.slice(0, exchanges.indexOf(exchange)).filter(({ answer }) => answer?.trim());
+  return answered.flatMap(({ input, answer }) => [
+    { role: "user", content: input },
+    { role: "assistant", content: answer },
+  ]);
+}
+
 /** The answer, or nothing when the run failed. */
-async function converse(input, turn) {
-  const fields = { env: form.dataset.env, user: user.value, input, history: JSON.stringify(turns) };
-  const response = await post(form.action, fields, running.signal);
+async function converse(exchange) {
+  const { input, user, turn } = exchange;
+  const fields = { env: form.dataset.env, user, input, history: JSON.stringify(historyBefore(exchange)) };
+  const response = await post(form.action, fields, { signal: running.signal });
   const streams = response.headers.get("content-type").startsWith("text/event-stream");
   let arriving = null;
   for await (const { text, html, answer } of streams ? events(response) : [await response.json()]) {
@@ -40,27 +53,20 @@ async function converse(input, turn) {
   }
 }
 
-async function send(input) {
-  const turn = element("div", "turn conversation");
-  chat.querySelector(".empty")?.remove();
-  chat.append(element("p", "said user", input), turn);
+function add({ html = "", ...said }) {
+  const exchange = { ...said, turn: element("div", "turn conversation", ...parsed(html).childNodes) };
+  exchanges.push(exchange);
+  chat.append(element("p", "said user", exchange.input), exchange.turn);
   chat.scrollTop = chat.scrollHeight;
-  const history = JSON.stringify(turns);
-  const answer = await converse(input, turn).catch((error) => {
-    turn.append(error.name === "AbortError" ? element("p", "soft", "Stopped.") : unreachable());
+  return exchange;
+}
+
+async function send(input) {
+  const exchange = add({ input, user: user.value });
+  exchange.answer = await converse(exchange).catch((error) => {
+    exchange.turn.append(error.name === "AbortError" ? element("p", "soft", "Stopped.") : unreachable());
   });
-  if (answer?.trim()) turns.push({ role: "user", content: input }, { role: "assistant", content: answer });
-  else form.elements.input.value ||= input;
-  turn.querySelector("[data-opens=case]")?.addEventListener("click", ({ target }) => {
-    const saving = document.querySelector("#case form");
-    saving.reset();
-    const { elements } = saving;
-    elements.name.value = input.replace(/\s+/g, " ").slice(0, 60);
-    elements.input.value = input;
-    elements.user.value = user.value;
-    elements.history.value = history === "[]" ? "" : history;
-    elements.expect_tools.value = target.dataset.tools;
-  });
+  if (!exchange.answer?.trim() && exchanges.includes(exchange)) form.elements.input.value ||= input;
 }
 
 function setRunning(controller) {
@@ -68,10 +74,26 @@ function setRunning(controller) {
   chat.ariaBusy = controller && "true";
   stop.hidden = !controller;
   form.querySelector(".primary").hidden = Boolean(controller);
-  form.elements.input.focus();
+  if (!document.querySelector("dialog[open]")) form.elements.input.focus();
 }
 
-form?.addEventListener("submit", async (event) => {
+function keep() {
+  if (!form.isConnected) return; // Someone else has signed in.
+  const kept = exchanges.map(({ turn, ...said }) => ({ ...said, html: turn.innerHTML.replaceAll(' aria-busy="true"', "") }));
+  if (running && kept.length) kept.at(-1).html += element("p", "soft", "Stopped, as you left the page.").outerHTML;
+  const whole = { exchanges: kept, draft: form.elements.input.value, user: user.value };
+  if (!saveChat(form.dataset.chat, whole)) chat.append(tooLong);
+}
+
+function restore() {
+  const kept = loadChat(form.dataset.chat);
+  if (!kept) return;
+  kept.exchanges.forEach(add);
+  form.elements.input.value ||= kept.draft;
+  user.value ||= kept.user;
+}
+
+async function converseOnSubmit(event) {
   event.preventDefault();
   const input = form.elements.input.value.trim();
   if (running || !input) return;
@@ -79,6 +101,34 @@ form?.addEventListener("submit", async (event) => {
   setRunning(new AbortController());
   await send(input);
   setRunning(null);
-});
+  keep();
+  reread(); // Another version may have answered.
+}
 
-stop?.addEventListener("click", () => running.abort());
+function startAnew() {
+  running?.abort();
+  exchanges = [];
+  chat.replaceChildren(chat.firstElementChild);
+  form.elements.input.focus();
+  keep();
+}
+
+function fillCase({ target, detail: button }) {
+  const exchange = exchanges.find(({ turn }) => turn.contains(button));
+  const history = historyBefore(exchange);
+  const { elements } = target.querySelector("form");
+  elements.name.value = exchange.input.replace(/\s+/g, " ").slice(0, 60);
+  elements.input.value = exchange.input;
+  elements.user.value = exchange.user;
+  elements.history.value = history.length ? JSON.stringify(history) : "";
+  elements.expect_tools.value = button.dataset.tools;
+}
+
+if (form) {
+  restore();
+  form.addEventListener("submit", converseOnSubmit);
+  stop.addEventListener("click", () => running.abort());
+  document.getElementById("new-chat").addEventListener("click", startAnew);
+  document.getElementById("case").addEventListener("opening", fillCase);
+  addEventListener("pagehide", keep);
+}
