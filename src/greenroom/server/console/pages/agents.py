@@ -3,7 +3,7 @@
 from fastapi import Request, Response
 
 from greenroom.platform.agents.editing import create_agent
-from greenroom.platform.agents.removal import delete_agent
+from greenroom.platform.agents.removal import delete_agent, what_goes
 from greenroom.platform.agents.views import DAYS, AgentSearch, search_agents
 from greenroom.platform.core.shapes import Page
 from greenroom.platform.registry.catalog import list_catalog
