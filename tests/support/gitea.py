@@ -33,7 +33,7 @@ SQLITE_TIMEOUT = 20000
 INSTALL_LOCK = true
 PASSWORD_HASH_ALGO = pbkdf2_v1
 [oauth2]
-JWT_SIGNING_ALGORITHM = HS256
+JWT_SIGNING_ALGORITHM = ES256
 [webhook]
 ALLOWED_HOST_LIST = loopback
 [cron.update_checker]
@@ -95,6 +95,34 @@ class Gitea:
         account = ["--username", name, "--password", _PASSWORD, "--email", f"{name}@example.com"]
         create = ["admin", "user", "create", *account, "--must-change-password=false", *flags]
         subprocess.run([*self._command, *create], env=self._env, check=True, capture_output=True)
+
+    def add_group(self, organization, team, *users):
+        """Its members' ID tokens have the group `organization:team`."""
+        self.api("POST", "/orgs", {"username": organization})
+        made = self.api(
+            "POST",
+            f"/orgs/{organization}/teams",
+            {"name": team, "units": ["repo.code"], "permission": "read"},
+        )
+        for user in users:
+            self.api("PUT", f"/teams/{made['id']}/members/{user}")
+
+    def add_client(self, callback):
+        """Returns the variables with which a server signs people in here."""
+        client = {"name": "Greenroom", "redirect_uris": [callback], "confidential_client": True}
+        made = self.api("POST", "/user/applications/oauth2", client)
+        return {
+            "GREENROOM_OIDC_ISSUER": self.url,
+            "GREENROOM_OIDC_CLIENT_ID": made["client_id"],
+            "GREENROOM_OIDC_CLIENT_SECRET": made["client_secret"],
+        }
+
+    def sign_in(self, page, user):
+        """Gets a browser past the pages at which a first sign-in to a client stops."""
+        page.locator("#user_name").fill(user)
+        page.locator("#password").fill(_PASSWORD)
+        page.keyboard.press("Enter")
+        page.locator("#authorize-app").click()
 
     def new_token(self, scope="write:repository", user=owner):
         """Makes another token. The scope `read:repository` cannot push."""

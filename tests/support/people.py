@@ -7,7 +7,7 @@ import secrets
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 from joserfc import jwt
 from joserfc.jwk import ECKey, KeySet
@@ -64,7 +64,10 @@ class ScriptedProvider(ThreadingHTTPServer):
             "issuer": self.url,
             "id_token_signing_alg_values_supported": ["ES256", "none"],
             "jwks_uri": f"{self.url}/keys",
-            **{f"{at}_endpoint": f"{self.url}/{at}" for at in ("authorization", "token", "userinfo")},
+            **{
+                f"{at}_endpoint": f"{self.url}/{at}"
+                for at in ("authorization", "token", "userinfo")
+            },
         }
         self.rotate()
 
@@ -115,10 +118,11 @@ class _Handler(BaseHTTPRequestHandler):
             provider.codes[code := secrets.token_hex(8)] = asked, provider.claims
             back = f"{asked['redirect_uri']}?{urlencode({'code': code, 'state': asked['state']})}"
             return self._answer({}, 302, Location=back)
+        subject = unquote(self.headers.get("Authorization", "").removeprefix("Bearer "))
         document = {
             "/.well-known/openid-configuration": provider.metadata,
             "/keys": KeySet([provider.key]).as_dict(private=False),
-            "/userinfo": {"sub": provider.claims.get("sub"), **provider.userinfo},
+            "/userinfo": {"sub": subject, **provider.userinfo},
         }.get(url.path)
         return self._answer(document, 200 if document else 404)
 
@@ -132,12 +136,17 @@ class _Handler(BaseHTTPRequestHandler):
             return self._answer({"error": "invalid_client"}, 401)
         asked, claims = provider.codes.pop(form["code"], ({}, {}))
         proof = _encoded(hashlib.sha256(form.get("code_verifier", "").encode()).digest())
-        if (asked.get("code_challenge"), asked.get("redirect_uri")) != (proof, form["redirect_uri"]):
+        if (asked.get("code_challenge"), asked.get("redirect_uri")) != (
+            proof,
+            form["redirect_uri"],
+        ):
             return self._answer({"error": "invalid_grant"}, 400)
         now = int(time.time())
         usual = {"iss": provider.url, "aud": provider.client_id, "iat": now, "exp": now + 300}
         signed = provider.sign({**usual, "nonce": asked["nonce"], **claims})
-        return self._answer({"access_token": "access", "token_type": "Bearer", "id_token": signed})
+        return self._answer(
+            {"access_token": quote(claims["sub"]), "token_type": "Bearer", "id_token": signed}
+        )
 
     def _answer(self, document, status=200, **headers):
         self.send_response(status)

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 import click
 
 from greenroom.amounts import money
+from greenroom.cli.flags.identity import identity_provider
 from greenroom.cli.flags.project import workspace_option
+from greenroom.errors import GreenroomError
 from greenroom.text import printable
 
 if TYPE_CHECKING:
@@ -25,14 +27,15 @@ _LACKS_A_FEATURE = 3
 @click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
 @workspace_option
 def command(live: bool, model: str | None, output: str, workspace: Path) -> None:
-    """Check git, the model, the project and the sandbox.
+    """Check git, the model, the project, the sandbox and any identity provider.
 
     It exits 1 on an error. With --live, it exits 3 if the model works but lacks a feature.
     """
     from greenroom.local.inspection.checkup import check_up
     from greenroom.local.inspection.live_checks import TOPICS
 
-    findings = asyncio.run(_gather(check_up(workspace, model, live=live), output == "text"))
+    coming = check_up(workspace, model, live=live), _check_sign_in()
+    findings = asyncio.run(_gather(*coming, show=output == "text"))
     if output == "json":
         click.echo(json.dumps({"checks": [asdict(finding) for finding in findings]}, indent=2))
     if any(finding.status == "error" for finding in findings):
@@ -41,12 +44,27 @@ def command(live: bool, model: str | None, output: str, workspace: Path) -> None
         raise SystemExit(_LACKS_A_FEATURE)
 
 
-async def _gather(coming: "AsyncIterator[HealthCheck]", show: bool) -> "list[HealthCheck]":
+async def _check_sign_in() -> "AsyncIterator[HealthCheck]":
+    """Asks the identity provider that a server would use in this environment, if there is one."""
+    from greenroom.local.inspection.health import HealthCheck
+
+    try:
+        if provider := identity_provider({}):
+            from greenroom.platform.identity import oidc
+
+            await oidc.check(provider)
+            yield HealthCheck("sign-in", "ok", f"{provider.issuer} gives its metadata and its keys")
+    except GreenroomError as error:
+        yield HealthCheck("sign-in", "error", str(error))
+
+
+async def _gather(*coming: "AsyncIterator[HealthCheck]", show: bool) -> "list[HealthCheck]":
     findings = []
-    async for finding in coming:
-        findings.append(finding)
-        if show:
-            _show(finding)
+    for checks in coming:
+        async for finding in checks:
+            findings.append(finding)
+            if show:
+                _show(finding)
     return findings
 
 

@@ -16,7 +16,11 @@ from authlib.common.errors import AuthlibBaseError
 from authlib.integrations.base_client import BaseApp, FrameworkIntegration
 from authlib.integrations.base_client.async_app import AsyncOAuth2Mixin
 from authlib.integrations.base_client.async_openid import AsyncOpenIDMixin
-from authlib.integrations.base_client.errors import InvalidIDTokenError, MismatchingIssuerError
+from authlib.integrations.base_client.errors import (
+    InvalidIDTokenError,
+    InvalidUserInfoError,
+    MismatchingIssuerError,
+)
 from authlib.integrations.httpx_client import AsyncOAuth2Client
 from joserfc.errors import JoseError
 
@@ -124,8 +128,10 @@ async def _asking(provider: IdentityProvider) -> AsyncIterator[_Client]:
         async with asyncio.timeout(_WAIT_S):
             _adapt(client, provider, await client.load_server_metadata())
             yield client
-    except InvalidIDTokenError as error:
-        raise Unauthenticated(f"The ID token was refused: {_said(error)}.") from None
+    except (InvalidIDTokenError, InvalidUserInfoError) as error:
+        raise Unauthenticated(
+            f"The identity provider's answer is not valid: {_said(error)}."
+        ) from None
     except MismatchingIssuerError:
         fix = "Set --oidc-issuer to the `issuer` in its /.well-known/openid-configuration."
         raise _fault(provider, f"calls itself by another address. {fix}") from None

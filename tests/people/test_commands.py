@@ -1,0 +1,75 @@
+"""The commands for people, roles and logins, and the server's settings for sign-in."""
+
+import subprocess
+from urllib.parse import parse_qsl, urlsplit
+
+from greenroom.cli.credentials import saved_login
+from greenroom.folders import login_file
+from tests.support.people import sign_in_as
+
+
+def test_an_admin_grants_lists_and_offboards(platform, greenroom):
+    greenroom.env = platform.env
+    platform.post("/agents", {"name": "faq", "team": "Customer Support", "spec": {}})
+    sign_in_as(platform, "Zoé", ["support"])
+    assert "cannot sign in" in greenroom("people", "add", "bot").stderr
+    assert "already a person 'Zoé'" in greenroom("people", "add", "zoe", status=1).stderr
+    for_group = ["user", "--group", "support", "--team", "Customer Support"]
+    assert greenroom("roles", "grant", *for_group).stderr == ""
+    mistyped = greenroom(
+        "roles", "grant", "release", "--person", "zoe", "--team", "Customer Suport"
+    )
+    assert "Did you mean 'Customer Support'?" in mistyped.stderr
+    greenroom("roles", "grant", "admin", "--person", "bot", "--team", "x", status=2)
+    greenroom("roles", "grant", "view", "--person", "bot", "--team", "", status=2)
+    greenroom("roles", "grant", "view", status=2)
+
+    [_, listed] = greenroom("people", "ls", "SUPPORT").stdout.splitlines()
+    assert listed.endswith("release in Customer Suport, user in Customer Support (from support)")
+    assert [team["agents"] for team in greenroom("teams", "ls", "--json").json] == [0, 1]
+    assert "is no longer granted user" in greenroom("roles", "revoke", *for_group).stdout
+    assert "was not granted" in greenroom("roles", "revoke", *for_group, status=1).stderr
+    assert len(greenroom("roles", "ls").stdout.splitlines()) == 2
+    assert "1 command-line login, 1 role" in greenroom("people", "offboard", "Zoé").stdout
+    assert "can sign in again" in greenroom("people", "restore", "Zoé").stdout
+    greenroom("people", "link", "bot", "--subject", "7")
+    found = greenroom("audit", "--person", "admin", "bot", "subject").stdout.splitlines()[1]
+    assert found.split()[3:7] == ["admin", "(key)", "person.link", "bot"]
+    assert found.endswith("subject 7")
+
+
+def test_a_login_works_with_the_browser_on_another_machine(platform, provider, greenroom):
+    page = provider.sign_in(platform)
+    with greenroom.start("login", platform.url, "--sso", stdin=subprocess.PIPE) as login:
+        address = next(line for line in login.stderr if line.startswith("http")).strip()
+        assert "only if you have just run" in page.get(address).text
+        ends_at = page.post("/sign-in/cli", **dict(parse_qsl(urlsplit(address).query))).json()["go"]
+        said, asked = login.communicate(f"{ends_at[:-1]}\n {ends_at} \n")
+    assert "Copy all of it" in asked and "as ana, with no role yet" in said
+    client = platform.with_token(saved_login().token)
+    assert client.get("/me")["person"] == "ana"
+
+    assert greenroom("logout").stderr == ""
+
+    client.get("/me", status=401)
+    assert not login_file().exists() and page.get("/me").status_code == 200
+    greenroom("login", platform.url, input=platform.token)
+    assert "works until it is revoked" in greenroom("logout").stderr
+    assert "not signed in" in greenroom("logout").stdout
+
+
+def test_settings_are_checked_by_serve_and_the_provider_by_doctor(provider, greenroom):
+    issuer, client = ["--oidc-issuer", provider.url], ["--oidc-client-id", "greenroom"]
+    assert "--oidc-client-id" in greenroom("serve", *issuer, status=2).stderr
+    assert "--oidc-issuer" in greenroom("serve", *client, status=2).stderr
+    plain = greenroom("serve", "--oidc-issuer", "http://id.invalid", *client, status=2)
+    assert "https://" in plain.stderr
+
+    def found():
+        env = {"GREENROOM_OIDC_ISSUER": f" {provider.url}/ ", "GREENROOM_OIDC_CLIENT_ID": "x"}
+        checks = greenroom("doctor", "-o", "json", env=env, status=None).json["checks"]
+        return next(each for each in checks if each["topic"] == "sign-in")
+
+    assert found()["status"] == "ok"
+    provider.metadata = None
+    assert "HTTP 404" in found()["summary"]
