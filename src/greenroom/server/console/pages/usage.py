@@ -41,11 +41,13 @@ async def show(
     costs = {day: money(row.cost_usd, row.unpriced) for day, row in rows.items()}
     cost = chart("Cost", total.cost_usd, daily(lambda day: day.cost_usd), money, costs)
     latency = daily(lambda day: day.p95_duration_ms or 0)
+    idle = {day: "no calls" for day in latency if day not in rows}
+    slowest = chart("Latency, p95", 0, latency, milliseconds, idle)
     charts = [
         chart("Requests", total.requests, daily(lambda day: day.requests), whole),
         chart("Tokens", sum(tokens.values()), tokens, number),
         replace(cost, headline=money(total.cost_usd, total.unpriced)),
-        chart("Latency, p95", total.p95_duration_ms or 0, latency, milliseconds),
+        replace(slowest, headline=milliseconds(total.p95_duration_ms)),
     ]
     tables = {by.capitalize(): await usage(who, UsageFilter(by=by, **span)) for by in _TABLES}
     shown = {"total": total, "charts": charts, "tables": tables}
