@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from itertools import dropwhile, takewhile
+from itertools import takewhile
 
 import sqlalchemy as sa
 from pydantic import Field
@@ -54,12 +54,21 @@ def record_edits(tx: Tx, parts: Iterable[tuple[str, str, int | None]]) -> None:
 
 
 def authors_since(db: sa.Connection, before: Bundle | None, after: Bundle) -> list[Author]:
-    """Lists those whose edits lie between two bundles of an agent, by their first."""
+    """Lists those whose edits lie between two bundles of an agent, by their first.
+
+    A spec's edits are found by their versions. The other parts have none, and go by time.
+    """
+    earlier = {member.slug: member for member in before.walk()} if before else {}
+    pairs = [(earlier.get(member.slug), member) for member in after.walk()]
+    pairs = [(old, new) for old, new in pairs if old is None or old.hash != new.hash]
+    of_specs = sa.tuple_(edits.c.agent, edits.c.version).in_(list(_versions_between(db, pairs)))
+    parts = {part for old, new in pairs for part in _other_parts_changed(old, new)}
+    of_others = sa.tuple_(edits.c.kind, edits.c.name).in_(parts)
+    taken = of_specs | (of_others & (edits.c.at >= frozen_at(before, after.slug)))
     authors: dict[str, Author] = {}
-    taken = sa.or_(sa.false(), *_edits_between(db, before, after))
     for row in db.execute(edits.select().where(taken).order_by(edits.c.number)):
-        new = Author(id=row.author, name=row.author_name, edits=[])
-        author = authors.setdefault(row.author, new)
+        unseen = Author(id=row.author, name=row.author_name, edits=[])
+        author = authors.setdefault(row.author, unseen)
         if row.kind in ENTRIES:
             what = f"the {ENTRIES[row.kind][1]} {row.name}"
         else:
@@ -69,49 +78,40 @@ def authors_since(db: sa.Connection, before: Bundle | None, after: Bundle) -> li
     return list(authors.values())
 
 
-def _edits_between(
-    db: sa.Connection, before: Bundle | None, after: Bundle
-) -> Iterator[sa.ColumnElement[bool]]:
-    """A spec's edits are found by their versions. The other parts have none, and go by time."""
-    earlier = {member.slug: member for member in before.walk()} if before else {}
-    unversioned: dict[str, set[str]] = {kind: set() for kind in ("description", *ENTRIES)}
-    for member in after.walk():
-        old = earlier.get(member.slug)
-        if old and old.hash == member.hash:
-            continue
-        if taken := _versions_between(db, old, member):
-            yield (edits.c.agent == member.slug) & edits.c.version.between(min(taken), max(taken))
-        if old and any(getattr(old, key) != getattr(member, key) for key in IDENTITY):
-            unversioned["description"].add(member.slug)
-        for kind, (field, _) in ENTRIES.items():
-            had = getattr(old, field, {})
-            unversioned[kind].update(
-                n for n, e in getattr(member, field).items() if had.get(n) != e
-            )
-    since = edits.c.at >= frozen_at(db, before, after.slug)
-    for kind, names in unversioned.items():
-        if names:
-            yield (edits.c.kind == kind) & edits.c.name.in_(names) & since
+def _other_parts_changed(old: Bundle | None, new: Bundle) -> Iterator[tuple[str, str]]:
+    if old and any(getattr(old, key) != getattr(new, key) for key in IDENTITY):
+        yield "description", new.slug
+    for kind, (field, _) in ENTRIES.items():
+        had = getattr(old, field, {})
+        yield from ((kind, name) for name, e in getattr(new, field).items() if had.get(name) != e)
 
 
-def _versions_between(db: sa.Connection, old: Bundle | None, new: Bundle) -> list[int]:
-    """With no `old`, as for a new subagent, it goes back to the agent's own last release."""
-    history = sa.select(versions.c.version, versions.c.spec).filter_by(agent=new.slug)
-    if old is None:
-        last = (
-            sa.select(releases.c.version).filter_by(agent=new.slug).order_by(releases.c.id.desc())
-        )
-        history = history.where(versions.c.version > (db.scalar(last.limit(1)) or 0))
-    was, now = old and old.spec.document(), new.spec.document()
+def _versions_between(
+    db: sa.Connection, pairs: list[tuple[Bundle | None, Bundle]]
+) -> Iterator[tuple[str, int]]:
+    """Goes back from each new spec to the old one or, for a new subagent, to its own release."""
+    new_specs = {new.slug: new.spec.document() for _, new in pairs}
+    old_specs = {old.slug: old.spec.document() for old, _ in pairs if old}
+    own = sa.select(releases.c.version).where(releases.c.agent == versions.c.agent)
+    released = sa.func.coalesce(own.order_by(releases.c.id.desc()).limit(1).scalar_subquery(), 0)
+    history = sa.select(versions.c.agent, versions.c.version, versions.c.spec).where(
+        versions.c.agent.in_(new_specs),
+        versions.c.agent.in_(old_specs) | (versions.c.version > released),
+    )
+    begun, left = set[str](), set(new_specs)
     with db.execute(history.order_by(versions.c.version.desc())) as rows:
-        from_new = dropwhile(lambda row: not same_json(row.spec, now), rows)
-        return [row.version for row in takewhile(lambda r: not same_json(r.spec, was), from_new)]
+        for slug, version, spec in takewhile(lambda _: left, rows):
+            if slug in left and (slug in begun or same_json(spec, new_specs[slug])):
+                begun.add(slug)
+                if same_json(spec, old_specs.get(slug)):
+                    left.remove(slug)
+                else:
+                    yield slug, version
 
 
-def frozen_at(db: sa.Connection, bundle: Bundle | None, slug: str) -> datetime:
-    """Says when a bundle of the agent was first stored or, with none, when the agent was made."""
+def frozen_at(bundle: Bundle | None, slug: str) -> sa.ScalarSelect[datetime]:
+    """Finds when a bundle of the agent was first stored or, with none, when the agent was made."""
     query = sa.select(agents.c.created_at).filter_by(slug=slug)
     if bundle:
         query = sa.select(bundles.c.created_at).filter_by(agent=slug, hash=bundle.hash)
-    time: datetime = db.scalars(query).one()
-    return time
+    return query.scalar_subquery()

@@ -75,7 +75,7 @@ def _failed_and_removed(db: sa.Connection, before: Bundle | None, after: Bundle)
             test_runs.c.agent.in_([member.slug for member in members]),
             test_runs.c.bundle.not_in([member.hash for member in members]),
             test_runs.c.status == "failed",
-            test_runs.c.created_at >= frozen_at(db, before, after.slug),
+            test_runs.c.created_at >= frozen_at(before, after.slug),
             test_cases.c.status.in_(LOST),
             test_cases.c.name != ANSWERS.name,
         )

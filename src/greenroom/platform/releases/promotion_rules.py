@@ -10,6 +10,7 @@ from greenroom.agents.spec.fields import Name, Slug
 from greenroom.platform.core.changes import changed
 from greenroom.platform.core.operations import Tx, changes, reads
 from greenroom.platform.core.shapes import Input, Page, View
+from greenroom.platform.errors import Conflict
 from greenroom.platform.registry.versions import current
 from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import TEAM, agents, promotion_rules, releases
@@ -31,6 +32,10 @@ class NewRule(Input):
             raise ValueError("A rule is for a team or for an agent. Give one of the two.")
         return self
 
+    @property
+    def holder(self) -> tuple[str, str]:
+        return ("team", self.team) if self.team else ("agent", self.agent or "")
+
 
 class Rule(View):
     team: str | None = None
@@ -45,7 +50,7 @@ class SavedRule(Rule):
 @changes("admin")
 def put_promotion_rule(tx: Tx, new: NewRule) -> SavedRule:
     """Sets when a team's or an agent's promotions need a second person. The stricter one holds."""
-    holder_type, holder = ("team", new.team) if new.team else ("agent", new.agent or "")
+    holder_type, holder = new.holder
     if new.agent and _stored(tx.db, holder_type, holder) == "never":
         current(tx, new.agent)  # which refuses a misspelt name
     _store(tx, holder_type, holder, new.when)
@@ -63,6 +68,12 @@ def list_promotion_rules(tx: Tx, page: Page) -> list[Rule]:
     """Lists the rules. Whatever has none has `never`."""
     rows = tx.db.execute(page.of(promotion_rules.select().order_by(*promotion_rules.primary_key)))
     return [Rule.model_validate({row.holder_type: row.holder, "when": row.when}) for row in rows]
+
+
+@reads("admin")
+def require_no_rule(tx: Tx, new: NewRule) -> None:
+    if (when := _stored(tx.db, *new.holder)) != "never":
+        raise Conflict(f"A rule for '{new.holder[1]}' already exists: {when}. Change that one.")
 
 
 def rules_of(db: sa.Connection, slugs: Collection[str]) -> dict[str, When]:

@@ -18,6 +18,7 @@ _DEPLOY = "/agents/{}/deploy"
 WORDINGS = {
     "not_on_stage": Wording("'{}' is not on stage. Stage it first.", _DEPLOY),
     "not_in_production": Wording("'{}' is not in production. Promote it first.", _DEPLOY),
+    "promotion_declined": Wording("{}. Change it, or ask again with a note for the reviewer."),
     "secret_missing": Wording("is not in the vault. An admin adds it there.", "/vault"),
     "secret_cannot_sign": Wording(
         "{}, so it cannot sign these. Use a secret of its own, with no hosts.", "/vault"

@@ -1,4 +1,4 @@
-"""The inbox of calls that wait for a person.
+"""The inbox of calls and promotions that wait for a person.
 
 An approval keeps its place on the page once it is answered, and new ones join at the end.
 """
@@ -10,6 +10,13 @@ from urllib.parse import urlencode
 from fastapi import Query, Request, Response
 
 from greenroom.platform.errors import Conflict
+from greenroom.platform.releases.promotions import (
+    PromotionFilter,
+    answer_promotion,
+    get_promotion,
+    list_promotions,
+)
+from greenroom.platform.releases.second_person import ID_PREFIX
 from greenroom.platform.runs.approvals import (
     Approval,
     ApprovalFilter,
@@ -19,7 +26,7 @@ from greenroom.platform.runs.approvals import (
     watch_approvals,
 )
 from greenroom.server.api.routing import Who
-from greenroom.server.console.forms import Form, accepted
+from greenroom.server.console.forms import Form, accepted, done
 from greenroom.server.console.rendering import page
 from greenroom.server.console.routing import SIZE, Paged, Pager, console_router
 
@@ -49,11 +56,22 @@ async def _inbox(who: Who, pager: Pager, open: Sequence[str]) -> dict[str, Any]:
     new = [each for each in rows.shown if isinstance(each, Approval)][: SIZE - len(pending)]
     query = urlencode({"page": pager.page, "open": pending + [each.id for each in new]}, True)
     known = {id: states.get(id) for id in open}
-    return {"rows": rows, "new": new, "states": known, "next": f"/approvals/news?{query}"}
+    waiting = await list_promotions(who, PromotionFilter(limit=1000)) if pager.page == 1 else []
+    news = {"new": new, "states": known, "promotions": waiting}
+    return {"rows": rows, "next": f"/approvals/news?{query}", **news}
+
+
+@router.get("/{id}")
+async def review(request: Request, who: Who, id: str) -> Response:
+    return page(request, "promotion.html", promotion=await get_promotion(who, id))
 
 
 @router.post("/{id}")
 async def answer(who: Who, id: str, form: Form) -> Response:
+    if id.startswith(ID_PREFIX):
+        answered = await answer_promotion(who, id, form.read(Decision))
+        notice = "Approved. It goes live when someone promotes it."
+        return done(f"/approvals/{id}", notice if answered.status == "allowed" else "Declined.")
     try:
         await answer_approval(who, id, form.read(Decision))
     except Conflict:

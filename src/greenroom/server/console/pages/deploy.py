@@ -1,22 +1,35 @@
 """The gate, what promotion would change, and what each environment runs."""
 
+from collections.abc import Coroutine
+from typing import Any
+
 from fastapi import Request, Response
 
 from greenroom.evals.results import LOST
-from greenroom.platform.agents.views import get_agent
+from greenroom.platform.agents.views import AgentView, get_agent
 from greenroom.platform.core.shapes import Page
 from greenroom.platform.errors import Invalid, NotFound
 from greenroom.platform.releases import deployments
 from greenroom.platform.releases.canary_watch import read_canary
-from greenroom.platform.releases.preview import preview_promotion
+from greenroom.platform.releases.gate import MissingPass
+from greenroom.platform.releases.preview import preview_promotion, preview_restore
+from greenroom.platform.releases.second_person import Waiting
 from greenroom.platform.releases.shipping import Ship, release, ship
-from greenroom.platform.releases.test_runs import CaseFilter, get_test_run, list_test_cases
+from greenroom.platform.releases.test_runs import (
+    CaseFilter,
+    TestRun,
+    TestRunFilter,
+    get_test_run,
+    list_test_cases,
+    list_test_runs,
+)
 from greenroom.server.api.routing import Who
 from greenroom.server.console.formats import place
 from greenroom.server.console.forms import Form, done
 from greenroom.server.console.live_writes import live_write_question
 from greenroom.server.console.rendering import tab
 from greenroom.server.console.routing import Paged, console_router
+from greenroom.server.disconnects import for_client
 
 router = console_router(prefix="/agents/{slug}")
 
@@ -45,30 +58,68 @@ async def show(request: Request, who: Who, slug: str, pager: Paged) -> Response:
     runs = promotion.gate.runs if promotion else []
     full = [run.id for run in runs if run.full and run.ended and run.version == agent.version]
     tested = await get_test_run(who, full[-1], whole=False) if full else None
-    shown = {"promotion": promotion, "problems": problems, "failed": failed, "releases": releases}
+    shown: dict[str, Any] = {
+        "promotion": promotion,
+        "problems": problems,
+        "failed": failed,
+        "releases": releases,
+    }
+    shown["running"] = await _unfinished_runs(who, agent, obstacles)
     question = await live_write_question(who, slug, sub_agents=True) if obstacles else None
     own_question = question and await live_write_question(who, slug)
     questions = {"question": question, "own_question": own_question}
     return tab(request, "deploy.html", agent, tested=tested, canary=canary, **questions, **shown)
 
 
+async def _unfinished_runs(
+    who: Who, agent: AgentView, obstacles: list[MissingPass]
+) -> list[TestRun]:
+    """Finds the runs under way of the agent, and of the subagents that the gate waits for."""
+    latest = [agent.last_test]
+    for slug in sorted({each.agent for each in obstacles} - {agent.slug}):
+        latest += await list_test_runs(who, TestRunFilter(agent=slug, limit=1))
+    return [await get_test_run(who, run.id, whole=False) for run in latest if run and not run.ended]
+
+
+@router.get("/deploy/{bundle}")
+async def show_release(request: Request, who: Who, slug: str, bundle: str) -> Response:
+    agent = await get_agent(who, slug)
+    return tab(request, "release.html", agent, release=await preview_restore(who, slug, bundle))
+
+
 @router.post("/deploy")
-async def deploy(who: Who, slug: str, form: Form) -> Response:
+async def deploy(request: Request, who: Who, slug: str, form: Form) -> Response:
     then = form.pop("then", "")
-    tab_shown = then if then in ("playground", "jobs") else "deploy"
-    deployed = await release(who, slug, form.read(deployments.Target))
-    return done(f"/agents/{slug}/{tab_shown}", _notice(deployed), deployed.warnings)
+    back = f"/agents/{slug}/{then if then in ('playground', 'jobs') else 'deploy'}"
+    who = _as_shown(who, slug, form)
+    return await _released(request, back, release(who, slug, form.read(deployments.Target)))
 
 
 @router.post("/ship")
-async def test_and_ship(who: Who, slug: str, form: Form) -> Response:
-    shipped = await ship(who, slug, form.read(Ship))
-    return done(f"/agents/{slug}/deploy", _notice(shipped), shipped.warnings)
+async def test_and_ship(request: Request, who: Who, slug: str, form: Form) -> Response:
+    who = _as_shown(who, slug, form)
+    return await _released(request, f"/agents/{slug}/deploy", ship(who, slug, form.read(Ship)))
+
+
+def _as_shown(who: Who, slug: str, form: Form) -> Who:
+    """Returns an actor who is asked the form's question, and refused if the page is out of date."""
+    return form.showing(who, "deployment", slug).asking(form.pop("question", ""))
+
+
+async def _released(
+    request: Request, back: str, work: Coroutine[Any, Any, deployments.Deployed]
+) -> Response:
+    """Waits for a release, which goes no further than its test run if the browser leaves."""
+    try:
+        deployed = await for_client(request, work)
+    except Waiting:
+        return done(back, "It waits for a second person. Production is unchanged.")
+    return done(back, _notice(deployed), deployed.warnings)
 
 
 @router.post("/stop")
 async def stop(who: Who, slug: str, form: Form) -> Response:
-    stopped = await deployments.stop(who, slug, form.read(deployments.Place))
+    stopped = await deployments.stop(_as_shown(who, slug, form), slug, form.read(deployments.Place))
     notice = f"{place(stopped.env).capitalize()} is stopped."
     return done(f"/agents/{slug}/deploy", notice, stopped.warnings)
 

@@ -19,7 +19,7 @@ from greenroom.platform.releases.test_runs import (
 from greenroom.platform.releases.testing import TestOrder, cancel_test, start_test
 from greenroom.server.api.routing import Who
 from greenroom.server.console.conversation import recorded
-from greenroom.server.console.forms import done
+from greenroom.server.console.forms import Form, done
 from greenroom.server.console.live_writes import live_write_question
 from greenroom.server.console.rendering import tab
 from greenroom.server.console.routing import Paged, PageNumber, Pager, console_router
@@ -107,6 +107,7 @@ async def start(who: Who, slug: str) -> Response:
 
 
 @router.post("/{id}/cancel")
-async def cancel(who: Who, id: str) -> Response:
+async def cancel(who: Who, slug: str, id: str, form: Form) -> Response:
     run = await cancel_test(who, id, whole=False)
-    return done(f"/agents/{run.agent}/tests/{run.id}", "The run is cancelled.")
+    back = f"{slug}/deploy" if form.get("then") == "deploy" else f"{run.agent}/tests/{run.id}"
+    return done(f"/agents/{back}", "The run is cancelled.")

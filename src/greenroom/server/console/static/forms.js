@@ -21,6 +21,7 @@ export async function submit(form, fields, button) {
   button.ariaBusy = "true";
   let answer, leaving;
   try {
+    if ("works" in form.dataset) form.closest("dialog")?.close(); // It would hide the progress.
     const sending = send(form, fields, button);
     answer = await ("works" in form.dataset ? followWhile(sending) : sending);
     if (answer.go) leaving = await leave(form, answer);
