@@ -106,7 +106,7 @@ def test_a_connection_is_tested_with_its_stored_key(console, platform, model_ser
     assert "wrong key" in refusal(console.post("/catalog/llm/check", name="main"))
     assert model_server.requests[0].headers["Authorization"] == "Bearer dummy-model-key"
     assert "dummy-model-key" not in console.get("/catalog").text
-    console.post("/catalog/llm", **edit, no_key="on")
+    console.post("/catalog/llm", **edit, no_key="on", model_name="")
     assert "It lists 1 model" in console.post("/catalog/llm/check", name="main").json()["html"]
     assert not platform.get("/catalog")["llm_connections"][0]["has_key"]
 
@@ -202,8 +202,7 @@ def test_a_large_test_run_shows_one_cases_transcripts_at_a_time(console, platfor
 def test_a_skills_form_keeps_its_files_and_no_form_takes_a_path(console, platform):
     folder = upload_folder(platform, {"run.sh": b"true"})
     platform.post("/catalog/skills", {"name": "a", "content": "Run it.", "files": folder})
-    assert f'name="files" value="{folder}"' in console.get("/catalog?kind=skills").text
-    console.post("/catalog/skills", name="a", content="Run.", files=folder, editing="a")
+    console.post("/catalog/skills", name="a", description="", content="Run.", editing="a")
     assert platform.get("/catalog")["skills"] == [{"name": "a", "content": "Run.", "files": folder}]
     platform.agent("faq")
     text = "tests: [{input: Go, workspace: {dir: shop}}]"

@@ -110,6 +110,8 @@ def put_governance(tx: Tx, governance: Governance) -> Governance:
     """Replaces the rules, for every agent at once. A field that is left out gets its default."""
     # Only what was set, so that a kind added in a later release is on unless `mask` was narrowed.
     given = governance.document()
+    if governance.dlp.document() == _load(tx.db).dlp.document():
+        return governance
     upsert(tx.db, settings, [{"name": _SETTING, "value": given}])
     tx.audit("governance.put", _SETTING, **given)
     return governance

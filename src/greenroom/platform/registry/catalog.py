@@ -64,6 +64,11 @@ def require_free(tx: Tx, kind: Kind, name: str) -> None:
         raise Conflict(f"The {_NOUNS[kind]} '{name}' already exists. Choose another name.")
 
 
+@reads("admin")
+def find_entry(tx: Tx, kind: Kind, name: str) -> Entry | None:
+    return load_entries(tx.db, kind, [name]).get(name)
+
+
 @changes("release")
 def put_skill(tx: Tx, skill: InlineSkill) -> Saved:
     return save_entries(tx, "skills", [skill.document()])[0]
@@ -89,6 +94,15 @@ def delete_entry(tx: Tx, kind: Kind, name: str) -> Deleted:
         tx.db.execute(connection_keys.delete().filter_by(name=name))
     tx.audit(f"{kind}.delete", name)
     return Deleted(deleted=name)
+
+
+@changes("admin")
+def rename_entry(tx: Tx, kind: Kind, name: str, entry: CatalogMcp | Plugin) -> Saved:
+    """Replaces the entry `name` with one of another name. Specs keep the name that they have."""
+    require_free.within(tx, kind, entry.name)
+    [saved] = save_entries(tx, kind, [entry.document()])
+    saved.warnings += delete_entry.within(tx, kind, name).warnings
+    return saved
 
 
 def save_entries(

@@ -20,6 +20,7 @@ from greenroom.platform.storage.cipher import Cipher
 from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import canaries, deployments, secrets, signers
 
+_LISTED = sa.select(secrets, signers.c.agent.label("signs_for")).outerjoin(signers)
 _SIGNING_BYTES = 24  # the least that Standard Webhooks allows
 _SIGNING_CHARACTERS = 16  # for a sender that takes any text
 _SIGNING_FORM = (
@@ -47,6 +48,8 @@ class NewSecret(Input):
     )
     """Each may have a path prefix, as in `git.example.com/acme`. Without any, it keeps the hosts
     it has. A new secret is then bound by its first deploy."""
+    no_hosts: bool = False
+    """Removes the hosts that it has, unless there are new ones. Its next deploy binds it again."""
     teams: Teams | None = None
     """Only their agents may use it. Empty is every agent. Absent, it keeps those that it has."""
 
@@ -82,7 +85,12 @@ def put_secret(tx: Tx, new: NewSecret) -> SavedSecret:
     if signing and (fault := signing_fault(value, standard=signing.direction == "outgoing")):
         raise Invalid.of(Problem("value", fault))
     bound, limited_to = (sorted(old.hosts), sorted(old.teams)) if old else ([], [])
-    hosts, teams = sorted(set(new.hosts)) or bound, chosen_teams(tx.db, new.teams, limited_to)
+    hosts = sorted(set(new.hosts)) or ([] if new.no_hosts else bound)
+    teams = chosen_teams(tx.db, new.teams, limited_to)
+    if new.value is None and (hosts, teams) == (bound, limited_to):
+        return SavedSecret.model_validate(
+            tx.db.execute(_LISTED.where(secrets.c.name == new.name)).one()
+        )
     row = {"name": new.name, "hosts": hosts, "teams": teams, "updated_at": tx.now}
     secret = SavedSecret.model_validate(row | {"signs_for": signs_for})
     row["sealed"] = tx.platform.cipher.seal(tx.db, secrets.c.sealed, row, value)
@@ -103,8 +111,7 @@ def require_free(tx: Tx, name: str) -> None:
 
 @reads("admin")
 def list_secrets(tx: Tx, page: Page) -> list[Secret]:
-    query = sa.select(secrets, signers.c.agent.label("signs_for")).outerjoin(signers)
-    rows = tx.db.execute(page.of(query.order_by(secrets.c.name)))
+    rows = tx.db.execute(page.of(_LISTED.order_by(secrets.c.name)))
     return [Secret.model_validate(row) for row in rows]
 
 

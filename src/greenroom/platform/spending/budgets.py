@@ -61,6 +61,11 @@ def list_budgets(tx: Tx, page: Page) -> list[Budget]:
     return [_view(tx, row) for row in tx.db.execute(page.of(limits.listing(budgets))).all()]
 
 
+@reads("admin")
+def require_free(tx: Tx, new: NewBudget) -> None:
+    limits.require_free(tx, budgets, "budget", new)
+
+
 @changes("admin")
 def delete_budget(tx: Tx, id: str) -> Deleted:
     return limits.delete(tx, budgets, "budget", id, NewBudget)

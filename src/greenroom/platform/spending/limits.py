@@ -32,6 +32,10 @@ class Limit(View):
     key_name: str | None = Field(description="For a key that has not been revoked.")
     warnings: list[str] = Field(default_factory=list)
 
+    @property
+    def target(self) -> str:
+        return Scope(self.scope_type, self.scope).target
+
 
 def listing(table: sa.Table) -> sa.Select[*tuple[Any, ...]]:
     row = table.c
@@ -44,8 +48,7 @@ def save(tx: Tx, table: sa.Table, kind: str, new: NewLimit, **at_first: Any) -> 
     """Saves a limit. A scope has one row for each window, so saving again changes that row."""
     scope = _scope_of(tx, new)
     values = new.model_dump() | {"scope": scope.name}
-    names = (name for name in ("scope_type", "scope", "window", "per_user") if name in values)
-    identity = [table.c[name] == values[name] for name in names]
+    identity = _identity(table, values)
     old = tx.db.execute(table.select().where(*identity)).first()
     if old is None:
         id = f"{kind.partition('_')[0]}_{secrets.token_hex(6)}"
@@ -57,6 +60,14 @@ def save(tx: Tx, table: sa.Table, kind: str, new: NewLimit, **at_first: Any) -> 
     return tx.db.execute(listing(table).where(*identity)).one()
 
 
+def require_free(tx: Tx, table: sa.Table, kind: str, new: NewLimit) -> None:
+    scope = _scope_of(tx, new)
+    values = new.model_dump() | {"scope": scope.name}
+    if tx.db.execute(table.select().where(*_identity(table, values))).first():
+        what = f"A {kind.replace('_', ' ')} per {values['window']} for {scope}"
+        raise Conflict(f"{what} already exists. Edit that one.")
+
+
 def delete(tx: Tx, table: sa.Table, kind: str, id: str, shape: type[NewLimit]) -> Deleted:
     row = tx.db.execute(table.delete().filter_by(id=id).returning(table)).first()
     if row is None:
@@ -65,6 +76,11 @@ def delete(tx: Tx, table: sa.Table, kind: str, id: str, shape: type[NewLimit]) -
     was = {name: row._mapping[name] for name in shape.model_fields}
     tx.audit(f"{kind}.delete", Scope(row.scope_type, row.scope).target, id=id, **was)
     return Deleted(deleted=id)
+
+
+def _identity(table: sa.Table, values: dict[str, Any]) -> list[sa.ColumnElement[bool]]:
+    names = (name for name in ("scope_type", "scope", "window", "per_user") if name in values)
+    return [table.c[name] == values[name] for name in names]
 
 
 def _scope_of(tx: Tx, new: NewLimit) -> Scope:

@@ -43,6 +43,11 @@ def list_rate_limits(tx: Tx, page: Page) -> list[RateLimit]:
     return [_view(tx, row) for row in tx.db.execute(page.of(limits.listing(rate_limits)))]
 
 
+@reads("admin")
+def require_free(tx: Tx, new: NewRateLimit) -> None:
+    limits.require_free(tx, rate_limits, "rate_limit", new)
+
+
 @changes("admin")
 def delete_rate_limit(tx: Tx, id: str) -> Deleted:
     return limits.delete(tx, rate_limits, "rate_limit", id, NewRateLimit)

@@ -1,4 +1,4 @@
-"""Budgets and rate limits."""
+"""Budgets and rate limits. A form about an existing one says in `of` whose it is."""
 
 from fastapi import Request, Response
 
@@ -22,23 +22,28 @@ async def show(request: Request, who: Who, pager: Paged) -> Response:
 
 @router.post("")
 async def set_budget(who: Who, form: Form) -> Response:
-    saved = await budgets.set_budget(who, form.read(budgets.NewBudget))
+    of, new = form.pop("of", None), form.read(budgets.NewBudget)
+    who = form.showing(who, "budget", of) if of else who.provided(budgets.require_free, new)
+    saved = await budgets.set_budget(who, new)
     return done("/budgets", "The budget is set.", saved.warnings)
 
 
 @router.post("/delete")
 async def delete_budget(who: Who, form: Form) -> Response:
-    await budgets.delete_budget(who, form.get("id", ""))
+    await budgets.delete_budget(form.showing(who, "budget", form.get("of", "")), form.get("id", ""))
     return done("/budgets", "The budget is removed.")
 
 
 @router.post("/rates")
 async def set_rate_limit(who: Who, form: Form) -> Response:
-    await rate_limits.set_rate_limit(who, form.read(rate_limits.NewRateLimit))
+    of, new = form.pop("of", None), form.read(rate_limits.NewRateLimit)
+    who = form.showing(who, "rate_limit", of) if of else who.provided(rate_limits.require_free, new)
+    await rate_limits.set_rate_limit(who, new)
     return done("/budgets", "The rate limit is set.")
 
 
 @router.post("/rates/delete")
 async def delete_rate_limit(who: Who, form: Form) -> Response:
+    who = form.showing(who, "rate_limit", form.get("of", ""))
     await rate_limits.delete_rate_limit(who, form.get("id", ""))
     return done("/budgets", "The rate limit is removed.")

@@ -13,7 +13,7 @@ from greenroom.platform.core.shapes import Page, Saved
 from greenroom.platform.registry import catalog
 from greenroom.platform.registry.connections import NewConnection, check_connection, put_connection
 from greenroom.server.api.routing import Who
-from greenroom.server.console.forms import Form, done, shown
+from greenroom.server.console.forms import Fields, Form, done, shown
 from greenroom.server.console.rendering import page
 from greenroom.server.console.routing import Paged, console_router
 from greenroom.server.disconnects import for_client
@@ -33,10 +33,10 @@ async def show(request: Request, who: Who, pager: Paged, kind: catalog.Kind = "l
 
 @router.post("/llm")
 async def save_connection(who: Who, form: Form) -> Response:
-    editing = form.pop("editing", None)
+    editing = await _opened(who, "llm", form)
     form["headers"], form["teams"] = form.headers("headers"), form.lines("teams")
     connection = form.read(NewConnection)
-    return await _save(who, "llm", put_connection, connection, editing)
+    return await _save(who, form, "llm", put_connection, connection, editing)
 
 
 @router.post("/llm/check")
@@ -47,34 +47,50 @@ async def check(request: Request, who: Who, form: Form) -> Response:
 
 @router.post("/skills")
 async def save_skill(who: Who, form: Form) -> Response:
-    editing = form.pop("editing", None)
-    return await _save(who, "skills", catalog.put_skill, form.read(InlineSkill), editing)
+    editing = await _opened(who, "skills", form)
+    return await _save(who, form, "skills", catalog.put_skill, form.read(InlineSkill), editing)
 
 
 @router.post("/mcps")
 async def save_mcp(who: Who, form: Form) -> Response:
     server = validate(CatalogMcp, form.document("entry"))
-    return await _save(who, "mcps", catalog.put_mcp, server, form.get("editing"))
+    return await _save(who, form, "mcps", catalog.put_mcp, server, form.get("editing"))
 
 
 @router.post("/plugins")
 async def save_plugin(who: Who, form: Form) -> Response:
     plugin = validate(Plugin, form.document("entry"))
-    return await _save(who, "plugins", catalog.put_plugin, plugin, form.get("editing"))
+    return await _save(who, form, "plugins", catalog.put_plugin, plugin, form.get("editing"))
 
 
 @router.post("/{kind}/delete")
 async def delete(who: Who, kind: catalog.Kind, form: Form) -> Response:
-    gone = await catalog.delete_entry(who, kind, form.get("name", ""))
+    name = form.get("name", "")
+    gone = await catalog.delete_entry(form.showing(who, kind, name), kind, name)
     return done(f"/catalog?kind={kind}", f"Deleted {gone.deleted}.")
 
 
+async def _opened(who: Who, kind: catalog.Kind, form: Fields) -> str | None:
+    """Returns the name of the entry that a form edits, and fills in what the form does not show."""
+    editing: str | None = form.pop("editing", None)
+    if editing and (stored := await catalog.find_entry(who, kind, editing)):
+        form.over({field: value for field, value in stored.items() if field != "has_key"})
+    return editing
+
+
 async def _save(
-    who: Who, kind: catalog.Kind, put: Operation[[E], Saved], entry: E, editing: str | None
+    who: Who,
+    form: Fields,
+    kind: catalog.Kind,
+    put: Operation[[E], Saved],
+    entry: E,
+    editing: str | None,
 ) -> Response:
     """Only the entry whose form was opened is ever replaced."""
-    who.caller.require(put.scope)
-    if entry.name != editing:
-        await catalog.require_free(who, kind, entry.name)
-    saved = await put(who, entry)
+    if entry.name == editing:
+        saved = await put(form.showing(who, kind, editing), entry)
+    elif editing and isinstance(entry, CatalogMcp | Plugin):
+        saved = await catalog.rename_entry(form.showing(who, kind, editing), kind, editing, entry)
+    else:
+        saved = await put(who.provided(catalog.require_free, kind, entry.name), entry)
     return done(f"/catalog?kind={kind}", f"Saved {saved.name}.", saved.warnings)

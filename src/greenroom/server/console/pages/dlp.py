@@ -1,5 +1,7 @@
 """What is masked for remote agents, what text is kept or traced, and erasing an end user."""
 
+from typing import Any
+
 from fastapi import Request, Response
 
 from greenroom.platform.core.settings import (
@@ -44,24 +46,33 @@ async def save(request: Request, who: Who, form: Form) -> Response:
     if trying:
         masked = await try_dlp(who, rules, sample)
         return shown(request, "parts/masked.html", sample=sample, masked=masked, doubts=doubts)
+    if _effect(stored := (await get_governance(who)).dlp) == _effect(rules):
+        rules = stored  # which may spell out a default, or have the kinds in another order
     await put_governance(form.showing(who, "governance", "governance"), Governance(dlp=rules))
     return done("/dlp", "The rules now hold for every remote agent.", doubts)
 
 
+def _effect(rules: DlpRules) -> dict[str, Any]:
+    return rules.model_dump() | {"mask": set(rules.mask)}
+
+
 @router.post("/text")
 async def keep_text(who: Who, form: Form) -> Response:
+    who = form.showing(who, "settings", "settings")
     kept = (await put_settings(who, form.read(Settings))).keep_production_text
     return done("/dlp", f"Production's text is {'now' if kept else 'no longer'} kept for all.")
 
 
 @router.post("/text/{slug}")
 async def keep_text_of(who: Who, slug: str, form: Form) -> Response:
+    who = form.showing(who, "text", slug)
     kept = (await put_kept_text(who, slug, form.read(KeptText))).keeps_text(slug, "prod")
     return done("/dlp", f"The text of {slug} is {'still' if kept else 'no longer'} kept.")
 
 
 @router.post("/traces")
 async def trace_text(who: Who, form: Form) -> Response:
+    who = form.showing(who, "settings", "settings")
     sent = (await put_settings(who, form.read(Settings))).text_in_traces
     return done("/dlp", f"Traces {'now' if sent else 'no longer'} carry the text that is kept.")
 

@@ -57,7 +57,7 @@ async def show(
 
 @router.post("/runs/text")
 async def keep_text(who: Who, slug: str, form: Form) -> Response:
-    await put_kept_text(who, slug, form.read(KeptText))
+    await put_kept_text(form.showing(who, "text", slug), slug, form.read(KeptText))
     return done(f"/agents/{slug}/runs", "Production now keeps this agent's text.")
 
 

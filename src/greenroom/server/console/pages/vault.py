@@ -21,14 +21,18 @@ async def show(request: Request, who: Who, pager: Paged) -> Response:
 @router.post("")
 async def save(who: Who, form: Form) -> Response:
     form["teams"] = form.lines("teams")
+    form["no_hosts"] = True  # The form shows them all, so none means none.
     editing, new = form.pop("editing", None), form.read(vault.NewSecret, lists=["hosts"])
-    if new.name != editing:
-        await vault.require_free(who, new.name)
+    if new.name == editing:
+        who = form.showing(who, "secret", new.name)
+    else:
+        who = who.provided(vault.require_free, new.name)
     secret = await vault.put_secret(who, new)
     return done("/vault", f"Saved {secret.name}.", secret.warnings)
 
 
 @router.post("/delete")
 async def delete(who: Who, form: Form) -> Response:
-    gone = await vault.delete_secret(who, form.get("name", ""))
+    name = form.get("name", "")
+    gone = await vault.delete_secret(form.showing(who, "secret", name), name)
     return done("/vault", f"Deleted {gone.deleted}.")

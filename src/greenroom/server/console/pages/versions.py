@@ -19,7 +19,6 @@ Version = Annotated[int | None, Query(ge=1)]
 
 class Rollback(Input):
     version: VersionNumber
-    current: VersionNumber  # as the page showed it
 
 
 @router.get("/versions")
@@ -47,6 +46,6 @@ async def show(
 @router.post("/rollback")
 async def roll_back(who: Who, slug: str, form: Form) -> Response:
     wanted = form.read(Rollback)
-    agent = await rollback_agent(who, slug, wanted.version, {wanted.current})
+    agent = await rollback_agent(form.showing(who, "spec", slug), slug, wanted.version)
     notice = f"Version {agent.version} has the spec of version {wanted.version}."
     return done(f"/agents/{slug}/versions", notice, agent.warnings)
