@@ -12,7 +12,7 @@ import pytest
 import sqlalchemy as sa
 
 from greenroom.platform.core.callers import included
-from greenroom.platform.runs import feedback
+from greenroom.platform.runs import feedback, responses
 from greenroom.platform.storage import tables
 from greenroom.server.admin_mcp.route import TOOLS
 from tests.server.test_routes import LEAST_SCOPE, OPEN
@@ -44,22 +44,22 @@ ABSENT["response"] = f"resp_{'0' * 32}"
 # By a path's last part or a tool's name: enough to get past the check of the body.
 MESSAGES = {"model": "{slug}", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 9}
 BODIES = {
-    **dict.fromkeys(["job", "jobs", "run_harness_job"], {"task": "Hi"}),
-    **dict.fromkeys(["chat", "chat_with_agent", "send_job_message"], {"message": "Hi"}),
-    **dict.fromkeys(["rollback", "rollback_agent"], {"version": 2}),
-    **dict.fromkeys(["completions", "v1/messages", "count_tokens"], MESSAGES),
-    **dict.fromkeys(["responses", "input_tokens"], {"model": "{slug}", "input": "Hi"}),
-    **dict.fromkeys(["download", "missing"], {"refs": ["{file}"]}),
-    **dict.fromkeys(["skills", "llm"], {"name": "new", "content": "New."}),
-    **dict.fromkeys(["mcps", "plugins"], {"entry": "name: new"}),
-    "{id}/messages": {"message": "Hi"},
+    "job jobs run_harness_job": {"task": "Hi"},
+    "chat chat_with_agent {id}/messages send_job_message": {"message": "Hi"},
+    "rollback rollback_agent": {"version": 2},
+    "completions v1/messages count_tokens": MESSAGES,
+    "responses input_tokens": {"model": "{slug}", "input": "Hi"},
+    "download missing": {"refs": ["{file}"]},
+    "skills llm": {"name": "new", "content": "New."},
+    "mcps plugins": {"entry": "name: new"},
     "{id}": {"decision": "deny"},
+    "case draft": {"expect_contains": "home"},
     "tokens": {"user": "customer-17"},
     "traffic": {"conversations": 1},
-    "feedback": {"run": "{run}", "score": 1},
-    "{env}": {"run": "{run}", "score": 1},
+    "feedback {env}": {"run": "{run}", "score": 1},
     "text": {"keep": True},
     "register_agent": {"name": "Registered"},
+    "removals": {"agents": ["{slug}"]},
 }
 FILTERS = {"agent": "{slug}", "slug": "{slug}", "team": "{team}", "job": "{job}"}
 FILTERS |= {"job_id": "{job}", "before": "{run}"}
@@ -85,7 +85,8 @@ class Door:
 
 def door(name, need, kind, method, path, **arguments):
     need = next((listed for start, listed in NEEDS.items() if name.startswith(start)), need)
-    body = next((body for end, body in BODIES.items() if f"/{path}".endswith(f"/{end}")), {})
+    fitting = (ends for ends in BODIES for end in ends.split() if f"/{path}".endswith(f"/{end}"))
+    body = BODIES.get(next(fitting, ""), {})
     path = path.replace("/{id}/fire", "/{name}/fire").replace("models/ID", "models/{slug}")
     path = re.sub(r"/(run|test|job|approval|promotion|response)s/(\{id\}|ID)", r"/\1s/{\1}", path)
     for blank, value in {"name": "nightly", "env": "stage", "kind": "llm"}.items():
@@ -158,7 +159,8 @@ class Visitor:
 
 @pytest.fixture
 def add_team(platform, model_server, shop, monkeypatch):
-    monkeypatch.setattr(feedback, "PATIENCE_S", 0)
+    for module in (feedback, responses):  # They wait for an id that another replica may write.
+        monkeypatch.setattr(module, "PATIENCE_S", 0)
     return lambda team, slug: populate(platform, model_server, shop, team, slug)
 
 
@@ -245,7 +247,7 @@ def test_each_role_may_do_what_it_has_in_its_own_team(platform, add_team, role):
     # Signing out and revoking keys are left to the tests of people.
     for number, door in enumerate(door for door in own if door.reads or door.need != "any"):
         things = ours
-        if re.search(r"(DELETE .*|/delete|/stop|PUT .*spec)$", door.name):
+        if re.search(r"(DELETE .*|/delete|/removals|/stop|PUT .*spec)$", door.name):
             things = ours | {"slug": in_team(platform, "home", f"spare-{number}")["slug"]}
         status, text = visitor.knock(door, things)
         assert status not in (401, 403, 500) and "is no agent" not in text, (door.name, text)

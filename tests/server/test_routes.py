@@ -39,6 +39,7 @@ LEAST_SCOPE = {
     "GET /api/agents/{slug}/quality": "view",
     "GET /api/agents/{slug}/releases": "view",
     "POST /api/agents/{slug}/chat": "user",
+    "POST /api/removals": "release",
     "GET /api/deployments": "view",
     "GET /api/catalog": "view",
     "POST /api/catalog/llm": "admin",

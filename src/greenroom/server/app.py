@@ -1,5 +1,6 @@
 """The ASGI application: every front end over one platform."""
 
+from dataclasses import replace
 from importlib.metadata import version
 
 from fastapi import FastAPI
@@ -14,7 +15,8 @@ from greenroom.server.gateway.app import V1_ROUTES, Gateway
 from greenroom.server.gateway.protocols import mcp_route
 from greenroom.server.middleware import BodyLimit, PublicRedirects
 
-ROOT_ROUTES = {**V1_ROUTES, "mcp": mcp_route("admin_mcp.route")}
+_ADMIN_MCP = replace(mcp_route("admin_mcp.route"), needs=("view", "use the admin MCP server"))
+ROOT_ROUTES = {**V1_ROUTES, "mcp": _ADMIN_MCP}
 
 
 def create_app(platform: Platform) -> FastAPI:

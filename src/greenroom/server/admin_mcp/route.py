@@ -31,6 +31,5 @@ call: they answer in the console, or with `greenroom approvals allow ID`."""
 
 
 async def handle(exchange: Exchange) -> None:
-    exchange.actor.caller.require("view")
     actor = replace(exchange.actor, origin=origin_of(exchange.actor.platform, exchange.request))
     await serve_tools(replace(exchange, actor=actor), "greenroom", TOOLS, INSTRUCTIONS)

@@ -76,7 +76,7 @@ class Gateway:
             await answer_preflight(request, response, route.methods, allowed=allowed)
             return
         actor = await identify(self._platform, request.headers)
-        actor = actor.needing("invoke", "call an agent")
+        actor = actor.needing(*route.needs)
         if slug:
             actor.caller.require_agents([slug])
         if request.method not in route.methods:

@@ -11,6 +11,7 @@ from starlette.types import Send
 from greenroom.agents.resolve import describe
 from greenroom.agents.spec.kinds import Env
 from greenroom.models.encoding import encode
+from greenroom.platform.core.callers import Scope
 from greenroom.platform.core.operations import Actor
 from greenroom.platform.errors import Refusal
 from greenroom.platform.runs.live import Live, live_agent
@@ -110,6 +111,7 @@ class Route:
     handle: Callable[[Exchange], Awaitable[None]]  # may raise a `Refusal` at any point
     error_body: Callable[[Refusal], object] | None = None  # None is that of the client's vendor
     query: tuple[str, ...] = ()  # the parameters that it reads
+    needs: tuple[Scope, str] = "invoke", "call an agent"  # a scope, and what for
 
 
 def is_anthropics(request: Request) -> bool:
