@@ -16,6 +16,7 @@ from greenroom.server.console.conversation import stored
 from greenroom.server.console.forms import Form, done
 from greenroom.server.console.rendering import tab
 from greenroom.server.console.routing import SIZE, console_router
+from greenroom.text import folded
 
 router = console_router(prefix="/agents/{slug}")
 
@@ -38,6 +39,10 @@ async def show(
     agent = await get_agent(who, slug)
     # One row more than is shown tells whether there are older ones.
     fixed: dict[str, Any] = {"agent": slug, "limit": SIZE + 1}
+    monitors = [each["name"] for each in agent.spec.get("monitors", ())]
+    if search.monitor and search.monitor not in monitors:
+        alike = (name for name in monitors if folded(name) == folded(search.monitor))
+        fixed["monitor"] = next(alike, search.monitor)
     if search.last_day:
         fixed["until"] = datetime.combine(search.last_day + timedelta(days=1), time(tzinfo=UTC))
     runs = await list_runs(who, search.model_copy(update=fixed))
