@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 import sqlalchemy as sa
 from pydantic import Field, model_validator
 
+from greenroom.agents.problems import Cause
 from greenroom.agents.spec.advice import bundle_warnings
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import ENVS, Env
@@ -153,7 +154,8 @@ def _deploy(tx: Tx, slug: str, target: Target) -> Deployed:
             raise Conflict(
                 f"'{slug}' has changed since its canary of v{canary.version} began. To mean the "
                 f"canary, add `--bundle {canary.bundle[:12]}`. To replace it with v{version}, "
-                f"use `greenroom ship {slug}`, with or without --canary."
+                f"use `greenroom ship {slug}`, with or without --canary.",
+                cause=Cause("changed_since_canary", slug),
             )
         return deploy_bundle(tx, bundle, version, target.env, target)
     current(tx, slug)

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from greenroom.agents.problems import Cause
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
 from greenroom.platform.core.operations import Actor, Tx, changes, reads
@@ -245,5 +246,6 @@ def _require_unmoved(slug: str, live: _Running, before: _Running, wanted: str) -
     if wanted == was and wanted not in (now, live.bundle):
         raise Conflict(
             f"The canary of '{slug}' ended while the tests ran, and it stays ended. "
-            f"`greenroom canary {slug}` says why."
+            f"`greenroom canary {slug}` says why.",
+            cause=Cause("canary_ended", slug),
         )

@@ -28,6 +28,12 @@ WORDINGS = {
         "Or tick “Remove the stored key”."
     ),
     "protocol_of_another": Wording("is not that of {}. Choose that provider, or give a base URL."),
+    "changed_since_canary": Wording(
+        "'{}' has changed since its canary began. Review it again.", _DEPLOY
+    ),
+    "canary_ended": Wording(
+        "The canary of '{}' ended while the tests ran, and stays ended.", _DEPLOY
+    ),
     "job_of_end_user": Wording(
         "This job acts for an end user. A follow-up needs an admin, or a key that may name users."
     ),
