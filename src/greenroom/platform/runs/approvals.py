@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 import sqlalchemy as sa
 from pydantic import Field
 
+from greenroom.agents.problems import Cause
 from greenroom.platform.core.callers import Caller, Roles
 from greenroom.platform.core.operations import Tx, changes, reads
 from greenroom.platform.core.shapes import Input, Page, View
@@ -110,7 +111,10 @@ def answer_approval(tx: Tx, id: str, answer: Decision) -> Approval:
     if row is None or not _may_answer(tx.caller, row):
         tx.caller.require("approve", "answer this approval")
         if row is None or tx.caller.is_outside(row.agent):
-            raise NotFound("There is no approval with this id. `greenroom approvals ls` has them.")
+            raise NotFound(
+                "There is no approval with this id. `greenroom approvals ls` has them.",
+                cause=Cause("no_approval"),
+            )
         if tx.caller.has("any", row.agent):
             tx.caller.require_agents([row.agent], "approve")
         raise Forbidden("This key is limited to other agents than this approval's.")

@@ -34,6 +34,7 @@ WORDINGS = {
     "canary_ended": Wording(
         "The canary of '{}' ended while the tests ran, and stays ended.", _DEPLOY
     ),
+    "no_approval": Wording("This approval is no longer there.", "/approvals"),
     "job_of_end_user": Wording(
         "This job acts for an end user. A follow-up needs an admin, or a key that may name users."
     ),
