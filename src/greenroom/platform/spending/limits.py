@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import Field
 
-from greenroom.agents.problems import Problem, did_you_mean
+from greenroom.agents.problems import Cause, Problem, did_you_mean
 from greenroom.platform.core.operations import Tx
 from greenroom.platform.core.shapes import Deleted, Input, View
 from greenroom.platform.errors import Conflict, Invalid, NotFound
@@ -72,7 +72,10 @@ def delete(tx: Tx, table: sa.Table, kind: str, id: str, shape: type[NewLimit]) -
     row = tx.db.execute(table.delete().filter_by(id=id).returning(table)).first()
     if row is None:
         what = kind.replace("_", " ")
-        raise NotFound(f"There is no {what} with this id. `greenroom budgets ls` shows the ids.")
+        raise NotFound(
+            f"There is no {what} with this id. `greenroom budgets ls` shows the ids.",
+            cause=Cause("no_limit", what),
+        )
     was = {name: row._mapping[name] for name in shape.model_fields}
     tx.audit(f"{kind}.delete", Scope(row.scope_type, row.scope).target, id=id, **was)
     return Deleted(deleted=id)
@@ -98,7 +101,8 @@ def _scope_of(tx: Tx, new: NewLimit) -> Scope:
         return Scope("team", name)
     if new.scope_type == "agent":
         if db.scalar(sa.select(agents.c.slug).filter_by(slug=name)) is None:
-            raise _wrong(f"there is no agent '{name}'. `greenroom ls` shows the slugs.")
+            message = f"there is no agent '{name}'. `greenroom ls` shows the slugs."
+            raise Invalid.of(Problem("scope", message, cause=Cause("no_such_slug", name)))
         return Scope("agent", name)
     try:
         return Scope("key", name if name == FROM_ENVIRONMENT.key_id else find_key(tx, name).id)

@@ -35,6 +35,10 @@ WORDINGS = {
         "The canary of '{}' ended while the tests ran, and stays ended.", _DEPLOY
     ),
     "no_approval": Wording("This approval is no longer there.", "/approvals"),
+    "no_limit": Wording("This {} has been removed already."),
+    "no_such_slug": Wording(
+        "there is no agent '{}'. Give the slug that its page shows beside its name."
+    ),
     "job_of_end_user": Wording(
         "This job acts for an end user. A follow-up needs an admin, or a key that may name users."
     ),
