@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from greenroom.agents.problems import Cause
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.cases import Case
 from greenroom.agents.spec.checks import Checks
@@ -100,7 +101,10 @@ def _load(tx: Tx, id: str) -> _Stored:
     run = get_run.within(tx, id)
     if (conversation := conversation_of(tx.db, id)) is None:
         how = HOW_TO_KEEP_TEXT.format(slug=run.agent)
-        raise Conflict(f"{id} has no text: it was not kept, has expired or was erased. {how}")
+        raise Conflict(
+            f"{id} has no text: it was not kept, has expired or was erased. {how}",
+            cause=Cause("no_text", run.agent),
+        )
     verdicts = run_verdicts.select().filter_by(id=id, status="failed").order_by("monitor")
     failed = [
         monitor

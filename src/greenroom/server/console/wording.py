@@ -39,6 +39,7 @@ WORDINGS = {
     "no_such_slug": Wording(
         "there is no agent '{}'. Give the slug that its page shows beside its name."
     ),
+    "no_text": Wording("This run has no text: it was not kept, has expired or was erased."),
     "job_of_end_user": Wording(
         "This job acts for an end user. A follow-up needs an admin, or a key that may name users."
     ),
