@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from pydantic import BeforeValidator, Field
 from pydantic_core import PydanticCustomError
 
+from greenroom.agents.problems import Cause
 from greenroom.agents.spec.kinds import Env
 from greenroom.platform.core.callers import Caller
 from greenroom.platform.core.operations import Actor
@@ -87,7 +88,7 @@ async def _once_written(actor: Actor, slug: str, env: Env, id: str) -> str:
         if time.monotonic() > deadline:
             break
         await asyncio.sleep(0.2)
-    raise NoRun(_UNKNOWN.format(id))
+    raise NoRun(_UNKNOWN.format(id), cause=Cause("no_run_to_rate"))
 
 
 def _read(id: str) -> tuple[str, str] | None:
