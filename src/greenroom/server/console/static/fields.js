@@ -7,7 +7,10 @@ const isTick = (field) => field.type === "checkbox" || field.type === "radio";
 const fieldsOf = (form) => [...form.querySelectorAll(":is(input, select, textarea)[name]:not([type=hidden])")];
 const typed = (field) => (isTick(field) ? field.checked : field.value);
 
-export const labelOf = (field) => field?.labels?.[0]?.querySelector("span")?.textContent;
+export function labelOf(field) {
+  const label = field?.labels?.[0];
+  return (label?.matches(".check") ? label : label?.querySelector("span"))?.textContent.trim();
+}
 
 /** What the field held at first. A browser drops or rewrites the line ends of what it is given. */
 function shown(field) {
