@@ -24,6 +24,7 @@ def test_a_key_limited_to_a_lead_saves_it(platform):
     assert "Save as version 2" in review and "unlisted" not in review
     console.post("/agents/lead/spec", **edit)
     assert platform.get("/agents/lead")["spec"]["instructions"] == "Lead."
+    assert console.get("/agents/lead/playground").status_code == 200
 
 
 def test_a_version_is_shown_whole_and_a_rollback_by_what_it_changes(page, platform):
@@ -69,3 +70,4 @@ def test_a_judges_verdict_has_the_rubric_that_it_went_by(platform, model_server)
     test = platform.get("/tests?agent=faq")[-1]["id"]
     assert rubrics(f"/agents/faq/tests/{test}") == ["It <greets>.", "It is brief."]
     assert rubrics(f"/agents/faq/runs/{run}") == ["It is kind."]
+    assert run in console.get("/agents/faq/runs?monitor=KÏND").text
