@@ -35,8 +35,8 @@ async def login_by_browser(client: Client, may_open: bool) -> str:
 
     async def arrived(request: web.BaseRequest) -> web.Response:
         if "code" in request.query and await hand_in(request.path_qs):
-            return web.Response(text="The command line is signed in. You can close this page.")
-        return web.Response(status=400, text="This is not the sign-in that this command began.")
+            return _page(200, "The command line is signed in. You can close this page.")
+        return _page(400, "This is not the sign-in that this command began.")
 
     runner = web.ServerRunner(web.Server(arrived, access_log=None), shutdown_timeout=1)
     await runner.setup()
@@ -55,3 +55,8 @@ async def login_by_browser(client: Client, may_open: bool) -> str:
     finally:
         visiting.cancel()
         await runner.cleanup()
+
+
+def _page(status: int, text: str) -> web.Response:
+    html = f'<!doctype html><title>Greenroom</title><link rel="icon" href="data:,"><p>{text}'
+    return web.Response(status=status, text=html, content_type="text/html")

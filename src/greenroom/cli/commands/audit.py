@@ -16,7 +16,7 @@ from greenroom.cli.client import Client
 async def command(client: Client, words: tuple[str, ...], **wanted: Any) -> Answer:
     """Search the audit log, newest first. An entry must have all the WORDS."""
     entries = await client.get("audit", q=" ".join(words), **wanted)
-    rows = ((when(e["at"]), _who(e), e["action"], e["target"], e["summary"]) for e in entries)
+    rows = ((when(e["at"]), _who(e), e["action"], e["target_name"], e["summary"]) for e in entries)
     headings = ("TIME", "WHO", "ACTION", "TARGET", "WHAT CHANGED")
     return Answer(entries, table(headings, rows, "Nothing matches."))
 

@@ -98,7 +98,7 @@ def remove(tx: Tx, rows: Sequence[AgentRow]) -> Removed:
         tx.db.execute(deleted_agents.insert().values(**names, deleted_at=tx.now, swept=False))
         for env in ENVS:
             deployment_changed(tx.db, row.slug, env)
-        tx.audit("agent.delete", row.slug, version=row.version)
+        tx.audit("agent.delete", row.slug, version=row.version, **changed(row.profile, {}))
     tx.db.execute(agents.delete().where(agents.c.slug.in_(slugs)))
     clear_latest_runs(tx.db, (row.account for row in rows))
     removed = [

@@ -9,6 +9,7 @@ from pydantic import Field, computed_field
 
 from greenroom.platform.core.operations import Tx, reads
 from greenroom.platform.core.shapes import Page, View
+from greenroom.platform.identity.keys import FROM_ENVIRONMENT, key_names
 from greenroom.platform.storage.tables import audit
 from greenroom.text import folded, one_line
 
@@ -25,15 +26,16 @@ class AuditEntry(View):
     key_id: str
     action: str
     target: str
+    target_name: str = Field(description="The name of a key, and otherwise the target itself.")
     detail: dict[str, Any] = Field(description="Its `changes` has each field before and after.")
 
     @computed_field(description="The detail, as one short line.")  # type: ignore[prop-decorator]
     @property
     def summary(self) -> str:
-        rest = dict(self.detail)
-        changes = rest.pop("changes", {})
-        parts = [f"{name} {_transition(**sides)}" for name, sides in changes.items()]
-        parts += [f"{name} {_brief(value)}" for name, value in rest.items() if value]
+        if changes := self.detail.get("changes"):
+            parts = [f"{name} {_transition(**sides)}" for name, sides in changes.items()]
+        else:
+            parts = [f"{name} {_brief(value)}" for name, value in self.detail.items() if value]
         return one_line(" · ".join(parts), 300)
 
 
@@ -53,7 +55,10 @@ def list_audit(tx: Tx, wanted: AuditFilter) -> list[AuditEntry]:
         query = query.where(audit.c.actor.in_(spellings) if spellings else audit.c.key_id == who)
     for word in folded(wanted.q).split():
         query = query.where(audit.c.searched.contains(word, autoescape=True))
-    return [AuditEntry.model_validate(row) for row in tx.db.execute(wanted.of(query))]
+    rows = tx.db.execute(wanted.of(query)).mappings().all()
+    names = key_names(tx.db, {row["target"] for row in rows})
+    del names[FROM_ENVIRONMENT.key_id]  # which may as well be an agent's slug
+    return [AuditEntry(**row, target_name=names.get(row["target"], row["target"])) for row in rows]
 
 
 def _transition(before: Any, after: Any) -> str:

@@ -1,5 +1,7 @@
 """Loading and saving agents. Every change to a spec, from anywhere, goes through `save_agents`."""
 
+import hashlib
+import json
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
@@ -10,6 +12,7 @@ from greenroom.agents.spec.advice import spec_warnings
 from greenroom.agents.spec.bundle import IDENTITY
 from greenroom.agents.spec.entries import AgentEntry, cycle_message, find_cycle
 from greenroom.agents.spec.schema import Spec
+from greenroom.platform.core.changes import changed
 from greenroom.platform.core.operations import Tx
 from greenroom.platform.core.shapes import Saved, same_json
 from greenroom.platform.errors import NotFound
@@ -103,7 +106,8 @@ def save_agents(tx: Tx, entries: Sequence[AgentEntry], source: Source) -> list[S
             at = ("agents", number, "spec") if source == "apply" else ()
             needed[entry.slug] = check_files(tx, entry.spec, at, earlier=old.spec if old else None)
         action = "agent.update" if old else "agent.create"
-        tx.audit(action, entry.slug, version=saved.version, source=source, team=profile.get("team"))
+        what = {"version": saved.version, "source": source, "team": profile.get("team")}
+        tx.audit(action, entry.slug, **what, **_changes(old, profile, entry))
     upsert(tx.db, agents, agent_rows)
     _add_versions(tx, revised, source)
     record_edits(tx, [*described, *(("spec", entry.slug, version) for entry, version in revised)])
@@ -117,6 +121,18 @@ def save_agents(tx: Tx, entries: Sequence[AgentEntry], source: Source) -> list[S
     if moved:
         moved[0].warnings += after_moving(tx, [saved.slug for saved in moved])
     return results
+
+
+def _changes(old: AgentRow | None, profile: dict[str, str], entry: AgentEntry) -> dict[str, Any]:
+    """Says what a save changes. Cases may quote end users, so of those it gives only a digest."""
+    if old is None:
+        return changed({}, profile)
+    before, after = old.profile | old.spec, profile | entry.spec.document()
+    for side in (before, after):
+        if cases := side.get("tests"):
+            digest = hashlib.sha256(json.dumps(cases, sort_keys=True).encode()).hexdigest()
+            side["tests"] = f"{len(cases)} ({digest[:8]})"
+    return changed(before, after)
 
 
 def _edit_elsewhere(tx: Tx, agent: AgentRow) -> AgentRow | None:

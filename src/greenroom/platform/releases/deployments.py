@@ -12,6 +12,7 @@ from greenroom.agents.spec.advice import bundle_warnings
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import ENVS, Env
 from greenroom.agents.spec.triggers import secrets_needed, secrets_sent
+from greenroom.platform.core.changes import changed
 from greenroom.platform.core.operations import Actor, Tx, changes, reads
 from greenroom.platform.core.shapes import Input, Page, VersionNumber, View
 from greenroom.platform.errors import Conflict, Stale
@@ -169,6 +170,7 @@ def _deploy(tx: Tx, slug: str, target: Target) -> Deployed:
     if for_everyone and (then := released_as(tx.db, bundle)):
         require_rights_over(tx, bundle)
         why = {"note": target.note} if target.note else {}
+        why |= _replacing(tx.db, bundle, then, "prod")
         tx.audit("agent.restore", slug, env="prod", version=then, bundle=bundle.hash, **why)
         notes = tx.warn(*restore_warnings(tx.db, bundle))
         return _place(tx, bundle, then, "prod", notes, None)
@@ -234,12 +236,22 @@ def deploy_bundle(
     store_bundle(tx, bundle, version)
     if production and rollout.canary:
         notes += canary_warnings(bundle, production)
+        earlier = running_canary(tx.db, bundle.slug)
         deployed = _place_canary(tx, bundle, version, rollout.canary, notes, gate)
         what = {"version": version, "bundle": bundle.hash, "percent": rollout.canary}
-        tx.audit("canary.deploy", bundle.slug, **what, **evidence)
+        before = earlier.model_dump(include=set(what)) if earlier else {}
+        tx.audit("canary.deploy", bundle.slug, **what, **evidence, **changed(before, what))
         return deployed
+    evidence |= _replacing(tx.db, bundle, version, env)
     tx.audit("agent.deploy", bundle.slug, env=env, version=version, bundle=bundle.hash, **evidence)
     return _place(tx, bundle, version, env, notes, gate)
+
+
+def _replacing(db: sa.Connection, bundle: Bundle, version: int, env: Env) -> dict[str, Any]:
+    """Says for the audit log what an environment runs now, and what it is about to."""
+    running = sa.select(deployments.c.version, deployments.c.bundle)
+    before = db.execute(running.filter_by(agent=bundle.slug, env=env)).mappings().first()
+    return changed({env: before}, {env: {"version": version, "bundle": bundle.hash}})
 
 
 def _shrinks_canary(db: sa.Connection, bundle: Bundle, rollout: Rollout) -> bool:
@@ -263,7 +275,8 @@ def stop(tx: Tx, slug: str, place: Place) -> Changed:
         raise Conflict(f"'{slug}' is not deployed to {place.env}.")
     deployment_changed(tx.db, slug, place.env)
     follow_deployment(tx, slug, place.env, None)
-    tx.audit("agent.stop", slug, env=place.env, bundle=row["bundle"])
+    ran = {place.env: {"version": row["version"], "bundle": row["bundle"]}}
+    tx.audit("agent.stop", slug, env=place.env, bundle=row["bundle"], **changed(ran, {}))
     left = copies_left(tx, slug, None) if place.env == "prod" else ()
     return Changed(**dict(_view(tx, row)), warnings=list(left), ended_canary=ended)
 
