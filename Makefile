@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := sh scripts/isolated.sh $(BIN)/pytest
 
-.PHONY: setup run quick test lint parts test-faults test-live test-package bench lock
+.PHONY: setup run quick test lint parts test-replicas test-faults test-live test-package bench lock
 
 setup: .venv/.ready
 
@@ -33,6 +33,9 @@ test: lint
 
 parts: setup
 	@set -e; for part in scripts/parts/*.sh; do echo "$$part"; sh "$$part"; done
+
+test-replicas: setup
+	$(PYTEST) -n auto --dist worksteal tests/console --replicas
 
 test-faults: setup
 	$(PYTEST) tests/faults -m faults -rsP --show-capture=stdout

@@ -23,6 +23,11 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 gc.set_threshold(50_000)
 
 
+def pytest_addoption(parser):
+    told = "run the console's tests on PostgreSQL, with two replicas behind a TLS proxy"
+    parser.addoption("--replicas", action="store_true", help=told)
+
+
 def pytest_collection_finish():
     gc.freeze()
 
@@ -117,6 +122,15 @@ def platform(tmp_path_factory):
     from tests.support.platform import PlatformServer
 
     with PlatformServer(copy_migrated(tmp_path_factory.mktemp("data")), poll_s=POLL_S) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A real PostgreSQL. Tests share it, and each makes a database of its own."""
+    from tests.support.postgres import Postgres
+
+    with Postgres() as server:
         yield server
 
 

@@ -96,7 +96,7 @@ def test_the_content_security_policy_allows_only_this_server(platform, path):
 
 def test_a_link_works_once_and_its_session_holds_on_every_replica(platform):
     link = platform.run(first_link(platform.core))
-    with PlatformServer(platform.config.data_dir, token=platform.token) as replica:
+    with platform.replica() as replica:
         console = Console(replica.url)
         console.http.cookies["greenroom_session"] = link
         assert console.get("/").status_code == 303  # a link is not a session

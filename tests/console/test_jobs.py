@@ -15,7 +15,6 @@ from tests.support.console import Console
 from tests.support.evals import need_sandbox
 from tests.support.jobs import answer, posted, refunder
 from tests.support.model_server import Call, Turn, call
-from tests.support.platform import PlatformServer
 from tests.support.work import MAIN
 from tests.support.workspaces import published
 
@@ -148,7 +147,7 @@ def test_a_long_job_keeps_its_place_and_an_update_costs_no_more(page, platform, 
     expect(page.locator("#log")).to_have_text("A line of its own.")
     page.goto("about:blank")
 
-    with PlatformServer(platform.config.data_dir, token=platform.token, works=False) as replica:
+    with platform.replica(works=False) as replica:
         console = Console(replica.url, platform.token)
 
         def cost_of_a_step(job):

@@ -6,14 +6,7 @@ import pytest
 
 from tests.support.databases import POLL_S, copy_migrated
 from tests.support.platform import PlatformServer
-from tests.support.postgres import Postgres
 from tests.support.work import Echo
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    with Postgres() as server:
-        yield server
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -33,7 +33,7 @@ def chromium():
 @contextmanager
 def tab(browser, url, **options):
     """`page.errors` has what was logged. A test that expects an error removes it."""
-    with browser.new_context(base_url=url, **options) as context:
+    with browser.new_context(base_url=url, ignore_https_errors=True, **options) as context:
         context.set_default_timeout(_PATIENCE_MS)
         page = context.new_page()
         page.errors = errors = []

@@ -130,6 +130,11 @@ class PlatformServer(Api):
                 raise
             started.set_exception(error)
 
+    def replica(self, **config):
+        """Another server on the same database, to be entered."""
+        shared = {"token": self.token, "database_url": self.config.database_url}
+        return PlatformServer(self.config.data_dir, **shared, **config)
+
     def run(self, coroutine):
         """On the server's loop, as in `platform.run(list_agents(platform.actor(), …))`."""
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()

@@ -13,7 +13,7 @@ from greenroom.platform.core.operations import Tx, reads
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.core.shapes import some_of
 from greenroom.platform.errors import Stale
-from greenroom.platform.storage.tables import audit
+from greenroom.platform.storage.tables import audit, state
 
 # These are only recorded, and so are written out of turn.
 _IS_CHANGE = audit.c.action.not_in(
@@ -44,7 +44,11 @@ _MOST_ENTRIES = 20
 
 
 async def newest_change(platform: Platform) -> int:
-    return await platform.database.read(lambda db: db.scalar(_NEWEST) or 0)
+    """Returns the id of the newest entry. From then on, nothing cached here is older than it."""
+    query = sa.select(state.c.revision, _NEWEST.scalar_subquery().label("entry"))
+    newest = await platform.database.read(lambda db: db.execute(query).one())
+    platform.cache.catch_up(newest.revision)
+    return newest.entry or 0
 
 
 @reads("any")

@@ -37,12 +37,19 @@ class Cache:
         self._kept: _Entries = {}
         self._made: dict[type, Any] = {}
         self._caught_up = 0  # the last number in `outdated` that `_kept` has been told of
+        self._revision = 0  # the database's, when the entries were last dropped for it
         self._reachable, self._heard_at = True, time.monotonic()
         database.on_change = self.clear
 
     def clear(self) -> None:
         # A new dict: a load that began before the change finishes into the old one.
         self._entries, self._made = {}, {}
+
+    def catch_up(self, revision: int) -> None:
+        """Drops the entries ahead of the next poll, for a caller who has read a later revision."""
+        if revision > self._revision:
+            self._revision = revision
+            self.clear()
 
     def until_change(self, kind: type[T]) -> T:
         """Returns the one instance of a class, whose caller fills it. Any change drops it."""
@@ -104,7 +111,7 @@ class Cache:
                     # It may have come back from a backup, and then uses numbers a second time.
                     self._kept, self._caught_up = {}, 0
                 if state != seen:
-                    cipher.fingerprint = state.vault_fingerprint
+                    cipher.fingerprint, self._revision = state.vault_fingerprint, state.revision
                     self.clear()
                 seen, self._reachable, self._heard_at = state, True, time.monotonic()
             await asyncio.sleep(POLL_S)

@@ -62,6 +62,7 @@ class ConsoleRoute(APIRoute):
         # With no session it is no secret, but another site still cannot set a header.
         request.state.csrf = token = digest_of(f"csrf {session}")
         if self.scope:
+            seen = await newest_change(platform)  # before all that the page reads
             origin = origin_of(platform, request)
             request.state.actor = actor = await signed_in(platform, session, origin)
             if request.method == "POST":
@@ -69,9 +70,9 @@ class ConsoleRoute(APIRoute):
             posts_to_a_page = request.method == "POST" and self.scope == "view"
             scope = "user" if posts_to_a_page else self.scope
             request.state.actor = actor = actor.needing(scope, "use this page")
+            request.state.seen = seen
             if slug := request.path_params.get("slug"):
                 actor.caller.require_agents([slug])
-            request.state.seen = await newest_change(platform)  # before all that the page reads
         sent = request.headers.get("x-csrf-token", "")
         if request.method == "POST" and not hmac.compare_digest(sent.encode(), token.encode()):
             raise Forbidden("This page is out of date. Reload it, and try again.")
