@@ -34,7 +34,7 @@ def test_a_version_is_shown_whole_and_a_rollback_by_what_it_changes(page, platfo
     page.goto("/agents/faq/versions")
     page.get_by_role("link", name="Whole spec").click()
     page.get_by_role("link", name=re.compile("^v2")).click()
-    expect(page.locator(".snippet pre")).to_have_text("instructions: One. llm: max_steps: 2")
+    expect(page.locator(".snippet pre")).to_have_text("llm: max_steps: 2 instructions: One.")
     press(page, "Roll back to v2")
     dialog = page.locator("#rollback")
     expect(dialog.locator(".added-line td:last-child")).to_have_text(["instructions: One."])

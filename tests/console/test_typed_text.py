@@ -140,4 +140,4 @@ def test_a_prompt_with_stray_white_space_stays_a_block_everywhere(page, platform
         added = page.locator(".added-line td:last-child")
         assert added.all_text_contents() == ["  Three. "]
         expect(added.locator(".blank")).to_have_count(1)
-    assert "    One. \n    \tTwo.\n" in greenroom("export", "faq", env=platform.env).stdout
+    assert "|\n      One. \n      \tTwo.\n" in greenroom("export", "faq", env=platform.env).stdout

@@ -35,9 +35,9 @@ def messages(node):
     """Each text in some code that is no docstring and no field's description."""
     if isinstance(node, ast.Constant) and isinstance(node.value, str):
         yield node.value
-    for child in ast.iter_child_nodes(node):
-        is_docstring = isinstance(child, ast.Expr) and isinstance(child.value, ast.Constant)
-        if not is_docstring and getattr(child, "arg", "") != "description":
+    is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    if not is_docstring and getattr(node, "arg", "") != "description":
+        for child in ast.iter_child_nodes(node):
             yield from messages(child)
 
 
