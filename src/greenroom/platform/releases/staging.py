@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from greenroom.agents.problems import SpecError
 from greenroom.platform.core.operations import Tx, reads
+from greenroom.platform.errors import Forbidden
 from greenroom.platform.registry.bundles import freeze_current, load_bundle
 from greenroom.platform.releases.deployments import deployments_of
 from greenroom.platform.releases.differences import differences
@@ -19,7 +20,7 @@ class Staging:
 def preview_staging(tx: Tx, slug: str) -> Staging:
     try:
         bundle, _ = freeze_current(tx, slug)
-    except SpecError:
+    except (SpecError, Forbidden):  # A key may reach a lead, and not its subagents.
         return Staging("", [])
     staged = deployments_of(tx, [slug]).get((slug, "stage"))
     if not staged or staged.bundle == bundle.hash:
