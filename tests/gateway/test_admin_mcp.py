@@ -104,6 +104,18 @@ async def test_a_key_for_some_agents_reaches_no_other_with_any_tool(platform):
                 assert re.search("limited to other agents|no job", text), tool.name
 
 
+async def test_an_assistant_s_promotion_waits_for_a_second_person(platform):
+    platform.agent("faq")
+    platform.put("/promotion-rules", {"agent": "faq", "when": "always"})
+    async with mcp_client(platform.key("release")) as client:
+        for tool in ("ship_agent", "promote_to_production"):
+            assert "waits for a second person" in await refused(client, tool, slug="faq")
+        [request] = (await use(client, "list_approvals"))["promotions"]
+        platform.key("approve").post(f"/promotions/{request['id']}", {"decision": "allow"})
+        shipped = await use(client, "ship_agent", slug="faq")
+    assert "This takes along edits by someone else: admin (faq v1)." in shipped["warnings"]
+
+
 async def test_a_harness_job(platform, model_server, monkeypatch):
     use_harnesses(monkeypatch, "codex")
     model_server.respond(lambda s: Turn("Fixed.") if s.turn else shell("codex", "echo 2 > a.txt"))
