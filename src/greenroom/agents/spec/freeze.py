@@ -48,7 +48,7 @@ def freeze(slug: str, catalog: Catalog) -> Bundle:
             continue
         entry = entries[current] = catalog.agents[current]
         within = "" if current == slug else f"in subagent '{current}', "
-        problems += [Problem.at(at, within + text) for at, text in _unresolved(entry.spec, catalog)]
+        problems += [Problem.at(at, within + text) for at, text in unresolved(entry.spec, catalog)]
         waiting += entry.spec.needs(current)
     graph = {name: entry.spec.needs(name) for name, entry in entries.items()}
     if cycle := find_cycle(graph):
@@ -73,12 +73,13 @@ def _bundle(entry: AgentEntry, catalog: Catalog, frozen: dict[str, Bundle]) -> B
         skills={name: catalog.skills[name] for name in spec.skills if isinstance(name, str)},
         mcps={name: catalog.mcps[name] for name in spec.mcps if isinstance(name, str)},
         plugins={name: catalog.plugins[name] for name in spec.plugins},
-        connections={name: catalog.connections[name] for _, name, _ in _models(spec)},
+        connections={name: catalog.connections[name] for _, name, _ in models_named(spec)},
         sub_agents={name: frozen[name] for name in spec.needs(entry.slug)},
     )
 
 
-def _unresolved(spec: Spec, catalog: Catalog) -> Iterator[tuple[Location, str]]:
+def unresolved(spec: Spec, catalog: Catalog) -> Iterator[tuple[Location, str]]:
+    """Yields each reference of a spec that the catalog cannot meet, with its place."""
     lists: list[tuple[str, str, Mapping[str, Any]]] = [
         ("skills", "skill", catalog.skills),
         ("mcps", "MCP server", catalog.mcps),
@@ -92,7 +93,7 @@ def _unresolved(spec: Spec, catalog: Catalog) -> Iterator[tuple[Location, str]]:
     for name, slug in spec.delegates.items():
         if slug not in catalog.agents and slug not in spec.sub_agents:
             yield ("permissions", "tools"), _missing("agent", name, catalog.agents)
-    for location, name, model in _models(spec):
+    for location, name, model in models_named(spec):
         if (connection := catalog.connections.get(name)) is None:
             yield location, _missing("connection", name, catalog.connections)
             continue
@@ -118,7 +119,7 @@ def _harness_misfit(harness: HarnessId, connection: Connection) -> str | None:
     return None
 
 
-def _models(spec: Spec) -> Iterator[tuple[Location, str, str]]:
+def models_named(spec: Spec) -> Iterator[tuple[Location, str, str]]:
     """Each connection in use, where it is named, and the model that is asked of it."""
     key, section = ("harness", spec.harness) if spec.harness else ("llm", spec.llm)
     for env in ENVS:

@@ -7,7 +7,8 @@ from greenroom.platform.core.callers import Scope
 from greenroom.platform.core.operations import Tx, changes, reads
 from greenroom.platform.core.shapes import Saved, View
 from greenroom.platform.errors import Invalid
-from greenroom.platform.registry.catalog import Kind, load_entries, save_entries
+from greenroom.platform.registry.catalog import save_entries
+from greenroom.platform.registry.entries import Kind, load_entries
 from greenroom.platform.registry.saved_cases import keep_saved_cases
 from greenroom.platform.registry.versions import (
     CURRENT,

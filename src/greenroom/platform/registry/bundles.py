@@ -4,18 +4,16 @@ import sqlalchemy as sa
 
 from greenroom.agents.problems import Problem, SpecError
 from greenroom.agents.spec.bundle import Bundle
-from greenroom.agents.spec.entries import AgentEntry, CatalogMcp
+from greenroom.agents.spec.entries import AgentEntry
 from greenroom.agents.spec.freeze import Catalog, freeze
 from greenroom.agents.spec.schema import Spec
-from greenroom.agents.spec.tools import InlineSkill, Plugin
 from greenroom.platform.core.operations import Tx
 from greenroom.platform.errors import Forbidden, NotFound
-from greenroom.platform.registry.catalog import Entry, Kind, load_entries
-from greenroom.platform.registry.connections import connection_of
+from greenroom.platform.registry.entries import catalog_for, load_entries
 from greenroom.platform.registry.files import attach_bundle
 from greenroom.platform.registry.team_limits import is_offered, shut_out
 from greenroom.platform.registry.versions import current, document_of, with_subagents
-from greenroom.platform.storage.accounts import accounts_of, closed
+from greenroom.platform.storage.accounts import closed
 from greenroom.platform.storage.database import insert_new
 from greenroom.platform.storage.tables import bundles, deployments
 from greenroom.platform.storage.teams import teams_of
@@ -117,21 +115,9 @@ def production_bundle(db: sa.Connection, slug: str) -> Bundle | None:
 
 
 def _catalog(tx: Tx, agents: dict[str, AgentEntry], *, whole: bool) -> Catalog:
-    def named(kind: Kind) -> dict[str, Entry]:
-        listed = (name for agent in agents.values() for name in getattr(agent.spec, kind))
-        return load_entries(
-            tx.db, kind, None if whole else (n for n in listed if isinstance(n, str))
-        )
-
-    return Catalog(
-        agents=agents,
-        accounts=accounts_of(tx.db, agents),
-        skills={name: InlineSkill.model_validate(e) for name, e in named("skills").items()},
-        mcps={name: CatalogMcp.model_validate(e) for name, e in named("mcps").items()},
-        plugins={name: Plugin.model_validate(e) for name, e in named("plugins").items()},
-        connections={
-            name: connection_of(entry)
-            for name, entry in load_entries(tx.db, "llm", None).items()
-            if not whole or is_offered(entry.get("teams", ()), tx.caller)
-        },
-    )
+    connections = {
+        name: entry
+        for name, entry in load_entries(tx.db, "llm", None).items()
+        if not whole or is_offered(entry.get("teams", ()), tx.caller)
+    }
+    return catalog_for(tx.db, agents, connections, whole=whole)

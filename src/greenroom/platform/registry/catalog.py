@@ -1,7 +1,6 @@
 """The entries that specs name: connections, skills, MCP servers and plugins."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from collections.abc import Sequence
 
 import sqlalchemy as sa
 from pydantic import ConfigDict, Field
@@ -13,22 +12,14 @@ from greenroom.platform.core.callers import Scope
 from greenroom.platform.core.operations import Tx, changes, reads
 from greenroom.platform.core.shapes import Deleted, Page, Saved, View, same_json
 from greenroom.platform.errors import Conflict, Forbidden, NotFound
+from greenroom.platform.registry.dependents import Breakage, require_unused
 from greenroom.platform.registry.edits import record_edits
+from greenroom.platform.registry.entries import NOUNS, Entry, Kind, load_entries
 from greenroom.platform.registry.files import attach_to_entries, check_files
 from greenroom.platform.registry.team_limits import is_offered
-from greenroom.platform.registry.vault import require_unused
 from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import catalog, connection_keys, links
 
-Kind = Literal["llm", "skills", "mcps", "plugins"]
-Entry = dict[str, Any]
-
-_NOUNS: dict[Kind, str] = {
-    "llm": "connection",
-    "skills": "skill",
-    "mcps": "MCP server",
-    "plugins": "plugin",
-}
 _WITH_FILES: dict[Kind, type[Section]] = {"skills": InlineSkill, "plugins": Plugin}
 
 
@@ -47,7 +38,7 @@ class Listing(View):
 def list_catalog(tx: Tx, page: Page) -> Listing:
     """Lists the catalog. The page applies to each kind."""
     found = {}
-    for kind in _NOUNS:
+    for kind in NOUNS:
         every = catalog.select().filter_by(kind=kind).order_by("name")
         if kind == "llm":
             entries = load_entries(tx.db, kind, None).items()
@@ -61,7 +52,7 @@ def list_catalog(tx: Tx, page: Page) -> Listing:
 @reads("user")
 def require_free(tx: Tx, kind: Kind, name: str) -> None:
     if load_entries(tx.db, kind, [name]):
-        raise Conflict(f"The {_NOUNS[kind]} '{name}' already exists. Choose another name.")
+        raise Conflict(f"The {NOUNS[kind]} '{name}' already exists. Choose another name.")
 
 
 @reads("admin")
@@ -87,13 +78,15 @@ def put_plugin(tx: Tx, plugin: Plugin) -> Saved:
 @changes("admin")
 def delete_entry(tx: Tx, kind: Kind, name: str) -> Deleted:
     """Deletes an entry, except a connection in use, whose key is live. Bundles keep their copy."""
+    breakage = Breakage(tx.db, [name])
     if not tx.db.execute(catalog.delete().filter_by(kind=kind, name=name)).rowcount:
-        raise NotFound(f"There is no {_NOUNS[kind]} '{name}'.")
+        raise NotFound(f"There is no {NOUNS[kind]} '{name}'.")
     if kind == "llm":
-        require_unused(tx, "connection", name)
+        require_unused(tx.db, "connection", name)
         tx.db.execute(connection_keys.delete().filter_by(name=name))
     tx.audit(f"{kind}.delete", name)
-    return Deleted(deleted=name)
+    broken = breakage.warnings(f"They use the {NOUNS[kind]} '{name}'.")
+    return Deleted(deleted=name, warnings=tx.warn(*broken))
 
 
 @changes("admin")
@@ -122,7 +115,7 @@ def save_entries(
             continue
         if old and applied and not old.applied:
             saved.warnings.append(
-                f"This replaces an edit of the {_NOUNS[kind]} '{name}' that {old.updated_by} made "
+                f"This replaces an edit of the {NOUNS[kind]} '{name}' that {old.updated_by} made "
                 f"outside an apply file, at {old.updated_at:%Y-%m-%d %H:%M} UTC."
             )
         changed.append({"kind": kind, "name": name, "entry": entry})
@@ -130,7 +123,12 @@ def save_entries(
     if changed:
         _require_right(tx, kind, [row["name"] for row in changed])
         stamp = {"applied": applied, "updated_by": tx.caller.name, "updated_at": tx.now}
+        # No edit of a skill can keep an agent from being deployed.
+        edited = [each for each in results if each.action == "updated" and kind != "skills"]
+        breakage = Breakage(tx.db, [each.name for each in edited])
         upsert(tx.db, catalog, [row | stamp for row in changed])
+        if broken := breakage.warnings():
+            edited[0].warnings += tx.warn(*broken)
         record_edits(tx, [(kind, row["name"], None) for row in changed])
     if changed and (section := _WITH_FILES.get(kind)):
         needed = {}
@@ -141,20 +139,12 @@ def save_entries(
     return results
 
 
-def load_entries(db: sa.Connection, kind: Kind, names: Iterable[str] | None) -> dict[str, Entry]:
-    """Loads those of the named entries that exist or, with None, every entry of the kind."""
-    query = catalog.select().filter_by(kind=kind).order_by("name")
-    if names is not None:
-        query = query.where(catalog.c.name.in_(set(names)))
-    return {row.name: row.entry for row in db.execute(query)}
-
-
 def _require_right(tx: Tx, kind: Kind, names: list[str]) -> None:
     scope: Scope = "release" if kind == "skills" else "admin"
-    tx.caller.require(scope, f"change the {_NOUNS[kind]} '{names[0]}'")
+    tx.caller.require(scope, f"change the {NOUNS[kind]} '{names[0]}'")
     if not tx.caller.has_everywhere(scope):
         raise Forbidden(
-            f"Every team shares the catalog, so changing the {_NOUNS[kind]} '{names[0]}' takes the "
+            f"Every team shares the catalog, so changing the {NOUNS[kind]} '{names[0]}' takes the "
             f"{scope} role on the whole server. A spec can hold a skill of its own."
         )
     if tx.caller.agents is not None:

@@ -19,9 +19,16 @@ from greenroom.models.providers import PROVIDERS, ProviderName
 from greenroom.platform.core.operations import Actor, Tx, changes, reads
 from greenroom.platform.core.shapes import EntryName, Input, Saved, some_of
 from greenroom.platform.errors import Invalid, NotFound, RunFailed
-from greenroom.platform.registry.catalog import load_entries, save_entries
+from greenroom.platform.registry.catalog import save_entries
+from greenroom.platform.registry.dependents import (
+    naming,
+    naming_connection,
+    running_on,
+    running_with,
+)
+from greenroom.platform.registry.entries import Entry, connection_of, load_entries
 from greenroom.platform.registry.team_limits import Teams, broken_by_limit, chosen_teams
-from greenroom.platform.registry.vault import Credential, bind_secrets, running_on
+from greenroom.platform.registry.vault import Credential, bind_secrets
 from greenroom.platform.storage.cipher import Cipher
 from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import connection_keys
@@ -90,8 +97,10 @@ def put_connection(tx: Tx, new: NewConnection) -> Saved:
     saved.warnings += bind_secrets(tx, secrets_of(connection_of(entry)))
     if teams != limited_to:
         saved.warnings += tx.warn(*broken_by_limit(tx.db, "connection", new.name, teams))
+    if old:
+        saved.warnings += tx.warn(*_broken_by(tx, old, entry, new_key=bool(new.api_key)))
     frozen_part_changed = old and connection_of(old) != connection_of(entry)
-    if frozen_part_changed and (users := running_on(tx, "connection", new.name)):
+    if frozen_part_changed and (users := running_on(tx.db, "connection", new.name)):
         saved.warnings.append(
             f"These keep its earlier settings until they are deployed again: {some_of(users)}."
         )
@@ -118,8 +127,8 @@ def _entry_of(new: NewConnection, old: dict[str, Any] | None) -> dict[str, Any]:
     entry["base_url"] = new.base_url or ""
     if new.provider:
         entry["protocol"] = PROVIDERS[new.provider].protocol
-    if old and any(old.get(key) != entry.get(key) for key in ("provider", "region")):
-        # A form sends back the address that was filled in for the earlier provider and region.
+    if old and _vendor_of(old) != _vendor_of(entry):
+        # A form sends back the address that was filled in for the earlier vendor.
         usual = replace(connection_of(old), base_url="").url
         entry["base_url"] = "" if entry["base_url"] == usual else entry["base_url"]
     connection = connection_of(entry)
@@ -131,11 +140,37 @@ def _entry_of(new: NewConnection, old: dict[str, Any] | None) -> dict[str, Any]:
     return entry | {"base_url": connection.url}
 
 
-def connection_of(entry: dict[str, Any]) -> Connection:
-    """Returns the connection that an entry describes, without its key."""
-    apart = ("model_name", "has_key", "description", "teams")
-    fields = {key: value for key, value in entry.items() if key not in apart}
-    return Connection.from_document(fields | {"model": entry["model_name"]})
+def _vendor_of(entry: Entry) -> tuple[object, ...]:
+    """OpenAI's and DeepSeek's addresses each serve the other's protocol too."""
+    return entry.get("provider"), entry.get("region"), entry["protocol"] == "anthropic"
+
+
+def _broken_by(tx: Tx, old: Entry, entry: Entry, *, new_key: bool) -> list[str]:
+    """Warns of those that lose their key, that a new one does not reach, or whose vendor is off."""
+    name, url = entry["name"], entry["base_url"]
+    removed, other_protocol = (
+        old["has_key"] > entry["has_key"],
+        old["protocol"] != entry["protocol"],
+    )
+    if not (new_key or removed or other_protocol):
+        return []
+    at = {each.place: each.addresses(name) for each in running_with(tx.db, f"connection:{name}")}
+    warnings = []
+    if new_key or removed:
+        warnings += naming(
+            "These were deployed with an earlier address, and send the key that belongs there "
+            "until they are deployed again",
+            [place for place in at if at[place] - {url}],
+        )
+    if removed:
+        here = [place for place in at if url in at[place]]
+        warnings += naming("These are deployed, and call the model with no key at once", here)
+        warnings += naming("These agents use it, and get no key", naming_connection(tx.db, name))
+    if other_protocol and old["base_url"] == url:
+        kept = "address and key stay" if entry["has_key"] and not new_key else "address stays"
+        said = f"Its {kept}, so {url} must speak the protocol {entry['protocol']}."
+        warnings.append(" ".join([said, *naming("It is used by", naming_connection(tx.db, name))]))
+    return warnings
 
 
 def open_keys(

@@ -10,8 +10,8 @@ from greenroom.agents.spec.fields import secret_name
 from greenroom.errors import GreenroomError
 from greenroom.models.connection import Connection, Headers
 from greenroom.models.model import ModelError
-from greenroom.platform.registry.catalog import load_entries
 from greenroom.platform.registry.connections import open_keys
+from greenroom.platform.registry.entries import load_entries
 from greenroom.platform.registry.secret_hosts import refused_place
 from greenroom.platform.registry.team_limits import Kind, not_for
 from greenroom.platform.registry.vault import open_secrets

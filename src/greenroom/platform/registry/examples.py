@@ -16,7 +16,7 @@ from greenroom.agents.spec_files import load_files
 from greenroom.platform.core.operations import Tx, changes
 from greenroom.platform.errors import Conflict, NotFound
 from greenroom.platform.registry.apply import Applied, apply
-from greenroom.platform.registry.catalog import load_entries
+from greenroom.platform.registry.entries import load_entries
 from greenroom.platform.registry.files import Contents, upload
 from greenroom.platform.registry.membership import assign_teams
 from greenroom.platform.registry.team_limits import may_use

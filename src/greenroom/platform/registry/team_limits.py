@@ -14,7 +14,8 @@ from greenroom.agents.spec.triggers import secrets_needed
 from greenroom.platform.core.callers import Caller
 from greenroom.platform.core.shapes import some_of
 from greenroom.platform.errors import Invalid
-from greenroom.platform.storage.tables import bundles, canaries, catalog, deployments, secrets
+from greenroom.platform.registry.dependents import running_with
+from greenroom.platform.storage.tables import catalog, secrets
 from greenroom.platform.storage.teams import known_teams, teams_of
 
 Teams = Annotated[list[Name], Field(max_length=1000)]
@@ -58,8 +59,8 @@ def shut_out(db: sa.Connection, bundle: Bundle) -> list[str]:
 def broken_by_limit(db: sa.Connection, kind: Kind, name: str, teams: list[str]) -> list[str]:
     """Warns of what is deployed with a secret or a connection, and is in none of its teams."""
     limits = {(kind, name): teams}
-    found = _deployed(db, using=f"{kind}:{name}") if teams else ()
-    places = [place for place, bundle in found if any(_denied(db, bundle, limits))]
+    found = running_with(db, f"{kind}:{name}") if teams else ()
+    places = [each.place for each in found if any(_denied(db, each.bundle, limits))]
     return [f"These lose the {kind} '{name}' at once: {some_of(places)}."] if places else []
 
 
@@ -67,9 +68,9 @@ def broken_by_move(db: sa.Connection, slugs: Collection[str]) -> list[str]:
     """Warns of what these agents are deployed with, and may not use in their new teams."""
     limits = _limits(db)
     return [
-        f"{place} loses the {kind} '{name}' at once: '{slug}' is now in none of its teams."
-        for place, bundle in (_deployed(db) if limits else ())
-        for kind, name, slug in _denied(db, bundle, limits)
+        f"{each.place} loses the {kind} '{name}' at once: '{slug}' is now in none of its teams."
+        for each in (running_with(db) if limits else ())
+        for kind, name, slug in _denied(db, each.bundle, limits)
         if slug in slugs
     ]
 
@@ -96,14 +97,3 @@ def _denied(db: sa.Connection, bundle: Bundle, limits: Limits) -> Iterator[tuple
         for use in uses:
             if not may_use(limits.get(use, ()), team_of.get(member.slug, "")):
                 yield *use, member.slug
-
-
-def _deployed(db: sa.Connection, using: str = "") -> Iterator[tuple[str, Bundle]]:
-    """Yields each deployment and canary as `slug (env)`, with its bundle."""
-    columns = "agent", "bundle", "credentials"
-    trying = sa.select(*canaries.c[columns], sa.literal("canary")).filter_by(status="running")
-    running = sa.select(*deployments.c[columns], deployments.c.env).union_all(trying)
-    for slug, hash, credentials, env in db.execute(running.order_by("agent", "env")).all():
-        if using in credentials if using else credentials:
-            stored = sa.select(bundles.c.document).filter_by(agent=slug, hash=hash)
-            yield f"{slug} ({env})", Bundle.from_document(db.scalars(stored).one())

@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated
 
 import sqlalchemy as sa
 from pydantic import AfterValidator, Field
@@ -14,11 +14,19 @@ from greenroom.agents.spec.fields import host_of
 from greenroom.platform.core.operations import Tx, changes, reads
 from greenroom.platform.core.shapes import Deleted, EntryName, Input, Page, View, some_of
 from greenroom.platform.errors import Conflict, Forbidden, Invalid, NotFound
+from greenroom.platform.registry.dependents import (
+    Breakage,
+    entries_naming,
+    left_without,
+    naming,
+    require_unused,
+    running_with,
+)
 from greenroom.platform.registry.secret_hosts import read_host, refused_place
 from greenroom.platform.registry.team_limits import Teams, broken_by_limit, chosen_teams
 from greenroom.platform.storage.cipher import Cipher
 from greenroom.platform.storage.database import upsert
-from greenroom.platform.storage.tables import canaries, deployments, secrets, signers
+from greenroom.platform.storage.tables import secrets, signers
 
 _LISTED = sa.select(secrets, signers.c.agent.label("signs_for")).outerjoin(signers)
 _SIGNING_BYTES = 24  # the least that Standard Webhooks allows
@@ -94,7 +102,10 @@ def put_secret(tx: Tx, new: NewSecret) -> SavedSecret:
     row = {"name": new.name, "hosts": hosts, "teams": teams, "updated_at": tx.now}
     secret = SavedSecret.model_validate(row | {"signs_for": signs_for})
     row["sealed"] = tx.platform.cipher.seal(tx.db, secrets.c.sealed, row, value)
+    breakage = Breakage(tx.db, _named_by(tx, new.name) if old and hosts != bound else ())
     upsert(tx.db, secrets, [row])
+    if old and hosts != bound:
+        secret.warnings += tx.warn(*_cut_off(tx, new.name, bound, hosts), *breakage.warnings())
     limit = {}
     if teams != limited_to:
         limit["teams"] = teams
@@ -117,29 +128,34 @@ def list_secrets(tx: Tx, page: Page) -> list[Secret]:
 
 @changes("admin")
 def delete_secret(tx: Tx, name: str) -> Deleted:
+    """Deletes a secret that nothing deployed needs, and warns of all else that names it."""
+    breakage = Breakage(tx.db, _named_by(tx, name))
     if not tx.db.execute(secrets.delete().where(secrets.c.name == name)).rowcount:
         raise NotFound(f"There is no secret '{name}'.")
-    require_unused(tx, "secret", name)
+    require_unused(tx.db, "secret", name)
     tx.audit("secret.delete", name)
-    return Deleted(deleted=name)
+    broken = breakage.warnings(f"They use the secret '{name}'.")
+    return Deleted(deleted=name, warnings=tx.warn(*broken, *left_without(tx.db, name)))
 
 
-def running_on(tx: Tx, kind: Literal["secret", "connection"], name: str) -> list[str]:
-    """Lists the deployments and canaries that need this credential, each as `slug (env)`."""
-    columns = deployments.c
-    query = sa.select(columns.agent, columns.env, columns.credentials)
-    rows = tx.db.execute(query.order_by(columns.agent, columns.env)).all()
-    trying = sa.select(canaries.c.agent, sa.literal("canary").label("env"), canaries.c.credentials)
-    rows = [*rows, *tx.db.execute(trying.filter_by(status="running").order_by("agent"))]
-    return [f"{row.agent} ({row.env})" for row in rows if f"{kind}:{name}" in row.credentials]
+def _named_by(tx: Tx, name: str) -> list[str]:
+    """Lists the names by which a spec may come to a secret: its own, and those of entries."""
+    return [name, *(entry for _, entry in entries_naming(tx.db, name))]
 
 
-def require_unused(tx: Tx, kind: Literal["secret", "connection"], name: str) -> None:
-    if users := running_on(tx, kind, name):
-        raise Conflict(
-            f"The {kind} '{name}' is in use by {some_of(users)}. "
-            "Stop them, or deploy them without it, first."
+def _cut_off(tx: Tx, name: str, before: list[str], hosts: list[str]) -> list[str]:
+    """Warns of what is deployed, and sends a secret to a place that its new hosts leave out."""
+    places = [
+        each.place
+        for each in running_with(tx.db, f"secret:{name}")
+        if any(
+            refused_place(hosts, url, template=True)
+            and not refused_place(before, url, template=True)
+            for sent, url in each.secrets()
+            if sent == name
         )
+    ]
+    return naming("These send it elsewhere, so those requests fail at once", places)
 
 
 def bind_secrets(tx: Tx, uses: Iterable[tuple[str, str]], unsent: Iterable[str] = ()) -> list[str]:

@@ -12,6 +12,7 @@ from greenroom.platform.core.operations import Operation
 from greenroom.platform.core.shapes import Page, Saved
 from greenroom.platform.registry import catalog
 from greenroom.platform.registry.connections import NewConnection, check_connection, put_connection
+from greenroom.platform.registry.entries import NOUNS, Kind
 from greenroom.server.api.routing import Who
 from greenroom.server.console.forms import Fields, Form, done, shown
 from greenroom.server.console.rendering import page
@@ -26,7 +27,7 @@ router = console_router(prefix="/catalog")
 
 
 @router.get("")
-async def show(request: Request, who: Who, pager: Paged, kind: catalog.Kind = "llm") -> Response:
+async def show(request: Request, who: Who, pager: Paged, kind: Kind = "llm") -> Response:
     rows = pager.of(getattr(await catalog.list_catalog(who, Page(**pager.window)), kind))
     return page(request, "catalog.html", kind=kind, rows=rows, providers=_PROVIDERS)
 
@@ -64,13 +65,14 @@ async def save_plugin(who: Who, form: Form) -> Response:
 
 
 @router.post("/{kind}/delete")
-async def delete(who: Who, kind: catalog.Kind, form: Form) -> Response:
+async def delete(who: Who, kind: Kind, form: Form) -> Response:
     name = form.get("name", "")
-    gone = await catalog.delete_entry(form.showing(who, kind, name), kind, name)
+    asked = who.asking(f"Delete the {NOUNS[kind]} {name}?")
+    gone = await catalog.delete_entry(form.showing(asked, kind, name), kind, name)
     return done(f"/catalog?kind={kind}", f"Deleted {gone.deleted}.")
 
 
-async def _opened(who: Who, kind: catalog.Kind, form: Fields) -> str | None:
+async def _opened(who: Who, kind: Kind, form: Fields) -> str | None:
     """Returns the name of the entry that a form edits, and fills in what the form does not show."""
     editing: str | None = form.pop("editing", None)
     if editing and (stored := await catalog.find_entry(who, kind, editing)):
@@ -81,7 +83,7 @@ async def _opened(who: Who, kind: catalog.Kind, form: Fields) -> str | None:
 async def _save(
     who: Who,
     form: Fields,
-    kind: catalog.Kind,
+    kind: Kind,
     put: Operation[[E], Saved],
     entry: E,
     editing: str | None,

@@ -34,5 +34,6 @@ async def save(who: Who, form: Form) -> Response:
 @router.post("/delete")
 async def delete(who: Who, form: Form) -> Response:
     name = form.get("name", "")
-    gone = await vault.delete_secret(form.showing(who, "secret", name), name)
+    asked = who.asking(f"Delete the secret {name}? Its value cannot be recovered.")
+    gone = await vault.delete_secret(form.showing(asked, "secret", name), name)
     return done("/vault", f"Deleted {gone.deleted}.")
