@@ -35,6 +35,7 @@ from greenroom.text import slugify
 
 STDIN = Path("-")
 _SUFFIXES = (".yaml", ".yml", ".json", ".md")
+_BLANK = "\ufeff \t\r\n\0".encode()
 
 
 @dataclass(frozen=True)
@@ -242,14 +243,32 @@ def _has_model(spec: Spec) -> bool:
     return bool(spec.remote) or any(own.at(env).connection for env in ENVS)
 
 
-def _files_in(folder: Path) -> Iterator[Path]:
-    """Leaves out hidden files, recordings, skills, and markdown with no frontmatter."""
+def gaps_in(paths: Iterable[Path], store: LocalFiles) -> Iterator[str]:
+    """Describes what reading these folders passes over, and may have been meant to hold agents."""
+    for path in (each for folder in paths if folder.is_dir() for each in _unhidden(folder)):
+        if store.is_content(path):
+            continue
+        if not path.exists():
+            yield f"{path} is a link to nothing"
+        elif path.is_dir() and not os.listdir(path):
+            yield f"{path} is an empty folder"
+        elif is_markdown(path) and path.is_file() and not path.read_bytes().strip(_BLANK):
+            yield f"{path} is empty"
+
+
+def _unhidden(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.rglob("*")):
         parts = path.relative_to(folder).parts
-        hidden = RECORDINGS in parts or any(part.startswith(".") for part in parts)
-        if not hidden and path.is_dir():
+        if RECORDINGS not in parts and not any(part.startswith(".") for part in parts):
+            yield path
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    """Leaves out hidden files, recordings, skills, and markdown with no frontmatter."""
+    for path in _unhidden(folder):
+        if path.is_dir():
             os.listdir(path)  # raises, where `rglob` would leave its agents out in silence
-        if hidden or path.suffix.lower() not in _SUFFIXES or not path.is_file():
+        if path.suffix.lower() not in _SUFFIXES or not path.is_file():
             continue
         if not is_markdown(path) or (path.name != "SKILL.md" and _has_frontmatter(path)):
             yield path

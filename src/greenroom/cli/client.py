@@ -57,8 +57,15 @@ class Client:
             if len(page) < _PAGE:
                 return found
 
-    async def request(self, method: str, *path: str, body: Any = None, **query: Any) -> Any:
-        async with self._open(method, path, body, query) as response:
+    async def request(
+        self,
+        method: str,
+        *path: str,
+        body: Any = None,
+        headers: dict[str, str] | None = None,
+        **query: Any,
+    ) -> Any:
+        async with self._open(method, path, body, query, headers) as response:
             return _answer(self.url, response.status, await response.read())
 
     async def create(self, *path: str, body: Any) -> Any:

@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 
 import click
@@ -23,6 +24,12 @@ _PATH = click.Path(path_type=Path, allow_dash=True)
     is_flag=True,
     help="Remove the cases that were saved in the console, and that the files lack.",
 )
+@click.option(
+    "--prune",
+    metavar="SET",
+    help="Delete the agents that an earlier `--prune SET` saved, and that the files lack.",
+)
+@click.option("--force", is_flag=True, help="With --prune: also those in production.")
 @with_server
 async def command(
     client: Client,
@@ -32,8 +39,11 @@ async def command(
     dry_run: bool,
     ship: bool,
     drop_saved_cases: bool,
+    prune: str | None,
+    force: bool,
 ) -> Answer:
     """Save specs, apply files and definitions to the server: all of them, or none."""
+    from greenroom.agents.spec_files import gaps_in
     from greenroom.cli.files import find_missing, upload
     from greenroom.cli.spec_files import read_spec_files
 
@@ -41,6 +51,8 @@ async def command(
         raise click.UsageError("Name a file or a folder to apply, or - for standard input.")
     if ship and dry_run:
         raise click.UsageError("--dry-run saves nothing, so there is nothing to --ship.")
+    if force and prune is None:
+        raise click.UsageError("--force does nothing without --prune.")
     loaded = await read_spec_files(paths + files, model=model)
     local, missing = loaded.files.contents, await find_missing(client, loaded.content, loaded.files)
     if absent := [ref for ref in missing if ref not in local]:
@@ -48,11 +60,19 @@ async def command(
             f"The files name {absent[0]}, which this key does not have on this server. Write its "
             "path in its place. `greenroom export --output FOLDER` does that, where it came from."
         )
+    document = {"agents": [], **loaded.content.document()}
+    flags = {"drop_saved_cases": int(drop_saved_cases) or None, "force": int(force) or None}
+    send = partial(client.request, "POST", "apply", body=document, prune=prune, **flags)
+    gap = prune and next(gaps_in(paths + files, loaded.files), None)
+    if gap and (lacking := [each["slug"] for each in (await send(dry_run=1))["removed"]]):
+        raise ConfigError(
+            f"The files lack {', '.join(lacking)}, and {gap}. Nothing was saved. "
+            "Mend or remove that, and apply again."
+        )
     if not dry_run:
         await upload(client, {ref: local[ref] for ref in missing})
-    document = {"agents": [], **loaded.content.document()}
-    query = {"dry_run": int(dry_run), "drop_saved_cases": int(drop_saved_cases) or None}
-    result = await client.request("POST", "apply", body=document, **query)
+    result = await send(dry_run=int(dry_run))
+    removed = result.get("removed", ())  # A server of 0.1.0 sends none.
     # Both sides check each spec, so a warning of the server's may repeat one with its file's name.
     fresh = [w for w in result["warnings"] if not any(own.endswith(w) for own in loaded.warnings)]
     result["warnings"] = loaded.warnings + fresh
@@ -60,6 +80,10 @@ async def command(
         *(("skill", skill["name"], skill["action"]) for skill in result["skills"]),
         *(("mcp", server["name"], server["action"]) for server in result["mcp_servers"]),
         *(("agent", a["slug"], f"{a['action']}, v{a['version']}") for a in result["agents"]),
+        *(
+            ("agent", a["slug"], "deleted" + ", from production" * a["in_production"])
+            for a in removed
+        ),
     ]
     text = table((), rows, "The files hold nothing to apply.")
     if missing:
@@ -68,7 +92,9 @@ async def command(
         verb = "Would upload" if dry_run else "Uploaded"
         text = f"{verb} {counted(len(missing), 'file')} ({size:,} bytes).\n{text}"
     if not ship:
-        return Answer(result, f"{text}\nDry run: nothing was saved." if dry_run else text)
+        text += "\nDry run: nothing was saved." if dry_run else ""
+        would_fail = not force and any(each["in_production"] for each in removed)
+        return Answer(result, text, failed=would_fail)
     from greenroom.cli.testing.on_server import ship_each
 
     # Subagents last: most will have gone with the agent that lists them.

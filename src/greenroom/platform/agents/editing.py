@@ -22,7 +22,7 @@ from greenroom.platform.registry.bundles import freeze_current
 from greenroom.platform.registry.diffs import files_diff, yaml_diff
 from greenroom.platform.registry.files import check_files
 from greenroom.platform.registry.membership import assign_teams
-from greenroom.platform.registry.saved_cases import repeated_in, saved_case
+from greenroom.platform.registry.saved_cases import left_behind, repeated_in, saved_case
 from greenroom.platform.registry.versions import PROFILE, AgentRow, Source, current, save_agents
 from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import agents, saved_cases, versions
@@ -68,7 +68,10 @@ def replace_spec(tx: Tx, slug: str, spec: dict[str, Any], expected: Expected = N
 def rollback_agent(tx: Tx, slug: str, version: int, expected: Expected = None) -> AgentView:
     """Copies an earlier spec into a new version. What is deployed stays as it is."""
     row = as_expected(tx, slug, expected)
-    return _save(tx, _entry(row, spec_at(tx, row, version)), "rollback")
+    spec = spec_at(tx, row, version)
+    agent = _save(tx, _entry(row, spec), "rollback")
+    agent.warnings += tx.warn(*left_behind(tx, row, spec))
+    return agent
 
 
 @reads("view")

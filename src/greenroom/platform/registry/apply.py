@@ -29,7 +29,6 @@ _EXPORTED: list[tuple[str, Kind, Scope]] = [
 
 
 class Applied(View):
-    dry_run: bool
     skills: list[Saved]
     mcp_servers: list[Saved]
     agents: list[SavedAgent]
@@ -37,15 +36,12 @@ class Applied(View):
 
 
 @changes("user")
-def apply(
-    tx: Tx, document: dict[str, Any], *, dry_run: bool = False, drop_saved_cases: bool = False
-) -> Applied:
+def apply(tx: Tx, document: dict[str, Any], *, drop_saved_cases: bool = False) -> Applied:
     """Saves an apply file or a template. It deploys nothing, and deletes nothing.
 
     A case that was saved on the server stays until the file has it, or `drop_saved_cases` is set.
     """
     file = validate_apply(document)
-    tx.dry_run = dry_run
     if len(file.agents) + len(file.skills) + len(file.mcp_servers) > MAX_ENTRIES:
         raise Invalid(f"One apply takes at most {MAX_ENTRIES:,} entries. Apply them in parts.")
     skills = save_entries(tx, "skills", [skill.document() for skill in file.skills], applied=True)
@@ -56,11 +52,7 @@ def apply(
         agent.warnings += of_cases.get(agent.slug, [])
     warnings = [warning for entry in skills + servers for warning in entry.warnings]
     warnings += [f"{agent.slug}: {warning}" for agent in saved for warning in agent.warnings]
-    if dry_run:
-        tx.discard()
-    return Applied(
-        dry_run=dry_run, skills=skills, mcp_servers=servers, agents=saved, warnings=warnings
-    )
+    return Applied(skills=skills, mcp_servers=servers, agents=saved, warnings=warnings)
 
 
 @reads("view")

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -14,7 +15,7 @@ from greenroom.agents.spec.schema import Spec
 from greenroom.agents.spec.validate import validate_spec
 from greenroom.errors import GreenroomError
 from greenroom.platform.core.operations import Tx
-from greenroom.platform.registry.versions import current
+from greenroom.platform.registry.versions import AgentRow, current
 from greenroom.platform.storage.files import contents_of
 from greenroom.platform.storage.tables import saved_cases
 
@@ -39,7 +40,7 @@ def keep_saved_cases(
             continue
         saved = saved_case(tx, row.id)
         lacking = saved and not repeated_in(tx.db, entry.spec, Case.model_validate(saved[1]))
-        what = f"the case {quoted(row.name, 200)}, which {row.created_by} saved on the server"
+        what = _described(row)
         if saved and lacking and not drop:
             spec = entry.spec.document()
             spec["tests"] = [*spec.get("tests", []), saved[1]]
@@ -54,6 +55,23 @@ def keep_saved_cases(
         if lacking:
             warnings.setdefault(entry.slug, []).append(f"This removes {what}.")
     return list(by_slug.values()), warnings
+
+
+def left_behind(tx: Tx, agent: AgentRow, spec: dict[str, Any]) -> list[str]:
+    """Warns of the saved cases that an agent has, and an earlier spec of it lacks."""
+    now, then = ({case.get("name") for case in s.get("tests", [])} for s in (agent.spec, spec))
+    rows = tx.db.execute(
+        saved_cases.select().filter_by(agent=agent.slug).order_by("created_at", "id")
+    )
+    return [
+        f"This removes {_described(row)}. No file has it, and version {agent.version} keeps it."
+        for row in rows
+        if row.name in now - then
+    ]
+
+
+def _described(row: sa.Row[Any]) -> str:
+    return f"the case {quoted(row.name, 200)}, which {row.created_by} saved on the server"
 
 
 def repeated_in(db: sa.Connection, spec: Spec, case: Case) -> Case | None:

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from fastapi import Path, Query
 
 from greenroom.agents.spec.kinds import Env
+from greenroom.platform.agents import sets
 from greenroom.platform.core import settings
 from greenroom.platform.core.shapes import Deleted
 from greenroom.platform.identity import audit
@@ -22,7 +23,7 @@ catalog_api.expose("POST /catalog/skills", catalog.put_skill)
 catalog_api.expose("POST /catalog/mcps", catalog.put_mcp)
 catalog_api.expose("POST /catalog/plugins", catalog.put_plugin)
 catalog_api.expose("DELETE /catalog/{kind}/{name:path}", catalog.delete_entry)
-catalog_api.expose("POST /apply", apply.apply, name="apply_file")
+catalog_api.expose("POST /apply", sets.apply_file)
 
 
 @catalog_api.get("/export", **calls(apply.export))
