@@ -221,7 +221,8 @@ def test_no_list_count_or_page_changes_when_another_team_comes(platform, add_tea
 
 
 def is_allowed(roles, door):
-    held = [roles["home"]] if door.names_things else roles.values()
+    of_an_agent = door.names_things and "{file}" not in door.body
+    held = [roles["home"]] if of_an_agent else roles.values()
     return door.need in ("any", "person", *included(*" ".join(held).split()))
 
 

@@ -50,7 +50,6 @@ class ChatInput(Input):
 
 @router.get("/playground")
 async def show(request: Request, who: Who, slug: str, env: Env = "stage") -> Response:
-    who.caller.require_agents([slug])
     agent = await get_agent(who, slug)
     staging = await preview_staging(who, slug) if env == "stage" else None
     return tab(request, "playground.html", agent, env=env, staging=staging)
