@@ -29,6 +29,12 @@ def changed(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, An
     return {"changes": changes} if changes else {}
 
 
+def replaced(field: str, *, existed: bool, remains: bool = True) -> dict[str, Any]:
+    """Returns the change of a field that holds a secret, which says only that it changed."""
+    before, after = (_HIDDEN, "(replaced)") if existed else (None, _HIDDEN)
+    return {field: {"before": before, "after": after if remains else None}}
+
+
 def _differences(
     path: tuple[str, ...], old: Any, new: Any
 ) -> Iterator[tuple[tuple[str, ...], Any, Any]]:
@@ -57,7 +63,7 @@ def _shortened(old: Any, new: Any) -> tuple[Any, Any]:
     texts = [_as_text(old), _as_text(new)]
     if max(map(len, texts)) <= _MOST_CHARACTERS:
         return old, new
-    start = max(0, len(os.path.commonprefix(texts)) - _CONTEXT)
+    start = max(0, len(os.path.commonprefix(texts)) - _CONTEXT)  # noqa: RUF071 (no paths)
     end = start + _MOST_CHARACTERS
     old, new = ("…" * bool(start) + t[start:end] + "…" * bool(t[end:]) or None for t in texts)
     return old, new

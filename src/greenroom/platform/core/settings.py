@@ -10,6 +10,7 @@ from pydantic import Field
 from greenroom.agents.problems import Problem
 from greenroom.agents.spec.kinds import Env
 from greenroom.errors import GreenroomError
+from greenroom.platform.core.changes import changed
 from greenroom.platform.core.operations import Actor, Tx, changes, reads
 from greenroom.platform.core.shapes import Input, some_of
 from greenroom.platform.errors import Invalid, NotFound
@@ -61,8 +62,9 @@ def put_settings(tx: Tx, settings: Settings) -> Settings:
         if unknown := sorted(slug[:100] for slug in slugs - set(known)):
             raise Invalid.of(Problem("keep_text_of", f"names no agent: {some_of(unknown)}."))
         given["keep_text_of"] = sorted(slugs)
+    before = load_settings(tx.db).model_dump(mode="json", include=set(given))
     _store(tx.db, given)
-    tx.audit("settings.put", "settings", **given)
+    tx.audit("settings.put", "settings", **given, **changed(before, given))
     return load_settings(tx.db)
 
 
@@ -75,8 +77,9 @@ def put_kept_text(tx: Tx, slug: str, text: KeptText) -> Settings:
     """Adds one agent to `keep_text_of`, or takes it out."""
     if not tx.db.scalar(sa.select(agents.c.slug).filter_by(slug=slug)):
         raise NotFound(f"There is no agent '{slug[:100]}'.")
+    before = {"keep": slug in load_settings(tx.db).keep_text_of}
     keep_text(tx.db, slug, text.keep)
-    tx.audit("agent.text", slug, keep=text.keep)
+    tx.audit("agent.text", slug, keep=text.keep, **changed(before, {"keep": text.keep}))
     return load_settings(tx.db)
 
 
@@ -112,8 +115,9 @@ def put_governance(tx: Tx, governance: Governance) -> Governance:
     given = governance.document()
     if governance.dlp.document() == _load(tx.db).dlp.document():
         return governance
+    difference = changed(_load(tx.db).model_dump(mode="json"), governance.model_dump(mode="json"))
     upsert(tx.db, settings, [{"name": _SETTING, "value": given}])
-    tx.audit("governance.put", _SETTING, **given)
+    tx.audit("governance.put", _SETTING, **given, **difference)
     return governance
 
 

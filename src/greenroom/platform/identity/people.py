@@ -198,6 +198,8 @@ def link_person(tx: Tx, name: str, link: Link) -> PersonView:
     """Gives a person another account at the provider, or none. That ends their sign-ins."""
     row = find_person(tx.db, name)
     account = _account_of(tx, row.id, link)
+    if link.subject == row.subject:  # At another issuer, it may be someone else's.
+        account["issuer"] = row.issuer
     if difference := changed({each: row._mapping[each] for each in account}, account):
         tx.db.execute(people.update().filter_by(id=row.id).values(**account))
         if (row.issuer, row.subject) != (account["issuer"], account["subject"]):

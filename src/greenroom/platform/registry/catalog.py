@@ -9,6 +9,7 @@ from greenroom.agents.spec.entries import CatalogMcp
 from greenroom.agents.spec.fields import Section
 from greenroom.agents.spec.tools import InlineSkill, Plugin
 from greenroom.platform.core.callers import Scope
+from greenroom.platform.core.changes import changed
 from greenroom.platform.core.operations import Tx, changes, reads
 from greenroom.platform.core.shapes import Deleted, Page, Saved, View, same_json
 from greenroom.platform.errors import Conflict, Forbidden, NotFound
@@ -79,12 +80,13 @@ def put_plugin(tx: Tx, plugin: Plugin) -> Saved:
 def delete_entry(tx: Tx, kind: Kind, name: str) -> Deleted:
     """Deletes an entry, except a connection in use, whose key is live. Bundles keep their copy."""
     breakage = Breakage(tx.db, [name])
-    if not tx.db.execute(catalog.delete().filter_by(kind=kind, name=name)).rowcount:
+    deleting = catalog.delete().filter_by(kind=kind, name=name).returning(catalog.c.entry)
+    if (entry := tx.db.scalar(deleting)) is None:
         raise NotFound(f"There is no {NOUNS[kind]} '{name}'.")
     if kind == "llm":
         require_unused(tx.db, "connection", name)
         tx.db.execute(connection_keys.delete().filter_by(name=name))
-    tx.audit(f"{kind}.delete", name)
+    tx.audit(f"{kind}.delete", name, **changed(entry, {}))
     broken = breakage.warnings(f"They use the {NOUNS[kind]} '{name}'.")
     return Deleted(deleted=name, warnings=tx.warn(*broken))
 
@@ -105,7 +107,7 @@ def save_entries(
     names = [entry["name"] for entry in entries]
     rows = tx.db.execute(catalog.select().where(catalog.c.kind == kind, catalog.c.name.in_(names)))
     stored = {row.name: row for row in rows}
-    results, changed = [], []
+    results, revised = [], []
     for entry in entries:
         old = stored.get(name := entry["name"])
         saved = Saved(name=name, action="updated" if old else "created")
@@ -118,21 +120,21 @@ def save_entries(
                 f"This replaces an edit of the {NOUNS[kind]} '{name}' that {old.updated_by} made "
                 f"outside an apply file, at {old.updated_at:%Y-%m-%d %H:%M} UTC."
             )
-        changed.append({"kind": kind, "name": name, "entry": entry})
-        tx.audit(f"{kind}.put", name)
-    if changed:
-        _require_right(tx, kind, [row["name"] for row in changed])
+        revised.append({"kind": kind, "name": name, "entry": entry})
+        tx.audit(f"{kind}.put", name, **changed(old.entry if old else {}, entry))
+    if revised:
+        _require_right(tx, kind, [row["name"] for row in revised])
         stamp = {"applied": applied, "updated_by": tx.caller.name, "updated_at": tx.now}
         # No edit of a skill can keep an agent from being deployed.
         edited = [each for each in results if each.action == "updated" and kind != "skills"]
         breakage = Breakage(tx.db, [each.name for each in edited])
-        upsert(tx.db, catalog, [row | stamp for row in changed])
+        upsert(tx.db, catalog, [row | stamp for row in revised])
         if broken := breakage.warnings():
             edited[0].warnings += tx.warn(*broken)
-        record_edits(tx, [(kind, row["name"], None) for row in changed])
-    if changed and (section := _WITH_FILES.get(kind)):
+        record_edits(tx, [(kind, row["name"], None) for row in revised])
+    if revised and (section := _WITH_FILES.get(kind)):
         needed = {}
-        for row in changed:
+        for row in revised:
             at = (kind, names.index(row["name"])) if applied else ()
             needed[row["name"]] = check_files(tx, section.model_validate(row["entry"]), at)
         attach_to_entries(tx, kind, needed)

@@ -16,6 +16,7 @@ from greenroom.errors import GreenroomError
 from greenroom.models.connection import Connection, ProtocolName, WireName
 from greenroom.models.messages import UserMessage
 from greenroom.models.providers import PROVIDERS, ProviderName
+from greenroom.platform.core.changes import replaced
 from greenroom.platform.core.operations import Actor, Tx, changes, reads
 from greenroom.platform.core.shapes import EntryName, Input, Saved, some_of
 from greenroom.platform.errors import Invalid, NotFound, RunFailed
@@ -184,12 +185,13 @@ def open_keys(
 
 def _set_key(tx: Tx, name: str, url: str, key: str, *, keep: bool) -> bool:
     cipher = tx.platform.cipher
-    if keep or open_keys(tx.db, cipher, [name]).get((name, url)) == key:
+    if keep or (old := open_keys(tx.db, cipher, [name]).get((name, url))) == key:
         return False
     row = {"name": name, "base_url": url}
     row["sealed"] = cipher.seal(tx.db, connection_keys.c.sealed, row, key)
     upsert(tx.db, connection_keys, [row])
-    tx.audit("llm.key", name, base_url=url)
+    difference = replaced("key", existed=bool(old), remains=bool(key))
+    tx.audit("llm.key", name, base_url=url, changes=difference)
     return True
 
 

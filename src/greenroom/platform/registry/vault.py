@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field
 
 from greenroom.agents.problems import Cause, Problem
 from greenroom.agents.spec.fields import host_of
+from greenroom.platform.core.changes import changed, replaced
 from greenroom.platform.core.operations import Tx, changes, reads
 from greenroom.platform.core.shapes import Deleted, EntryName, Input, Page, View, some_of
 from greenroom.platform.errors import Conflict, Forbidden, Invalid, NotFound
@@ -106,11 +107,11 @@ def put_secret(tx: Tx, new: NewSecret) -> SavedSecret:
     upsert(tx.db, secrets, [row])
     if old and hosts != bound:
         secret.warnings += tx.warn(*_cut_off(tx, new.name, bound, hosts), *breakage.warnings())
-    limit = {}
     if teams != limited_to:
-        limit["teams"] = teams
         secret.warnings += tx.warn(*broken_by_limit(tx.db, "secret", new.name, teams))
-    tx.audit("secret.put", new.name, hosts=secret.hosts, **limit)
+    limits = changed({"hosts": bound, "teams": limited_to}, {"hosts": hosts, "teams": teams})
+    new_value = {} if old and old.value == value else replaced("value", existed=bool(old))
+    tx.audit("secret.put", new.name, hosts=hosts, changes=new_value | limits.get("changes", {}))
     return secret
 
 
@@ -130,10 +131,11 @@ def list_secrets(tx: Tx, page: Page) -> list[Secret]:
 def delete_secret(tx: Tx, name: str) -> Deleted:
     """Deletes a secret that nothing deployed needs, and warns of all else that names it."""
     breakage = Breakage(tx.db, _named_by(tx, name))
-    if not tx.db.execute(secrets.delete().where(secrets.c.name == name)).rowcount:
+    deleting = secrets.delete().filter_by(name=name).returning(secrets.c.hosts, secrets.c.teams)
+    if (limits := tx.db.execute(deleting).mappings().first()) is None:
         raise NotFound(f"There is no secret '{name}'.")
     require_unused(tx.db, "secret", name)
-    tx.audit("secret.delete", name)
+    tx.audit("secret.delete", name, **changed(dict(limits), {}))
     broken = breakage.warnings(f"They use the secret '{name}'.")
     return Deleted(deleted=name, warnings=tx.warn(*broken, *left_without(tx.db, name)))
 
@@ -193,7 +195,8 @@ def bind_secrets(tx: Tx, uses: Iterable[tuple[str, str]], unsent: Iterable[str] 
         )
     upsert(tx.db, secrets, bound)
     for each in bound:
-        tx.audit("secret.bind", each["name"], hosts=each["hosts"])
+        hosts = {"hosts": each["hosts"]}
+        tx.audit("secret.bind", each["name"], **hosts, **changed({}, hosts))
     return [f"The secret '{s['name']}' is now bound to {', '.join(s['hosts'])}." for s in bound]
 
 

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from pydantic import Field
 
 from greenroom.agents.problems import Cause, Problem, did_you_mean
+from greenroom.platform.core.changes import changed
 from greenroom.platform.core.operations import Tx
 from greenroom.platform.core.shapes import Deleted, Input, View
 from greenroom.platform.errors import Conflict, Invalid, NotFound
@@ -53,10 +54,17 @@ def save(tx: Tx, table: sa.Table, kind: str, new: NewLimit, **at_first: Any) -> 
     if old is None:
         id = f"{kind.partition('_')[0]}_{secrets.token_hex(6)}"
         tx.db.execute(table.insert().values(id=id, **values, **at_first))
-        tx.audit(f"{kind}.create", scope.target, id=id, **values)
+        tx.audit(f"{kind}.create", scope.target, id=id, **values, **changed({}, _terms(values)))
     elif was := {name: old._mapping[name] for name in values if old._mapping[name] != values[name]}:
         tx.db.execute(table.update().where(*identity).values(values))
-        tx.audit(f"{kind}.update", scope.target, id=old.id, **values, was=was)
+        tx.audit(
+            f"{kind}.update",
+            scope.target,
+            id=old.id,
+            **values,
+            was=was,
+            **changed(values | was, values),
+        )
     return tx.db.execute(listing(table).where(*identity)).one()
 
 
@@ -77,13 +85,25 @@ def delete(tx: Tx, table: sa.Table, kind: str, id: str, shape: type[NewLimit]) -
             cause=Cause("no_limit", what),
         )
     was = {name: row._mapping[name] for name in shape.model_fields}
-    tx.audit(f"{kind}.delete", Scope(row.scope_type, row.scope).target, id=id, **was)
+    tx.audit(
+        f"{kind}.delete",
+        Scope(row.scope_type, row.scope).target,
+        id=id,
+        **was,
+        **changed(_terms(was), {}),
+    )
     return Deleted(deleted=id)
 
 
 def _identity(table: sa.Table, values: dict[str, Any]) -> list[sa.ColumnElement[bool]]:
     names = (name for name in ("scope_type", "scope", "window", "per_user") if name in values)
     return [table.c[name] == values[name] for name in names]
+
+
+def _terms(values: dict[str, Any]) -> dict[str, Any]:
+    """Leaves out whom a limit is for, which is its audit entry's target, and what is off."""
+    rest = {name: values[name] for name in values if name not in NewLimit.model_fields}
+    return {name: value for name, value in rest.items() if value is not False}
 
 
 def _scope_of(tx: Tx, new: NewLimit) -> Scope:
