@@ -46,7 +46,7 @@ def test_a_failure_shows_its_reason_a_table_and_junit(greenroom, model, spec, re
 def test_json_with_a_keyword_and_repeats(greenroom, model, spec):
     model.respond(lambda seen: say("180"))
     report = greenroom(
-        "test", spec(tests=[HOTEL, TAXI]), "-k", "HOT", "--repeat", 10, "--json"
+        "test", spec(tests=[HOTEL, TAXI]), "-k", "HÔT", "--repeat", 10, "--json"
     ).json
     assert (report["format"], report["status"], report["summary"]) == (1, "passed", "1 passed")
     (result,) = report["results"]
