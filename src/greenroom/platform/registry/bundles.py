@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from greenroom.agents.problems import Problem, SpecError
+from greenroom.agents.problems import Cause, Problem, SpecError
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.entries import AgentEntry
 from greenroom.agents.spec.freeze import Catalog, freeze
@@ -104,7 +104,8 @@ def load_bundle(db: sa.Connection, slug: str, prefix: str) -> tuple[Bundle, int]
     if len(rows) != 1 or len(prefix) < SHORTEST_PREFIX:
         raise NotFound(
             f"'{slug}' has no one bundle '{prefix}'. Give at least {SHORTEST_PREFIX} characters "
-            f"of a hash that `greenroom ls {slug}` shows."
+            f"of a hash that `greenroom ls {slug}` shows.",
+            cause=Cause("no_bundle", slug),
         )
     return Bundle.from_document(rows[0].document), rows[0].version
 

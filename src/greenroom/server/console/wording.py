@@ -41,6 +41,7 @@ WORDINGS = {
     ),
     "no_text": Wording("This run has no text: it was not kept, has expired or was erased."),
     "no_run_to_rate": Wording("Only whoever asked can rate an answer, while its run is stored."),
+    "no_bundle": Wording("'{}' no longer has that bundle.", _DEPLOY),
     "job_of_end_user": Wording(
         "This job acts for an end user. A follow-up needs an admin, or a key that may name users."
     ),
