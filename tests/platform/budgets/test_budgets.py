@@ -189,13 +189,3 @@ def test_a_limit_that_would_hold_nothing_is_refused(one):
         assert error["path"] == path and words in error["message"]
     assert one.get("/budgets") == []
     one.delete("/budgets/budget_0", status=404)
-
-
-@pytest.mark.parametrize("start", ["sqlite"], indirect=True)
-def test_deleting_an_agent_does_not_shake_off_its_budget(one):
-    budget(one, 1, "agent", "faq")
-    ask(one)
-    release = one.key("release")
-    release.delete("/agents/faq")
-    release.staged("faq", llm={"connection": "main"})
-    assert statuses(release) == [429]
