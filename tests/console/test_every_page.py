@@ -10,6 +10,7 @@ from tests.support.console_scene import traffic
 from tests.support.evals import need_sandbox, verdict, write
 from tests.support.model_server import Turn, call
 from tests.support.platform import PlatformServer
+from tests.support.promotions import waiting_promotion
 from tests.support.runs import record
 
 CUT_OFF = """[...document.querySelectorAll(".panel:not(.scrolls)")]
@@ -18,11 +19,13 @@ CUT_OFF = """[...document.querySelectorAll(".panel:not(.scrolls)")]
 MARKUP = "</textarea></pre>'\"><i id=planted>x</i><script>planted=1</script>"
 
 
-def addresses(platform, slug, **ids):
+def addresses(platform, slug, promotion, **ids):
     """Of every page. `ids` has an id for each tab that takes one."""
     paths = [path for method, path, scope in routes(platform) if method == "GET" and scope]
     paths = [path for path in paths if not path.endswith(("/patch", "/text"))]  # plain text
-    filled = [p.format(slug=slug, id=ids[p.split("/")[3]] if "{id}" in p else "") for p in paths]
+    paths = [path.replace("/approvals/{id}", f"/approvals/{promotion['id']}") for path in paths]
+    known = {"slug": slug, "bundle": promotion["against_bundle"]}
+    filled = [p.format(**known, id=ids[p.split("/")[3]] if "{id}" in p else "") for p in paths]
     return filled + [f"/catalog?kind={kind}" for kind in ("skills", "mcps", "plugins")]
 
 
@@ -42,6 +45,7 @@ def test_markup_is_shown_as_text_and_nothing_overflows_a_phone(page, platform, m
     spec = {"llm": {"connection": "main"}, "instructions": text, "skills": ["tone"], "tests": cases}
     platform.post("/agents", {"name": MARKUP, "slug": "faq", "objective": text})
     platform.put("/agents/faq/spec", spec)
+    promotion = waiting_promotion(platform, "faq", f"{text}!")
     model_server.script(write("<b>new", text), text)
     model_server.respond(lambda seen: verdict(False, text))
     test = platform.post("/agents/faq/test", {})
@@ -61,7 +65,7 @@ def test_markup_is_shown_as_text_and_nothing_overflows_a_phone(page, platform, m
         assert page.evaluate(CUT_OFF) == [], where
 
     page.set_viewport_size({"width": 390, "height": 800})
-    for address in addresses(platform, "faq", **ids, jobs=waiting["id"]):
+    for address in addresses(platform, "faq", promotion, **ids, jobs=waiting["id"]):
         if address.endswith("/news"):  # parts of a page
             assert "<i id=planted" not in page.request.get(address).text(), address
             continue
@@ -106,8 +110,11 @@ def queries_of(platform, console, address):
 def test_no_page_makes_more_queries_with_1000_agents_and_100000_runs(tmp_path):
     with PlatformServer(tmp_path) as first:
         grow(first, 0, 9, 10)
+        promotion = waiting_promotion(first, "agent-0")
         ids = {"tests": first.post("/agents/agent-0/test", {})["id"], "jobs": a_job(first, "Hi")}
-        pages = addresses(first, "agent-0", **ids, runs=first.chat("agent-0", "Hi")["run"])
+        pages = addresses(
+            first, "agent-0", promotion, **ids, runs=first.chat("agent-0", "Hi")["run"]
+        )
     # With no worker, whose polls would be counted.
     with PlatformServer(tmp_path, token=first.token, works=False) as platform:
         console = Console(platform.url, platform.token)
