@@ -8,6 +8,7 @@ from pathlib import Path
 from playwright.sync_api import expect
 
 import greenroom.platform
+from greenroom.agents.spec import fields
 from greenroom.server.console.wording import WORDINGS
 from tests.support.browser import press
 from tests.support.console import Console
@@ -26,6 +27,7 @@ ONLY_COMMANDS = {
     "registry/versions.py": "to `apply`",
     "releases/canaries.py": "the field takes only 1 to 99",
     "releases/canary_report.py": "the page then has no canary",
+    "releases/second_person.py": "the Deploy tab shows the wait itself",
     "releases/traffic.py": "no page starts one",
     "triggers/webhooks.py": "to the sender",
 }
@@ -43,8 +45,8 @@ def messages(node):
 
 def test_each_message_that_names_a_command_has_words_for_the_console():
     root, codes, unworded = Path(greenroom.platform.__file__).parent, set(), []
-    for file in root.rglob("*.py"):
-        name = file.relative_to(root).as_posix()
+    for file in (*root.rglob("*.py"), Path(fields.__file__)):
+        name = file.as_posix().removeprefix(f"{root}/")
         for part in ast.parse(file.read_text()).body:
             causes = re.findall(r"\bCause\('(\w+)'", ast.unparse(part))
             codes.update(causes)
@@ -60,8 +62,8 @@ def test_an_error_links_to_its_page_for_those_who_may_open_it(platform):
     platform.agent("faq", tools=[tool])
     admin, user = (Console(platform.url, each.token) for each in (platform, platform.key("user")))
 
-    def said(console, path, **fields):
-        return html.unescape(console.post(f"/agents/faq/{path}", **fields).json()["html"])
+    def said(console, path, **form):
+        return html.unescape(console.post(f"/agents/faq/{path}", **form).json()["html"])
 
     unstaged = said(user, "jobs", task="Go")
     assert "'faq' is not on stage. Stage it first. <a href=\"/agents/faq/deploy\"" in unstaged
@@ -69,6 +71,8 @@ def test_an_error_links_to_its_page_for_those_who_may_open_it(platform):
         missing = said(console, "deploy", env="stage")
         assert "secret://k: is not in the vault. An admin adds it there." in missing
         assert ('href="/vault"' in missing) == (console is admin)
+    for url in ("https://example.com/?key=k", "https://me:k@example.com"):
+        assert "API key." in admin.post("/catalog/llm", name="a", base_url=url).json()["html"]
     assert "Run `greenroom deploy faq`" in platform.chat("faq", "Hi", status=503)["detail"]
     assert "`greenroom secrets set k`" in platform.deploy("faq", status=422)["detail"]
 

@@ -18,6 +18,7 @@ from pydantic import (
     model_validator,
 )
 
+from greenroom.agents.problems import Cause
 from greenroom.agents.scalars import as_json, as_json_schema
 
 SECRET_PREFIX = "secret://"
@@ -154,9 +155,10 @@ def check_url(value: str) -> str:
     if not fits or not value.isprintable() or " " in value or "\\" in value:
         raise ValueError("must be an http:// or https:// address, with no spaces.")
     if "@" in parts.netloc:
-        raise ValueError(
+        raise NamedFault(
             "must not hold a user or password. A credential goes in a secret://name header, "
-            "or in a connection's api_key."
+            "or in a connection's api_key.",
+            Cause("password_in_address"),
         )
     if not re.fullmatch(r"[\w.:-]+", host):
         raise ValueError("must name one host. An {argument} may stand only after the host.")
@@ -204,6 +206,14 @@ def _reference(value: str) -> str:
     if not re.fullmatch(SECRET_PREFIX + NAME_PATTERN, value):
         raise ValueError("takes only secret://name. Keep the value in the vault.")
     return value
+
+
+class NamedFault(ValueError):
+    """Reports a problem that the console says in its own words."""
+
+    def __init__(self, message: str, cause: Cause) -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 class PartFaults(ValueError):

@@ -1,6 +1,7 @@
 """Checks a document against the schema, and words every problem for the person who must fix it."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any, TypeVar, get_args
 
 from pydantic import ValidationError
@@ -8,8 +9,8 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from greenroom.agents.limits import unstorable
-from greenroom.agents.problems import Lines, Location, Problem, SpecError, did_you_mean
-from greenroom.agents.spec.fields import PartFaults, Section, sections_in
+from greenroom.agents.problems import Cause, Lines, Location, Problem, SpecError, did_you_mean
+from greenroom.agents.spec.fields import NamedFault, PartFaults, Section, sections_in
 from greenroom.agents.spec.rules import broken_rules
 from greenroom.agents.spec.schema import Spec
 from greenroom.agents.spec.tools import BuiltinTool
@@ -49,10 +50,13 @@ def validate(
     """Checks any section, such as a catalog entry. `broken` adds problems that were found apart."""
     problems = unstorable(raw, lines)
     known = {location for location, _ in problems}
+    causes: dict[str, Cause] = {}  # by message
     try:
         valid = section.model_validate(raw)
     except ValidationError as error:
         for details in error.errors(include_url=False)[:_MAX_PROBLEMS]:
+            if isinstance(fault := details.get("ctx", {}).get("error"), NamedFault):
+                causes[str(fault)] = fault.cause
             problems += [
                 problem for problem in _explain(section, details) if problem[0] not in known
             ]
@@ -62,7 +66,8 @@ def validate(
     problems += broken
     if problems:
         raise SpecError(
-            Problem.at(where, message, lines) for where, message in problems[:_MAX_PROBLEMS]
+            replace(Problem.at(where, message, lines), cause=causes.get(message))
+            for where, message in problems[:_MAX_PROBLEMS]
         )
     return valid
 

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 
 from greenroom.agents.problems import Cause, Problem
 from greenroom.agents.spec.bundle import secrets_of
-from greenroom.agents.spec.fields import CREDENTIAL_NAME, NUMERIC, Headers, Url
+from greenroom.agents.spec.fields import CREDENTIAL_NAME, NUMERIC, Headers, NamedFault, Url
 from greenroom.errors import GreenroomError
 from greenroom.models.connection import Connection, ProtocolName, WireName
 from greenroom.models.messages import UserMessage
@@ -48,7 +48,8 @@ TIMEOUT_S = 20
 def _without_key(url: str) -> str:
     """An address is stored in the clear, and shown in the catalog and the audit log."""
     if any(map(CREDENTIAL_NAME.search, parse_qs(urlsplit(url).query))):
-        raise ValueError("must not hold a key in its query. Give it as the API key.")
+        fix = "must not hold a key in its query. Give it as api_key."
+        raise NamedFault(fix, Cause("key_in_address"))
     return url
 
 

@@ -42,6 +42,10 @@ WORDINGS = {
     "no_text": Wording("This run has no text: it was not kept, has expired or was erased."),
     "no_run_to_rate": Wording("Only whoever asked can rate an answer, while its run is stored."),
     "no_bundle": Wording("'{}' no longer has that bundle.", _DEPLOY),
+    "key_in_address": Wording("must not hold a key in its query. Give it as the API key."),
+    "password_in_address": Wording(
+        "must not hold a user or password. Use a header with secret://name, or an API key."
+    ),
     "job_of_end_user": Wording(
         "This job acts for an end user. A follow-up needs an admin, or a key that may name users."
     ),
