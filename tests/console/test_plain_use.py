@@ -10,6 +10,7 @@ from tests.support.console import Console
 from tests.support.evals import verdict
 from tests.support.model_server import Turn
 from tests.support.quality import counts
+from tests.support.triggers import shipped, webhook
 
 
 def test_a_key_limited_to_a_lead_saves_it(platform):
@@ -44,6 +45,19 @@ def test_a_version_is_shown_whole_and_a_rollback_by_what_it_changes(page, platfo
     expect(page.locator(".toast")).to_contain_text("Version 5 has the spec of version 2.")
     page.goto("/agents/faq/versions?new=2")
     expect(page.locator("main")).to_contain_text("The latest version has the same spec.")
+
+
+def test_a_secret_that_signs_is_not_shown_as_unbound(platform):
+    shipped(platform, webhook())
+    page = Console(platform.url, platform.token).get("/vault").text
+    assert "signs the webhooks of</span> bot" in page and "not bound yet" not in page
+
+
+def test_a_day_with_no_calls_has_no_latency(platform):
+    platform.staged("faq")
+    platform.chat("faq", "Hi")
+    page = Console(platform.url, platform.token).get("/agents/faq/usage?days=7").text
+    assert page.count(": no calls</title>") == 6
 
 
 def test_a_judges_verdict_has_the_rubric_that_it_went_by(platform, model_server):
