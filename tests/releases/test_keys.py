@@ -93,9 +93,8 @@ def test_each_key_is_let_through_on_the_routes_where_it_was(server):
                 for slug in ("absent", "faq") if path.startswith("/gw") else ("absent",):
                     url = server.url + re.sub(r"\{.*?\}", "absent", path.replace("{slug}", slug))
                     headers = server.with_token(token).headers
-                    status = server.http.request(
-                        method, url, json=body, headers=headers
-                    ).status_code
+                    answer = server.http.request(method, url, json=body, headers=headers)
+                    status = answer.status_code
                     reaches = "{slug}" not in path or not agents or slug in agents
                     could = reaches and LADDER.index(scopes[-1]) >= LADDER.index(least)
                     assert (status != 403) is could and status not in (401, 500), (url, scopes)

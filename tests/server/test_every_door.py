@@ -39,7 +39,7 @@ NEEDS = {
 
 ABSENT = {"slug": "tapir", "team": "gazelle", "file": f"sha256:{'0' * 64}"}
 ABSENT |= {kind: f"{kind}_{'0' * 24}" for kind in ("run", "test", "job", "approval", "promotion")}
-ABSENT["response"] = f"resp_{'0' * 32}"
+ABSENT |= {"response": f"resp_{'0' * 32}", "bundle": "1" * 64}
 
 # By a path's last part or a tool's name: enough to get past the check of the body.
 MESSAGES = {"model": "{slug}", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 9}
@@ -50,8 +50,10 @@ BODIES = {
     "completions v1/messages count_tokens": MESSAGES,
     "responses input_tokens": {"model": "{slug}", "input": "Hi"},
     "download missing": {"refs": ["{file}"]},
-    "skills llm": {"name": "new", "content": "New."},
-    "mcps plugins": {"entry": "name: new"},
+    "llm": {"name": "new"},
+    "skills": {"name": "new", "content": "New."},
+    "mcps": {"entry": "{name: new, url: 'http://127.0.0.1/'}"},
+    "plugins": {"entry": "name: new"},
     "{id}": {"decision": "deny"},
     "case draft": {"expect_contains": "home"},
     "tokens": {"user": "customer-17"},
@@ -87,6 +89,8 @@ def door(name, need, kind, method, path, **arguments):
     need = next((listed for start, listed in NEEDS.items() if name.startswith(start)), need)
     fitting = (ends for ends in BODIES for end in ends.split() if f"/{path}".endswith(f"/{end}"))
     body = BODIES.get(next(fitting, ""), {})
+    if name == "console GET /approvals/{id}":
+        path = "/approvals/{promotion}"
     path = path.replace("/{id}/fire", "/{name}/fire").replace("models/ID", "models/{slug}")
     path = re.sub(r"/(run|test|job|approval|promotion|response)s/(\{id\}|ID)", r"/\1s/{\1}", path)
     for blank, value in {"name": "nightly", "env": "stage", "kind": "llm"}.items():
@@ -221,7 +225,7 @@ def test_no_list_count_or_page_changes_when_another_team_comes(platform, add_tea
 
 
 def is_allowed(roles, door):
-    of_an_agent = door.names_things and "{file}" not in door.body
+    of_an_agent = bool(re.search(r"\{(?!file|response)\w+\}", door.path + door.body))
     held = [roles["home"]] if of_an_agent else roles.values()
     return door.need in ("any", "person", *included(*" ".join(held).split()))
 

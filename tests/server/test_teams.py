@@ -1,13 +1,15 @@
 """Creating and moving agents, the ways that could lead across teams, and what is limited to one."""
 
+import threading
 from datetime import timedelta
 
 import pytest
 
 from greenroom.platform.metering import ledger
 from tests.support.command import wait_until
-from tests.support.evals import verdict
+from tests.support.evals import need_sandbox, verdict
 from tests.support.files import upload_folder
+from tests.support.jobs import stopped
 from tests.support.model_turns import Turn, call, say
 from tests.support.people import console_as
 from tests.support.triggers import SECRET, deliver, webhook
@@ -262,6 +264,39 @@ def test_a_deployed_agent_loses_a_secret_at_once(platform, ana, model_server, sh
     assert limit(platform, model_server, "secret", "key") == [] and find("a") == "ok"
 
 
+def test_a_job_loses_a_secret_between_two_calls(platform, ana, model_server, shop):
+    platform.put("/secrets", {"name": "key", "value": "the-value", "hosts": [shop.url]})
+    tools = [{"name": "find", "url": shop.url, "headers": {"X-Key": "secret://key"}}]
+    ana.staged("a", llm=MAIN, tools=tools)
+    second = call("find")
+    second.hold = threading.Event()
+    model_server.script(call("find"), second)
+    job = ana.post("/agents/a/job", {"task": "Find twice", "wait": False})
+    wait_until(lambda: len(model_server.requests) == 2)
+    limit(platform, model_server, "secret", "key", "zebra")
+    second.hold.set()
+    assert LIMITED in stopped(ana, job["id"])["result"] and len(shop.requests) == 1
+
+
+def test_servers_and_repositories_lose_a_secret_and_a_rollback_warns(
+    platform, ana, model_server, shop
+):
+    need_sandbox()
+    platform.put("/secrets", {"name": "key", "value": "the-value", "hosts": [shop.url]})
+    _, mcps, *_, sandbox = uses(shop.url)[:6]
+    ana.staged("fixer", llm=MAIN, **sandbox)
+    ana.agent("a", llm=MAIN, **mcps)
+    platform.promote("a")
+    ana.patch("/agents/a", {"mcps": None})
+    platform.promote("a")
+    limit(platform, model_server, "secret", "key", "zebra")
+
+    assert LIMITED in "".join(ana.deploy("a", "prod", bundle="previous")["warnings"])
+    assert LIMITED in "".join(ana.chat("a", "Hi", "prod")["warnings"])
+    assert LIMITED in ana.post("/agents/fixer/job", {"task": "Fix"})["error"]
+    assert not any("Authorization" in request.headers for request in shop.requests)
+
+
 def test_triggers_and_notify_lose_their_secrets_at_once(platform, ana, model_server, shop):
     for name in ("hook", "signs"):
         platform.put("/secrets", {"name": name, "value": SECRET})
@@ -351,6 +386,10 @@ def test_the_console_limits_to_teams(platform, ana, model_server):
     form = {"name": "main", "editing": "main", "base_url": model_server.url, "teams": "zebra"}
     assert "a (stage)" in "".join(admin.post("/catalog/llm", **form).json()["warnings"])
     assert "teams" not in platform.get("/catalog")["llm_connections"][0]  # until it is confirmed
+
+    for form, team in (({}, "Sales, north"), ({"team": " zebra "}, "zebra"), ({"team": ""}, "")):
+        admin.post("/agents/north/details", name="North", **form)
+        assert platform.get("/agents/north")["team"] == team
 
 
 def budget(team, usd):

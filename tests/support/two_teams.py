@@ -53,4 +53,5 @@ def populate(platform, model_server, shop, team, slug):
     platform.put("/promotion-rules", {"team": team, "when": "always"})
     platform.patch(path, {"instructions": f"{team}, edited"})
     [promotion] = platform.post(f"{path}/ship", status=409)["waiting"]
-    return found | {"approval": approval["id"], "promotion": promotion["id"]}
+    found |= {"approval": approval["id"], "promotion": promotion["id"]}
+    return found | {"bundle": promotion["against_bundle"]}

@@ -63,7 +63,7 @@ class Feedback(View):
 
 
 def run_of_response(id: str) -> str:
-    """Derives a run's id from its response's. The team, which sees the run's, cannot go back."""
+    """Derives a run's id from its response's. Whoever sees the run's cannot go back."""
     return f"run_{hashlib.sha256(id.encode()).hexdigest()[:24]}"
 
 

@@ -37,8 +37,9 @@ async def show(request: Request, who: Who, slug: str) -> Response:
 @router.post("/details")
 async def save_details(who: Who, slug: str, form: Form) -> Response:
     details = {name: form.get(name) for name in ("name", "objective", "final_output", "owner")}
-    if who.caller.has("admin"):  # Only an admin's form has the field.
-        details["team"] = form.get("team", "").strip()
+    form.over({"team": None})  # Only an admin's form has that field.
+    if (team := form.get("team", "")) is not None:
+        details["team"] = team.strip()
     agent = await patch_agent(form.showing(who, "spec", slug), slug, details)
     return done(f"/agents/{slug}", "Saved the details.", agent.warnings)
 
