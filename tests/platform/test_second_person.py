@@ -68,14 +68,14 @@ def test_one_ships_another_approves_and_the_next_ship_goes_live(platform, faq, a
     refused = ana.post("/agents/faq/ship", {"note": "For sums"}, status=409)
     [request] = refused["waiting"]
     assert "other than ana" in refused["detail"] and request["url"] in refused["detail"]
-    assert waits(ana)["id"] == request["id"] and live(platform) == 1
+    assert waits(bo, note="Soon")["id"] == request["id"] and live(platform) == 1
 
     reviewer = platform.key("approve")
     assert [each["id"] for each in reviewer.get("/promotions")] == [request["id"]]
     seen = reviewer.get(f"/promotions/{request['id']}")
     assert "+instructions: Be kind." in seen["differences"][0]["diff"]
     assert seen["gate"]["rights_gained"] == ["Gains the tool calculator"]
-    assert (seen["note"], seen["gate"]["runs"][0]["status"]) == ("For sums", "passed")
+    assert (seen["note"], seen["gate"]["runs"][0]["status"]) == ("For sums\nbo: Soon", "passed")
     assert "someone else must approve" in answer(ana, request, status=403)["detail"]
     answer(platform.key("release"), request, status=403)
     answer(bo, request, reason="Fine")
@@ -88,6 +88,7 @@ def test_one_ships_another_approves_and_the_next_ship_goes_live(platform, faq, a
     assert [(e["actor"], e["action"]) for e in reversed(entries)] == [
         ("admin", "promotion_rule.put"),
         ("ana", "promotion.ask"),
+        ("bo", "promotion.note"),
         ("bo", "promotion.allow"),
     ]
     assert entries[0]["detail"]["bundle"] == request["bundle"]

@@ -7,6 +7,7 @@ from greenroom.cli.approving import visible
 
 Promotion = dict[str, Any]
 
+_NO_NAMES = "--- \n+++ \n"  # with which the diff of a part begins
 _CHANGES = {
     "cases_removed": "Cases removed",
     "cases_changed": "Cases changed",
@@ -26,7 +27,7 @@ def described(promotion: Promotion) -> str:
     lines = [
         f"{promotion['id']}: {promotion['asked_by']} asks to promote {_which(promotion)}",
         f"Why it waits: {promotion['why']}",
-        *([f"Note: {promotion['note']}"] if promotion["note"] else ()),
+        *(f"Note: {line}" for line in promotion["note"].split("\n") if line),
         *(f"It was asked for before. {standing(each)}" for each in promotion["declined"]),
     ]
     runs = [*gate["runs"], *gate["subagent_failures"]]
@@ -46,7 +47,7 @@ def described(promotion: Promotion) -> str:
     for each in promotion["differences"]:
         diff = "You may not read it." if each["diff"] is None else each["diff"]
         lines.append(f"The {each['part']}, {each['change']}:")
-        lines += (f"  | {line}" for line in diff.removesuffix("\n").split("\n"))
+        lines += (f"  | {line}" for line in diff.removeprefix(_NO_NAMES).rstrip("\n").split("\n"))
     return "\n".join(map(visible, [*lines, standing(promotion)]))
 
 

@@ -141,13 +141,15 @@ def ask_for_approval(tx: Tx, bundle: Bundle, note: str) -> list[Promotion]:
     waiting = []
     for each in to_review(tx.db, bundle):
         row = each.asked
-        if row and row.status == "denied" and note in ("", row.note):
+        if row and row.status == "denied" and note in row.note:
             declined = f"{row.answered_by} declined '{row.agent}' v{row.version}"
             declined += f": {row.reason.rstrip('.')}" if row.reason else ""
             fix = "Change it, or ask again with a new `--note` for the reviewer."
             raise Conflict(f"{declined}. {fix}", cause=Cause("promotion_declined", declined))
         if row is None or row.status != "pending":
             row = _open_request(tx, each, note)
+        elif note not in row.note:
+            row = _add_note(tx, row, note)
         waiting.append(shown(tx, row))
     if not waiting:
         raise Conflict(f"'{bundle.slug}' was approved just now. Promote or ship it again.")
@@ -167,6 +169,12 @@ def _open_request(tx: Tx, guarded: Guarded, note: str) -> Row:
     what = {"version": version, "bundle": bundle.hash, "why": guarded.why, "note": note}
     tx.audit("promotion.ask", bundle.slug, promotion=row.id, authors=stored, **what)
     return row
+
+
+def _add_note(tx: Tx, row: Row, note: str) -> Row:
+    tx.audit("promotion.note", row.agent, promotion=row.id, note=note)
+    noted = promotions.update().filter_by(id=row.id).returning(promotions)
+    return tx.db.execute(noted.values(note=f"{row.note}\n{tx.caller.name}: {note}".strip())).one()
 
 
 def request_like(tx: Tx, lead: Row, subagent: Guarded) -> Row:
