@@ -13,7 +13,7 @@ _TOKENS = (
     r"|(?<![\w-])(?:"
     r"(?:sk|rk|pk)[-_](?=[\w-]{0,60}\d)[\w-]{16,}+"
     r"|(?:gh[pousr]_|github_pat_|glpat-|npm_|hf_|pypi-|xox[abeprs]-|AIza)[\w-]{20,}+"
-    r"|gr_[\w-]{43}"
+    r"|grl?_[\w-]{43}"
     r"|(?:AKIA|ASIA)[0-9A-Z]{16}\b"
     r"|eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+"
     r")"

@@ -1,11 +1,11 @@
 import pytest
 
-from tests.platform.conftest import postgres, start
+from tests.platform.conftest import start
 from tests.support.databases import POLL_S, copy_migrated
 from tests.support.people import ScriptedProvider
 from tests.support.platform import PlatformServer
 
-__all__ = ["postgres", "start"]
+__all__ = ["start"]
 
 
 @pytest.fixture

@@ -30,7 +30,7 @@ def test_entries_are_found_by_person_and_by_what_changed(start):
         assert found(person="zo") == found(q="\0") == []
         assert platform.get("/audit?target=two")[0]["person"] is None
         page = Console(platform.url, platform.token).get("/audit?person=zoe&q=EQUIPE").text
-        assert "name Équipe 100%" in page and "Equipe 1000" not in page
+        assert "name: Équipe 100%" in page and "Equipe 1000" not in page
 
 
 def test_each_kind_of_change_has_its_before_and_after_and_no_secret(platform):

@@ -35,7 +35,7 @@ def test_an_admin_grants_lists_and_offboards(platform, greenroom):
     greenroom("people", "link", "bot", "--subject", "7")
     found = greenroom("audit", "--person", "admin", "bot", "subject").stdout.splitlines()[1]
     assert found.split()[3:7] == ["admin", "(key)", "person.link", "bot"]
-    assert found.endswith("subject 7")
+    assert found.endswith("subject: 7")
 
 
 def test_a_login_works_with_the_browser_on_another_machine(platform, provider, greenroom):

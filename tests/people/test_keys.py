@@ -102,3 +102,8 @@ def test_runs_name_their_key_or_person_also_after_a_revocation(start):
         platform.delete("/keys/old")
         names = {run["key_name"] for run in platform.get("/runs")}
         assert names == {"ana", "ana/user", "old (revoked)"}
+        platform.post("/people/ana/offboard")
+        assert (
+            "ana/user (revoked)"
+            in Console(platform.url, platform.token).get("/agents/faq/runs").text
+        )

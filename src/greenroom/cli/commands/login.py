@@ -66,7 +66,7 @@ async def _has_provider(client: Client) -> bool:
 def _rights(me: dict[str, Any], url: str) -> str:
     if not me["scope"]:
         return f"with no role yet. {url}/me says whom to ask."
-    if me.get("teams"):
+    if me.get("teams") and me["scope"] != "admin":
         return f"with roles in {', '.join(me['teams'])}."
     approves = me.get("may_approve") and me["scope"] not in ("admin", "approve")
     return f"with the {me['scope']} scope." + " It may also approve." * bool(approves)

@@ -33,9 +33,9 @@ class AuditEntry(View):
     @property
     def summary(self) -> str:
         if changes := self.detail.get("changes"):
-            parts = [f"{name} {_transition(**sides)}" for name, sides in changes.items()]
+            parts = [f"{name}: {_transition(**sides)}" for name, sides in changes.items()]
         else:
-            parts = [f"{name} {_brief(value)}" for name, value in self.detail.items() if value]
+            parts = [f"{name}: {_brief(value)}" for name, value in self.detail.items() if value]
         return one_line(" · ".join(parts), 300)
 
 

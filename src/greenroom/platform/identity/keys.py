@@ -1,73 +1,22 @@
-"""API keys: stored as a hash, shown once, and never stronger than their owner is now."""
+"""Whose an API key is, and what it may do: never more than its owner may now."""
 
 import hashlib
 import hmac
-import secrets
-from collections.abc import Collection, Sequence
-from datetime import datetime
-from typing import Any
+from collections.abc import Collection
 
 import sqlalchemy as sa
 from pydantic import Field
 
-from greenroom.agents.problems import Problem, did_you_mean
-from greenroom.agents.spec.fields import Name, Slug
-from greenroom.platform.core.callers import SCOPES, Caller, Roles, Scope, included
-from greenroom.platform.core.operations import Actor, Tx, changes, reads
+from greenroom.platform.core.callers import SCOPES, Caller, Roles, Scope
+from greenroom.platform.core.operations import Actor
 from greenroom.platform.core.platform import Platform
-from greenroom.platform.core.shapes import Deleted, Input, Page, UtcTime, View, some_of
-from greenroom.platform.errors import Conflict, Forbidden, Invalid, NotFound, Unauthenticated
-from greenroom.platform.identity.people import admins, agents_of_teams, find_active, load_person
-from greenroom.platform.identity.roles import unknown_team
-from greenroom.platform.storage.tables import agents, audit, keys, people
+from greenroom.platform.core.shapes import View
+from greenroom.platform.errors import Unauthenticated
+from greenroom.platform.identity.people import agents_of_teams, load_person
+from greenroom.platform.storage.tables import audit, keys, people
 from greenroom.platform.storage.types import now
 
 FROM_ENVIRONMENT = Caller("environment", "admin", Roles.of("admin"), names_users=True)
-
-KeyRow = sa.Row[Any]
-_WITH_OWNERS = (
-    sa.select(*(each for each in keys.c if each is not keys.c.owner), people.c.name.label("owner"))
-    .outerjoin(people, keys.c.owner == people.c.id)
-    .order_by(keys.c.created_at, keys.c.id)
-)
-
-
-class NewKey(Input):
-    name: Name
-    scopes: list[Scope] = Field(min_length=1)
-    agents: list[Slug] | None = Field(
-        default=None, max_length=1000, description="Empty is every agent."
-    )
-    expires_at: UtcTime | None = None
-    names_users: bool = False
-    """The end users that it names are believed, and it mints their tokens. An admin key does."""
-    owner: Name | None = None
-    """The person whose roles bound it, and with whom it ends. By default, the one who makes it."""
-    no_owner: bool = False
-    """It belongs to nobody, as a key that an ownerless key makes does anyway."""
-    team: Name | None = None
-    """The one team whose agents it reaches."""
-
-
-class Key(View):
-    id: str
-    name: str
-    scopes: list[Scope]
-    agents: list[str]
-    created_at: datetime
-    expires_at: datetime | None
-    names_users: bool = Field(description="As it was made. An admin key names users without it.")
-    owner: str | None
-    team: str | None
-
-
-class CreatedKey(Key):
-    key: str = Field(repr=False)
-    warnings: list[str] = Field(default_factory=list)
-
-
-class RevokedKey(Deleted):
-    name: str
 
 
 class Identity(View):
@@ -139,7 +88,7 @@ def identity(actor: Actor) -> Identity:
         name=who.name,
         person=who.person.name if who.person else None,
         scope=who.scope,
-        teams={team: _in_order(held) for team, held in sorted(who.roles.teams.items())},
+        teams={team: in_order(held) for team, held in sorted(who.roles.teams.items())},
         agents=sorted(who.agents or ()),
         may_approve=who.has("approve"),
         names_users=who.names_users,
@@ -147,106 +96,10 @@ def identity(actor: Actor) -> Identity:
     )
 
 
-@changes("person")
-def create_key(tx: Tx, new: NewKey, *, only_new_name: bool = True) -> CreatedKey:
-    """Makes a key. A person makes their own, and an admin also those of others or of nobody."""
-    if new.expires_at and new.expires_at <= tx.now:
-        raise Invalid.of(Problem("expires_at", "is in the past."))
-    if new.names_users and "invoke" not in included(*new.scopes):
-        raise Invalid.of(
-            Problem(
-                "names_users", "needs a key that can call agents. Give it the scope invoke or user."
-            )
-        )
-    if new.team and "admin" in new.scopes:
-        raise Invalid.of(Problem("team", "cannot limit `admin`, which is of the whole server."))
-    owner = _owner_of(tx, new)
-    warnings = _beyond(tx, owner, new) if owner else []
-    same = keys.select().filter_by(name=new.name, owner=owner.key_id if owner else None)
-    if tx.db.execute(same).first():
-        taken = f"{f'{owner.name} has' if owner else 'There is'} a key '{new.name}' already."
-        if only_new_name:
-            raise Conflict(f"{taken} Revoke it, or choose another name.")
-        warnings.append(f"{taken} Commands now take the id of each, and not that name.")
-    key = _insert(tx.db, new, owner, generated=False)
-    tx.audit("key.create", key.id, name=key.name, **_rights_of(key))
-    if new.agents and not key.agents:
-        warnings.append("An admin key reaches every agent, so its list of agents was left out.")
-    if tx.caller.has("admin"):
-        warnings += unknown_team(tx.db, key.team)
-    key.warnings = warnings + _absent_agents(tx, key)
-    return key
-
-
-def _owner_of(tx: Tx, new: NewKey) -> Caller | None:
-    """A key with an owner makes only that person's, so that offboarding ends all that it made."""
-    if new.owner and new.no_owner:
-        raise Invalid.of(Problem("owner", "cannot be given for a key with no owner."))
-    caller = tx.caller
-    own = caller.person.id if caller.person else None
-    is_other = new.no_owner or new.owner not in (None, own, caller.name)
-    if own and is_other and not (caller.signed_in and caller.has("admin")):
-        raise Forbidden(
-            "A key for someone else, or with no owner, takes an admin's sign-in or an admin key "
-            "that has no owner itself."
-        )
-    id = find_active(tx.db, new.owner).id if new.owner else None if new.no_owner else own
-    return load_person(tx.db, id) if id else None
-
-
-def _beyond(tx: Tx, owner: Caller, new: NewKey) -> list[str]:
-    """Refuses what the owner cannot give. An admin may ask for it ahead, and is warned."""
-    if new.names_users and not owner.names_users:
-        raise Invalid.of(Problem("names_users", "needs a key of an admin, or one with no owner."))
-    held = owner.roles.in_team(new.team.strip()) if new.team else owner.roles.anywhere()
-    if not (lacking := [scope for scope in _in_order(new.scopes) if scope not in held]):
-        return []
-    where = f" in the team '{new.team}'" if new.team else ""
-    lacks = f"{owner.name} has no role{where} that includes {' or '.join(lacking)}"
-    if not tx.caller.has("admin"):
-        raise Invalid.of(Problem("scopes", f"asks for too much: {lacks}."))
-    return [f"{lacks}, so the key lacks that too until they have one."]
-
-
-def _absent_agents(tx: Tx, key: Key) -> list[str]:
-    known = sa.select(agents.c.slug).where(tx.caller.visible(agents.c.slug, "any"))
-    slugs = set(tx.db.scalars(known)) if key.agents else set()
-    if not (absent := [slug for slug in key.agents if slug not in slugs]):
-        return []
-    return tx.warn(
-        f"There is no agent {some_of([repr(slug) for slug in absent])}. The key will reach "
-        f"whichever agent gets that slug.{did_you_mean(absent[0], slugs)}"
-    )
-
-
-@reads("person")
-def list_keys(tx: Tx, page: Page) -> list[Key]:
-    """Lists every key for an admin, and their own for anyone else."""
-    return [Key.model_validate(row) for row in tx.db.execute(page.of(_open_to(tx.caller)))]
-
-
-@reads("person")
-def get_key(tx: Tx, name: str) -> Key:
-    return Key.model_validate(find_key(tx, name))
-
-
-def find_key(tx: Tx, name: str) -> KeyRow:
-    """Finds a key by its id, its name or `OWNER/NAME`, among those that the caller may list."""
-    name = name.strip()
-    by_name = (keys.c.name == name) | (people.c.name + "/" + keys.c.name == name)
-    for named in (keys.c.id == name, by_name):
-        if len(rows := tx.db.execute(_open_to(tx.caller).where(named)).all()) == 1:
-            return rows[0]
-    if not rows:
-        names = (row.name for row in tx.db.execute(_open_to(tx.caller)))
-        raise NotFound(f"There is no key '{name[:100]}'.{did_you_mean(name, names)}")
-    each = [f"{r.id} ({r.owner or 'no owner'}, made {r.created_at:%Y-%m-%d %H:%M})" for r in rows]
-    raise Conflict(f"{len(rows)} keys are named '{name}'. Give the id of one: {some_of(each)}.")
-
-
 def key_names(db: sa.Connection, ids: Collection[str]) -> dict[str, str]:
     """Names the keys and sign-ins with these ids. The audit log remembers a revoked key's."""
-    revoked = audit.c.detail["name"].as_string() + " (revoked)"
+    owner, name = (audit.c.detail[field].as_string() for field in ("owner", "name"))
+    revoked = sa.func.coalesce(owner + "/", "") + name + " (revoked)"
     named = sa.union_all(
         sa.select(keys.c.id, sa.func.coalesce(people.c.name + "/", "") + keys.c.name)
         .outerjoin(people, keys.c.owner == people.c.id)
@@ -259,78 +112,5 @@ def key_names(db: sa.Connection, ids: Collection[str]) -> dict[str, str]:
     return {FROM_ENVIRONMENT.key_id: FROM_ENVIRONMENT.name, **dict(db.execute(named).all())}
 
 
-@changes("person")
-def delete_key(tx: Tx, id: str) -> RevokedKey:
-    """Revokes a key, which is given by its id, its name or `OWNER/NAME`."""
-    row = find_key(tx, id)
-    remove_key(tx, row)
-    return RevokedKey(deleted=row.id, name=row.name, warnings=last_admin_key(tx, [row]))
-
-
-def keys_of(db: sa.Connection, person: str) -> Sequence[KeyRow]:
-    return db.execute(_WITH_OWNERS.where(keys.c.owner == person)).all()
-
-
-def remove_key(tx: Tx, row: KeyRow) -> None:
-    tx.db.execute(keys.delete().filter_by(id=row.id))
-    tx.audit("key.delete", row.id, name=row.name, **_rights_of(Key.model_validate(row)))
-
-
-def last_admin_key(tx: Tx, removed: Sequence[KeyRow]) -> list[str]:
-    """Warns if an admin key was among those removed, and no other works."""
-    was_admins = tx.caller.has("admin") and any("admin" in row.scopes for row in removed)
-    if not was_admins or tx.platform.config.admin_token or _has_admin_key(tx.db):
-        return []
-    can_sign_in = tx.platform.config.identity_provider and admins(tx.db)
-    left = "Only admins who sign in can" if can_sign_in else "Nobody can"
-    return tx.warn(
-        f"This is the last admin key. {left} manage the server until it is started again, "
-        "which prints a new one."
-    )
-
-
-def generate_admin_key(db: sa.Connection) -> str | None:
-    """Makes an admin key if none works, so that nobody is locked out of their own server."""
-    if _has_admin_key(db):
-        return None
-    return _insert(db, NewKey(name="admin", scopes=["admin"]), None, generated=True).key
-
-
-def _has_admin_key(db: sa.Connection) -> bool:
-    live = sa.or_(keys.c.expires_at.is_(None), keys.c.expires_at > now())
-    owners = {row.owner for row in db.execute(keys.select().where(live)) if "admin" in row.scopes}
-    return None in owners or any(row.id in owners for row in admins(db))
-
-
-def _open_to(caller: Caller) -> sa.Select[*tuple[Any, ...]]:
-    if caller.has("admin"):
-        return _WITH_OWNERS
-    return _WITH_OWNERS.where(keys.c.owner == caller.key_id)
-
-
-def _rights_of(key: Key) -> dict[str, Any]:
-    return key.model_dump(
-        mode="json", include=Key.model_fields.keys() - {"id", "name", "created_at"}
-    )
-
-
-def _in_order(scopes: Collection[Scope]) -> list[Scope]:
+def in_order(scopes: Collection[Scope]) -> list[Scope]:
     return [scope for scope in SCOPES if scope in scopes]
-
-
-def _insert(db: sa.Connection, new: NewKey, owner: Caller | None, *, generated: bool) -> CreatedKey:
-    key = CreatedKey(
-        id=f"key_{secrets.token_hex(6)}",
-        key=f"gr_{secrets.token_urlsafe(32)}",
-        name=new.name,
-        scopes=_in_order(new.scopes),
-        agents=[] if "admin" in new.scopes else sorted(set(new.agents or ())),
-        created_at=now(),
-        expires_at=new.expires_at,
-        names_users=new.names_users,
-        owner=owner.name if owner else None,
-        team=new.team and new.team.strip(),
-    )
-    row = key.model_dump(exclude={"key", "warnings"}) | {"owner": owner.key_id if owner else None}
-    db.execute(keys.insert().values(**row, digest=digest_of(key.key), generated=generated))
-    return key

@@ -5,7 +5,7 @@ from pydantic import Field
 
 from greenroom.platform.core.operations import Tx, changes
 from greenroom.platform.core.shapes import View, some_of
-from greenroom.platform.identity.keys import keys_of, last_admin_key, remove_key
+from greenroom.platform.identity.key_management import keys_of, last_admin_key, remove_key
 from greenroom.platform.identity.people import (
     HeldRole,
     PersonRow,

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from greenroom.errors import ConfigError, GreenroomError
 from greenroom.platform.config import Config
-from greenroom.platform.identity.keys import generate_admin_key
+from greenroom.platform.identity.key_management import generate_admin_key
 from greenroom.platform.storage.cipher import FINGERPRINT, Cipher, VaultKey
 from greenroom.platform.storage.migrate import migrated, migrating, revision_of
 from greenroom.platform.storage.queues import migrate_queues

@@ -11,7 +11,8 @@ from greenroom.platform.core.changes import changed
 from greenroom.platform.core.operations import Tx
 from greenroom.platform.core.shapes import Deleted, Input, View
 from greenroom.platform.errors import Conflict, Invalid, NotFound
-from greenroom.platform.identity.keys import FROM_ENVIRONMENT, find_key
+from greenroom.platform.identity.key_management import find_key
+from greenroom.platform.identity.keys import FROM_ENVIRONMENT
 from greenroom.platform.metering.rules import COMPANY, Scope, ScopeType
 from greenroom.platform.storage.tables import agents, keys
 from greenroom.platform.storage.teams import known_teams

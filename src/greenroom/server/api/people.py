@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Request
 
 from greenroom.platform.core.shapes import View
-from greenroom.platform.identity import keys, offboarding, people, roles, sign_ins
+from greenroom.platform.identity import key_management, keys, offboarding, people, roles, sign_ins
 from greenroom.server.api.routing import KeyedRouter, Who, calls, needs
 from greenroom.server.auth import token_of
 
@@ -22,17 +22,17 @@ people_api.expose("POST /roles", roles.grant_role)
 people_api.expose("POST /roles/revoke", roles.revoke_role)
 
 credentials_api = KeyedRouter("credentials")
-credentials_api.expose("GET /keys", keys.list_keys)
-credentials_api.expose("DELETE /keys/{id:path}", keys.delete_key)
+credentials_api.expose("GET /keys", key_management.list_keys)
+credentials_api.expose("DELETE /keys/{id:path}", key_management.delete_key)
 
 
-@credentials_api.post("/keys", **calls(keys.create_key))
+@credentials_api.post("/keys", **calls(key_management.create_key))
 async def create_key(
     who: Who,
-    new: keys.NewKey,
+    new: key_management.NewKey,
     if_none_match: Annotated[str, Header(description="`*` refuses a name that is taken.")] = "",
-) -> keys.CreatedKey:
-    return await keys.create_key(who, new, only_new_name=if_none_match.strip() == "*")
+) -> key_management.CreatedKey:
+    return await key_management.create_key(who, new, only_new_name=if_none_match.strip() == "*")
 
 
 @credentials_api.get("/me", **needs("any"))

@@ -4,7 +4,7 @@ from fastapi import Request, Response
 
 from greenroom.platform.core.callers import Scope, included
 from greenroom.platform.core.shapes import Page
-from greenroom.platform.identity import keys
+from greenroom.platform.identity import key_management
 from greenroom.platform.storage.types import now
 from greenroom.server.api.routing import Who
 from greenroom.server.console.forms import Form, done, shown
@@ -16,7 +16,7 @@ router = console_router("person", "/keys")
 
 @router.get("")
 async def show(request: Request, who: Who, pager: Paged) -> Response:
-    rows = pager.of(await keys.list_keys(who, Page(**pager.window)))
+    rows = pager.of(await key_management.list_keys(who, Page(**pager.window)))
     return page(request, "keys.html", rows=rows, now=now(), highest=_highest)
 
 
@@ -24,18 +24,20 @@ async def show(request: Request, who: Who, pager: Paged) -> Response:
 async def create(request: Request, who: Who, form: Form) -> Response:
     if form.pop("approve", ""):
         form["scopes"] = f"{form.get('scopes', '')} approve"
-    key = await keys.create_key(who, form.read(keys.NewKey, lists=["scopes", "agents"]))
+    key = await key_management.create_key(
+        who, form.read(key_management.NewKey, lists=["scopes", "agents"])
+    )
     return shown(request, "parts/new_key.html", key=key)
 
 
 @router.post("/delete")
 async def revoke(who: Who, form: Form) -> Response:
-    key = await keys.get_key(who, form.get("id", ""))
+    key = await key_management.get_key(who, form.get("id", ""))
     if key.id == who.caller.key_id:
         then = "You are signed in with it, and will be signed out."
     else:
         then = "Whatever uses it stops working at once."
-    revoked = await keys.delete_key(who.asking(f"Revoke {key.name}? {then}"), key.id)
+    revoked = await key_management.delete_key(who.asking(f"Revoke {key.name}? {then}"), key.id)
     return done("/keys", "The key is revoked.", revoked.warnings)
 
 
