@@ -116,6 +116,8 @@ def test_a_server_goes_on_where_it_stopped(server, facts, model_server):
 
     # The gate refuses what is untested, still counts the old pass, and takes a new one.
     server.deploy("faq", "prod", status=409)
+    [author] = server.get("/agents/faq/gate")["authors"]
+    assert (author["id"], author["edits"]) == (server.get("/me")["key_id"], ["faq v3"])
     server.post("/agents/faq/rollback", {"version": 2})
     gate = server.get("/agents/faq/gate")
     assert (gate["bundle"], gate["obstacles"]) == (facts["bundle"], [])
