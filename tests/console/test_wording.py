@@ -16,6 +16,7 @@ from tests.support.console import Console
 COMMAND = re.compile(r"`greenroom |[ `]--[a-z]")
 # Where a message names a command and has no `Cause`, with why that is right.
 ONLY_COMMANDS = {
+    "agents/sets.py": "to `apply`",
     "backup/": "no page leads there",
     "maintenance/": "no page leads there",
     "storage/migrate.py": "at the start",
