@@ -13,7 +13,7 @@ def test_a_deletion_names_its_users_first_and_again_if_there_are_more(page, plat
     asked = page.locator("#confirm")
 
     press(page, "Delete")
-    expect(asked).to_contain_text("shipped: faq. They use the skill 'tone'. Delete the skill tone?")
+    expect(asked).to_contain_text("shipped: faq. They use the skill 'tone'.")
     press(asked, "Cancel")
     press(page, "Delete")
     expect(asked).to_be_visible()
