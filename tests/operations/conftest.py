@@ -1,3 +1,3 @@
-from tests.platform.conftest import platform, postgres, start
+from tests.platform.conftest import platform, start
 
-__all__ = ["platform", "postgres", "start"]
+__all__ = ["platform", "start"]

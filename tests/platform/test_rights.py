@@ -5,6 +5,7 @@ import pytest
 from greenroom.platform.core.shapes import Page
 from greenroom.platform.errors import Forbidden
 from greenroom.platform.identity import keys
+from greenroom.platform.identity.key_management import list_keys
 from greenroom.platform.storage import tables
 from greenroom.platform.storage.types import now
 from tests.support.command import wait_until
@@ -14,7 +15,7 @@ DASHBOARD = {"type": "builtin", "name": "platform_dashboard"}
 
 def test_a_platform_function_checks_its_caller_with_no_front_end(platform):
     with pytest.raises(Forbidden, match="admin scope"):
-        platform.run(keys.list_keys(platform.actor(platform.key("release").token), Page()))
+        platform.run(list_keys(platform.actor(platform.key("release").token), Page()))
 
 
 def test_a_key_is_stored_hashed_and_ends_when_revoked_or_expired(platform, monkeypatch):

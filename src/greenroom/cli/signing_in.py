@@ -7,6 +7,7 @@ it ended at. The code is worth nothing without the verifier, which never leaves 
 import asyncio
 import hashlib
 import secrets
+from typing import Any
 from urllib.parse import parse_qs, urlencode
 
 from aiohttp import web
@@ -46,7 +47,8 @@ async def login_by_browser(client: Client, may_open: bool) -> str:
     visiting = asyncio.create_task(visit(f"{client.url}/sign-in/cli?{query}", hand_in, may_open))
     try:
         async with asyncio.timeout(_WAIT_S):
-            await asyncio.wait([token, visiting], return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [token, visiting]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if visiting.done():  # as when nothing can be pasted
                 visiting.result()
             return await token

@@ -19,7 +19,7 @@ _IN_ADDRESSES = re.compile(r"(?<=://)[^/\s@]+(?=@)|(?<=[?&])([\w.-]+=)[^&\s]+")
 
 def changed(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the `changes` of an entry: both values of each field that differs, by its path."""
-    changes = {}
+    changes: dict[str, Any] = {}
     for path, *values in _differences((), before, after):
         if len(changes) == _MOST_FIELDS:
             return {"changes": changes, "more_changes": True}

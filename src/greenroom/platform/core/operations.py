@@ -146,7 +146,7 @@ class Operation(Generic[P, T]):
     def within(self, tx: Tx, /, *args: P.args, **kwargs: P.kwargs) -> T:
         need = tx.caller.need
         # A step never reaches more agents than the operation that it is part of.
-        if need == "any" or self.scope not in ("any", *included(need)):
+        if need == "any" or need == "person" or self.scope not in ("any", *included(need)):
             tx = replace(tx, caller=tx.caller.needing(self.scope))
         return self.body(tx, *args, **kwargs)
 

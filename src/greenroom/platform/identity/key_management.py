@@ -20,7 +20,7 @@ from greenroom.platform.identity.roles import unknown_team
 from greenroom.platform.storage.tables import agents, keys, people
 from greenroom.platform.storage.types import now
 
-KeyRow = sa.Row[Any]
+KeyRow = sa.Row[*tuple[Any, ...]]
 _WITH_OWNERS = (
     sa.select(*(each for each in keys.c if each is not keys.c.owner), people.c.name.label("owner"))
     .outerjoin(people, keys.c.owner == people.c.id)

@@ -275,7 +275,7 @@ def stop(tx: Tx, slug: str, place: Place) -> Changed:
         raise Conflict(f"'{slug}' is not deployed to {place.env}.")
     deployment_changed(tx.db, slug, place.env)
     follow_deployment(tx, slug, place.env, None)
-    ran = {place.env: {"version": row["version"], "bundle": row["bundle"]}}
+    ran: dict[str, Any] = {place.env: {"version": row["version"], "bundle": row["bundle"]}}
     tx.audit("agent.stop", slug, env=place.env, bundle=row["bundle"], **changed(ran, {}))
     left = copies_left(tx, slug, None) if place.env == "prod" else ()
     return Changed(**dict(_view(tx, row)), warnings=list(left), ended_canary=ended)

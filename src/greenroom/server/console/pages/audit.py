@@ -20,6 +20,6 @@ async def show(
     target: str = "",
     action: str = "",
 ) -> Response:
-    exactly = {"target": target.strip() or None, "action": action.strip() or None}
-    wanted = AuditFilter(person=person, q=q[:200], **exactly, **pager.window)
+    wanted = AuditFilter(person=person, q=q[:200], **pager.window)
+    wanted.target, wanted.action = target.strip() or None, action.strip() or None
     return page(request, "audit.html", rows=pager.of(await list_audit(who, wanted)), wanted=wanted)
