@@ -39,15 +39,24 @@ def made_up(chance, number, count, end):
     return run, None if number % 10 else {"id": run["id"], "trace": trace}
 
 
+def insert(db, table, rows):
+    """Names only the given columns, as the table has more in later revisions."""
+    columns = (sa.column(name, table.c[name].type) for name in rows[0])
+    db.execute(sa.table(table.name, *columns).insert(), rows)
+
+
 def fill(config, count):
     chance, end, engine = random.Random(count), now(), Database(config.database).engine
     with migrating(engine) as db:
         upgrade(db, BEFORE_TOTALS)
-        for first in range(0, count, AT_ONCE):
-            numbers = range(first, min(count, first + AT_ONCE))
+        first = {"version": 1, "created_at": end}
+        agent, saved = first | {"updated_at": end}, first | {"source": "apply", "created_by": ""}
+        insert(db, tables.agents, [agent | {"slug": s, "profile": {"name": s}} for s in AGENTS])
+        insert(db, tables.versions, [saved | {"agent": slug, "spec": {}} for slug in AGENTS])
+        for start in range(0, count, AT_ONCE):
+            numbers = range(start, min(count, start + AT_ONCE))
             runs, traces = zip(*(made_up(chance, n, count, end) for n in numbers), strict=True)
-            columns = (sa.column(name, tables.runs.c[name].type) for name in runs[0])
-            db.execute(sa.table("runs", *columns).insert(), runs)
+            insert(db, tables.runs, runs)
             db.execute(tables.run_traces.insert(), [*filter(None, traces)])
     started = time.monotonic()
     with migrating(engine) as db:
@@ -67,7 +76,6 @@ def serving(folder, url, count):
     folder.mkdir()
     fill(Config(data_dir=folder, database_url=url), count)
     with PlatformServer(folder, database_url=url, works=False) as server:
-        server.post("/apply", {"agents": [{"name": slug} for slug in AGENTS]})
         [middle] = server.get(f"/runs?agent=agent-0&limit=1&offset={count // len(AGENTS) // 2}")
         yield server, Console(server.url, server.token), middle["id"]
 
@@ -77,6 +85,12 @@ def milliseconds(address, server, console, middle):
     in_api = address.startswith("/api")
     response = console.http.get(address, headers=server.headers if in_api else {})
     assert response.status_code == 200, response.text
+    return (time.perf_counter() - started) * 1000
+
+
+def deleting(server, slug):
+    started = time.perf_counter()
+    server.delete(f"/agents/{slug}")
     return (time.perf_counter() - started) * 1000
 
 
@@ -110,6 +124,8 @@ def measure(name, folder, new_url, many):
             small, large = times(address)
             report(f"  {what}", large / small, 2, detail=f"{small:.1f} ms, {large:.1f} ms")
         print("  A word that every kept text has: {:.1f} ms, {:.1f} ms".format(*times(COMMON_WORD)))
+        deletions = (min(deleting(server, slug) for slug in AGENTS[:3]) for server, *_ in sides)
+        print("  Deleting an agent: {:.0f} ms, {:.0f} ms".format(*deletions))
 
 
 def main(many=MANY):
