@@ -86,7 +86,7 @@ def test_from_an_empty_server_to_production_and_back(visitor, platform, model_se
 
     go(page, "Versions")
     page.get_by_role("link", name="Edited by").filter(has_text="v3").click()
-    expect(page.locator(".removed-line")).to_contain_text("The limit is 200.")
+    expect(page.locator(".removed-line:visible")).to_contain_text("The limit is 200.")
     press(page, "Roll back to v3")
     press(page.locator("#rollback"), "Roll back to v3")
     expect(page.locator("#toasts")).to_contain_text("Version 5 has the spec of version 3.")
