@@ -17,7 +17,7 @@ from greenroom.platform.identity.people import (
     plain_name,
     taken_names,
 )
-from greenroom.platform.storage.database import insert_new
+from greenroom.platform.storage.database import insert_new, wait_for_changes
 from greenroom.platform.storage.tables import audit, people
 from greenroom.platform.storage.types import now
 from greenroom.text import folded
@@ -54,6 +54,7 @@ def _person_of(db: sa.Connection, account: Account) -> PersonRow:
 
 def _join(db: sa.Connection, account: Account, identity: dict[str, str]) -> None:
     """Gives a new account to the person who was added for it, or else to a new one."""
+    wait_for_changes(db)  # so that its audit entry is in order with theirs
     same_email = people.select().filter_by(email=account.email)
     known = db.execute(same_email).all() if account.email else ()
     for row in known:  # A new account is no way back in.

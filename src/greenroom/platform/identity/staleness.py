@@ -15,10 +15,8 @@ from greenroom.platform.core.shapes import some_of
 from greenroom.platform.errors import Stale
 from greenroom.platform.storage.tables import audit, state
 
-# These are only recorded, and so are written out of turn.
-_IS_CHANGE = audit.c.action.not_in(
-    ["budget.spent", "console.sign_in", "cli.sign_in", "person.join"]
-)
+# These change nothing that a form shows, and are written out of turn.
+_IS_CHANGE = audit.c.action.not_in(["budget.spent", "console.sign_in", "cli.sign_in"])
 _NEWEST = sa.select(audit.c.id).where(_IS_CHANGE).order_by(audit.c.id.desc()).limit(1)
 
 # How the actions begin that change each part of an agent. For any other kind, that is `KIND.`.

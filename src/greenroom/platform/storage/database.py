@@ -168,6 +168,11 @@ def lock_for_change(connection: sa.Connection) -> None:
     connection.execute(_NEXT_REVISION)
 
 
+def wait_for_changes(connection: sa.Connection) -> None:
+    """Takes a turn among the changes, as `lock_for_change` does, but drops no cache."""
+    connection.execute(tables.state.select().with_for_update())
+
+
 def announce(connection: sa.Connection) -> None:
     """Has the processes that listen hear of this transaction as it commits. SQLite cannot."""
     if connection.dialect.name == "postgresql":
