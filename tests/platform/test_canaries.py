@@ -57,7 +57,8 @@ def test_a_canary_needs_what_a_promotion_needs(platform):
 
     deployed = platform.key("release").post("/agents/faq/deploy", {"canary": 10, "note": "Try."})
 
-    assert (standing(platform), released(platform), deployed["warnings"]) == ((1, (2, 10)), [1], [])
+    assert (standing(platform), released(platform)) == ((1, (2, 10)), [1])
+    assert deployed["warnings"] == ["This takes along edits by someone else: admin (faq v2)."]
     assert deployed["canary"]["bundle"] == deployed["bundle"] == deployed["gate"]["bundle"]
     [entry] = [each for each in platform.get("/audit") if each["action"] == "canary.deploy"]
     assert (entry["detail"]["percent"], entry["detail"]["note"]) == (10, "Try.")
