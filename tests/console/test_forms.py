@@ -77,7 +77,7 @@ def test_the_deploy_tab_shows_a_changed_skill_a_removed_case_and_a_missing_entry
         "removed since production: greets",
     ):
         assert words in page
-    console.post("/catalog/skills/delete", name="tone")
+    console.confirm("/catalog/skills/delete", name="tone")
     assert "cannot be deployed" in console.get("/agents/faq/deploy").text
     console.post("/agents/faq/stop", env="prod")
     assert platform.get("/agents/faq")["prod"] is None
@@ -119,7 +119,7 @@ def test_servers_plugins_secrets_and_dlp_rules_are_saved(console, platform):
     console.post("/vault", name="crm", value="hush-hush", hosts="b.example.com,  a.example.com")
     assert platform.get("/secrets")[0]["hosts"] == ["a.example.com", "b.example.com"]
     assert "hush-hush" not in console.get("/vault").text + console.get("/audit").text
-    console.post("/vault/delete", name="crm")
+    console.confirm("/vault/delete", name="crm")
     assert platform.get("/secrets") == []
     console.post("/dlp", cpf="on", phone_regions="br us", name_1="staff", regex_1=r"E-\d+")
     rules = {"mask": ["cpf"], "patterns": {"staff": r"E-\d+"}, "phone_regions": ["BR", "US"]}

@@ -29,6 +29,12 @@ class Console:
         fields = fields if "seen" in fields else fields | {"seen": self.seen()}
         return self.http.post(path, data=fields, headers={"X-CSRF-Token": self.token()})
 
+    def confirm(self, path, /, **fields):
+        """Posts what the server asks about first, and says yes."""
+        digest = self.post(path, **fields).json()["confirm"]
+        headers = {"X-CSRF-Token": self.token(), "X-Confirm": digest}
+        return self.http.post(path, data=fields | {"seen": self.seen()}, headers=headers)
+
 
 def routes(platform):
     """Each as (method, path, the scope that it asks for)."""
