@@ -22,8 +22,8 @@ from greenroom.platform.spending import limits
 from greenroom.platform.spending.budgets import NewBudget
 from greenroom.platform.spending.rate_limits import NewRateLimit
 from greenroom.platform.storage import tables
-from greenroom.platform.storage.accounts import as_deleted
 from greenroom.platform.storage.tables import agents, deleted_agents, keys, links
+from greenroom.platform.storage.uids import as_deleted
 from greenroom.text import counted
 
 _LIMITS: list[tuple[sa.Table, str, type[limits.NewLimit]]] = [
@@ -69,7 +69,7 @@ def what_goes(tx: Tx, slug: str) -> list[str]:
         "its jobs": tables.jobs.select().filter_by(agent=slug),
         "its schedules": tables.schedules.select().filter_by(agent=slug),
         "its memory": tables.notes.select().filter_by(owner=slug),
-        "the text of its runs": tables.runs.select().filter_by(agent=row.account),
+        "the text of its runs": tables.runs.select().filter_by(agent=row.uid),
         "its budgets": _limits_of(tables.budgets, [slug]),
         "its rate limits": _limits_of(tables.rate_limits, [slug]),
     }
@@ -94,13 +94,13 @@ def remove(tx: Tx, rows: Sequence[AgentRow]) -> Removed:
         keep_rule(tx, row.slug)
         keep_text(tx.db, row.slug, False)
         team = row.profile.get("team", "")
-        names = {"account": row.account, "slug": row.slug, "team": team}
+        names = {"uid": row.uid, "slug": row.slug, "team": team}
         tx.db.execute(deleted_agents.insert().values(**names, deleted_at=tx.now, swept=False))
         for env in ENVS:
             deployment_changed(tx.db, row.slug, env)
         tx.audit("agent.delete", row.slug, version=row.version, **changed(row.profile, {}))
     tx.db.execute(agents.delete().where(agents.c.slug.in_(slugs)))
-    clear_latest_runs(tx.db, (row.account for row in rows))
+    clear_latest_runs(tx.db, (row.uid for row in rows))
     removed = [
         RemovedAgent(slug=row.slug, version=row.version, in_production=row.slug in live)
         for row in rows

@@ -18,10 +18,10 @@ from greenroom.platform.metering.limiter import Limiter
 from greenroom.platform.metering.signals import store_verdicts
 from greenroom.platform.metering.totals import Booking, rebook, stored_bookings
 from greenroom.platform.storage import tables
-from greenroom.platform.storage.accounts import closed
 from greenroom.platform.storage.batches import Batches
 from greenroom.platform.storage.database import Database, insert_new, upsert
 from greenroom.platform.storage.text_search import run_terms
+from greenroom.platform.storage.uids import deleted_among
 from greenroom.runtime.call import Call
 from greenroom.runtime.events import Event, Outcome
 from greenroom.text import one_line
@@ -38,7 +38,7 @@ Verdicts = list[dict[str, Any]]  # one run's rows of `run_verdicts`
 class RunRecord:
     run: dict[str, Any]  # a row of `runs`
     trace: dict[str, Any]  # If it is empty, the one that is stored stays.
-    spent: dict[tuple[str, str], Usage]  # by account and model
+    spent: dict[tuple[str, str], Usage]  # by uid and model
     placement: Placement | None = None  # set once a run on either side of a canary has ended
 
     @property
@@ -128,7 +128,7 @@ def _write_runs(db: sa.Connection, writer: int, batch: Sequence[RunRecord]) -> N
         run, shares = latest[id]
         latest[id] = Booking({**run, "user": None, "user_believed": False}, shares)
         traces.pop(id, None)
-    if gone := closed(db, (each.run["agent"] for each in latest.values())):
+    if gone := deleted_among(db, (each.run["agent"] for each in latest.values())):
         traces = {id: trace for id, trace in traces.items() if latest[id].run["agent"] not in gone}
     earlier = stored_bookings(db, writer, latest)
     rebook(db, writer, earlier, latest.values())

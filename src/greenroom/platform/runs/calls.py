@@ -154,7 +154,7 @@ class MeteredRun:
         live, trace = self.live, self.trace
         row = {
             "id": self.id,
-            "agent": live.bundle.account,
+            "agent": live.bundle.uid,
             "env": live.env,
             "bundle": live.bundle.hash,
             "version": live.version,

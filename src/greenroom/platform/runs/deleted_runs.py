@@ -22,10 +22,10 @@ _SETTLED = timedelta(minutes=1)  # after which no batch that missed the deletion
 Row = sa.Row[Any]
 
 
-def clear_latest_runs(db: sa.Connection, accounts: Iterable[str]) -> None:
+def clear_latest_runs(db: sa.Connection, uids: Iterable[str]) -> None:
     left, cleared = AT_ONCE, 0
-    for account in accounts:
-        some = db.execute(_newest_first(account).limit(left)).all()
+    for uid in uids:
+        some = db.execute(_newest_first(uid).limit(left)).all()
         left, cleared = left - len(some), cleared + _clear(some, db)
     if cleared:
         forget_deleted(db)
@@ -33,27 +33,27 @@ def clear_latest_runs(db: sa.Connection, accounts: Iterable[str]) -> None:
 
 async def sweep_deleted_runs(database: Database) -> int:
     """Clears all that is left, and returns how many runs still had a trace."""
-    due = sa.select(deleted_agents.c.account).filter_by(swept=False)
+    due = sa.select(deleted_agents.c.uid).filter_by(swept=False)
     due = due.where(deleted_agents.c.deleted_at < now() - _SETTLED)
     cleared = 0
-    for account in await database.read(lambda db: db.scalars(due).all()):
-        some = await database.read(partial(_page, account, None))
+    for uid in await database.read(lambda db: db.scalars(due).all()):
+        some = await database.read(partial(_page, uid, None))
         while some:
             cleared += await database.record(partial(_clear, some))
-            some = await database.read(partial(_page, account, some[-1]))
-        await database.record(partial(_mark_swept, account))
+            some = await database.read(partial(_page, uid, some[-1]))
+        await database.record(partial(_mark_swept, uid))
     if cleared:
         await database.record(forget_deleted)
     return cleared
 
 
-def _newest_first(account: str) -> sa.Select[Any]:
-    query = sa.select(runs.c.id, runs.c.started_at).filter_by(agent=account)
+def _newest_first(uid: str) -> sa.Select[Any]:
+    query = sa.select(runs.c.id, runs.c.started_at).filter_by(agent=uid)
     return query.order_by(runs.c.started_at.desc(), runs.c.id)
 
 
-def _page(account: str, after: Row | None, db: sa.Connection) -> Sequence[Row]:
-    query, at = _newest_first(account).limit(AT_ONCE), runs.c.started_at
+def _page(uid: str, after: Row | None, db: sa.Connection) -> Sequence[Row]:
+    query, at = _newest_first(uid).limit(AT_ONCE), runs.c.started_at
     if after:
         query = query.where(
             at <= after.started_at, (at < after.started_at) | (runs.c.id > after.id)
@@ -68,5 +68,5 @@ def _clear(some: Sequence[Row], db: sa.Connection) -> int:
     return db.execute(run_traces.delete().where(run_traces.c.id.in_(ids))).rowcount
 
 
-def _mark_swept(account: str, db: sa.Connection) -> None:
-    db.execute(deleted_agents.update().filter_by(account=account).values(swept=True))
+def _mark_swept(uid: str, db: sa.Connection) -> None:
+    db.execute(deleted_agents.update().filter_by(uid=uid).values(swept=True))

@@ -192,15 +192,15 @@ agents = sa.Table(
     column("version", sa.Integer),
     column("created_at", Time),
     column("updated_at", Time),
-    column("account", Text, unique=True),  # under which its runs and spending are booked
+    column("uid", Text, unique=True),  # under which its runs and spending are booked
 )
 TEAM = agents.c.profile["team"].as_string()  # null for an agent with none
 
-# A row stays for good, so that no later agent gets the same account.
+# A row stays for good, so that no later agent gets the same uid.
 deleted_agents = sa.Table(
     "deleted_agents",
     metadata,
-    column("account", Text, primary_key=True),
+    column("uid", Text, primary_key=True),
     column("slug", Text, index=True),
     column("team", Text),  # for its runs in flight, and for a copy in a lead's bundle
     column("deleted_at", Time),
@@ -616,7 +616,7 @@ runs = sa.Table(
     "runs",
     metadata,
     column("id", Text, primary_key=True),
-    column("agent", Text),  # its account, as in the shares, the totals and `spending`
+    column("agent", Text),  # its uid, as in the shares, the totals and `spending`
     column("env", Text),
     column("bundle", Text),
     column("version", sa.Integer),

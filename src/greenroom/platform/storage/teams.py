@@ -18,15 +18,15 @@ def team_of(db: sa.Connection, slug: str) -> str:
     return teams_of(db, [slug]).get(slug, "")
 
 
-def team_of_account(db: sa.Connection, account: str) -> str:
+def team_of_uid(db: sa.Connection, uid: str) -> str:
     """Returns the team that an agent is in or, if it was deleted, that it was in."""
-    living = sa.select(TEAM).where(agents.c.account == account)
-    deleted = sa.select(deleted_agents.c.team).filter_by(account=account)
+    living = sa.select(TEAM).where(agents.c.uid == uid)
+    deleted = sa.select(deleted_agents.c.team).filter_by(uid=uid)
     return db.scalar(living.union_all(deleted)) or ""
 
 
-async def cached_team(cache: Cache, account: str) -> str:
-    return await cache.get(("team", account), lambda db: team_of_account(db, account))
+async def cached_team(cache: Cache, uid: str) -> str:
+    return await cache.get(("team", uid), lambda db: team_of_uid(db, uid))
 
 
 def teams_with_members(db: sa.Connection) -> set[str]:

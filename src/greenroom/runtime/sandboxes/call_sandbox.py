@@ -245,7 +245,7 @@ class CallSandbox(LazySandbox):
             shared.clones,
             store=given.store,
             files={} if given.script else given.files,
-            access=access_for(self.settings, shared.services.of(self.bundle.account)),
+            access=access_for(self.settings, shared.services.of(self.bundle.uid)),
             url=url,
             ref=given.repo.ref,
             base=given.repo.base,

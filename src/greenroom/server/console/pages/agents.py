@@ -60,6 +60,6 @@ async def add(who: Who, form: Form) -> Response:
 @router.post("/agents/{slug}/delete")
 async def delete(who: Who, slug: str, form: Form) -> Response:
     lost = ", ".join(await what_goes(who, slug))
-    asked = who.asking(f"Delete {slug} for good? With it go: {lost}. Its usage stays on record.")
+    asked = who.asking(f"Delete {slug} for good, with {lost}? Its usage stays on record.")
     gone = await delete_agent(form.showing(asked, "agent", slug), slug)
     return done("/", f"Deleted {slug}.", gone.warnings)

@@ -5,10 +5,10 @@ import { element } from "./dom.js";
 export function confirmed(button, question, warnings = []) {
   const dialog = document.getElementById("confirm");
   const yes = dialog.querySelector("[value=yes]");
-  const asked = dialog.querySelector("#confirm-question");
-  asked.textContent = question || "Go ahead?";
-  for (const note of dialog.querySelectorAll(".note")) note.remove();
-  asked.after(...warnings.map((text) => element("p", "note warn", text)));
+  const notes = dialog.querySelector("#confirm-warnings");
+  dialog.querySelector("#confirm-question").textContent = question || "Go ahead?";
+  notes.replaceChildren(...warnings.map((text) => element("p", "note warn", text)));
+  notes.hidden = !warnings.length;
   yes.textContent = button.textContent;
   yes.classList.toggle("danger", button.classList.contains("danger") || warnings.length > 0);
   dialog.returnValue = "";
