@@ -38,3 +38,7 @@ def test_a_pipeline_waits_with_status_3_and_goes_on_once_approved(platform, gree
     shipped = admin("ship", "faq")
     assert shipped.stderr.count("edits by someone else: release (faq v2).") == 1
     assert "faq v2 is in production" in shipped.stdout
+
+    admin("rollback", "faq", "--prod")
+    said = ci("ship", "faq").stderr
+    assert said.index("Warning: This brings back the 'faq'") < said.index("Testing faq")

@@ -66,7 +66,7 @@ async def announce_promotion(client: Client, slug: str) -> None:
 
 
 async def _announce_gate(client: Client, slug: str, prefix: str = "") -> Event:
-    """Warns of others' edits and of removed cases while there is time to press Ctrl-C."""
+    """Prints what the promotion would warn of, while there is time to press Ctrl-C."""
     gate: Event = await client.get("agents", slug, "gate")
     for warning in gate.get("warnings", ()):
         warn(prefix + warning)

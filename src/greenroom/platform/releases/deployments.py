@@ -35,12 +35,11 @@ from greenroom.platform.releases.canaries import (
     canary_warnings,
     compared_with,
     end_canary,
-    failed_canaries,
     resize_canary,
     running_canary,
     start_canary,
 )
-from greenroom.platform.releases.gate import Review, failures_since, review
+from greenroom.platform.releases.gate import Review, failures_since, review, undone_rollbacks
 from greenroom.platform.releases.second_person import require_approval, withdraw_outdated
 from greenroom.platform.releases.since_production import released_as
 from greenroom.platform.runs.live import deployment_changed
@@ -398,22 +397,6 @@ def _credentials(bundle: Bundle, env: Env) -> list[str]:
 
 def _view(tx: Tx, row: Any) -> Deployment:
     return Deployment.model_validate({**row, "url": address(tx, row["agent"], row["env"])})
-
-
-def undone_rollbacks(db: sa.Connection, bundle: Bundle) -> Iterator[str]:
-    """Warns, before a promotion, of each bundle in it that production was rolled back from."""
-    yield from failed_canaries(db, bundle)
-    for member in bundle.walk():
-        own = releases.select().filter_by(agent=member.slug)
-        last = own.filter_by(bundle=member.hash).with_only_columns(sa.func.max(releases.c.id))
-        after = own.where(releases.c.id > last.scalar_subquery()).order_by(releases.c.id)
-        if (then := db.execute(after.limit(1)).first()) and db.scalar(
-            own.filter_by(bundle=then.bundle).where(releases.c.id < then.id).limit(1)
-        ):
-            yield (
-                f"This brings back the '{member.slug}' that {then.deployed_by} rolled production "
-                f"back from, at {then.deployed_at:%Y-%m-%d %H:%M} UTC."
-            )
 
 
 def copies_left(tx: Tx, slug: str, bundle_hash: str | None) -> Iterator[str]:

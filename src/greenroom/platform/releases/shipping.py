@@ -23,7 +23,6 @@ from greenroom.platform.releases.deployments import (
     deploy_bundle,
     deployments_of,
     require_reviewed,
-    undone_rollbacks,
     with_advice,
 )
 from greenroom.platform.releases.gate import (
@@ -32,6 +31,7 @@ from greenroom.platform.releases.gate import (
     missing_pass,
     review,
     runs_wanted,
+    undone_rollbacks,
 )
 from greenroom.platform.releases.second_person import Unapproved, Waiting, ask_for_approval
 from greenroom.platform.releases.test_runs import TestRun, TestRunSummary, follow_test_run
