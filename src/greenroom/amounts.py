@@ -1,7 +1,5 @@
 """Amounts of money as people read them. An unknown price is never shown as nothing."""
 
-from decimal import Decimal
-
 COST_UNKNOWN = "cost unknown"  # for a line that does not say that the figure is a cost
 
 
@@ -12,10 +10,17 @@ def money(cost: float | None, unpriced: int = 0, *, unknown: str = "unpriced") -
     if cost >= 0.1:
         known = f"${cost:,.2f}"
     else:  # with two digits that count, however small it is
-        known = f"${cost:.4f}" if cost >= 0.001 else f"${Decimal(f'{cost:.2g}'):f}"
+        known = f"${cost:.4f}" if cost >= 0.001 else _in_full(f"{cost:.2g}")
     return f"{known} + unpriced" if unpriced else known
 
 
 def exact_money(amount: float) -> str:
     """Shows an amount that a person has set, with every digit that they gave."""
-    return f"${amount:,.2f}" if round(amount, 2) == amount else f"${Decimal(repr(amount)):,f}"
+    return f"${amount:,.2f}" if round(amount, 2) == amount else _in_full(repr(amount))
+
+
+def _in_full(number: str) -> str:
+    """Writes `6e-05` with no exponent."""
+    from decimal import Decimal  # here, since a one-shot run shows no amount
+
+    return f"${Decimal(number):,f}"
