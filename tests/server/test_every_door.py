@@ -6,6 +6,7 @@ The doors are found by themselves. A form or a tool that is not named below must
 import json
 import re
 from dataclasses import dataclass
+from itertools import count, product
 from urllib.parse import urlencode
 
 import pytest
@@ -66,6 +67,8 @@ BODIES = {
 FILTERS = {"agent": "{slug}", "slug": "{slug}", "team": "{team}", "job": "{job}"}
 FILTERS |= {"job_id": "{job}", "before": "{run}"}
 
+_FOUND = []
+
 
 @dataclass(frozen=True)
 class Door:
@@ -77,8 +80,12 @@ class Door:
     body: str
 
     @property
-    def names_things(self):
-        return bool(re.search(r"\{\w+\}", self.path + self.body))
+    def things(self):
+        return set(re.findall(r"\{(\w+)\}", self.path + self.body))
+
+    def is_at(self, request):
+        """Says whether a request of the console, such as `GET /agents/mine`, comes to it."""
+        return re.fullmatch(re.sub(r"\{.*?\}", "[^/]+", self.name), f"console {request}")
 
     @property
     def reads(self):
@@ -99,7 +106,15 @@ def door(name, need, kind, method, path, **arguments):
     return Door(name, need, kind, method, path, json.dumps(body | arguments))
 
 
+@pytest.fixture
 def doors(platform):
+    """Every server has the same, and its OpenAPI document is slow to make."""
+    if not _FOUND:
+        _FOUND.extend(find_doors(platform))
+    return _FOUND
+
+
+def find_doors(platform):
     documented = platform.get("/openapi.json")["paths"]
     for route, need in LEAST_SCOPE.items():
         if need is OPEN or route in ("POST /mcp", "POST /api/logout"):
@@ -184,95 +199,79 @@ def traces(platform, model_server):
     return [len(model_server.requests), *map(platform.sql, counts)]
 
 
-def test_another_teams_thing_is_answered_like_one_that_does_not_exist(
-    platform, model_server, add_team
-):
-    theirs = add_team("zebra", "okapi")
-    in_team(platform, "home", "mine")
-    platform.deploy("mine")
-    platform.promote("mine")
-    key = platform.key("release", scopes=["release", "approve"], team="home", agents=["mine"])
-    visitors = [Visitor(key), *(Visitor.of(platform, name) for name in PEOPLE)]
-    before = traces(platform, model_server)
-    for door in filter(lambda door: door.names_things, doors(platform)):
-        asks_for_both = "{slug}" in door.path and len(re.findall(r"\{\w+\}", door.path)) > 1
-        for visitor in visitors:
-            for own in [{}, {"slug": "mine"}] if asks_for_both else [{}]:
-                real, absent = (
-                    steady(visitor.knock(door, things | own), things) for things in (theirs, ABSENT)
-                )
-                assert real == absent and real[0] < 500, door.name
-    assert traces(platform, model_server) == before
-
-
-def test_no_list_count_or_page_changes_when_another_team_comes(platform, add_team):
-    ours = add_team("home", "mine")
-    visitors = [Visitor.of(platform, name) for name in ("mixed", "approve")]
-    reading = [door for door in doors(platform) if door.reads]
-
-    def answers():
-        return {
-            (number, door.name): steady(visitor.knock(door, ours))
-            for door in reading
-            for number, visitor in enumerate(visitors)
-        }
-
-    alone = answers()
-    add_team("zebra", "okapi")
-    for key, answer in answers().items():
-        assert answer == alone[key], key
-    assert "mine" in alone[0, "console GET /"][1] and "mine" in alone[1, "GET /api/approvals"][1]
-
-
 def is_allowed(roles, door):
-    of_an_agent = bool(re.search(r"\{(?!file|response)\w+\}", door.path + door.body))
+    """Files and stored responses are their key's, so a role in any team will do for those."""
+    of_an_agent = re.search(r"\{(?!file|response)\w+\}", door.path + door.body)
     held = [roles["home"]] if of_an_agent else roles.values()
     return door.need in ("any", "person", *included(*" ".join(held).split()))
 
 
-def test_each_role_is_refused_what_it_lacks_and_changes_nothing(platform, model_server, add_team):
+def test_another_team_changes_no_answer_and_its_things_do_not_exist(
+    platform, model_server, add_team, doors
+):
     ours = add_team("home", "mine")
     visitors = {name: Visitor.of(platform, name) for name in PEOPLE}
+    key = platform.key("release", scopes=["release", "approve"], team="home", agents=["mine"])
+    visitors["key"] = Visitor(key)
+
+    def all_that_is_read():
+        return {
+            (name, door.name): steady(visitors[name].knock(door, ours))
+            for door in doors
+            for name in ("mixed", "approve")
+            if door.reads
+        }
+
+    alone = all_that_is_read()
+    assert "mine" in alone["mixed", "console GET /"][1]
+    assert "mine" in alone["approve", "GET /api/approvals"][1]
+    theirs = add_team("zebra", "okapi")
+    for asked, answer in all_that_is_read().items():
+        assert answer == alone[asked], asked
+
     before = traces(platform, model_server)
-    for door in doors(platform):
-        for name, visitor in visitors.items():
-            if not is_allowed(PEOPLE[name], door):
-                assert visitor.knock(door, ours)[0] == 403, (door.name, name)
-    for name in ("user", "mixed"):
-        for path in ("deploy", "stop"):
-            visitors[name].api.post(f"/agents/mine/{path}", {"env": "prod"}, status=403)
+    for door in (door for door in doors if door.things):
+        # Also their run or job, under the address of our agent.
+        owns = [{}, {"slug": "mine"}] if "{slug}" in door.path and len(door.things) > 1 else [{}]
+        for (name, visitor), own in product(visitors.items(), owns):
+            real, absent = (
+                steady(visitor.knock(door, things | own), things) for things in (theirs, ABSENT)
+            )
+            assert real == absent and real[0] < 500, (door.name, name)
+            assert not re.search("zebra|okapi", real[1]), (door.name, name)
     assert traces(platform, model_server) == before
 
 
-@pytest.mark.parametrize("role", ["view", "user", "release", "approve"])
-def test_each_role_may_do_what_it_has_in_its_own_team(platform, add_team, role):
-    ours = add_team("home", "mine")
-    visitor = Visitor.of(platform, role)
-    own = [door for door in doors(platform) if is_allowed(PEOPLE[role], door)]
-    # Signing out and revoking keys are left to the tests of people.
-    for number, door in enumerate(door for door in own if door.reads or door.need != "any"):
-        things = ours
-        if re.search(r"(DELETE .*|/delete|/removals|/stop|PUT .*spec)$", door.name):
-            things = ours | {"slug": in_team(platform, "home", f"spare-{number}")["slug"]}
-        status, text = visitor.knock(door, things)
-        assert status not in (401, 403, 500) and "is no agent" not in text, (door.name, text)
-
-
-def test_a_page_offers_only_what_its_reader_may_do(platform, add_team):
+def test_each_role_is_refused_what_it_lacks_and_no_page_offers_that(
+    platform, model_server, add_team, doors
+):
     ours = add_team("home", "mine")
     platform.post("/agents/mine/stop")  # so that the pages offer to stage it
-    every = [door for door in doors(platform) if door.kind == "console"]
-    patterns = {door: re.sub(r"\{.*?\}", "[^/]+", door.name.split(" ", 1)[1]) for door in every}
+    pages = [door for door in doors if door.kind == "console"]
     for name, roles in PEOPLE.items():
-        visitor, offered = Visitor.of(platform, name), set()
-        for page in (door for door in every if door.reads and is_allowed(roles, door)):
-            html = visitor.knock(page, ours)[1]
-            offered |= {f"POST {path}" for path in re.findall(r'action="(/[^"?]*)', html)}
-            offered |= {f"GET {path}" for path in re.findall(r'<a [^>]*href="(/[^"?#]*)', html)}
-            assert is_allowed(roles, Door("", "release", "", "", "{slug}", "")) or (
-                'name="env" value="prod"' not in html
-            ), (page.name, name)
-        reached = [d for d in every for each in offered if re.fullmatch(patterns[d], each)]
-        # The logo leads each person to their own first page.
-        barred = {d.name for d in reached if not is_allowed(roles, d) and d.path != "/"}
-        assert reached and not barred, name
+        visitor, before = Visitor.of(platform, name), traces(platform, model_server)
+        for door in (door for door in doors if not is_allowed(roles, door)):
+            assert visitor.knock(door, ours)[0] == 403, (door.name, name)
+        shown = (door for door in pages if door.reads and is_allowed(roles, door))
+        html = "".join(visitor.knock(door, ours)[1] for door in shown)
+        offered = {f"POST {path}" for path in re.findall(r'action="(/[^"?]*)', html)}
+        # The logo, which leads to `/`, takes each person to their own first page.
+        offered |= {f"GET {path}" for path in re.findall(r'<a [^>]*href="(/[^"?#]+)', html)}
+        led_to = [door for door in pages if any(map(door.is_at, offered))]
+        assert led_to and [d.name for d in led_to if not is_allowed(roles, d)] == [], name
+        assert ('name="env" value="prod"' in html) is (name == "release"), name
+        for path in ("deploy", "stop") if name != "release" else ():
+            visitor.api.post(f"/agents/mine/{path}", {"env": "prod"}, status=403)
+        assert traces(platform, model_server) == before, name
+
+
+def test_each_role_may_do_what_it_has_in_its_own_team(platform, add_team, doors):
+    ours, numbers = add_team("home", "mine"), count()
+    for role in ("view", "approve", "user", "release"):
+        visitor = Visitor.of(platform, role)
+        for door in (door for door in doors if is_allowed(PEOPLE[role], door)):
+            things = ours
+            if re.search(r"(DELETE /api/agents.*|/delete|/removals|/stop|PUT .*spec)$", door.name):
+                things = ours | {"slug": in_team(platform, "home", f"spare{next(numbers)}")["slug"]}
+            status, text = visitor.knock(door, things)
+            assert status not in (401, 403, 500) and "is no agent" not in text, (door.name, role)
