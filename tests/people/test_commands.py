@@ -3,7 +3,11 @@
 import subprocess
 from urllib.parse import parse_qsl, urlsplit
 
+import pytest
+
 from greenroom.cli.credentials import saved_login
+from greenroom.cli.flags.identity import identity_provider
+from greenroom.errors import ConfigError
 from greenroom.folders import login_file
 from tests.support.people import sign_in_as
 
@@ -56,14 +60,15 @@ def test_a_login_works_with_the_browser_on_another_machine(platform, provider, g
     greenroom("login", platform.url, input=platform.token)
     assert "works until it is revoked" in greenroom("logout").stderr
     assert "not signed in" in greenroom("logout").stdout
+    object.__setattr__(platform.core.config, "identity_provider", None)
+    assert "no identity provider" in greenroom("login", platform.url, "--sso", status=2).stderr
 
 
 def test_settings_are_checked_by_serve_and_the_provider_by_doctor(provider, greenroom):
-    issuer, client = ["--oidc-issuer", provider.url], ["--oidc-client-id", "greenroom"]
-    assert "--oidc-client-id" in greenroom("serve", *issuer, status=2).stderr
-    assert "--oidc-issuer" in greenroom("serve", *client, status=2).stderr
-    plain = greenroom("serve", "--oidc-issuer", "http://id.invalid", *client, status=2)
-    assert "https://" in plain.stderr
+    assert "--oidc-client-id" in greenroom("serve", "--oidc-issuer", provider.url, status=2).stderr
+    for issuer in ("", "http://id.invalid", "id.invalid", "https://a:b@id.invalid", "https://["):
+        with pytest.raises(ConfigError, match="--oidc-issuer"):
+            identity_provider({"oidc_issuer": issuer, "oidc_client_id": "greenroom"})
 
     def found():
         env = {"GREENROOM_OIDC_ISSUER": f" {provider.url}/ ", "GREENROOM_OIDC_CLIENT_ID": "x"}

@@ -118,10 +118,13 @@ def test_groups_come_from_the_token_or_from_userinfo_at_each_sign_in(platform, p
     assert "sub does not match" in refusal(provider.sign_in(platform).arrival)
 
 
-def test_a_new_signing_key_and_a_secret_in_the_body_work(platform, provider):
+def test_a_new_signing_key_a_secret_in_the_body_and_a_public_client_work(platform, provider):
     provider.sign_in(platform)
     provider.rotate()
     provider.metadata["token_endpoint_auth_methods_supported"] = ["client_secret_post"]
+    assert provider.sign_in(platform).get("/me").status_code == 200
+    provider.client_secret = None
+    reconfigure(platform, client_secret="")
     assert provider.sign_in(platform).get("/me").status_code == 200
 
 
