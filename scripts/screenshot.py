@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.measure import clean_folder
 from greenroom.tui.state import clock
 from tests.support.model_server import ModelServer
-from tests.support.team_scene import play_scene, set_stage
+from tests.support.subagent_scene import play_scene, set_stage
 from tests.support.terminal import DARK, LIGHT, terminal
 
 

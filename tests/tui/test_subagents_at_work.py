@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.model_server import Call, Turn, call
 from tests.support.sessions import calls, play, seen_by, task
-from tests.support.team_scene import play_scene, set_stage
+from tests.support.subagent_scene import play_scene, set_stage
 from tests.support.terminal import terminal
 
 
@@ -13,7 +13,7 @@ def held(text="", *made):
 
 
 @pytest.mark.parametrize("size", [(80, 24), (160, 50)], ids=["80x24", "160x50"])
-async def test_a_team_at_work(home, model_server, screen, size):
+async def test_subagents_at_work(home, model_server, screen, size):
     async with terminal(set_stage(home, model_server).path, size) as ui:
         assert await play_scene(ui) == screen
         await ui.press("escape")
@@ -84,7 +84,7 @@ async def test_a_running_subagent_follows_the_mode(repo, model):
     assert not (repo.path / "new.txt").exists()
 
 
-async def test_a_large_team_leaves_room_and_every_member_can_be_reached(repo, model, screen):
+async def test_many_subagents_leave_room_and_each_can_be_reached(repo, model, screen):
     jobs = [f"job {number}" for number in range(1, 15)]
     play(model, go=[calls(*map(task, jobs))], **{job: [held()] for job in jobs})
     async with terminal(repo.path) as ui:

@@ -1,4 +1,4 @@
-"""A team at work in a small project: for the snapshots, and the README's screenshot."""
+"""Subagents at work in a small project: for the snapshots, and the README's screenshot."""
 
 import json
 import threading
@@ -43,7 +43,7 @@ def set_stage(home, server):
 
     states = ("completed", "in_progress", "pending")
     todos = [{"content": step, "status": state} for step, state in zip(_PLAN, states, strict=True)]
-    team = [
+    tasks = [
         task("Review the fix", "reviewer"),
         task("Test the edge cases", "tester"),
         task("Draft the entry", "changelog"),
@@ -55,7 +55,7 @@ def set_stage(home, server):
         Turn(
             found, [Call("EditFile", _FIX), Call("TodoWrite", {"todos": todos})], usage=(5100, 240)
         ),
-        Turn("Now three agents take it from here, side by side.", team, usage=(16_000, 310)),
+        Turn("Now three agents take it from here, side by side.", tasks, usage=(16_000, 310)),
     ]
     parts = {
         "Review the fix": [Turn(calls=[read], usage=(2900, 60)), Turn(_REVIEW, usage=(3400, 180))],
