@@ -113,6 +113,20 @@ def test_a_link_that_the_whole_servers_key_made_stays_its_own(platform, ana, bot
     assert console_as(platform, "ana").get("/agents/lead/deploy").status_code == 200
 
 
+def test_a_remote_agent_at_this_server_has_only_the_rights_of_its_key(platform, ana):
+    platform.deploy("okapi")
+    url = f"{platform.gateway('okapi')}/agui"
+    ana.staged("keyless", remote={"url": url})
+    assert "401" in ana.chat("keyless", "Hi", status=502)["detail"]
+    for team in ("sales", "zebra"):
+        key = {"name": team, "value": f"Bearer {platform.key('invoke', team=team).token}"}
+        platform.put("/secrets", key | {"hosts": [platform.url], "teams": [team]})
+        ana.agent(team, remote={"url": url, "headers": {"Authorization": f"secret://{team}"}})
+    ana.deploy("sales")
+    assert "404" in ana.chat("sales", "Hi", status=502)["detail"]
+    assert LIMITED in ana.deploy("zebra", status=422)["detail"]
+
+
 def test_a_rollback_needs_no_subagent_that_was_deleted_since(platform, ana):
     ana.agent("helper")
     ana.agent("lead", sub_agents=["helper"])
@@ -188,7 +202,8 @@ def test_neither_a_hash_nor_the_catalog_leads_into_another_team(platform, ana, m
     ana.agent("b", llm={"connection": "zebra-model"})
     assert "zebra-models" not in ana.deploy("b", status=422)["detail"]
     limit(platform, model_server, "connection", "main", "zebra")
-    console_as(platform, "ana").post("/examples", file="reviewer.md")
+    assert "No model is connected" in (console := console_as(platform, "ana")).get("/new").text
+    console.post("/examples", file="reviewer.md")
     assert not ana.get("/agents/reviewer")["spec"]["llm"].get("connection")
 
 

@@ -13,7 +13,7 @@ from greenroom.agents.published import Publishing
 from greenroom.agents.spec.entries import AgentEntry
 from greenroom.agents.spec.local_files import LocalFiles
 from greenroom.agents.spec_files import load_files
-from greenroom.platform.core.operations import Tx, changes
+from greenroom.platform.core.operations import Tx, changes, reads
 from greenroom.platform.errors import Conflict, NotFound
 from greenroom.platform.registry.apply import Applied, apply
 from greenroom.platform.registry.entries import load_entries
@@ -72,13 +72,16 @@ def add_example(tx: Tx, file: str, team: str = "") -> Applied:
     return apply.within(tx, {"agents": [_on(connection, each) | where for each in example.agents]})
 
 
+@reads("user")
+def connections_for(tx: Tx, team: str) -> dict[str, str]:
+    """Returns the connections that a team's new agent may use, each with its default model."""
+    entries = load_entries(tx.db, "llm", None).items()
+    return {name: e["model_name"] for name, e in entries if may_use(e.get("teams", ()), team)}
+
+
 def default_connection(tx: Tx, team: str) -> str:
     """Returns `main`, or else the first with a default model, or else "" for the mock."""
-    usable = [
-        name
-        for name, entry in load_entries(tx.db, "llm", None).items()
-        if entry["model_name"] and may_use(entry.get("teams", ()), team)
-    ]
+    usable = [name for name, model in connections_for.within(tx, team).items() if model]
     return "main" if "main" in usable else next(iter(usable), "")
 
 

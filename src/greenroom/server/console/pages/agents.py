@@ -5,9 +5,7 @@ from fastapi import Request, Response
 from greenroom.platform.agents.editing import create_agent
 from greenroom.platform.agents.removal import delete_agent, what_goes
 from greenroom.platform.agents.views import DAYS, AgentSearch, search_agents
-from greenroom.platform.core.shapes import Page
-from greenroom.platform.registry.catalog import list_catalog
-from greenroom.platform.registry.examples import add_example, examples
+from greenroom.platform.registry.examples import add_example, connections_for, examples
 from greenroom.platform.runs.usage import overview
 from greenroom.server.api.routing import Who
 from greenroom.server.console.charts import heights
@@ -29,11 +27,10 @@ async def show(request: Request, who: Who, pager: Paged, q: str = "", team: str 
 
 @router.get("/new")
 async def show_new(request: Request, who: Who, team: str = "", first: bool = False) -> Response:
-    who.caller.require("user", "create an agent")
     own = [] if who.caller.has_everywhere("user") else who.caller.teams_with("user")
     chosen = team if team in own else min(own, default="")
     where = {"teams": {name: name for name in own}, "team": chosen}
-    connections = [entry["name"] for entry in (await list_catalog(who, Page(limit=1000))).llm]
+    connections = await connections_for(who, chosen)
     return page(
         request, "new.html", first=first, examples=examples(), connections=connections, **where
     )
