@@ -1,6 +1,5 @@
 """Which bundle each environment runs."""
 
-from collections.abc import Iterator
 from datetime import datetime
 from typing import Annotated, Any, Self
 
@@ -39,20 +38,14 @@ from greenroom.platform.releases.canaries import (
     running_canary,
     start_canary,
 )
-from greenroom.platform.releases.gate import Review, failures_since, review, undone_rollbacks
+from greenroom.platform.releases.cautions import copies_left, credentials_gone, undone_rollbacks
+from greenroom.platform.releases.gate import Review, failures_since, review
 from greenroom.platform.releases.second_person import require_approval, withdraw_outdated
 from greenroom.platform.releases.since_production import released_as
 from greenroom.platform.runs.live import deployment_changed
 from greenroom.platform.runs.memory import memory_warnings
 from greenroom.platform.storage.database import OUTAGE, upsert
-from greenroom.platform.storage.tables import (
-    canaries,
-    connection_keys,
-    deployments,
-    links,
-    releases,
-    secrets,
-)
+from greenroom.platform.storage.tables import deployments, releases
 from greenroom.platform.triggers.deploying import bind_webhooks, follow_deployment
 from greenroom.platform.triggers.operations import DeployedTrigger, TriggerFilter, list_triggers
 
@@ -397,42 +390,3 @@ def _credentials(bundle: Bundle, env: Env) -> list[str]:
 
 def _view(tx: Tx, row: Any) -> Deployment:
     return Deployment.model_validate({**row, "url": address(tx, row["agent"], row["env"])})
-
-
-def copies_left(tx: Tx, slug: str, bundle_hash: str | None) -> Iterator[str]:
-    """Warns of the agents in production that still delegate to another bundle of this one."""
-    listing = sa.select(links.c.agent).filter_by(kind="agent")
-    above = listing.filter_by(name=slug).cte("above", recursive=True)
-    leads = sa.select(above.union(listing.where(links.c.name == above.c.agent)))
-    live = sa.union_all(
-        *(
-            sa.select(table.c.agent, table.c.bundle)
-            .filter_by(**running)
-            .where(table.c.agent.in_(leads))
-            for table, running in (
-                (deployments, {"env": "prod"}),
-                (canaries, {"status": "running"}),
-            )
-        )
-    )
-    for row in tx.db.execute(live.order_by("agent")).all():
-        members = load_bundle(tx.db, row.agent, row.bundle)[0].walk()
-        if other := next((m for m in members if m.slug == slug and m.hash != bundle_hash), None):
-            lead = f"'{row.agent}'" if tx.caller.reaches(row.agent) else "Another agent"
-            yield (
-                f"{lead} in production keeps its own copy of '{slug}' (bundle {other.hash[:12]}) "
-                "until it is shipped, rolled back or stopped too."
-            )
-
-
-def credentials_gone(db: sa.Connection, bundle: Bundle) -> Iterator[str]:
-    """Warns of what was deleted since production last ran a bundle that is being restored."""
-    members = bundle.walk()
-    named = {name for member in members for name, _ in member.secrets("prod")}
-    named.update(bundle.spec.signers("prod"), secrets_needed(bundle.spec.triggers, "prod"))
-    for name in sorted(named - set(db.scalars(sa.select(secrets.c.name)))):
-        yield f"It needs the secret '{name}', which was deleted. An admin must set it again."
-    used = {(on.name, on.base_url) for member in members for on, _ in member.models("prod")}
-    kept = db.execute(sa.select(connection_keys.c.name, connection_keys.c.base_url))
-    for name, _ in sorted(used - {(row.name, row.base_url) for row in kept}):
-        yield f"It needs the connection '{name}', which was deleted. An admin must add it again."

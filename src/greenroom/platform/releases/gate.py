@@ -13,13 +13,13 @@ from greenroom.platform.core.shapes import View, some_of
 from greenroom.platform.errors import Conflict
 from greenroom.platform.registry.bundles import freeze_current
 from greenroom.platform.registry.edits import author_ids
-from greenroom.platform.releases.canaries import Canary, canary_like, failed_canaries
+from greenroom.platform.releases.canaries import Canary, canary_like
 from greenroom.platform.releases.case_rows import lost_names
-from greenroom.platform.releases.changes import Changes, changes_between
+from greenroom.platform.releases.cautions import undone_rollbacks
 from greenroom.platform.releases.evidence import Evidence
+from greenroom.platform.releases.impact import Impact, impact_of
 from greenroom.platform.releases.since_production import last_released
 from greenroom.platform.releases.test_runs import TestRunSummary
-from greenroom.platform.storage.tables import releases
 
 _NO_ANSWER = (
     " A later pass does not count if it was partial, used another model or overlapped that run."
@@ -48,7 +48,7 @@ class GateClosed(Conflict):
         self.missing = missing
 
 
-class Review(Changes):
+class Review(Impact):
     bundle: str
     open: bool
     mock: bool = Field(description="It has no model in production, and would echo its input.")
@@ -95,7 +95,7 @@ def review_against(db: sa.Connection, before: Bundle | None, bundle: Bundle) -> 
         obstacles=missing,
         runs=evidence.history(bundle),
         subagent_failures=[run for run in below if run.status == "failed"],
-        **dict(changes_between(db, before, bundle)),
+        **dict(impact_of(db, before, bundle)),
     )
 
 
@@ -103,22 +103,6 @@ def failures_since(db: sa.Connection, bundle: Bundle) -> list[str]:
     """Warns, before a restore, of the failures that would keep the bundle from a promotion."""
     missing = _missing_passes(db, bundle, Evidence(db, bundle))
     return [f"It is restored although {each.message}" for each in missing if each.run]
-
-
-def undone_rollbacks(db: sa.Connection, bundle: Bundle) -> Iterator[str]:
-    """Warns, before a promotion, of each bundle in it that production was rolled back from."""
-    yield from failed_canaries(db, bundle)
-    for member in bundle.walk():
-        own = releases.select().filter_by(agent=member.slug)
-        last = own.filter_by(bundle=member.hash).with_only_columns(sa.func.max(releases.c.id))
-        after = own.where(releases.c.id > last.scalar_subquery()).order_by(releases.c.id)
-        if (then := db.execute(after.limit(1)).first()) and db.scalar(
-            own.filter_by(bundle=then.bundle).where(releases.c.id < then.id).limit(1)
-        ):
-            yield (
-                f"This brings back the '{member.slug}' that {then.deployed_by} rolled production "
-                f"back from, at {then.deployed_at:%Y-%m-%d %H:%M} UTC."
-            )
 
 
 def runs_wanted(bundle: Bundle) -> list[tuple[Bundle, Env]]:

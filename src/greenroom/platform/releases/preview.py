@@ -7,10 +7,10 @@ from greenroom.platform.core.operations import Tx, reads
 from greenroom.platform.errors import NotFound
 from greenroom.platform.registry.bundles import freeze_current, load_bundle, production_bundle
 from greenroom.platform.registry.versions import current
-from greenroom.platform.releases.changes import Changes, changes_between
 from greenroom.platform.releases.deployments import restore_warnings
 from greenroom.platform.releases.differences import Difference, differences
 from greenroom.platform.releases.gate import Review, review
+from greenroom.platform.releases.impact import Impact, impact_of
 from greenroom.platform.releases.second_person import Promotion, guarded_in, shown, to_review
 from greenroom.platform.releases.since_production import released_as
 
@@ -35,7 +35,7 @@ class Preview:
 class Restore:
     version: int
     bundle: str
-    changes: Changes
+    impact: Impact
     differences: list[Difference]
     warnings: list[str]
 
@@ -63,4 +63,4 @@ def preview_restore(tx: Tx, slug: str, bundle_hash: str) -> Restore:
         raise NotFound(f"Production has not run this bundle of '{slug}'.")
     tx.caller.require_agents(member.slug for member in bundle.walk())
     found, warnings = differences(tx, live, bundle), restore_warnings(tx.db, bundle)
-    return Restore(version, bundle.hash, changes_between(tx.db, live, bundle), found, warnings)
+    return Restore(version, bundle.hash, impact_of(tx.db, live, bundle), found, warnings)

@@ -19,8 +19,8 @@ from greenroom.platform.core.shapes import View
 from greenroom.platform.errors import Conflict
 from greenroom.platform.registry.bundles import load_bundle
 from greenroom.platform.registry.edits import Author, author_id, author_ids, authors_since
-from greenroom.platform.releases.changes import changes_between
 from greenroom.platform.releases.gate import review
+from greenroom.platform.releases.impact import impact_of
 from greenroom.platform.releases.promotion_rules import When, rules_of
 from greenroom.platform.releases.since_production import last_released, released_as
 from greenroom.platform.runs.work_table import Row
@@ -227,7 +227,7 @@ def _withdraw(tx: Tx, slug: str, reason: str, *only: sa.ColumnElement[bool]) -> 
 def _why(db: sa.Connection, rule: When, against: Bundle | None, bundle: Bundle) -> str:
     if against is None:  # as also after the agent was deleted and made again
         return "It is its first release."
-    if risks := changes_between(db, against, bundle).risks():
+    if risks := impact_of(db, against, bundle).risks():
         return f"It {', '.join(risks[:-1])}{' and ' * (len(risks) > 1)}{risks[-1]}."
     return "Its rule asks for one every time." if rule == "always" else ""
 

@@ -14,11 +14,11 @@ from greenroom.platform.registry.bundles import freeze_current, load_bundle
 from greenroom.platform.registry.edits import author_ids
 from greenroom.platform.registry.versions import current
 from greenroom.platform.releases.canaries import Canary, canaries_of, compared_with
+from greenroom.platform.releases.cautions import copies_left, undone_rollbacks
 from greenroom.platform.releases.deployments import (
     Deployed,
     Rollout,
     Target,
-    copies_left,
     deploy,
     deploy_bundle,
     deployments_of,
@@ -31,7 +31,6 @@ from greenroom.platform.releases.gate import (
     missing_pass,
     review,
     runs_wanted,
-    undone_rollbacks,
 )
 from greenroom.platform.releases.second_person import Unapproved, Waiting, ask_for_approval
 from greenroom.platform.releases.test_runs import TestRun, TestRunSummary, follow_test_run

@@ -19,7 +19,7 @@ from greenroom.platform.storage.tables import test_cases, test_runs
 from greenroom.text import counted
 
 
-class Changes(View):
+class Impact(View):
     cases_removed: list[str] = Field(description="Since the last bundle that production ran.")
     cases_changed: list[str]
     failed_cases_removed: list[str] = Field(
@@ -50,13 +50,13 @@ class Changes(View):
             yield f"This removes {counted(len(rest), 'case')} of production's: {some_of(rest)}."
 
 
-def changes_between(db: sa.Connection, before: Bundle | None, after: Bundle) -> Changes:
+def impact_of(db: sa.Connection, before: Bundle | None, after: Bundle) -> Impact:
     """Compares a bundle with production's last, which a first release does not have."""
     removed, changed = (
         changed_cases(before, after, partial(contents_of, db)) if before else ([], [])
     )
     diluted = _more_may_fail(db, before, after) if before else ()
-    return Changes(
+    return Impact(
         cases_removed=removed,
         cases_changed=changed,
         failed_cases_removed=list(_failed_and_removed(db, before, after)),
