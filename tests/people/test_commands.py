@@ -1,5 +1,6 @@
 """The commands for people, roles and logins, and the server's settings for sign-in."""
 
+import asyncio
 import subprocess
 from urllib.parse import parse_qsl, urlsplit
 
@@ -9,6 +10,7 @@ from greenroom.cli.credentials import saved_login
 from greenroom.cli.flags.identity import identity_provider
 from greenroom.errors import ConfigError
 from greenroom.folders import login_file
+from greenroom.platform.identity import oidc
 from tests.support.people import sign_in_as
 
 
@@ -69,12 +71,8 @@ def test_settings_are_checked_by_serve_and_the_provider_by_doctor(provider, gree
     for issuer in ("", "http://id.invalid", "id.invalid", "https://a:b@id.invalid", "https://["):
         with pytest.raises(ConfigError, match="--oidc-issuer"):
             identity_provider({"oidc_issuer": issuer, "oidc_client_id": "greenroom"})
+    asyncio.run(oidc.check(provider.settings()))
 
-    def found():
-        env = {"GREENROOM_OIDC_ISSUER": f" {provider.url}/ ", "GREENROOM_OIDC_CLIENT_ID": "x"}
-        checks = greenroom("doctor", "-o", "json", env=env, status=None).json["checks"]
-        return next(each for each in checks if each["topic"] == "sign-in")
-
-    assert found()["status"] == "ok"
-    provider.metadata = None
-    assert "HTTP 404" in found()["summary"]
+    provider.metadata["jwks_uri"] += "-gone"
+    env = {"GREENROOM_OIDC_ISSUER": f" {provider.url}/ ", "GREENROOM_OIDC_CLIENT_ID": "x"}
+    assert "/keys-gone with HTTP 404" in greenroom("doctor", env=env, status=1).stdout

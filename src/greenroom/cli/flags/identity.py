@@ -14,38 +14,50 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_FLAGS = {
-    "issuer": ("URL", "The OpenID Connect provider through which people sign in."),
-    "client_id": ("ID", "This server's client there. Its secret is GREENROOM_OIDC_CLIENT_SECRET."),
-    "scopes": (
-        "WORDS",
-        "Asked for beside openid.  [default: profile email, and groups if offered]",
-    ),
-    "groups_claim": ("NAME", "The claim that lists a person's groups.  [default: groups]"),
+_VARIABLES = {
+    "issuer": "GREENROOM_OIDC_ISSUER",
+    "client_id": "GREENROOM_OIDC_CLIENT_ID",
+    "client_secret": "GREENROOM_OIDC_CLIENT_SECRET",  # which has no flag, as others can see those
+    "scopes": "GREENROOM_OIDC_SCOPES",
+    "groups_claim": "GREENROOM_OIDC_GROUPS_CLAIM",
 }
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
 def with_identity_provider(command: F) -> F:
     """Gives a command the options that `identity_provider` takes."""
-    for name, (metavar, help) in reversed(_FLAGS.items()):
-        flag = f"--oidc-{name.replace('_', '-')}"
-        command = click.option(flag, metavar=metavar, help=help)(command)
-    return command
+    issuer = click.option(
+        "--oidc-issuer", metavar="URL", help="The OpenID Connect provider at which people sign in."
+    )
+    client = click.option(
+        "--oidc-client-id",
+        metavar="ID",
+        help="This server's client there. Its secret is GREENROOM_OIDC_CLIENT_SECRET.",
+    )
+    scopes = click.option(
+        "--oidc-scopes",
+        metavar="WORDS",
+        help="Asked for beside openid.  [default: profile email, and groups if offered]",
+    )
+    groups = click.option(
+        "--oidc-groups-claim",
+        metavar="NAME",
+        help="The claim that lists a person's groups.  [default: groups]",
+    )
+    return issuer(client(scopes(groups(command))))
 
 
 def identity_provider(options: dict[str, Any]) -> "IdentityProvider | None":
     """Takes its flags out of a command's options. A variable stands in for each that is absent."""
     given = {
-        name: (options.pop(f"oidc_{name}", None) or os.environ.get(_variable(name), "")).strip()
-        for name in (*_FLAGS, "client_secret")
+        name: (options.pop(f"oidc_{name}", None) or os.environ.get(variable, "")).strip()
+        for name, variable in _VARIABLES.items()
     }
     if not any(given.values()):
         return None
-    for needed in ("issuer", "client_id"):
+    for needed, flag in (("issuer", "--oidc-issuer"), ("client_id", "--oidc-client-id")):
         if not given[needed]:
-            flag = f"--oidc-{needed.replace('_', '-')}"
-            raise ConfigError(f"Sign-in also needs {flag}, or {_variable(needed)}.")
+            raise ConfigError(f"Sign-in also needs {flag}, or {_VARIABLES[needed]}.")
     from greenroom.platform.config import IdentityProvider
 
     return IdentityProvider(
@@ -55,10 +67,6 @@ def identity_provider(options: dict[str, Any]) -> "IdentityProvider | None":
         scopes=tuple(given["scopes"].replace(",", " ").split()),
         groups_claim=given["groups_claim"] or IdentityProvider.groups_claim,
     )
-
-
-def _variable(name: str) -> str:
-    return f"GREENROOM_OIDC_{name.upper()}"
 
 
 def _issuer(given: str) -> str:
