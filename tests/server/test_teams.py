@@ -202,7 +202,8 @@ def test_neither_a_hash_nor_the_catalog_leads_into_another_team(platform, ana, m
     ana.agent("b", llm={"connection": "zebra-model"})
     assert "zebra-models" not in ana.deploy("b", status=422)["detail"]
     limit(platform, model_server, "connection", "main", "zebra")
-    assert "No model is connected" in (console := console_as(platform, "ana")).get("/new").text
+    console = console_as(platform, "ana")
+    assert "No model is connected" in console.get("/new").text
     console.post("/examples", file="reviewer.md")
     assert not ana.get("/agents/reviewer")["spec"]["llm"].get("connection")
 
