@@ -105,6 +105,7 @@ def test_an_edit_of_an_entry_names_those_that_it_no_longer_fits(platform, model_
     assert no_model.startswith(f"{SHIPPED}usual.") and "no default model" in no_model
 
 
+@on_sqlite
 def test_a_key_that_is_removed_or_does_not_apply_is_warned_of(platform, model_server):
     def save(**fields):
         prices = {"price_in_per_mtok": 1, "price_out_per_mtok": 4}

@@ -4,11 +4,14 @@ from datetime import timedelta
 
 import pytest
 
+from greenroom.agents.file_store import reference_to
+from greenroom.agents.spec.dataset import write_rows
 from greenroom.platform.maintenance.retention import sweep
 from greenroom.platform.runs import deleted_runs
 from greenroom.platform.storage import tables
 from greenroom.platform.storage.types import now
 from tests.support.canaries import in_production, rate, with_canary
+from tests.support.files import upload
 from tests.support.gateway import ask
 from tests.support.model_server import call
 from tests.support.traffic import on_traffic
@@ -39,6 +42,7 @@ def test_each_table_that_names_an_agent_is_provided_for():
     assert {t.name for t in naming if t not in cascading} == by_uid | with_their_job
 
 
+@on_sqlite
 def test_keys_and_tokens_lose_a_deleted_agent(platform):
     for slug in ("desk", "faq"):
         platform.staged(slug)
@@ -81,6 +85,18 @@ def test_the_next_agent_has_runs_signals_and_memory_of_its_own(platform, model_s
     ]
 
 
+@on_sqlite
+def test_the_next_agent_does_not_get_the_files_that_a_lead_has_of_the_last(platform):
+    upload(platform, rows := write_rows([{"name": "a", "input": "Hi", "expect_contains": "Hi"}]))
+    platform.agent("aide", tests=[{"name": "rows", "file": (ref := reference_to(rows))}])
+    platform.staged("boss", sub_agents=["aide"])
+    platform.patch("/agents/boss", {"sub_agents": []})
+    platform.delete("/agents/aide")
+    platform.agent("aide")
+    key = platform.key("user", agents=["boss", "aide"])
+    assert key.post("/files/missing", {"refs": [ref]})["missing"] == [ref]
+
+
 def test_retention_clears_the_runs_that_a_deletion_leaves(platform, monkeypatch):
     monkeypatch.setattr(deleted_runs, "AT_ONCE", 2)
     platform.staged("faq")
@@ -100,6 +116,7 @@ def test_retention_clears_the_runs_that_a_deletion_leaves(platform, monkeypatch)
     assert len(platform.get("/runs")) == 6
 
 
+@on_sqlite
 def test_a_caller_that_wants_to_be_asked_deletes_only_what_it_was_told_of(platform, model_server):
     def remove(digest, status):
         body, headers = {"agents": ["idle", "faq"]}, {"X-Confirm": digest}

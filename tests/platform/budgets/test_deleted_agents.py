@@ -75,7 +75,8 @@ def test_a_leads_copy_of_a_deleted_subagent_spends_nothing_of_the_next(one, mode
     again(one, "faq", "blue")
     budget(one, 0, "agent", "faq")
 
-    red.deploy("lead", "prod", bundle=old)
+    one.connect(model_server, teams=["red"], price_in_per_mtok=1, price_out_per_mtok=2)
+    assert red.deploy("lead", "prod", bundle=old)["warnings"] == []
     model_server.script(call("ask_faq", message="Go"))
     assert red.chat("lead", "Hi", "prod")["status"] == "done"
 

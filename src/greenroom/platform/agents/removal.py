@@ -22,7 +22,7 @@ from greenroom.platform.spending import limits
 from greenroom.platform.spending.budgets import NewBudget
 from greenroom.platform.spending.rate_limits import NewRateLimit
 from greenroom.platform.storage import tables
-from greenroom.platform.storage.tables import agents, deleted_agents, keys, links
+from greenroom.platform.storage.tables import agent_files, agents, deleted_agents, keys, links
 from greenroom.platform.storage.uids import as_deleted
 from greenroom.text import counted
 
@@ -96,6 +96,8 @@ def remove(tx: Tx, rows: Sequence[AgentRow]) -> Removed:
         team = row.profile.get("team", "")
         names = {"uid": row.uid, "slug": row.slug, "team": team}
         tx.db.execute(deleted_agents.insert().values(**names, deleted_at=tx.now, swept=False))
+        copies = agent_files.update().filter_by(member=row.slug)  # which leads' bundles hold
+        tx.db.execute(copies.values(member=as_deleted(row.uid)))
         for env in ENVS:
             deployment_changed(tx.db, row.slug, env)
         tx.audit("agent.delete", row.slug, version=row.version, **changed(row.profile, {}))

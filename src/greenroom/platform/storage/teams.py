@@ -1,6 +1,6 @@
 """Which team each agent is in, and which teams there are. A team is only a name."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import sqlalchemy as sa
 
@@ -18,11 +18,15 @@ def team_of(db: sa.Connection, slug: str) -> str:
     return teams_of(db, [slug]).get(slug, "")
 
 
+def teams_of_uids(db: sa.Connection, uids: Collection[str]) -> dict[str, str]:
+    """Returns the team that each agent is in or, if it was deleted, that it was in."""
+    living = sa.select(agents.c.uid, TEAM).where(agents.c.uid.in_(uids))
+    deleted = sa.select(*deleted_agents.c["uid", "team"]).where(deleted_agents.c.uid.in_(uids))
+    return {uid: team or "" for uid, team in db.execute(living.union_all(deleted))}
+
+
 def team_of_uid(db: sa.Connection, uid: str) -> str:
-    """Returns the team that an agent is in or, if it was deleted, that it was in."""
-    living = sa.select(TEAM).where(agents.c.uid == uid)
-    deleted = sa.select(deleted_agents.c.team).filter_by(uid=uid)
-    return db.scalar(living.union_all(deleted)) or ""
+    return teams_of_uids(db, [uid]).get(uid, "")
 
 
 async def cached_team(cache: Cache, uid: str) -> str:
