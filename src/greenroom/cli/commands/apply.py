@@ -1,5 +1,6 @@
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -61,8 +62,9 @@ async def command(
             "path in its place. `greenroom export --output FOLDER` does that, where it came from."
         )
     document = {"agents": [], **loaded.content.document()}
-    flags = {"drop_saved_cases": int(drop_saved_cases) or None, "force": int(force) or None}
-    send = partial(client.request, "POST", "apply", body=document, prune=prune, **flags)
+    query: dict[str, Any] = {"prune": prune, "force": int(force) or None}
+    query["drop_saved_cases"] = int(drop_saved_cases) or None
+    send = partial(client.request, "POST", "apply", body=document, **query)
     gap = prune and next(gaps_in(paths + files, loaded.files), None)
     if gap and (lacking := [each["slug"] for each in (await send(dry_run=1))["removed"]]):
         raise ConfigError(

@@ -59,8 +59,8 @@ def apply(tx: Tx, document: dict[str, Any], *, drop_saved_cases: bool = False) -
 def export(tx: Tx, slugs: list[str]) -> dict[str, Any]:
     """Exports the named agents with their subagents, or all, and the entries the key may apply."""
     if slugs:
-        found = with_subagents(tx.db, slugs)
-        reached = {slug: row for slug, row in found.items() if not tx.caller.is_outside(slug)}
+        named = with_subagents(tx.db, slugs)
+        reached = {slug: row for slug, row in named.items() if not tx.caller.is_outside(slug)}
         for slug in slugs:
             if slug not in reached:
                 current(tx, slug)  # words the refusal
