@@ -16,6 +16,7 @@ def sign_in(page, gitea, user):
     page.get_by_role("link", name=f"Continue with {gitea.host}").click()
     gitea.sign_in(page, user)
     expect(page.locator(".who")).to_contain_text(user)
+    page.errors.clear()  # On a busy machine, Gitea's pages log that they are slow.
 
 
 def log_in(greenroom, url, page, folder):
