@@ -85,9 +85,8 @@ def test_a_job_is_followed_answered_followed_up_and_cancelled(page, platform, mo
     press(page, "Send")
     expect(page.locator("#said > .said").last).to_have_text("Once more.")
     page.get_by_role("button", name="Cancel").hover()
-    page.mouse.down()
-    facts = page.locator("#job-facts")
-    expect(facts).not_to_have_text(facts.text_content())  # It is redrawn in the midst of the press.
+    with page.expect_response("**/news*"):  # An update comes in the midst of the press.
+        page.mouse.down()
     page.mouse.up()
     expect(page.locator("#said > .note")).to_have_text("It was cancelled.")
     expect(looked_up).to_have_attribute("open", "")

@@ -21,11 +21,12 @@ _NEWEST = sa.select(audit.c.id).where(_IS_CHANGE).order_by(audit.c.id.desc()).li
 
 # How the actions begin that change each part of an agent. For any other kind, that is `KIND.`.
 _LIFE = ("agent.create", "agent.delete")
+_ASKING = ("promotion.ask", "promotion.note")
 _OF_AN_AGENT = {
     "agent": ("agent.", "canary."),
     "life": _LIFE,
     "spec": (*_LIFE, "agent.update"),
-    "deployment": (*_LIFE, "agent.deploy", "agent.restore", "agent.stop", "canary."),
+    "deployment": (*_LIFE, "agent.deploy", "agent.restore", "agent.stop", "canary.", *_ASKING),
     "text": (*_LIFE, "agent.text"),
 }
 # What someone did, by how the action ends. Any other "changed" it.
@@ -35,6 +36,7 @@ _VERBS = {
     "deploy": "deployed",
     "restore": "restored an earlier release of",
     "stop": "stopped",
+    "ask": "asked to promote",
     "bind": "bound",
     "key": "changed the key of",
 }
@@ -76,8 +78,8 @@ def _told(entries: Sequence[sa.Row[Any]]) -> str:
     fields = list(last.detail.get("changes", ())) if verb == "changed" else []
     said = f"{last.actor} {verb} '{last.target}'" + (f" ({some_of(fields)})" if fields else "")
     said += f" at {last.at:%H:%M} UTC"
-    if verb != "deleted" and (gone := [e for e in entries if e.action.endswith(".delete")]):
-        return f"{said}, after {gone[0].actor} had deleted it."
+    if any(entry.action.endswith(".delete") for entry in entries[1:]):
+        return f"{said}, after it had been deleted."  # It may have been another team's then.
     if others := sorted({entry.actor for entry in entries} - {last.actor}):
         return f"{said}, after changes by {some_of(others)}."
     return f"{said}."

@@ -232,7 +232,8 @@ def deploy_bundle(
         deployed = _place_canary(tx, bundle, version, rollout.canary, notes, gate)
         what = {"version": version, "bundle": bundle.hash, "percent": rollout.canary}
         before = earlier.model_dump(include=set(what)) if earlier else {}
-        tx.audit("canary.deploy", bundle.slug, **what, **evidence, **changed(before, what))
+        if before != what:
+            tx.audit("canary.deploy", bundle.slug, **what, **evidence, **changed(before, what))
         return deployed
     evidence |= _replacing(tx.db, bundle, version, env)
     tx.audit("agent.deploy", bundle.slug, env=env, version=version, bundle=bundle.hash, **evidence)

@@ -13,7 +13,7 @@ export function parsed(html) {
 
 // What the reader or a script has done to an element, and the server cannot know.
 const OURS = ["data-chosen", "aria-busy", "aria-disabled", "aria-invalid"];
-const LEFT_ALONE = "[data-own], [data-held]";
+const LEFT_ALONE = "[data-own], [data-held], noscript";
 
 /**
  * Makes `old` look like `fresh`, and changes only what differs. So a press, a selection, the focus,
