@@ -1,4 +1,4 @@
-"""Writes the migration that brings the database up to `platform/storage/tables.py`.
+"""Writes the migration that brings the database up to `platform/storage/schema/`.
 
 python scripts/new_migration.py "Add budgets"
 """

@@ -1,4 +1,4 @@
-"""Deletes what is older than the admin's settings keep. `tables.expires` says which rows age."""
+"""Deletes what is older than the admin's settings keep. `columns.expires` says which rows age."""
 
 import asyncio
 import logging
@@ -12,6 +12,7 @@ from greenroom.platform.runs.deleted_runs import sweep_deleted_runs
 from greenroom.platform.storage import tables
 from greenroom.platform.storage.database import Database
 from greenroom.platform.storage.files import sweep_files
+from greenroom.platform.storage.schema.columns import Expiry
 from greenroom.platform.storage.types import now
 from greenroom.runtime.served.knowledge import FrozenKnowledge
 
@@ -40,7 +41,7 @@ async def sweep(database: Database) -> dict[str, int]:
     days["scratch"] = 1
     deleted = {}
     for table in reversed(tables.metadata.sorted_tables):
-        expiry: tables.Expiry | None = table.info.get("expiry")
+        expiry: Expiry | None = table.info.get("expiry")
         if expiry and (kept := days[expiry.kind]):
             before = now() - timedelta(days=kept)
             if count := await _delete(database, table, expiry.by, before):
