@@ -8,7 +8,16 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support.parts import need
 
+# Chromium reads only the last such list, so this one repeats what matters of Playwright's.
+_NOT_WANTED = (
+    "AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose,HttpsUpgrades,MediaRouter,"
+    "PaintHolding,OptimizationHints,NetworkTimeServiceQuerying,AimEnabled,PreconnectToSearch,"
+    # Its own toolbar as web pages, and processes started ahead, cost a second for each window.
+    "WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,InitialWebUI,WebUIReloadButton,"
+    "PreloadTopChromeWebUI,SpareRendererForSitePerProcess,RenderDocument"
+)
 _FLAGS = [
+    f"--disable-features={_NOT_WANTED}",
     "--disable-gpu",
     "--disable-quic",
     "--disable-background-networking",
@@ -40,7 +49,7 @@ def tab(browser, url, **options):
         page.on("console", lambda said: said.type == "error" and errors.append(said.text))
         page.on("pageerror", lambda error: errors.append(str(error)))
         yield page
-        assert errors == []
+        assert errors == [], errors
 
 
 def sign_in(page, key, home="/"):

@@ -112,6 +112,7 @@ class _Stream(Response):
         else:
             said = waiting_note(answer) if answer.job else answer.text
             last = {"html": self._html(answer=answer), "answer": said}
+        await run.actor.platform.meter.flush()  # Its links and buttons may reach another replica.
         await response.stream(exchange.frame(last), last=True)
 
     def _translate(self, event: Event) -> bytes:

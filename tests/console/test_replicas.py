@@ -1,0 +1,55 @@
+"""What only several replicas behind a proxy can get wrong."""
+
+from unittest.mock import patch
+
+import pytest
+
+from greenroom.platform.storage import cache
+from tests.support.console import Console
+
+
+@pytest.fixture
+def topology():
+    return "replicas"
+
+
+@pytest.fixture
+def platform(start):
+    """Its replicas never poll, so neither learns by itself what the other has done."""
+    with patch.object(cache, "POLL_S", 3600), start() as server:
+        yield server
+
+
+def test_requests_alternate_and_the_cookie_and_addresses_are_for_tls(platform):
+    platform.staged("faq")
+    console = Console(platform.url)
+    assert "Secure" in console.post("/sign-in", key=platform.token).headers["set-cookie"]
+    pages = [console.get("/agents/faq/connect?env=stage") for _ in range(2)]
+    assert {page.headers["x-replica"] for page in pages} == {"0", "1"}
+    for page in pages:
+        assert f"{platform.url}/gw-stage/faq" in page.text and "http://127" not in page.text
+    assert console.get("/agents/faq/runs/").headers["location"].startswith(platform.url)
+
+
+def test_each_replica_runs_and_shows_what_the_other_has_just_done(platform):
+    platform.staged("faq")
+    console = Console(platform.url, platform.token)
+    token = {"X-CSRF-Token": console.token()}
+
+    def chat():
+        asked = {"env": "stage", "input": "Hi"}
+        return console.http.post("/agents/faq/playground", data=asked, headers=token).text
+
+    for version in (2, 3):
+        assert all(f">v{version - 1}<" in chat() for _ in platform.replicas)  # which warms both
+        console.post("/agents/faq/spec", text=f"instructions: V{version}", version=version - 1)
+        console.post("/agents/faq/deploy", env="stage")
+    for _ in platform.replicas:
+        run = chat().partition("/agents/faq/runs/")[2].partition("\\")[0]
+        assert console.get(f"/agents/faq/runs/{run}").status_code == 200
+        rated = {"run": chat().partition("/agents/faq/runs/")[2].partition("\\")[0], "score": 1}
+        assert (
+            "Rated good"
+            in console.http.post("/agents/faq/feedback/stage", data=rated, headers=token).text
+        )
+        console.get("/sign-in")  # Now the other replica begins.
