@@ -1,20 +1,20 @@
 """Deletes agents, with all that a later agent of the same slug could inherit."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import sqlalchemy as sa
 from pydantic import Field
 
-from greenroom.agents.spec.kinds import ENVS
+from greenroom.agents.spec.kinds import Env
 from greenroom.platform.agents.editing import Expected, as_expected
 from greenroom.platform.core.changes import changed
 from greenroom.platform.core.operations import Tx, changes, reads
-from greenroom.platform.core.settings import keep_text
+from greenroom.platform.core.settings import keep_text, load_settings
 from greenroom.platform.core.shapes import Deleted, Input, View, some_of
 from greenroom.platform.errors import Conflict
 from greenroom.platform.registry.versions import AgentRow, current
-from greenroom.platform.releases.canaries import canaries_of
-from greenroom.platform.releases.deployments import deployments_of
+from greenroom.platform.releases.canaries import Canary, canaries_of
+from greenroom.platform.releases.deployments import Deployment, deployments_of
 from greenroom.platform.releases.promotion_rules import keep_rule
 from greenroom.platform.runs.deleted_runs import clear_latest_runs
 from greenroom.platform.runs.live import deployment_changed
@@ -84,23 +84,20 @@ def remove(tx: Tx, rows: Sequence[AgentRow]) -> Removed:
     slugs = [row.slug for row in rows]
     tx.caller.require_agents(slugs, "release")
     _require_unlisted(tx, slugs)
-    live = _in_production(tx, slugs)
+    deployed = deployments_of(tx, slugs)
+    live = _in_production(deployed, canaries_of(tx.db, slugs))
     warnings = tx.warn(*live.values())
     warnings += _take_from_keys(tx, slugs)
     for table, kind, shape in _LIMITS:
         for limit in tx.db.execute(_limits_of(table, slugs)).all():
             limits.delete(tx, table, kind, limit.id, shape)
+    for slug in set(load_settings(tx.db).keep_text_of).intersection(slugs):
+        keep_text(tx.db, slug, False)
+    for slug, env in deployed:
+        deployment_changed(tx.db, slug, env)
     for row in rows:
         keep_rule(tx, row.slug)
-        keep_text(tx.db, row.slug, False)
-        team = row.profile.get("team", "")
-        names = {"uid": row.uid, "slug": row.slug, "team": team}
-        tx.db.execute(deleted_agents.insert().values(**names, deleted_at=tx.now, swept=False))
-        copies = agent_files.update().filter_by(member=row.slug)  # which leads' bundles hold
-        tx.db.execute(copies.values(member=as_deleted(row.uid)))
-        for env in ENVS:
-            deployment_changed(tx.db, row.slug, env)
-        tx.audit("agent.delete", row.slug, version=row.version, **changed(row.profile, {}))
+        _record_deletion(tx, row)
     tx.db.execute(agents.delete().where(agents.c.slug.in_(slugs)))
     clear_latest_runs(tx.db, (row.uid for row in rows))
     removed = [
@@ -120,17 +117,23 @@ def _require_unlisted(tx: Tx, slugs: Collection[str]) -> None:
         raise Conflict(f"'{slug}' is a subagent of {some_of(names)}. Remove it there first.")
 
 
-def _in_production(tx: Tx, slugs: list[str]) -> dict[str, str]:
+def _record_deletion(tx: Tx, row: AgentRow) -> None:
+    names = {"uid": row.uid, "slug": row.slug, "team": row.profile.get("team", "")}
+    tx.db.execute(deleted_agents.insert(), names | {"deleted_at": tx.now, "swept": False})
+    copies = agent_files.update().filter_by(member=row.slug)  # which leads' bundles hold
+    tx.db.execute(copies.values(member=as_deleted(row.uid)))
+    tx.audit("agent.delete", row.slug, version=row.version, **changed(row.profile, {}))
+
+
+def _in_production(
+    deployed: Mapping[tuple[str, Env], Deployment], canaries: Mapping[str, Canary]
+) -> dict[str, str]:
     """Returns a warning for each of the agents that production runs."""
-    deployed, trying = deployments_of(tx, slugs), canaries_of(tx.db, slugs)
     warnings = {}
-    for slug in slugs:
-        if live := deployed.get((slug, "prod")):
-            canary = trying.get(slug)
-            beside = f", with a canary of v{canary.version}" if canary else ""
-            warnings[slug] = (
-                f"Production runs '{slug}' v{live.version}{beside}. Deleting it ends that at once."
-            )
+    for slug in sorted(slug for slug, env in deployed if env == "prod"):
+        beside = f", with a canary of v{canaries[slug].version}" if slug in canaries else ""
+        runs = f"Production runs '{slug}' v{deployed[slug, 'prod'].version}{beside}."
+        warnings[slug] = f"{runs} Deleting it ends that at once."
     return warnings
 
 
