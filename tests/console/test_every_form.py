@@ -18,6 +18,7 @@ from tests.support.browser import press, sign_in, tab
 from tests.support.command import wait_until
 from tests.support.console import routes
 from tests.support.form_scene import CONTENTS, IDENTITIES, still_scene
+from tests.support.parts import ROOT
 from tests.support.rows import added, all_rows, overwritten, put_back
 
 # The routes that are not tried here, with why no page can overwrite anything through them.
@@ -48,63 +49,7 @@ STARTS = {"Fire", "Add to the spec", "Start", "Test and start", "Ask", "Deny", "
 
 FIELDS = ":is(input, select, textarea):not([type=hidden], [readonly])"
 SEND = "button:not([type=button])"
-DESCRIBE = f"""async (address) => {{
-    const response = await fetch(address);
-    const page = new DOMParser().parseFromString(await response.text(), "text/html");
-    const forms = [...page.querySelectorAll("form[method=post]")].map((form) => ({{
-        action: form.getAttribute("action"),
-        label: form.querySelector("{SEND}").textContent.trim(),
-        dialog: form.closest("dialog")?.id ?? null,
-        look: form.querySelector("{SEND}").className,
-        names: [...form.elements].map((field) => field.name).join(),
-    }}));
-    const links = [...page.querySelectorAll("a[href]")].map((a) => new URL(a.getAttribute("href"), response.url));
-    return [response.status, forms, links.filter((to) => to.origin === origin).map((to) => to.pathname + to.search)];
-}}"""
 VALUES = "fields => fields.map(f => f.type === 'checkbox' ? f.checked : f.value)"
-# What another tab sends, with every question agreed to.
-SEND_ELSEWHERE = f"""async (form) => {{
-    const [{{ post }}, {{ valuesOf }}] = await Promise.all([import("/static/session.js"), import("/static/fields.js")]);
-    const fields = valuesOf(form, form.querySelector("{SEND}"));
-    const {{ signal }} = (window.elsewhere = new AbortController());
-    const send = async (headers) => {{
-        const answer = await (await post(form.getAttribute("action"), fields, {{ headers, signal }})).json();
-        return answer.confirm ? send({{ "X-Confirm": answer.confirm }}) : answer;
-    }};
-    elsewhere.answer = send().catch(() => {{}});
-}}"""
-TYPE = """(fields, [number, identities, contents]) => {
-    const put = (field, value) => {
-        field.value = value.replace("%d", number);
-        field.dispatchEvent(new Event("input", { bubbles: true }));
-    };
-    let differs = false;
-    for (const field of fields.filter((each) => each.type !== "checkbox")) {
-        const numbered = /Text \\d/.test(field.value) && field.value.replace(/Text \\d/, "Text %d");
-        const text = contents[field.name] || numbered || (!field.value && identities[field.name]);
-        if (text) put(field, text);
-        differs ||= text && text.includes("%d");
-    }
-    const choice = fields.findLast((each) => each.options);
-    const others = [...(choice?.options ?? [])].filter((option) => !option.defaultSelected);
-    if (choice && !differs) put(choice, others[(number - 1) % others.length].value);
-}"""
-SCRIBBLE = """fields => fields.forEach((field) => {
-    if (field.type === "checkbox") field.click();
-    else if (field.options) field.selectedIndex = (field.selectedIndex + 1) % field.length;
-    else field.value = field.type === "date" ? "2999-01-01" : "77";
-    field.dispatchEvent(new Event("input", { bubbles: true }));
-})"""
-# A tab in the background follows nothing, and so goes stale. It tells the test each answer.
-WATCHED = """
-    Object.defineProperty(document, "hidden", { value: true });
-    const plain = fetch;
-    window.fetch = async (url, options) => {
-        const response = await plain(url, options);
-        if (options?.method === "POST" && !options.signal) await note(await response.clone().json());
-        return response;
-    };
-"""
 
 
 @dataclass(frozen=True)
@@ -138,7 +83,7 @@ def find_forms(page, platform):
         if not make[0] or make in visited:
             continue
         visited.add(make)
-        status, forms, links = page.evaluate(DESCRIBE, address)
+        status, forms, links = page.evaluate("address => trial.describe(address)", address)
         assert status == 200, address
         addresses += links
         for place, form in enumerate(forms):
@@ -172,9 +117,9 @@ class Trial:
         return self.fields.evaluate_all(VALUES)
 
     def type(self, number):
-        """Gives the form values that it takes, and that differ with the number."""
         names = {key.removeprefix(f"{self.found.route} "): text for key, text in IDENTITIES.items()}
-        self.fields.evaluate_all(TYPE, [number, names, CONTENTS])
+        given = [number, names, CONTENTS]
+        self.fields.evaluate_all("(fields, given) => trial.type(fields, given)", given)
 
     def send(self):
         """Double-clicks its button, agrees to any question, and returns each answer."""
@@ -194,11 +139,11 @@ class Trial:
         """Returns why it was refused, if it was."""
         tests = partial(self.platform.sql, tables.test_runs.select())
         earlier = tests() if self.found.route.endswith("/ship") else None
-        self.form.evaluate(SEND_ELSEWHERE)
+        self.form.evaluate("form => trial.sendElsewhere(form)")
         if earlier is not None:  # It would wait for a worker.
             wait_until(lambda: len(tests()) > len(earlier))
-            return self.page.evaluate("elsewhere.abort()")
-        answer = self.page.evaluate("elsewhere.answer")
+            return self.page.evaluate("trial.leaveElsewhere()")
+        answer = self.page.evaluate("trial.answerElsewhere")
         return answer["html"] if answer.get("refused") else None
 
 
@@ -208,7 +153,7 @@ def cancelling_discards(trial):
     trial.page.answers.clear()
     shown = trial.values()
     for close in (lambda: press(trial.form, "Cancel"), lambda: trial.page.keyboard.press("Escape")):
-        trial.fields.evaluate_all(SCRIBBLE)
+        trial.fields.evaluate_all("fields => trial.scribble(fields)")
         assert trial.values() != shown
         close()
         expect(trial.form).to_be_hidden()
@@ -266,7 +211,7 @@ def test_every_form(browser, start, model_server, shop):
     with still_scene(start, model_server, shop) as platform, tab(browser, platform.url) as page:
         page.answers = answers = []
         page.expose_function("note", lambda answer: answers.append(answer))
-        page.add_init_script(WATCHED)
+        page.add_init_script(path=ROOT / "tests/support/form_tab.js")
         sign_in(page, platform.token)
         forms, posts = find_forms(page, platform)
         assert posts == {form.route for form in forms} | NOT_TRIED.keys(), "form_scene.py lacks it"

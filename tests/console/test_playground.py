@@ -83,9 +83,7 @@ def test_each_turn_names_its_version_and_an_unstaged_subagent_is_offered(page, p
     expect(page.locator("#toasts")).to_contain_text("Stage now runs version 2.")
     expect(page.locator("#unstaged")).to_have_count(0)
     expect(page.locator(".turn")).to_have_count(2)
-    assert (
-        platform.get("/agents/lead")["stage"]["bundle"]
-        == platform.get("/agents/lead/gate")["bundle"]
-    )
+    latest = platform.get("/agents/lead/gate")["bundle"]
+    assert platform.get("/agents/lead")["stage"]["bundle"] == latest
     only_lead = Console(platform.url, platform.key("user", agents=["lead"]).token)
     assert only_lead.get("/agents/lead/playground").status_code == 200

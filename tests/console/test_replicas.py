@@ -1,5 +1,6 @@
 """What only several replicas behind a proxy can get wrong."""
 
+import re
 from unittest.mock import patch
 
 import pytest
@@ -44,12 +45,9 @@ def test_each_replica_runs_and_shows_what_the_other_has_just_done(platform):
         assert all(f">v{version - 1}<" in chat() for _ in platform.replicas)  # which warms both
         console.post("/agents/faq/spec", text=f"instructions: V{version}", version=version - 1)
         console.post("/agents/faq/deploy", env="stage")
-    for _ in platform.replicas:
-        run = chat().partition("/agents/faq/runs/")[2].partition("\\")[0]
+    for _ in platform.replicas:  # With three requests to a turn, each replica begins once.
+        [run] = re.findall(r"/agents/faq/runs/(\w+)", chat())
         assert console.get(f"/agents/faq/runs/{run}").status_code == 200
-        rated = {"run": chat().partition("/agents/faq/runs/")[2].partition("\\")[0], "score": 1}
-        assert (
-            "Rated good"
-            in console.http.post("/agents/faq/feedback/stage", data=rated, headers=token).text
-        )
-        console.get("/sign-in")  # Now the other replica begins.
+        rating = {"run": run, "score": 1}
+        rated = console.http.post("/agents/faq/feedback/stage", data=rating, headers=token)
+        assert "Rated good" in rated.text

@@ -4,6 +4,7 @@ A new form may need a row in `_set_scene` to appear, or a value in `IDENTITIES` 
 """
 
 from contextlib import contextmanager
+from functools import partial
 
 from tests.support.console import Console
 from tests.support.files import upload_folder
@@ -12,9 +13,7 @@ from tests.support.model_server import Turn, call
 from tests.support.people import ScriptedProvider
 from tests.support.triggers import SECRET, webhook
 
-AWKWARD = (
-    " Two lines,\r\nand spaces at both ends. "  # which a browser would not send back by itself
-)
+AWKWARD = " Two lines,\r\nand spaces at both ends. "  # which a browser would rewrite
 
 # What names a new thing, where the form has it empty. Both tabs type the same.
 IDENTITIES = {
@@ -51,11 +50,12 @@ def connection():
 @contextmanager
 def still_scene(start, model_server, shop):
     """Yields a server with no worker, so that its work stays under way and only forms change it."""
+    start = partial(start, admin_token="a-token-that-no-form-can-revoke")
     with start() as first:
         _set_scene(first, model_server, shop)
     with (
         ScriptedProvider() as provider,
-        start(token=first.token, works=False, identity_provider=provider.settings()) as platform,
+        start(works=False, identity_provider=provider.settings()) as platform,
     ):
         console = Console(platform.url, platform.token)
         console.post("/agents/clerk/tests")
