@@ -35,11 +35,11 @@ def lead(name, *sub_agents):
 
 
 def test_each_table_that_names_an_agent_is_provided_for():
-    by_uid = {"runs", "run_shares", "run_totals"}
+    by_agent_id = {"runs", "run_shares", "run_totals"}
     with_their_job = {"approvals", "outbox"}
     naming = [table for table in tables.metadata.tables.values() if "agent" in table.c]
     cascading = [t for t in naming if any(k.ondelete == "CASCADE" for k in t.c.agent.foreign_keys)]
-    assert {t.name for t in naming if t not in cascading} == by_uid | with_their_job
+    assert {t.name for t in naming if t not in cascading} == by_agent_id | with_their_job
 
 
 @on_sqlite

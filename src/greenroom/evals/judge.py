@@ -82,9 +82,9 @@ class JudgeModel:
         """Returns a bundle's judge, if it has one, on the budgets of that agent and that caller."""
         if (chosen := author.judge()) is None:
             return None
-        budget = runner.open_budget(author.uid, caller, None)
+        budget = runner.open_budget(author.agent_id, caller, None)
         masked = redact if author.spec.llm.redact_secrets else str
-        models = runner.services.of(author.uid).models
+        models = runner.services.of(author.agent_id).models
         return cls(models.model(*chosen), budget, listener, masked=masked)
 
     async def grade(self, rubric: str, evidence: Evidence) -> Check:

@@ -50,7 +50,7 @@ class Services:
         vault: Vault,
         limits: Limits | None = None,
         allow_hosts: Iterable[str] = (),
-        access_of: Callable[[str], Access] | None = None,  # by an agent's uid
+        access_of: Callable[[str], Access] | None = None,  # by an agent's id
     ) -> None:
         self.vault = vault
         self.dashboard: Dashboard | None = None  # only a server has one

@@ -37,11 +37,11 @@ class Bundle:
     connections: Mapping[str, Connection] = field(default_factory=dict)
     sub_agents: Mapping[str, "Bundle"] = field(default_factory=dict)
     # Tells it from a deleted agent of the same slug, on a server. The hash does not cover it.
-    uid: str = ""
+    agent_id: str = ""
     hash: str = field(init=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "uid", self.uid or self.slug)
+        object.__setattr__(self, "agent_id", self.agent_id or self.slug)
         keyless = {name: each.without_credentials() for name, each in self.connections.items()}
         object.__setattr__(self, "connections", keyless)
         content = [self._own_document(), {s: sub.hash for s, sub in self.sub_agents.items()}]
@@ -64,8 +64,8 @@ class Bundle:
         return list(done.values())
 
     @cached_property
-    def uids(self) -> tuple[str, ...]:
-        return tuple(each.uid for each in self.walk())
+    def agent_ids(self) -> tuple[str, ...]:
+        return tuple(each.agent_id for each in self.walk())
 
     @cached_property
     def may_wait(self) -> bool:
@@ -146,7 +146,8 @@ class Bundle:
     def document(self) -> dict[str, Any]:
         """Returns flat JSON for storage, in which a shared subagent is written once."""
         members = [
-            each._own_document() | ({} if each.uid == each.slug else {"uid": each.uid})
+            each._own_document()
+            | ({} if each.agent_id == each.slug else {"agent_id": each.agent_id})
             for each in self.walk()
         ]
         return {"format": FORMAT, "agents": members}
@@ -163,7 +164,7 @@ class Bundle:
             spec = Spec.model_validate(own["spec"])
             read[own["slug"]] = bundle = cls(
                 **{key: own[key] for key in IDENTITY},
-                uid=own.get("uid", ""),
+                agent_id=own.get("agent_id", ""),
                 spec=spec,
                 skills={k: InlineSkill.model_validate(v) for k, v in own["skills"].items()},
                 mcps={k: CatalogMcp.model_validate(v) for k, v in own["mcps"].items()},

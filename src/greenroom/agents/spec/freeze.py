@@ -31,7 +31,7 @@ class Catalog:
     mcps: Mapping[str, CatalogMcp] = field(default_factory=dict)
     plugins: Mapping[str, Plugin] = field(default_factory=dict)
     connections: Mapping[str, Connection] = field(default_factory=dict)
-    uids: Mapping[str, str] = field(default_factory=dict)  # by slug
+    agent_ids: Mapping[str, str] = field(default_factory=dict)  # by slug
 
 
 def freeze(slug: str, catalog: Catalog) -> Bundle:
@@ -65,7 +65,7 @@ def _bundle(entry: AgentEntry, catalog: Catalog, frozen: dict[str, Bundle]) -> B
     spec = entry.spec
     return Bundle(
         slug=entry.slug,
-        uid=catalog.uids.get(entry.slug, ""),
+        agent_id=catalog.agent_ids.get(entry.slug, ""),
         name=entry.name,
         objective=entry.objective,
         final_output=entry.final_output,

@@ -18,7 +18,7 @@ from greenroom.platform.registry.versions import current
 from greenroom.platform.releases.deployments import DeploymentFilter, list_deployments
 from greenroom.platform.releases.test_runs import TestRunFilter, list_test_runs
 from greenroom.platform.runs.usage import UsageFilter, overview, usage
-from greenroom.platform.storage.teams import team_of_uid, teams_with_members
+from greenroom.platform.storage.teams import team_of_id, teams_with_members
 from greenroom.tools.own.dashboard import ReportKind
 
 # Only an admin can deploy an agent that has the tool, so it reads with an admin's rights.
@@ -37,9 +37,9 @@ _TEST_RUN = {"agent", "version", "models", "full", "mock", "outcome", "summary",
 
 
 @reads("admin", after_metering=True)
-def report_for(tx: Tx, uid: str, kind: ReportKind, slug: str | None) -> dict[str, Any]:
+def report_for(tx: Tx, agent_id: str, kind: ReportKind, slug: str | None) -> dict[str, Any]:
     """Returns an agent's report. Its team's members read its answers, so it shows no other team."""
-    if (team := team_of_uid(tx.db, uid)) in teams_with_members(tx.db):
+    if (team := team_of_id(tx.db, agent_id)) in teams_with_members(tx.db):
         if kind == "audit":
             raise Invalid("The audit log is the server's, and this agent reads only its team.")
         roles = Roles.of("view", team=team)

@@ -22,8 +22,8 @@ from greenroom.platform.spending import limits
 from greenroom.platform.spending.budgets import NewBudget
 from greenroom.platform.spending.rate_limits import NewRateLimit
 from greenroom.platform.storage import tables
+from greenroom.platform.storage.agent_ids import as_deleted
 from greenroom.platform.storage.tables import agent_files, agents, deleted_agents, keys, links
-from greenroom.platform.storage.uids import as_deleted
 from greenroom.text import counted
 
 _LIMITS: list[tuple[sa.Table, str, type[limits.NewLimit]]] = [
@@ -69,7 +69,7 @@ def what_goes(tx: Tx, slug: str) -> list[str]:
         "its jobs": tables.jobs.select().filter_by(agent=slug),
         "its schedules": tables.schedules.select().filter_by(agent=slug),
         "its memory": tables.notes.select().filter_by(owner=slug),
-        "the text of its runs": tables.runs.select().filter_by(agent=row.uid),
+        "the text of its runs": tables.runs.select().filter_by(agent=row.id),
         "its budgets": _limits_of(tables.budgets, [slug]),
         "its rate limits": _limits_of(tables.rate_limits, [slug]),
     }
@@ -99,7 +99,7 @@ def remove(tx: Tx, rows: Sequence[AgentRow]) -> Removed:
         keep_rule(tx, row.slug)
         _record_deletion(tx, row)
     tx.db.execute(agents.delete().where(agents.c.slug.in_(slugs)))
-    clear_latest_runs(tx.db, (row.uid for row in rows))
+    clear_latest_runs(tx.db, (row.id for row in rows))
     removed = [
         RemovedAgent(slug=row.slug, version=row.version, in_production=row.slug in live)
         for row in rows
@@ -118,10 +118,10 @@ def _require_unlisted(tx: Tx, slugs: Collection[str]) -> None:
 
 
 def _record_deletion(tx: Tx, row: AgentRow) -> None:
-    names = {"uid": row.uid, "slug": row.slug, "team": row.profile.get("team", "")}
+    names = {"id": row.id, "slug": row.slug, "team": row.profile.get("team", "")}
     tx.db.execute(deleted_agents.insert(), names | {"deleted_at": tx.now, "swept": False})
     copies = agent_files.update().filter_by(member=row.slug)  # which leads' bundles hold
-    tx.db.execute(copies.values(member=as_deleted(row.uid)))
+    tx.db.execute(copies.values(member=as_deleted(row.id)))
     tx.audit("agent.delete", row.slug, version=row.version, **changed(row.profile, {}))
 
 

@@ -21,13 +21,13 @@ from greenroom.platform.core.shapes import Input, View
 from greenroom.platform.errors import Forbidden, NotFound, Unauthenticated
 from greenroom.platform.identity.keys import FROM_ENVIRONMENT, authenticate_digest, digest_of
 from greenroom.platform.identity.people import ID_PREFIX, load_person
+from greenroom.platform.storage.agent_ids import deleted_among, ids_of, slug_of
 from greenroom.platform.storage.tables import keys, people
-from greenroom.platform.storage.uids import deleted_among, slug_of, uids_of
 from greenroom.policy.end_users import EndUser, check_name
 
 PREFIX = "gru1."  # The number is the format's version.
 
-# The key's id, the agent's uid, the environment, the user and the time of expiry.
+# The key's id, the agent's id, the environment, the user and the time of expiry.
 _CLAIMS = TypeAdapter(tuple[str, str, Env, str, int])
 _ENDED = "This user token is not valid here, or its key was revoked. Mint a new one."
 
@@ -57,10 +57,10 @@ async def mint_token(actor: Actor, slug: str, new: NewToken) -> UserToken:
     if not caller.names_users:
         raise Forbidden("Only an admin key, or a key made with --names-users, mints user tokens.")
     caller.require_agents([slug])
-    uid = await _uid_of(platform, slug)
+    agent_id = await _id_of(platform, slug)
     expires_at = (platform.config.clock() + timedelta(seconds=new.ttl_s)).replace(microsecond=0)
     expires_at = min(expires_at, caller.expires_at or expires_at)
-    claims = (caller.key_id, uid, new.env, new.user, int(expires_at.timestamp()))
+    claims = (caller.key_id, agent_id, new.env, new.user, int(expires_at.timestamp()))
     signed = PREFIX + _encoded(_CLAIMS.dump_json(claims))
     signature = _signature(platform, await _secret_of(platform, caller.key_id), signed)
     token = f"{signed}.{signature}"
@@ -72,7 +72,7 @@ async def authenticate_token(platform: Platform, token: str, origin: str = "") -
     signed, _, signature = token.rpartition(".")
     try:
         claims = base64.urlsafe_b64decode(signed.removeprefix(PREFIX) + "==")
-        key_id, uid, env, user, expiry = _CLAIMS.validate_json(claims)
+        key_id, agent_id, env, user, expiry = _CLAIMS.validate_json(claims)
     except ValueError:
         raise Unauthenticated(_ENDED) from None
     secret = await _secret_of(platform, key_id)
@@ -81,9 +81,9 @@ async def authenticate_token(platform: Platform, token: str, origin: str = "") -
     expires_at = datetime.fromtimestamp(expiry, UTC)
     if expires_at <= platform.config.clock():
         raise Unauthenticated("This user token has expired. Mint a new one.")
-    if await platform.cache.get(("deleted", uid), lambda db: deleted_among(db, [uid])):
+    if await platform.cache.get(("deleted", agent_id), lambda db: deleted_among(db, [agent_id])):
         raise Unauthenticated("The agent of this user token was deleted.")
-    slug = slug_of(uid)
+    slug = slug_of(agent_id)
 
     def narrowed(minter: Caller) -> Caller:
         if not (minter.names_users and minter.has("invoke", slug)):
@@ -126,13 +126,13 @@ async def _minter(platform: Platform, key_id: str, secret: str) -> Caller:
     return (await authenticate_digest(platform, secret)).caller
 
 
-async def _uid_of(platform: Platform, slug: str) -> str:
+async def _id_of(platform: Platform, slug: str) -> str:
     def look(db: sa.Connection) -> str:
-        if uid := uids_of(db, [slug]).get(slug):
-            return uid
+        if agent_id := ids_of(db, [slug]).get(slug):
+            return agent_id
         raise NotFound(f"There is no agent '{slug[:100]}'.")
 
-    return await platform.cache.get(("uid", slug), look)
+    return await platform.cache.get(("agent_id", slug), look)
 
 
 def _signature(platform: Platform, secret: str, signed: str) -> str:

@@ -40,11 +40,11 @@ class Limiter:
         self._ledger = Ledger(database)
         self._rate_limiter = RateLimiter(database)
         self._last_rules = Rules()
-        self._last_teams: dict[str, str] = {}  # by uid
+        self._last_teams: dict[str, str] = {}  # by id
 
     async def admit(self, slug: str, key_id: str, user: EndUser | None = None) -> None:
         """Counts one call, test run or job. Raises `Busy` at a limit."""
-        agent = (await self._rules()).uids.get(slug, slug)
+        agent = (await self._rules()).agent_ids.get(slug, slug)
         scopes = await self.with_team(scopes_of(agent, key_id), agent)
         await self.require_funds(scopes)  # first, so that what it refuses uses up no rate
         await self.count_request(scopes, key_id, user)

@@ -18,10 +18,10 @@ from greenroom.platform.metering.limiter import Limiter
 from greenroom.platform.metering.signals import store_verdicts
 from greenroom.platform.metering.totals import Booking, rebook, stored_bookings
 from greenroom.platform.storage import tables
+from greenroom.platform.storage.agent_ids import deleted_among
 from greenroom.platform.storage.batches import Batches
 from greenroom.platform.storage.database import Database, insert_new, upsert
 from greenroom.platform.storage.text_search import run_terms
-from greenroom.platform.storage.uids import deleted_among
 from greenroom.runtime.call import Call
 from greenroom.runtime.events import Event, Outcome
 from greenroom.text import one_line
@@ -38,7 +38,7 @@ Verdicts = list[dict[str, Any]]  # one run's rows of `run_verdicts`
 class RunRecord:
     run: dict[str, Any]  # a row of `runs`
     trace: dict[str, Any]  # If it is empty, the one that is stored stays.
-    spent: dict[tuple[str, str], Usage]  # by uid and model
+    spent: dict[tuple[str, str], Usage]  # by id and model
     placement: Placement | None = None  # set once a run on either side of a canary has ended
 
     @property

@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
+from greenroom.platform.storage.agent_ids import slug_of
 from greenroom.platform.storage.tables import agents, budgets, rate_limits
-from greenroom.platform.storage.uids import slug_of
 from greenroom.policy.end_users import EndUser, believed_name
 
 ScopeType = Literal["company", "team", "agent", "key"]
@@ -20,7 +20,7 @@ class Scope(NamedTuple):
     """Says whom a limit is for: the company, a team, an agent or a key."""
 
     type: ScopeType
-    name: str = ""  # a team's name, an agent's uid, or a key's id
+    name: str = ""  # a team's name, an agent's id, or a key's id
 
     def __str__(self) -> str:
         return f"the {self.type} {self.target}" if self.name else f"the {self.type}"
@@ -90,17 +90,17 @@ class RateRule:
 class Rules:
     budgets: dict[Scope, list[BudgetRule]] = field(default_factory=dict)
     rates: dict[Scope, list[RateRule]] = field(default_factory=dict)
-    uids: dict[str, str] = field(default_factory=dict)  # by slug, where the two differ
+    agent_ids: dict[str, str] = field(default_factory=dict)  # by slug, where the two differ
 
     def scope_of(self, row: sa.Row[Any]) -> Scope:
         """Returns whom a stored limit holds. Its row names an agent by the slug."""
-        name = self.uids.get(row.scope, row.scope) if row.scope_type == "agent" else row.scope
+        name = self.agent_ids.get(row.scope, row.scope) if row.scope_type == "agent" else row.scope
         return Scope(row.scope_type, name)
 
 
 def load_rules(db: sa.Connection) -> Rules:
-    later = sa.select(agents.c.slug, agents.c.uid).where(agents.c.uid != agents.c.slug)
-    rules = Rules(uids=dict(db.execute(later).all()))
+    later = sa.select(agents.c.slug, agents.c.id).where(agents.c.id != agents.c.slug)
+    rules = Rules(agent_ids=dict(db.execute(later).all()))
     for row in db.execute(budgets.select()):
         scope = rules.scope_of(row)
         rules.budgets.setdefault(scope, []).append(

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from greenroom.platform.metering.canary_runs import recount
+from greenroom.platform.storage.agent_ids import slug_of
 from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import (
     agents,
@@ -20,7 +21,6 @@ from greenroom.platform.storage.tables import (
     runs,
     signal_totals,
 )
-from greenroom.platform.storage.uids import slug_of
 
 FEEDBACK = ""  # stands in `signal_totals` where a monitor's name does, which is never empty
 STATUSES = ("passed", "failed", "error")
@@ -79,7 +79,7 @@ def _counted(db: sa.Connection, ids: Collection[str]) -> Iterator[set[str]]:
 
     So a write that is repeated counts nothing twice. It yields the ids of the runs that exist.
     """
-    existing = sa.select(runs.c.id).join(agents, agents.c.uid == runs.c.agent)
+    existing = sa.select(runs.c.id).join(agents, agents.c.id == runs.c.agent)
     locked = existing.where(runs.c.id.in_(ids)).order_by(runs.c.id)
     found = set(db.scalars(locked.with_for_update(of=runs, key_share=True)))
     before = _signals(db, found)
@@ -99,7 +99,7 @@ def _signals(db: sa.Connection, ids: Collection[str]) -> Counter[tuple[Any, ...]
         sa.select(*place, sa.literal(FEEDBACK), liked).join(run_feedback),
     )
     rows = (row for query in queries for row in db.execute(query.where(runs.c.id.in_(ids))))
-    return Counter((slug_of(uid), *rest) for uid, *rest in rows)
+    return Counter((slug_of(agent_id), *rest) for agent_id, *rest in rows)
 
 
 def _add(db: sa.Connection, change: Counter[tuple[Any, ...]]) -> None:

@@ -36,14 +36,14 @@ class Trace:
         return sum(self._spent.values(), Usage())
 
     def spent(self, bundle: Bundle) -> dict[tuple[str, str], Usage]:
-        """Adds up by uid and model. A built-in subagent spends for whoever started it."""
+        """Adds up by id and model. A built-in subagent spends for whoever started it."""
         shares: dict[tuple[str, str], Usage] = {}
         for (task, model), usage in self._spent.items():
             while task and all(self._agents.get(task) != each.slug for each in bundle.walk()):
                 task = self._parents.get(task)
             members = bundle.walk() if task else [bundle]
             member = next(each for each in members if each.slug == self._agents[task])
-            key = member.uid, model
+            key = member.agent_id, model
             shares[key] = shares[key] + usage if key in shares else usage
         return shares
 

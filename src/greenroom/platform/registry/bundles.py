@@ -13,10 +13,10 @@ from greenroom.platform.registry.entries import catalog_for, load_entries
 from greenroom.platform.registry.files import attach_bundle
 from greenroom.platform.registry.team_limits import is_offered, shut_out
 from greenroom.platform.registry.versions import current, document_of, with_subagents
+from greenroom.platform.storage.agent_ids import deleted_among
 from greenroom.platform.storage.database import insert_new
 from greenroom.platform.storage.tables import bundles, deployments
 from greenroom.platform.storage.teams import teams_of
-from greenroom.platform.storage.uids import deleted_among
 
 SHORTEST_PREFIX = 8
 
@@ -78,8 +78,8 @@ def _require_one_team(tx: Tx, bundle: Bundle) -> None:
 
 def _living(db: sa.Connection, bundle: Bundle) -> list[str]:
     """Names a bundle's agents, but for those since deleted, whose slugs others may have taken."""
-    gone = deleted_among(db, bundle.uids)
-    return [member.slug for member in bundle.walk() if member.uid not in gone]
+    gone = deleted_among(db, bundle.agent_ids)
+    return [member.slug for member in bundle.walk() if member.agent_id not in gone]
 
 
 def _of_two_teams(slug: str) -> str:

@@ -15,10 +15,10 @@ from greenroom.platform.registry.entries import load_entries
 from greenroom.platform.registry.secret_hosts import refused_place
 from greenroom.platform.registry.team_limits import Kind, not_for
 from greenroom.platform.registry.vault import open_secrets
+from greenroom.platform.storage.agent_ids import slug_of
 from greenroom.platform.storage.cache import Cache
 from greenroom.platform.storage.cipher import Cipher
 from greenroom.platform.storage.teams import cached_team
-from greenroom.platform.storage.uids import slug_of
 from greenroom.platform.telemetry.logs import hide
 
 
@@ -26,7 +26,7 @@ class StoredVault:
     """Implements the runtime's `Vault` on the database. A warm look-up makes no query."""
 
     def __init__(self, cache: Cache, cipher: Cipher, agent: str | None = None) -> None:
-        self._agent = agent  # the uid by whose team it goes. Without one it is an admin's.
+        self._agent = agent  # the id by whose team it goes. Without one it is an admin's.
         self._cache = cache
         self._cipher = cipher
 

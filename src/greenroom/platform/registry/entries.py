@@ -9,8 +9,8 @@ from greenroom.agents.spec.entries import AgentEntry, CatalogMcp
 from greenroom.agents.spec.freeze import Catalog
 from greenroom.agents.spec.tools import InlineSkill, Plugin
 from greenroom.models.connection import Connection
+from greenroom.platform.storage.agent_ids import ids_of
 from greenroom.platform.storage.tables import catalog
-from greenroom.platform.storage.uids import uids_of
 
 Kind = Literal["llm", "skills", "mcps", "plugins"]
 Entry = dict[str, Any]
@@ -53,7 +53,7 @@ def catalog_for(
 
     return Catalog(
         agents=agents,
-        uids=uids_of(db, agents),
+        agent_ids=ids_of(db, agents),
         skills={name: InlineSkill.model_validate(e) for name, e in named("skills").items()},
         mcps={name: CatalogMcp.model_validate(e) for name, e in named("mcps").items()},
         plugins={name: Plugin.model_validate(e) for name, e in named("plugins").items()},

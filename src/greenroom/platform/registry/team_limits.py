@@ -16,7 +16,7 @@ from greenroom.platform.core.shapes import some_of
 from greenroom.platform.errors import Invalid
 from greenroom.platform.registry.dependents import running_with
 from greenroom.platform.storage.tables import catalog, secrets
-from greenroom.platform.storage.teams import known_teams, teams_of_uids
+from greenroom.platform.storage.teams import known_teams, teams_of_ids
 
 Teams = Annotated[list[Name], Field(max_length=1000)]
 Kind = Literal["secret", "connection"]
@@ -87,7 +87,7 @@ def _limits(db: sa.Connection) -> Limits:
 def _denied(db: sa.Connection, bundle: Bundle, limits: Limits) -> Iterator[tuple[Kind, str, str]]:
     """Yields the kind and name of each thing that an agent may not use, and that agent."""
     members = bundle.walk() if limits else []
-    team_of = teams_of_uids(db, bundle.uids) if members else {}
+    team_of = teams_of_ids(db, bundle.agent_ids) if members else {}
     for member in members:
         names = {name for name, _ in member.secrets()}
         if member is bundle:  # A subagent's triggers and `notify` do nothing.
@@ -95,5 +95,5 @@ def _denied(db: sa.Connection, bundle: Bundle, limits: Limits) -> Iterator[tuple
         uses: list[tuple[Kind, str]] = [("secret", name) for name in sorted(names)]
         uses += [("connection", name) for name in member.connections]
         for use in uses:
-            if not may_use(limits.get(use, ()), team_of.get(member.uid, "")):
+            if not may_use(limits.get(use, ()), team_of.get(member.agent_id, "")):
                 yield *use, member.slug

@@ -19,9 +19,9 @@ from greenroom.platform.errors import NotFound
 from greenroom.platform.registry.edits import record_edits
 from greenroom.platform.registry.files import attach_to_agent, check_files
 from greenroom.platform.registry.membership import after_moving, assign_teams
+from greenroom.platform.storage.agent_ids import new_ids
 from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import agents, links, versions
-from greenroom.platform.storage.uids import new_uids
 
 Source = Literal["create", "patch", "replace", "rollback", "apply", "case"]
 AgentRow = sa.Row[*tuple[Any, ...]]
@@ -73,7 +73,7 @@ def save_agents(tx: Tx, entries: Sequence[AgentEntry], source: Source) -> list[S
     named = {slug for entry in entries for slug in (entry.slug, *entry.spec.needs(entry.slug))}
     stored = with_subagents(tx.db, named)
     _check_subagents(tx, entries, stored, teams, in_file=source == "apply")
-    uids = new_uids(tx.db, teams.keys() - stored.keys())
+    agent_ids = new_ids(tx.db, teams.keys() - stored.keys())
     results, agent_rows, revised = [], [], []
     needed, described = {}, []
     for number, entry in enumerate(entries):
@@ -97,7 +97,7 @@ def save_agents(tx: Tx, entries: Sequence[AgentEntry], source: Source) -> list[S
                 f"apply file. See `greenroom diff {entry.slug}`."
             )
         times = {"created_at": old.created_at if old else tx.now, "updated_at": tx.now}
-        names = {"slug": entry.slug, "uid": old.uid if old else uids[entry.slug]}
+        names = {"slug": entry.slug, "id": old.id if old else agent_ids[entry.slug]}
         agent_rows.append({**names, "profile": profile, "version": saved.version, **times})
         if old and any(old.profile.get(key) != profile.get(key) for key in IDENTITY):
             described.append(("description", entry.slug, None))

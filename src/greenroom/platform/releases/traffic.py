@@ -167,8 +167,8 @@ def _monitors(db: sa.Connection, candidate: Bundle) -> tuple[list[Monitor], list
 def _answered(slug: str) -> sa.Select[Any]:
     """A canary's answers are not production's until it is promoted."""
     released = sa.select(releases.c.bundle).filter_by(agent=slug)
-    uid = sa.select(agents.c.uid).filter_by(slug=slug).scalar_subquery()
-    done = sa.select(runs.c.id).filter_by(agent=uid, env="prod", status="done")
+    agent_id = sa.select(agents.c.id).filter_by(slug=slug).scalar_subquery()
+    done = sa.select(runs.c.id).filter_by(agent=agent_id, env="prod", status="done")
     return done.where(runs.c.bundle.in_(released))
 
 

@@ -154,7 +154,7 @@ class MeteredRun:
         live, trace = self.live, self.trace
         row = {
             "id": self.id,
-            "agent": live.bundle.uid,
+            "agent": live.bundle.agent_id,
             "env": live.env,
             "bundle": live.bundle.hash,
             "version": live.version,

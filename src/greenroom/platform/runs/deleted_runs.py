@@ -22,10 +22,10 @@ _SETTLED = timedelta(minutes=1)  # after which no batch that missed the deletion
 Row = sa.Row[Any]
 
 
-def clear_latest_runs(db: sa.Connection, uids: Iterable[str]) -> None:
+def clear_latest_runs(db: sa.Connection, agent_ids: Iterable[str]) -> None:
     left, cleared = AT_ONCE, 0
-    for uid in uids:
-        some = db.execute(_newest_first(uid).limit(left)).all()
+    for agent_id in agent_ids:
+        some = db.execute(_newest_first(agent_id).limit(left)).all()
         left, cleared = left - len(some), cleared + _clear(some, db)
     if cleared:
         forget_deleted(db)
@@ -33,27 +33,27 @@ def clear_latest_runs(db: sa.Connection, uids: Iterable[str]) -> None:
 
 async def sweep_deleted_runs(database: Database) -> int:
     """Clears all that is left, and returns how many runs still had a trace."""
-    due = sa.select(deleted_agents.c.uid).filter_by(swept=False)
+    due = sa.select(deleted_agents.c.id).filter_by(swept=False)
     due = due.where(deleted_agents.c.deleted_at < now() - _SETTLED)
     cleared = 0
-    for uid in await database.read(lambda db: db.scalars(due).all()):
-        some = await database.read(partial(_page, uid, None))
+    for agent_id in await database.read(lambda db: db.scalars(due).all()):
+        some = await database.read(partial(_page, agent_id, None))
         while some:
             cleared += await database.record(partial(_clear, some))
-            some = await database.read(partial(_page, uid, some[-1]))
-        await database.record(partial(_mark_swept, uid))
+            some = await database.read(partial(_page, agent_id, some[-1]))
+        await database.record(partial(_mark_swept, agent_id))
     if cleared:
         await database.record(forget_deleted)
     return cleared
 
 
-def _newest_first(uid: str) -> sa.Select[Any]:
-    query = sa.select(runs.c.id, runs.c.started_at).filter_by(agent=uid)
+def _newest_first(agent_id: str) -> sa.Select[Any]:
+    query = sa.select(runs.c.id, runs.c.started_at).filter_by(agent=agent_id)
     return query.order_by(runs.c.started_at.desc(), runs.c.id)
 
 
-def _page(uid: str, after: Row | None, db: sa.Connection) -> Sequence[Row]:
-    query, at = _newest_first(uid).limit(AT_ONCE), runs.c.started_at
+def _page(agent_id: str, after: Row | None, db: sa.Connection) -> Sequence[Row]:
+    query, at = _newest_first(agent_id).limit(AT_ONCE), runs.c.started_at
     if after:
         query = query.where(
             at <= after.started_at, (at < after.started_at) | (runs.c.id > after.id)
@@ -68,5 +68,5 @@ def _clear(some: Sequence[Row], db: sa.Connection) -> int:
     return db.execute(run_traces.delete().where(run_traces.c.id.in_(ids))).rowcount
 
 
-def _mark_swept(uid: str, db: sa.Connection) -> None:
-    db.execute(deleted_agents.update().filter_by(uid=uid).values(swept=True))
+def _mark_swept(agent_id: str, db: sa.Connection) -> None:
+    db.execute(deleted_agents.update().filter_by(id=agent_id).values(swept=True))

@@ -110,6 +110,6 @@ def _find(db: sa.Connection, caller: Caller, slug: str, env: Env, log: str, run:
         latest = sa.select(runs.c.id).filter_by(part_of=job.id).order_by(runs.c.started_at.desc())
         run = db.scalar(latest.limit(1)) or run
     own = sa.select(runs.c.id).filter_by(id=run, env=env, key_id=caller.key_id)
-    own = own.join(agents, agents.c.uid == runs.c.agent).where(agents.c.slug == slug)
+    own = own.join(agents, agents.c.id == runs.c.agent).where(agents.c.slug == slug)
     found: str | None = db.scalar(own.where(open_to(caller, runs.c.user)))
     return found

@@ -21,10 +21,10 @@ from greenroom.platform.runs import event_log, outbox, replies, task_table
 from greenroom.platform.runs.job_records import JobFigures, JobPlan, JobStatus, Opening, Report
 from greenroom.platform.runs.live import Live, load_live
 from greenroom.platform.runs.work_table import UNFINISHED, Row, WorkTable, parts, seconds_running
+from greenroom.platform.storage.agent_ids import deleted_among
 from greenroom.platform.storage.queues import enqueue
 from greenroom.platform.storage.tables import approvals, jobs, progress
 from greenroom.platform.storage.types import now
-from greenroom.platform.storage.uids import deleted_among
 from greenroom.policy.end_users import EndUser
 from greenroom.runtime.events import (
     ApprovalAsked,
@@ -94,7 +94,7 @@ def release_columns(live: Live) -> dict[str, Any]:
 def create_job(tx: Tx, live: Live, plan: JobPlan, task: str, **columns: Any) -> str:
     """Makes a job and its empty log. Unless it is given another `status`, it is queued."""
     id, slug = f"job_{secrets.token_hex(12)}", live.bundle.slug
-    if deleted_among(tx.db, [live.bundle.uid]):
+    if deleted_among(tx.db, [live.bundle.agent_id]):
         raise NotFound(f"The agent '{slug}' was deleted meanwhile.")
     columns |= {"id": id, "agent": slug, "env": live.env, **release_columns(live)}
     columns |= tx.caller.user_columns()

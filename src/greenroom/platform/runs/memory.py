@@ -17,12 +17,12 @@ from greenroom.platform.core.operations import Actor, Tx, changes, reads
 from greenroom.platform.core.shapes import Deleted, Page, View
 from greenroom.platform.errors import Invalid, NotFound
 from greenroom.platform.metering.erasures import is_erased
+from greenroom.platform.storage.agent_ids import deleted_among
 from greenroom.platform.storage.database import Database, insert_new
 from greenroom.platform.storage.tables import notes
-from greenroom.platform.storage.teams import team_of_uid
+from greenroom.platform.storage.teams import team_of_id
 from greenroom.platform.storage.text_search import notes_matching
 from greenroom.platform.storage.types import now
-from greenroom.platform.storage.uids import deleted_among
 from greenroom.terms import terms
 from greenroom.tools.tool import ToolError
 
@@ -96,7 +96,7 @@ class StoredNotes:
     def _is_lost(self, db: sa.Connection) -> bool:
         """A deleted agent may still be running, and its own space is now a later agent's."""
         is_own = _space(db, self.bundle) == _own(self.bundle.slug)
-        return is_own and bool(deleted_among(db, [self.bundle.uid]))
+        return is_own and bool(deleted_among(db, [self.bundle.agent_id]))
 
 
 def memory_warnings(db: sa.Connection, bundle: Bundle) -> list[str]:
@@ -113,7 +113,7 @@ def memory_warnings(db: sa.Connection, bundle: Bundle) -> list[str]:
 def _space(db: sa.Connection, bundle: Bundle) -> str:
     """The team is not frozen in the bundle: an agent that the admin moves loses access at once."""
     scope = bundle.spec.memory.scope if bundle.spec.memory else "agent"
-    if scope == "team" and (team := team_of_uid(db, bundle.uid)):
+    if scope == "team" and (team := team_of_id(db, bundle.agent_id)):
         return f"team:{team}"
     return "org" if scope == "org" else _own(bundle.slug)
 

@@ -24,7 +24,7 @@ class Owner:
 
 def owner_of(actor: Actor, live: Live) -> Owner:
     """Returns the owner of what a call stores, which holds for one agent in one environment."""
-    name = f"{actor.caller.key_id} {live.env} {live.bundle.uid}"
+    name = f"{actor.caller.key_id} {live.env} {live.bundle.agent_id}"
     return Owner(name, actor.caller, actor.began)
 
 

@@ -14,6 +14,7 @@ from greenroom.platform.core.operations import Tx, reads
 from greenroom.platform.core.shapes import Page, UtcTime, View
 from greenroom.platform.errors import Invalid, NotFound
 from greenroom.platform.identity.keys import key_names
+from greenroom.platform.storage.agent_ids import booked_to, ids_among, names_of
 from greenroom.platform.storage.tables import (
     bundles,
     run_feedback,
@@ -24,7 +25,6 @@ from greenroom.platform.storage.tables import (
     runs,
 )
 from greenroom.platform.storage.text_search import runs_matching
-from greenroom.platform.storage.uids import booked_to, names_of, uids_among
 
 VerdictStatus = Literal["passed", "failed", "error"]
 
@@ -128,11 +128,11 @@ def get_run(tx: Tx, id: str) -> RunDetail:
 
 
 def _reached(tx: Tx, name: str | None = None) -> sa.ColumnElement[bool]:
-    return booked_to(runs.c.agent, uids_among(tx.db, tx.caller.reached(), name))
+    return booked_to(runs.c.agent, ids_among(tx.db, tx.caller.reached(), name))
 
 
 def _named(tx: Tx, rows: Sequence[sa.Row[Any]]) -> list[dict[str, Any]]:
-    """Puts each agent's name in place of its uid."""
+    """Puts each agent's name in place of its id."""
     names = names_of(tx.db, {row.agent for row in rows})
     return [{**row._mapping, "agent": names[row.agent]} for row in rows]
 

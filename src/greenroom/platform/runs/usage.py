@@ -14,8 +14,8 @@ from greenroom.platform.core.shapes import Page, View
 from greenroom.platform.identity.keys import key_names
 from greenroom.platform.metering.latency import percentile
 from greenroom.platform.metering.totals import ALL_AGENTS, Figures, Row
+from greenroom.platform.storage.agent_ids import booked_to, ids_among, names_of
 from greenroom.platform.storage.tables import agents, deployments, run_totals
-from greenroom.platform.storage.uids import booked_to, names_of, uids_among
 
 Grouping = Literal["agent", "day", "model", "key_id", "env", "channel"]
 
@@ -79,7 +79,7 @@ def overview(tx: Tx) -> Overview:
     visible = tx.caller.visible
     count = sa.select(sa.func.count())
     deployed = count.where(visible(deployments.c.agent))
-    reached = uids_among(tx.db, tx.caller.reached())
+    reached = ids_among(tx.db, tx.caller.reached())
     whose = [ALL_AGENTS] if reached is None else reached
     hours = run_totals.select().filter_by(dimension="hour").where(_totals.agent.in_(whose))
     recent = tx.db.execute(hours.where(_within(tx.now, timedelta(hours=1), 24)))
@@ -115,7 +115,7 @@ def daily_usage(tx: Tx, slugs: Collection[str], days: int) -> dict[tuple[str, st
     sums = (sa.func.sum(_totals[name]).label(name) for name in DayUsage.model_fields)
     query = (
         sa.select(agents.c.slug, _totals.value, *sums)
-        .join_from(agents, run_totals, _totals.agent == agents.c.uid)
+        .join_from(agents, run_totals, _totals.agent == agents.c.id)
         .where(_totals.dimension == "day", agents.c.slug.in_(slugs))
         .where(_within(tx.now, timedelta(days=1), days))
         .group_by(agents.c.slug, _totals.value)
@@ -124,10 +124,10 @@ def daily_usage(tx: Tx, slugs: Collection[str], days: int) -> dict[tuple[str, st
 
 
 def _rows(tx: Tx, wanted: UsageFilter) -> Sequence[Row]:
-    uids = uids_among(tx.db, tx.caller.reached(), wanted.agent)
-    whose = booked_to(_totals.agent, uids)
+    agent_ids = ids_among(tx.db, tx.caller.reached(), wanted.agent)
+    whose = booked_to(_totals.agent, agent_ids)
     if wanted.by == "agent":  # with what it spent as a subagent of others
-        whose |= booked_to(_totals.value, uids)
+        whose |= booked_to(_totals.value, agent_ids)
     query = run_totals.select().filter_by(dimension="day" if wanted.by == "env" else wanted.by)
     query = query.filter_by(env=wanted.env) if wanted.env else query
     recent = _within(tx.now, timedelta(days=1), wanted.days)

@@ -16,8 +16,8 @@ from greenroom.platform.metering.ledger import tallies
 from greenroom.platform.metering.rules import BudgetWindow, Scope, span
 from greenroom.platform.registry.bundles import load_bundle
 from greenroom.platform.spending import limits
+from greenroom.platform.storage.agent_ids import ids_of
 from greenroom.platform.storage.tables import TEAM, agents, budgets, canaries, deployments, keys
-from greenroom.platform.storage.uids import uids_of
 
 MOST_DEPLOYMENTS = 500  # the latest are looked at. Calls to any other are still shown as unpriced.
 
@@ -81,8 +81,8 @@ def _save(tx: Tx, new: NewBudget) -> Budget:
 
 def _view(tx: Tx, row: sa.Row[Any]) -> Budget:
     now = tx.platform.config.clock()
-    uids = uids_of(tx.db, [row.scope]) if row.scope_type == "agent" else {}
-    scope = Scope(row.scope_type, uids.get(row.scope, row.scope))
+    agent_ids = ids_of(tx.db, [row.scope]) if row.scope_type == "agent" else {}
+    scope = Scope(row.scope_type, agent_ids.get(row.scope, row.scope))
     spent = tallies(tx.db, scope, now.date())[row.window]
     when_spent = "stopped" if row.hard_stop else "over"
     use = {

@@ -18,19 +18,19 @@ def team_of(db: sa.Connection, slug: str) -> str:
     return teams_of(db, [slug]).get(slug, "")
 
 
-def teams_of_uids(db: sa.Connection, uids: Collection[str]) -> dict[str, str]:
+def teams_of_ids(db: sa.Connection, agent_ids: Collection[str]) -> dict[str, str]:
     """Returns the team that each agent is in or, if it was deleted, that it was in."""
-    living = sa.select(agents.c.uid, TEAM).where(agents.c.uid.in_(uids))
-    deleted = sa.select(*deleted_agents.c["uid", "team"]).where(deleted_agents.c.uid.in_(uids))
-    return {uid: team or "" for uid, team in db.execute(living.union_all(deleted))}
+    living = sa.select(agents.c.id, TEAM).where(agents.c.id.in_(agent_ids))
+    deleted = sa.select(*deleted_agents.c["id", "team"]).where(deleted_agents.c.id.in_(agent_ids))
+    return {agent_id: team or "" for agent_id, team in db.execute(living.union_all(deleted))}
 
 
-def team_of_uid(db: sa.Connection, uid: str) -> str:
-    return teams_of_uids(db, [uid]).get(uid, "")
+def team_of_id(db: sa.Connection, agent_id: str) -> str:
+    return teams_of_ids(db, [agent_id]).get(agent_id, "")
 
 
-async def cached_team(cache: Cache, uid: str) -> str:
-    return await cache.get(("team", uid), lambda db: team_of_uid(db, uid))
+async def cached_team(cache: Cache, agent_id: str) -> str:
+    return await cache.get(("team", agent_id), lambda db: team_of_id(db, agent_id))
 
 
 def teams_with_members(db: sa.Connection) -> set[str]:

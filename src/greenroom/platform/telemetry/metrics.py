@@ -17,7 +17,7 @@ from prometheus_client import (
 
 from greenroom.models.usage import Usage
 from greenroom.platform.metering.meter import RunRecord
-from greenroom.platform.storage.uids import slug_of
+from greenroom.platform.storage.agent_ids import slug_of
 from greenroom.runtime.events import UsageReported
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4

@@ -12,7 +12,7 @@ from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
 from greenroom.errors import ConfigError
 from greenroom.platform.metering.meter import RunRecord
-from greenroom.platform.storage.uids import slug_of
+from greenroom.platform.storage.agent_ids import slug_of
 from greenroom.platform.telemetry.metrics import Metrics
 from greenroom.runtime.call import Call
 from greenroom.runtime.events import Outcome

@@ -17,9 +17,9 @@ from greenroom.platform.core.platform import Platform
 from greenroom.platform.registry.signing import open_signer
 from greenroom.platform.runs import outbox
 from greenroom.platform.storage import tables
+from greenroom.platform.storage.agent_ids import ids_of
 from greenroom.platform.storage.database import outlasting_outages
 from greenroom.platform.storage.types import now
-from greenroom.platform.storage.uids import uids_of
 from greenroom.runtime.transcript import decode
 from greenroom.tools.responses import read_at_most
 
@@ -59,7 +59,7 @@ class Sending:
 def _load(
     platform: Platform, work_id: str, db: sa.Connection
 ) -> tuple[str, outbox.Request, dict[str, str]] | None:
-    """Returns the agent's uid, the request, and the headers that name and sign this attempt."""
+    """Returns the agent's id, the request, and the headers that name and sign this attempt."""
     if (row := outbox.find(db, work_id)) is None:
         return None
     [text] = platform.cipher.open(db, tables.outbox.c.sealed, [row])
@@ -68,7 +68,7 @@ def _load(
     if request.signer:
         secret = open_signer(db, platform.cipher, request.signer, row.agent, "outgoing")
         headers["webhook-signature"] = Webhook(secret).sign(row.id, time, request.body)
-    return uids_of(db, [row.agent])[row.agent], request, headers
+    return ids_of(db, [row.agent])[row.agent], request, headers
 
 
 async def _post(

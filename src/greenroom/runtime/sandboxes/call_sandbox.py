@@ -245,7 +245,7 @@ class CallSandbox(LazySandbox):
             shared.clones,
             store=given.store,
             files={} if given.script else given.files,
-            access=access_for(self.settings, shared.services.of(self.bundle.uid)),
+            access=access_for(self.settings, shared.services.of(self.bundle.agent_id)),
             url=url,
             ref=given.repo.ref,
             base=given.repo.base,

@@ -154,7 +154,7 @@ class ServedHost(Host):
             return
         if above and thread.budget:
             resumed = thread.turns_taken > 0
-            thread.budget = await thread.budget.delegate(agent.bundle.uid, resumed)
+            thread.budget = await thread.budget.delegate(agent.bundle.agent_id, resumed)
         if sandbox := agent.bundle.spec.sandbox_settings:
             cost = sandbox.max_cost_usd
             thread.budget = CostLimit(lambda: thread.usage, cost, UNPRICED_TOKENS, thread.budget)

@@ -96,7 +96,7 @@ class PreparedBundles:
         self._closing: set[asyncio.Task[None]] = set()
 
     async def get(self, bundle: Bundle, env: Env, model_env: Env) -> Prepared:
-        if (key := (bundle.hash, bundle.uids, env, model_env)) not in self._known:
+        if (key := (bundle.hash, bundle.agent_ids, env, model_env)) not in self._known:
             async with self._preparing:
                 if key not in self._known:
                     self._drop_idle()
@@ -106,7 +106,7 @@ class PreparedBundles:
                         bundle,
                         env,
                         model_env,
-                        self._services.of(bundle.uid),
+                        self._services.of(bundle.agent_id),
                         self._memory,
                         self._knowledge,
                     )

@@ -70,7 +70,7 @@ class Runner:
         thread.user = believed_name(call.user)
         # Anybody may write a case's user, so a test must not use up that user's rate.
         counted = None if call.workspace.in_test else call.user
-        thread.budget = self.open_budget(bundle.uid, call.caller, counted)
+        thread.budget = self.open_budget(bundle.agent_id, call.caller, counted)
         host = ServedHost(self._serving, bundle, env, call, thread)
         try:
             outcome = await self._run(host, bundle, thread)
@@ -91,7 +91,7 @@ class Runner:
     ) -> Outcome:
         """Runs a harness or a remote agent. A harness that is given no sandbox gets its own."""
         bundle, remote = run.bundle, run.bundle.spec.remote
-        services = self.services.of(bundle.uid)
+        services = self.services.of(bundle.agent_id)
         try:
             await self._import("remote.exchange" if remote else "harness.job")
         except asyncio.CancelledError:

@@ -52,15 +52,15 @@ agents = sa.Table(
     column("version", sa.Integer),
     column("created_at", Time),
     column("updated_at", Time),
-    column("uid", Text, unique=True),  # under which its runs and spending are booked
+    column("id", Text, unique=True),  # under which its runs and spending are booked
 )
 TEAM = agents.c.profile["team"].as_string()  # null for an agent with none
 
-# A row stays for good, so that no later agent gets the same uid.
+# A row stays for good, so that no later agent gets the same id.
 deleted_agents = sa.Table(
     "deleted_agents",
     metadata,
-    column("uid", Text, primary_key=True),
+    column("id", Text, primary_key=True),
     column("slug", Text, index=True),
     column("team", Text),  # for its runs in flight, and for a copy in a lead's bundle
     column("deleted_at", Time),

@@ -21,7 +21,7 @@ runs = sa.Table(
     "runs",
     metadata,
     column("id", Text, primary_key=True),
-    column("agent", Text),  # its uid, as in the shares, the totals and `spending`
+    column("agent", Text),  # its id, as in the shares, the totals and `spending`
     column("env", Text),
     column("bundle", Text),
     column("version", sa.Integer),

@@ -1,4 +1,4 @@
-"""Give each agent a uid, remember the deleted ones, and add the sets of `apply --prune`."""
+"""Give each agent an id, remember the deleted ones, and add the sets of `apply --prune`."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -10,7 +10,7 @@ down_revision = "0023"
 
 
 def upgrade() -> None:
-    _add_uids()
+    _add_agent_ids()
     _record_deleted_agents()
     op.create_table(
         "set_members",
@@ -25,23 +25,23 @@ def upgrade() -> None:
     op.create_index(op.f("ix_set_members_name"), "set_members", ["name"])
 
 
-def _add_uids() -> None:
-    op.add_column("agents", sa.Column("uid", types.Text(), nullable=True))
-    op.execute("UPDATE agents SET uid = slug")
+def _add_agent_ids() -> None:
+    op.add_column("agents", sa.Column("id", types.Text(), nullable=True))
+    op.execute("UPDATE agents SET id = slug")
     with op.batch_alter_table("agents") as agents:
-        agents.alter_column("uid", existing_type=types.Text(), nullable=False)
-        agents.create_unique_constraint(op.f("uq_agents_uid"), ["uid"])
+        agents.alter_column("id", existing_type=types.Text(), nullable=False)
+        agents.create_unique_constraint(op.f("uq_agents_id"), ["id"])
 
 
 def _record_deleted_agents() -> None:
     deleted = op.create_table(
         "deleted_agents",
-        sa.Column("uid", types.Text(), nullable=False),
+        sa.Column("id", types.Text(), nullable=False),
         sa.Column("slug", types.Text(), nullable=False),
         sa.Column("team", types.Text(), nullable=False),
         sa.Column("deleted_at", types.Time(), nullable=False),
         sa.Column("swept", sa.Boolean(), nullable=False),
-        sa.PrimaryKeyConstraint("uid", name=op.f("pk_deleted_agents")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_deleted_agents")),
     )
     op.create_index(op.f("ix_deleted_agents_slug"), "deleted_agents", ["slug"])
     orphans = op.get_bind().scalars(
@@ -54,7 +54,7 @@ def _record_deleted_agents() -> None:
     )
     rest = {"team": "", "deleted_at": types.now(), "swept": False}
     op.bulk_insert(
-        deleted, [{"uid": each, "slug": each.partition("#")[0], **rest} for each in orphans]
+        deleted, [{"id": each, "slug": each.partition("#")[0], **rest} for each in orphans]
     )
     for table in ("budgets", "rate_limits"):
         of_no_agent = "scope_type = 'agent' AND scope NOT IN (SELECT slug FROM agents)"
