@@ -26,8 +26,16 @@ def test_a_person_has_their_own_keys_and_none_stronger_than_they_are(platform):
         platform.with_token(key["key"]).call(method, path, status=403)
     ana.delete(f"/keys/{others['id']}", status=404)
     assert ana.delete("/keys/laptop")["deleted"] == key["id"]
+    ana.post("/keys", new(" padded ", owner="Ana"))
+    ana.delete("/keys/padded")
     page = console_as(platform, "ana").get("/keys").text
     assert others["id"] not in page and 'value="user"' in page and 'value="release"' not in page
+
+
+def test_a_name_that_is_anothers_id_makes_no_key_of_theirs(platform):
+    id = platform.post("/people", {"name": "ana"})["id"]
+    platform.post("/roles", {"role": "release", "person": "ana"})
+    sign_in_as(platform, id).post("/keys", new("theirs", "release", owner=id), status=422)
 
 
 def test_an_admins_key_is_no_way_to_outlast_them(platform):

@@ -18,7 +18,9 @@ from greenroom.platform.identity.keys import digest_of, in_order
 from greenroom.platform.identity.people import admins, find_active, load_person
 from greenroom.platform.identity.roles import unknown_team
 from greenroom.platform.storage.tables import agents, keys, people
+from greenroom.platform.storage.teams import known_teams, team_named
 from greenroom.platform.storage.types import now
+from greenroom.text import folded
 
 KeyRow = sa.Row[*tuple[Any, ...]]
 _WITH_OWNERS = (
@@ -79,6 +81,8 @@ def create_key(tx: Tx, new: NewKey, *, only_new_name: bool = True) -> CreatedKey
         )
     if new.team and "admin" in new.scopes:
         raise Invalid.of(Problem("team", "cannot limit `admin`, which is of the whole server."))
+    if new.team:
+        new = new.model_copy(update={"team": team_named(new.team, known_teams(tx.db))})
     owner = _owner_of(tx, new)
     warnings = _beyond(tx, owner, new) if owner else []
     same = keys.select().filter_by(name=new.name, owner=owner.key_id if owner else None)
@@ -103,21 +107,22 @@ def _owner_of(tx: Tx, new: NewKey) -> Caller | None:
         raise Invalid.of(Problem("owner", "cannot be given for a key with no owner."))
     caller = tx.caller
     own = caller.person.id if caller.person else None
-    is_other = new.no_owner or new.owner not in (None, own, caller.name)
-    if own and is_other and not (caller.signed_in and caller.has("admin")):
+    is_other = new.no_owner or folded(new.owner or "").strip() not in ("", own, folded(caller.name))
+    if not is_other and own:  # with no look-up, since a name can be another person's id
+        return load_person(tx.db, own)
+    if own and not (caller.signed_in and caller.has("admin")):
         raise Forbidden(
             "A key for someone else, or with no owner, takes an admin's sign-in or an admin key "
             "that has no owner itself."
         )
-    id = find_active(tx.db, new.owner).id if new.owner else None if new.no_owner else own
-    return load_person(tx.db, id) if id else None
+    return load_person(tx.db, find_active(tx.db, new.owner).id) if new.owner else None
 
 
 def _beyond(tx: Tx, owner: Caller, new: NewKey) -> list[str]:
     """Refuses what the owner cannot give. An admin may ask for it ahead, and is warned."""
     if new.names_users and not owner.names_users:
         raise Invalid.of(Problem("names_users", "needs a key of an admin, or one with no owner."))
-    held = owner.roles.in_team(new.team.strip()) if new.team else owner.roles.anywhere()
+    held = owner.roles.in_team(new.team) if new.team else owner.roles.anywhere()
     if not (lacking := [scope for scope in in_order(new.scopes) if scope not in held]):
         return []
     where = f" in the team '{new.team}'" if new.team else ""
@@ -151,8 +156,8 @@ def get_key(tx: Tx, name: str) -> Key:
 
 def find_key(tx: Tx, name: str) -> KeyRow:
     """Finds a key by its id, its name or `OWNER/NAME`, among those that the caller may list."""
-    name = name.strip()
-    by_name = (keys.c.name == name) | (people.c.name + "/" + keys.c.name == name)
+    name, stored = name.strip(), sa.func.trim(keys.c.name)
+    by_name = (stored == name) | (people.c.name + "/" + stored == name)
     for named in (keys.c.id == name, by_name):
         if len(rows := tx.db.execute(_open_to(tx.caller).where(named)).all()) == 1:
             return rows[0]
@@ -229,7 +234,7 @@ def _insert(db: sa.Connection, new: NewKey, owner: Caller | None, *, generated: 
         expires_at=new.expires_at,
         names_users=new.names_users,
         owner=owner.name if owner else None,
-        team=new.team and new.team.strip(),
+        team=new.team,
     )
     row = key.model_dump(exclude={"key", "warnings"}) | {"owner": owner.key_id if owner else None}
     db.execute(keys.insert().values(**row, digest=digest_of(key.key), generated=generated))

@@ -1,5 +1,6 @@
 """Which team each agent is in, and which teams there are. A team is only a name."""
 
+import unicodedata
 from collections.abc import Collection, Iterable
 
 import sqlalchemy as sa
@@ -36,6 +37,18 @@ async def cached_team(cache: Cache, agent_id: str) -> str:
 def teams_with_members(db: sa.Connection) -> set[str]:
     """Returns the teams that a role or a key names."""
     return set(filter(None, db.scalars(sa.union(sa.select(roles.c.team), sa.select(keys.c.team)))))
+
+
+def team_named(name: str, known: Collection[str]) -> str:
+    """Returns the team that a name means, since spacing and Unicode's forms cannot be seen."""
+    if name in known or not name:
+        return name
+    tidy = _tidy(name)  # 0.1.0 stored a team as it was typed.
+    return min((team for team in known if _tidy(team) == tidy), default=tidy)
+
+
+def _tidy(name: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
 def known_teams(db: sa.Connection) -> set[str]:
