@@ -13,6 +13,7 @@ from greenroom.platform.core.shapes import Input, Page, View
 from greenroom.platform.errors import Invalid, NotFound
 from greenroom.platform.identity.people import Role, admins, find_active, find_person
 from greenroom.platform.storage.tables import TEAM, agents, people, roles
+from greenroom.platform.storage.teams import known_teams, team_named
 
 
 class Grant(Input):
@@ -122,7 +123,7 @@ _GRANTS = (
 def _row_of(tx: Tx, grant: Grant) -> tuple[dict[str, str], Granted]:
     if bool(grant.person) == bool(grant.group):
         raise Invalid.of(Problem("person", "or a group is needed, and not both."))
-    team, group = (grant.team or "").strip(), (grant.group or "").strip()
+    team, group = team_named(grant.team or "", known_teams(tx.db)), (grant.group or "").strip()
     person = find_person(tx.db, grant.person) if grant.person else None
     holder_type, holder = ("person", person.id) if person else ("group", group)
     row = {"holder_type": holder_type, "holder": holder, "team": team, "role": grant.role}

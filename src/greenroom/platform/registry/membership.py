@@ -12,7 +12,8 @@ from greenroom.platform.core.operations import Tx
 from greenroom.platform.errors import Conflict, Forbidden, Invalid
 from greenroom.platform.registry.team_limits import broken_by_move
 from greenroom.platform.storage.tables import links
-from greenroom.platform.storage.teams import teams_of
+from greenroom.platform.storage.teams import known_teams, team_named, teams_of
+from greenroom.text import folded
 
 
 def assign_teams(tx: Tx, entries: Sequence[AgentEntry]) -> dict[str, str]:
@@ -23,17 +24,21 @@ def assign_teams(tx: Tx, entries: Sequence[AgentEntry]) -> dict[str, str]:
     caller, teams = tx.caller, teams_of(tx.db, (entry.slug for entry in entries))
     if caller.agents is not None:
         caller.require_agents(entry.slug for entry in entries if entry.slug not in caller.agents)
+    names_another = any(entry.team not in ("", teams.get(entry.slug)) for entry in entries)
+    known = known_teams(tx.db) if names_another else ()
     for entry in entries:
         slug, named = entry.slug, entry.team if "team" in entry.model_fields_set else None
+        if named and named != teams.get(slug):
+            named = team_named(named, known)
         if slug not in teams:
             teams[slug] = _first_team(caller, slug, named)
         elif caller.is_outside(slug):
             raise Conflict(f"The slug '{slug}' is not free. Choose another.")
         else:
             caller.require_agents([slug])
-            if named not in (None, teams[slug]):
+            if named is not None and named != teams[slug]:
                 caller.require("admin", f"set the team of '{slug}'")
-                teams[slug] = entry.team
+                teams[slug] = named
     tx.caller = replace(caller, team_of={**caller.team_of, **teams})
     return teams
 
@@ -53,6 +58,18 @@ def _first_team(caller: Caller, slug: str, named: str | None) -> str:
             f"You have it in {choices}."
         )
     raise Invalid.of(Problem("team", f"is needed for the new agent '{slug}': one of {choices}."))
+
+
+def near_misses(db: sa.Connection, teams: Collection[str]) -> dict[str, str]:
+    """Warns of each of these teams that is new, and differs from one only in case or accents."""
+    known = known_teams(db) if any(teams) else set()
+    alike = {folded(team): team for team in sorted(known)}
+    return {
+        team: f"Its team '{team}' is new, and is not '{other}'. It has none of that team's roles, "
+        "rules or budgets."
+        for team in set(teams) - known
+        if (other := alike.get(folded(team)))
+    }
 
 
 def after_moving(tx: Tx, slugs: Collection[str]) -> list[str]:

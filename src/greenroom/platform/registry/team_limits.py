@@ -16,7 +16,7 @@ from greenroom.platform.core.shapes import some_of
 from greenroom.platform.errors import Invalid
 from greenroom.platform.registry.dependents import running_with
 from greenroom.platform.storage.tables import catalog, secrets
-from greenroom.platform.storage.teams import known_teams, teams_of_ids
+from greenroom.platform.storage.teams import known_teams, team_named, teams_of_ids
 
 Teams = Annotated[list[Name], Field(max_length=1000)]
 Kind = Literal["secret", "connection"]
@@ -43,12 +43,12 @@ def chosen_teams(db: sa.Connection, given: list[str] | None, stored: list[str]) 
     """Returns the teams to store. A mistyped one would shut out the team that was meant."""
     if given is None:
         return stored
-    if new := set(given) - set(stored):
-        known = known_teams(db)
-        if unknown := min(new - known, default=None):
-            hint = did_you_mean(unknown, known) or " Give it an agent or a role first."
-            raise Invalid.of(Problem("teams", f"there is no team '{unknown}'.{hint}"))
-    return sorted(set(given))
+    known = known_teams(db).union(stored)
+    chosen = {team_named(name, known) for name in given}
+    if unknown := min(chosen - known, default=None):
+        hint = did_you_mean(unknown, known) or " Give it an agent or a role first."
+        raise Invalid.of(Problem("teams", f"there is no team '{unknown}'.{hint}"))
+    return sorted(chosen)
 
 
 def shut_out(db: sa.Connection, bundle: Bundle) -> list[str]:

@@ -18,7 +18,7 @@ from greenroom.platform.core.shapes import Saved, same_json
 from greenroom.platform.errors import NotFound
 from greenroom.platform.registry.edits import record_edits
 from greenroom.platform.registry.files import attach_to_agent, check_files
-from greenroom.platform.registry.membership import after_moving, assign_teams
+from greenroom.platform.registry.membership import after_moving, assign_teams, near_misses
 from greenroom.platform.storage.agent_ids import new_ids
 from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import agents, links, versions
@@ -74,6 +74,8 @@ def save_agents(tx: Tx, entries: Sequence[AgentEntry], source: Source) -> list[S
     stored = with_subagents(tx.db, named)
     _check_subagents(tx, entries, stored, teams, in_file=source == "apply")
     agent_ids = new_ids(tx.db, teams.keys() - stored.keys())
+    had = {row.profile.get("team") for row in stored.values()}
+    mistyped = near_misses(tx.db, set(teams.values()) - had)
     results, agent_rows, revised = [], [], []
     needed, described = {}, []
     for number, entry in enumerate(entries):
@@ -88,6 +90,8 @@ def save_agents(tx: Tx, entries: Sequence[AgentEntry], source: Source) -> list[S
             warnings=list(spec_warnings(entry.spec)),
         )
         results.append(saved)
+        if miss := mistyped.get(teams[entry.slug]):
+            saved.warnings += tx.warn(miss)
         if old and not new_spec and old.profile == profile:
             saved.action = "unchanged"
             continue

@@ -14,6 +14,7 @@ from greenroom.platform.errors import Conflict
 from greenroom.platform.registry.versions import current
 from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import TEAM, agents, promotion_rules, releases
+from greenroom.platform.storage.teams import known_teams, team_named
 
 When = Literal["never", "risky", "always"]  # from the laxest to the strictest
 
@@ -32,9 +33,10 @@ class NewRule(Input):
             raise ValueError("A rule is for a team or for an agent. Give one of the two.")
         return self
 
-    @property
-    def holder(self) -> tuple[str, str]:
-        return ("team", self.team) if self.team else ("agent", self.agent or "")
+    def holder(self, db: sa.Connection) -> tuple[str, str]:
+        if self.team:
+            return "team", team_named(self.team, known_teams(db))
+        return "agent", self.agent or ""
 
 
 class Rule(View):
@@ -50,7 +52,7 @@ class SavedRule(Rule):
 @changes("admin")
 def put_promotion_rule(tx: Tx, new: NewRule) -> SavedRule:
     """Sets when a team's or an agent's promotions need a second person. The stricter one holds."""
-    holder_type, holder = new.holder
+    holder_type, holder = new.holder(tx.db)
     if new.agent and _stored(tx.db, holder_type, holder) == "never":
         current(tx, new.agent)  # which refuses a misspelt name
     _store(tx, holder_type, holder, new.when)
@@ -59,8 +61,8 @@ def put_promotion_rule(tx: Tx, new: NewRule) -> SavedRule:
         warnings.append(f"The rule of its team is '{holding}', and that still holds.")
     has_agents = sa.select(agents.c.slug).where(TEAM.in_([holder])).limit(1)
     if new.team and new.when != "never" and not tx.db.scalar(has_agents):
-        warnings.append(f"The team '{new.team}' has no agent yet. Is it spelt right?")
-    return SavedRule(**dict(new), warnings=tx.warn(*warnings))
+        warnings.append(f"The team '{holder}' has no agent yet. Is it spelt right?")
+    return SavedRule(**{holder_type: holder}, when=new.when, warnings=tx.warn(*warnings))
 
 
 @reads("admin")
@@ -72,8 +74,9 @@ def list_promotion_rules(tx: Tx, page: Page) -> list[Rule]:
 
 @reads("admin")
 def require_no_rule(tx: Tx, new: NewRule) -> None:
-    if (when := _stored(tx.db, *new.holder)) != "never":
-        raise Conflict(f"A rule for '{new.holder[1]}' already exists: {when}. Change that one.")
+    holder_type, holder = new.holder(tx.db)
+    if (when := _stored(tx.db, holder_type, holder)) != "never":
+        raise Conflict(f"A rule for '{holder}' already exists: {when}. Change that one.")
 
 
 def rules_of(db: sa.Connection, slugs: Collection[str]) -> dict[str, When]:

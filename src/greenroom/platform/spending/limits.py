@@ -15,7 +15,7 @@ from greenroom.platform.identity.key_management import find_key
 from greenroom.platform.identity.keys import FROM_ENVIRONMENT
 from greenroom.platform.metering.rules import COMPANY, Scope, ScopeType
 from greenroom.platform.storage.tables import agents, keys
-from greenroom.platform.storage.teams import known_teams
+from greenroom.platform.storage.teams import known_teams, team_named
 
 
 class NewLimit(Input):
@@ -117,7 +117,8 @@ def _scope_of(tx: Tx, new: NewLimit) -> Scope:
     if not name:
         raise _wrong(f"must name the {new.scope_type}.")
     if new.scope_type == "team":
-        if name not in (teams := known_teams(db)):
+        teams = known_teams(db)
+        if (name := team_named(name, teams)) not in teams:
             raise _wrong(f"there is no team '{name}'.{did_you_mean(name, teams)}")
         return Scope("team", name)
     if new.scope_type == "agent":
