@@ -232,6 +232,18 @@ def test_a_lead_does_not_take_a_guarded_subagent_past_its_rule(platform, faq, an
     assert live(platform) == 3
 
 
+def test_a_lead_that_production_ran_does_not_wait_for_its_subagent(platform, ana):
+    ana.staged("faq")
+    ana.agent("lead", sub_agents=["faq"])
+    first = platform.promote("lead")["bundle"]
+    ana.patch("/agents/lead", {"instructions": "Two"})
+    platform.promote("lead")
+    require(platform, "always")
+    ana.post("/agents/lead/rollback", {"version": 1})
+    assert ana.deploy("lead", "prod")["bundle"] == first
+    assert ana.post("/agents/lead/ship", status=409)["waiting"]  # which would release faq itself
+
+
 def test_the_authors_are_all_who_edited_any_part_and_whoever_asks(platform, ana, bo):
     cy, di = (key(platform, name, "release", "approve") for name in ("cy", "di"))
     bo.post("/catalog/skills", {"name": "tone", "content": "Be kind."})

@@ -52,7 +52,7 @@ def require_rights_over(tx: Tx, bundle: Bundle) -> None:
     """Refuses a key that may not stage, test or deploy this bundle or any of its subagents."""
     caller, members = tx.caller, bundle.walk()
     if caller.has_everywhere(caller.need):
-        caller.require_agents(_living(tx.db, bundle))
+        caller.require_agents(living_members(tx.db, bundle))
     else:
         _require_one_team(tx, bundle)
     for member in members:
@@ -64,7 +64,7 @@ def _require_one_team(tx: Tx, bundle: Bundle) -> None:
     """Keeps a caller who is bound by teams from deploying a way between them."""
     members = bundle.walk()
     tx.caller.require_agents([bundle.slug])
-    teams = teams_of(tx.db, _living(tx.db, bundle))
+    teams = teams_of(tx.db, living_members(tx.db, bundle))
     if len(set(teams.values())) > 1:
         raise Forbidden(_of_two_teams(bundle.slug))
     tx.caller.require_agents(teams)
@@ -76,7 +76,7 @@ def _require_one_team(tx: Tx, bundle: Bundle) -> None:
             )
 
 
-def _living(db: sa.Connection, bundle: Bundle) -> list[str]:
+def living_members(db: sa.Connection, bundle: Bundle) -> list[str]:
     """Names a bundle's agents, but for those since deleted, whose slugs others may have taken."""
     gone = deleted_among(db, bundle.agent_ids)
     return [member.slug for member in bundle.walk() if member.agent_id not in gone]
@@ -89,12 +89,17 @@ def _of_two_teams(slug: str) -> str:
     )
 
 
-def store_bundle(tx: Tx, bundle: Bundle, version: int) -> None:
+def store_bundle(tx: Tx, bundle: Bundle, version: int) -> bool:
+    """Stores a bundle, and says whether a new subagent took the place of a deleted one."""
     row = {"agent": bundle.slug, "hash": bundle.hash, "version": version, "created_at": tx.now}
     insert_new(tx.db, bundles, {**row, "document": bundle.document()})  # It keeps its first time.
     stored = bundles.update().filter_by(agent=bundle.slug, hash=bundle.hash)
-    tx.db.execute(stored.values(version=version))
+    earlier = tx.db.scalars(stored.values(version=version).returning(bundles.c.document)).one()
+    renewed = Bundle.from_document(earlier).agent_ids != bundle.agent_ids  # which no hash covers
+    if renewed:
+        tx.db.execute(stored.values(document=bundle.document()))
     attach_bundle(tx, bundle)
+    return renewed
 
 
 def load_bundle(db: sa.Connection, slug: str, prefix: str) -> tuple[Bundle, int]:

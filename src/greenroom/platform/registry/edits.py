@@ -11,7 +11,7 @@ from greenroom.agents.spec.bundle import IDENTITY, Bundle
 from greenroom.platform.core.callers import Caller
 from greenroom.platform.core.operations import Tx
 from greenroom.platform.core.shapes import View, same_json, some_of
-from greenroom.platform.storage.tables import agents, bundles, edits, keys, releases, versions
+from greenroom.platform.storage.tables import agents, bundles, edits, releases, versions
 
 # Each kind of catalog entry, with its field in a bundle and what people call it.
 ENTRIES = {
@@ -33,12 +33,6 @@ class Author(View):
 
 def author_id(caller: Caller) -> str:
     return caller.person.id if caller.person else caller.key_id
-
-
-def author_ids(tx: Tx) -> set[str]:
-    """Returns each id under which the caller may have edited, as with a key that had no owner."""
-    own = author_id(tx.caller)
-    return {own, tx.caller.key_id, *tx.db.scalars(sa.select(keys.c.id).filter_by(owner=own))}
 
 
 def record_edits(tx: Tx, parts: Iterable[tuple[str, str, int | None]]) -> None:

@@ -22,7 +22,6 @@ from greenroom.platform.registry.bundles import (
     require_rights_over,
     store_bundle,
 )
-from greenroom.platform.registry.edits import author_ids
 from greenroom.platform.registry.signing import bind_signer
 from greenroom.platform.registry.team_limits import shut_out
 from greenroom.platform.registry.vault import bind_secrets
@@ -130,7 +129,7 @@ def deploy(tx: Tx, slug: str, target: Target) -> Deployed:
     _require_env(tx, slug, target.env)
     deployed = _deploy(tx, slug, target)
     if deployed.gate:
-        deployed.warnings += tx.warn(*deployed.gate.cautions(author_ids(tx)))
+        deployed.warnings += tx.warn(*deployed.gate.cautions(tx.caller))
     if target.env == "prod" and not target.canary:
         deployed.warnings += copies_left(tx, slug, deployed.bundle)
     return deployed
@@ -219,13 +218,14 @@ def deploy_bundle(
     notes += memory_warnings(tx.db, bundle)
     gate, evidence = None, {"note": rollout.note} if rollout.note else {}
     if env == "prod":
-        gate = review(tx.db, bundle)
+        gate = review(tx, bundle)
         gate.require_open()
         evidence |= gate.model_dump(mode="json", exclude={"bundle", "open", "mock", "obstacles"})
         if not _shrinks_canary(tx.db, bundle, rollout):
             require_approval(tx.db, bundle)
         notes += tx.warn(*undone_rollbacks(tx.db, bundle))
-    store_bundle(tx, bundle, version)
+    if store_bundle(tx, bundle, version):
+        deployment_changed(tx.db, bundle.slug, "prod")  # which may run the same hash
     if production and rollout.canary:
         notes += canary_warnings(bundle, production)
         earlier = running_canary(tx.db, bundle.slug)

@@ -12,12 +12,11 @@ from greenroom.platform.core.operations import Tx, reads
 from greenroom.platform.core.shapes import View, some_of
 from greenroom.platform.errors import Conflict
 from greenroom.platform.registry.bundles import freeze_current
-from greenroom.platform.registry.edits import author_ids
 from greenroom.platform.releases.canaries import Canary, canary_like
 from greenroom.platform.releases.case_rows import lost_names
 from greenroom.platform.releases.cautions import undone_rollbacks
 from greenroom.platform.releases.evidence import Evidence
-from greenroom.platform.releases.impact import Impact, impact_of
+from greenroom.platform.releases.impact import Impact, shown_impact
 from greenroom.platform.releases.since_production import last_released
 from greenroom.platform.releases.test_runs import TestRunSummary
 
@@ -74,19 +73,19 @@ class CurrentReview(Review):
 def review_current(tx: Tx, slug: str) -> CurrentReview:
     """Says whether production would take the agent as it is now, and why."""
     bundle, _ = freeze_current(tx, slug)
-    gate = review(tx.db, bundle)
-    cautions = [*gate.cautions(author_ids(tx)), *undone_rollbacks(tx.db, bundle)]
+    gate = review(tx, bundle)
+    cautions = [*gate.cautions(tx.caller), *undone_rollbacks(tx.db, bundle)]
     return CurrentReview(**dict(gate), like_canary=canary_like(tx.db, bundle), warnings=cautions)
 
 
-def review(db: sa.Connection, bundle: Bundle) -> Review:
-    released = last_released(db, bundle.slug)
-    return review_against(db, released[0] if released else None, bundle)
+def review(tx: Tx, bundle: Bundle) -> Review:
+    released = last_released(tx.db, bundle.slug)
+    return review_against(tx, released[0] if released else None, bundle)
 
 
-def review_against(db: sa.Connection, before: Bundle | None, bundle: Bundle) -> Review:
-    evidence = Evidence(db, bundle)
-    missing = list(_missing_passes(db, bundle, evidence))
+def review_against(tx: Tx, before: Bundle | None, bundle: Bundle) -> Review:
+    evidence = Evidence(tx.db, bundle)
+    missing = list(_missing_passes(tx.db, bundle, evidence))
     below = (run for member in bundle.walk()[:-1] for run in evidence.history(member))
     return Review(
         bundle=bundle.hash,
@@ -95,7 +94,7 @@ def review_against(db: sa.Connection, before: Bundle | None, bundle: Bundle) -> 
         obstacles=missing,
         runs=evidence.history(bundle),
         subagent_failures=[run for run in below if run.status == "failed"],
-        **dict(impact_of(db, before, bundle)),
+        **dict(shown_impact(tx, before, bundle)),
     )
 
 

@@ -1,6 +1,6 @@
 """What a bundle changes in production, beyond its text: cases, checks and rights, and by whom."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import sqlalchemy as sa
@@ -11,11 +11,14 @@ from greenroom.agents.spec.gains import checks_changed, rights_gained
 from greenroom.evals.changed_cases import changed_cases
 from greenroom.evals.results import LOST
 from greenroom.evals.selection import ANSWERS
+from greenroom.platform.core.callers import Caller
+from greenroom.platform.core.operations import Tx
 from greenroom.platform.core.shapes import View, some_of
-from greenroom.platform.registry.edits import Author, authors_since, frozen_at
+from greenroom.platform.registry.edits import Author, author_id, authors_since, frozen_at
 from greenroom.platform.releases.since_production import stored_cases
 from greenroom.platform.storage.files import contents_of
-from greenroom.platform.storage.tables import test_cases, test_runs
+from greenroom.platform.storage.tables import agents, test_cases, test_runs
+from greenroom.platform.storage.teams import teams_of_ids
 from greenroom.text import counted
 
 
@@ -40,9 +43,9 @@ class Impact(View):
         }
         return [risk for risk, holds in found.items() if holds]
 
-    def cautions(self, own_ids: Collection[str]) -> Iterator[str]:
+    def cautions(self, caller: Caller) -> Iterator[str]:
         """Warns one who promotes of others' edits, and of the cases that no longer hold it back."""
-        if others := [str(author) for author in self.authors if author.id not in own_ids]:
+        if others := [str(each) for each in self.authors if each.id != author_id(caller)]:
             yield f"This takes along edits by someone else: {'; '.join(others)}."
         if failed := self.failed_cases_removed:
             yield f"This removes {counted(len(failed), 'case')} that failed: {some_of(failed)}."
@@ -66,13 +69,27 @@ def impact_of(db: sa.Connection, before: Bundle | None, after: Bundle) -> Impact
     )
 
 
+def shown_impact(tx: Tx, before: Bundle | None, after: Bundle) -> Impact:
+    """Like `impact_of`, but only numbers the cases that go with another team's subagent."""
+    impact, roles = impact_of(tx.db, before, after), tx.caller.roles
+    if before and impact.cases_removed and not roles.everywhere:
+        teams = teams_of_ids(tx.db, before.agent_ids)
+        own = {agent_id for agent_id, team in teams.items() if roles.in_team(team)}
+        hidden = {each.slug for each in before.walk() if each.agent_id not in own}
+        for number, name in enumerate(impact.cases_removed):
+            if (slug := name.partition(": ")[0]) in hidden:
+                impact.cases_removed[number] = f"{slug}: case {number + 1}"
+    return impact
+
+
 def _failed_and_removed(db: sa.Connection, before: Bundle | None, after: Bundle) -> Iterator[str]:
     members = after.walk()
+    living = sa.select(agents.c.slug).where(agents.c.id.in_(after.agent_ids))
     lost = (
         sa.select(test_runs.c.agent, test_cases.c.name)
         .join_from(test_runs, test_cases)
         .where(
-            test_runs.c.agent.in_([member.slug for member in members]),
+            test_runs.c.agent.in_(living),
             test_runs.c.bundle.not_in([member.hash for member in members]),
             test_runs.c.status == "failed",
             test_runs.c.created_at >= frozen_at(before, after.slug),

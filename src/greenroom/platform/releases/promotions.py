@@ -53,7 +53,7 @@ def get_promotion(tx: Tx, id: str) -> PromotionReview:
     earlier = declined.where(promotions.c.number < row.number).order_by(promotions.c.number)
     return PromotionReview(
         **dict(promotion),
-        gate=review_against(tx.db, against, bundle),
+        gate=review_against(tx, against, bundle),
         differences=differences(tx, against, bundle, as_reviewer=promotion.may_answer),
         declined=[shown(tx, each) for each in tx.db.execute(earlier).all()],
     )

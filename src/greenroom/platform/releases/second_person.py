@@ -18,7 +18,7 @@ from greenroom.platform.core.operations import Tx, changes
 from greenroom.platform.core.shapes import View
 from greenroom.platform.errors import Conflict
 from greenroom.platform.registry.bundles import load_bundle
-from greenroom.platform.registry.edits import Author, author_id, author_ids, authors_since
+from greenroom.platform.registry.edits import Author, author_id, authors_since
 from greenroom.platform.releases.gate import review
 from greenroom.platform.releases.impact import impact_of
 from greenroom.platform.releases.promotion_rules import When, rules_of
@@ -104,7 +104,8 @@ class Guarded:
 
 def require_approval(db: sa.Connection, bundle: Bundle) -> None:
     """Refuses a bundle, if a rule guards it or one of its subagents and no approval lifts that."""
-    if any(each.status != "allowed" for each in guarded_in(db, bundle)):
+    lacking = any(each.status != "allowed" for each in guarded_in(db, bundle))
+    if lacking and not released_as(db, bundle):  # Production has then run its subagents too.
         raise Unapproved(bundle)
 
 
@@ -137,7 +138,7 @@ def to_review(db: sa.Connection, bundle: Bundle) -> list[Guarded]:
 @changes("release")
 def ask_for_approval(tx: Tx, bundle: Bundle, note: str) -> list[Promotion]:
     """Returns the requests that a bundle waits for, and makes those that are missing."""
-    review(tx.db, bundle).require_open()
+    review(tx, bundle).require_open()
     waiting = []
     for each in to_review(tx.db, bundle):
         row = each.asked
@@ -208,11 +209,10 @@ def withdraw_outdated(tx: Tx, released: Bundle, version: int) -> None:
 
 
 def shown(tx: Tx, row: Row) -> Promotion:
-    own = author_ids(tx)
     more: dict[str, Any] = {
         "url": f"{tx.origin}/approvals/{row.id}",
         "may_answer": all(tx.caller.has("approve", slug) for slug in row.agents),
-        "is_author": any(author["id"] in own for author in row.authors),
+        "is_author": any(author["id"] == author_id(tx.caller) for author in row.authors),
     }
     return Promotion.model_validate({**row._mapping, **more})
 

@@ -11,7 +11,6 @@ from greenroom.agents.spec.kinds import Env
 from greenroom.platform.core.operations import Actor, Tx, changes, reads
 from greenroom.platform.errors import Conflict, NotFound
 from greenroom.platform.registry.bundles import freeze_current, load_bundle
-from greenroom.platform.registry.edits import author_ids
 from greenroom.platform.registry.versions import current
 from greenroom.platform.releases.canaries import Canary, canaries_of, compared_with
 from greenroom.platform.releases.cautions import copies_left, undone_rollbacks
@@ -178,8 +177,8 @@ def _stage(tx: Tx, slug: str, order: Ship) -> tuple[list[_WantedRun], list[str],
     versions = {member.slug: current(tx, member.slug).version for member in bundle.walk()}
     # Its own deploy comes first, as that warns of every subagent by name.
     staged = [deploy_bundle(tx, m, versions[m.slug], "stage") for m in reversed(bundle.walk())]
-    gate = review(tx.db, bundle)
-    cautions = tx.warn(*gate.cautions(author_ids(tx)), *undone_rollbacks(tx.db, bundle))
+    gate = review(tx, bundle)
+    cautions = tx.warn(*gate.cautions(tx.caller), *undone_rollbacks(tx.db, bundle))
     lacking = {(each.agent, each.models) for each in gate.obstacles}
     wanted_runs = [
         _WantedRun(member, versions[member.slug], models)
