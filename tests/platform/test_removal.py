@@ -53,12 +53,14 @@ def test_keys_and_tokens_lose_a_deleted_agent(platform):
         return platform.post("/agents/desk/tokens", {"user": "ana", "env": "stage"})["token"]
 
     old_token = platform.with_token(token())
+    run = only.chat("desk", "Hi")["run"]
     [warning] = both.delete("/agents/desk")["warnings"]
     assert warning == "A key was limited to desk, and now reaches no agent."
     platform.staged("desk")
 
     assert (slugs(only), slugs(both), slugs(everything)) == ([], ["faq"], ["desk", "faq"])
     only.post("/agents/desk/ship", status=403)
+    only.get(f"/runs/{run}", status=404)
     only.post("/agents", {"name": "other"}, status=403)
     assert only.get("/me")["agents"] == ["desk (deleted)"]
     assert [key["agents"] for key in platform.get("/keys")][1:] == [["desk (deleted)"], ["faq"], []]
@@ -95,6 +97,26 @@ def test_the_next_agent_does_not_get_the_files_that_a_lead_has_of_the_last(platf
     platform.agent("aide")
     key = platform.key("user", agents=["boss", "aide"])
     assert key.post("/files/missing", {"refs": [ref]})["missing"] == [ref]
+
+
+@on_sqlite
+def test_a_lead_gets_the_next_agent_although_its_hash_is_the_same(platform, model_server):
+    platform.connect(model_server)
+    llm = {"connection": "main"}
+    platform.agent("aide", llm=llm)
+    platform.agent("boss", llm=llm, sub_agents=["aide"])
+    first = platform.promote("boss")["bundle"]
+    platform.patch("/agents/boss", {"sub_agents": []})
+    platform.delete("/agents/aide")
+    model_server.script("Warm.")
+    platform.chat("boss", "Hi", "prod")
+    platform.agent("aide", llm=llm)
+    platform.post("/agents/boss/rollback", {"version": 1})
+    assert platform.deploy("boss")["bundle"] == first
+    for env in ("stage", "prod"):
+        model_server.script(call("ask_aide", message="Hi"), "Hello.", "Done.")
+        run = platform.get(f"/runs/{platform.chat('boss', 'Ask', env)['run']}")
+        assert [share["agent"] for share in run["shares"]] == ["aide", "boss"]
 
 
 def test_retention_clears_the_runs_that_a_deletion_leaves(platform, monkeypatch):
@@ -178,6 +200,12 @@ def test_an_agent_moves_to_the_set_that_saved_it_last(platform):
     assert moved["warnings"] == ["b: It moves from the set 'web' to 'other'."]
     assert apply(platform, "a") == []
     assert apply(platform, "c", query="prune=other") == ["b"]
+
+
+@on_sqlite
+def test_a_set_with_a_bad_name_is_refused_in_plain_words(platform):
+    said = platform.post("/apply?prune=my set", {"agents": []}, status=422)["detail"]
+    assert said.startswith("prune: 'my set' is not allowed") and not said.endswith("..")
 
 
 @on_sqlite

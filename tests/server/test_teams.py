@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from greenroom.platform.metering import ledger
+from greenroom.platform.storage.tables import agents
 from tests.support.command import wait_until
 from tests.support.evals import need_sandbox, verdict
 from tests.support.files import upload_folder
@@ -62,6 +63,27 @@ def test_a_person_of_several_teams_names_one_where_they_may_edit(platform, both,
     console.post("/examples", file="reviewer.md", team="zebra")
     assert both.get("/agents/reviewer")["team"] == "zebra"
     assert "zebra" in console.get("/").text and "zebra" in greenroom("ls", env=both.env).stdout
+
+
+def test_names_that_look_the_same_are_one_team(platform, ana):
+    platform.put("/promotion-rules", {"team": "Équipe  Sud ", "when": "always"})
+    bo = member(platform, "bo", **{" E\u0301quipe Sud": "release"})
+    assert in_team(platform, "Équipe\xa0Sud ", "a")["team"] == "Équipe Sud"
+    in_team(bo, "Équipe Sud ", "b")
+    key = bo.key("release", team="E\u0301quipe Sud")
+    key.patch("/agents/b", {"team": "E\u0301quipe Sud"})
+    assert key.post("/agents/a/ship", status=409)["waiting"]
+    limited = platform.put("/secrets", {"name": "s", "value": "v", "teams": ["Équipe Sud "]})
+    budget = {"scope_type": "team", "scope": "E\u0301quipe Sud", "amount_usd": 1}
+    assert limited["teams"] == [platform.post("/budgets", budget)["scope"]] == ["Équipe Sud"]
+    assert in_team(platform, " ", "c")["team"] == ""
+    [warning] = in_team(platform, "equipe sud", "d")["warnings"]
+    assert warning.startswith("Its team 'equipe sud' is new, and is not 'Équipe Sud'.")
+
+    untidy = {"name": "c", "team": "legal "}  # as 0.1.0 stored it
+    platform.sql(agents.update().filter_by(slug="c").values(profile=untidy))
+    assert platform.key("user").patch("/agents/c", {"instructions": "Hi"})["team"] == "legal "
+    assert member(platform, "cy", legal="view").get("/agents/c")
 
 
 def test_a_taken_slug_tells_only_that(platform, ana):
@@ -127,6 +149,24 @@ def test_a_remote_agent_at_this_server_has_only_the_rights_of_its_key(platform, 
     assert LIMITED in ana.deploy("zebra", status=422)["detail"]
 
 
+def test_dropping_another_teams_subagent_does_not_name_its_cases(platform, ana, both):
+    platform.patch("/agents/okapi", {"tests": [{"name": "stripes", "input": "Hi"}]})
+    in_team(platform, "sales", "lead", sub_agents=["okapi"])
+    platform.promote("lead")
+    ana.patch("/agents/lead", {"sub_agents": None})
+    assert ana.get("/agents/lead/gate")["cases_removed"] == ["okapi: case 1"]
+    assert both.get("/agents/lead/gate")["cases_removed"] == ["okapi: stripes"]
+    assert "stripes" not in str(ana.post("/agents/lead/ship"))
+
+
+def test_a_refusal_names_a_role_that_can_be_granted(platform, both):
+    in_team(platform, "legal", "terms")
+    assert "the user role" in both.post("/agents/terms/test", status=403)["detail"]
+    viewer = member(platform, "cy", legal="view")
+    refused = platform.http.get(f"{platform.url}/v1/models", headers=viewer.headers)
+    assert "You need the user role" in refused.text
+
+
 def test_a_rollback_needs_no_subagent_that_was_deleted_since(platform, ana):
     ana.agent("helper")
     ana.agent("lead", sub_agents=["helper"])
@@ -135,6 +175,10 @@ def test_a_rollback_needs_no_subagent_that_was_deleted_since(platform, ana):
     ana.post("/agents/lead/ship")
     ana.post("/agents/helper/stop", {"env": "prod"})
     ana.delete("/agents/helper")
+    in_team(platform, "zebra", "helper", instructions="Another one.")
+    platform.record_test_run("helper", "failed", [{"name": "stripes", "status": "failed"}])
+    preview = console_as(platform, "ana").get(f"/agents/lead/deploy/{first}")
+    assert preview.status_code == 200 and "stripes" not in preview.text
     assert ana.deploy("lead", "prod", bundle="previous")["bundle"] == first
 
 

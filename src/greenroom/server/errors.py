@@ -2,6 +2,8 @@
 
 import logging
 import math
+from collections.abc import Mapping
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -51,14 +53,16 @@ def as_refusal(error: Exception) -> Refusal:
         return Invalid.of(*error.errors)
     if isinstance(error, RequestValidationError):
         # The first part of a location is `body`, `query` or `path`.
-        return Invalid.of(
-            *(Problem.at(e["loc"][1:] or e["loc"], f"{e['msg']}.") for e in error.errors())
-        )
+        return Invalid.of(*(Problem.at(e["loc"][1:] or e["loc"], _said(e)) for e in error.errors()))
     if isinstance(error, OUTAGE):
         log.error("The database failed: %s", error)
         return DatabaseDown("The database does not answer. Try again.")
     log.error("A request failed.", exc_info=error)
     return Crashed(_CRASHED)
+
+
+def _said(fault: Mapping[str, Any]) -> str:
+    return str(fault["ctx"]["error"]) if fault["type"] == "value_error" else f"{fault['msg']}."
 
 
 def handle_errors(app: FastAPI) -> None:

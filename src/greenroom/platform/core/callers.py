@@ -30,6 +30,11 @@ def included(*scopes: Scope) -> frozenset[Scope]:
     return frozenset(scopes).union(*(_ALSO.get(scope, ()) for scope in scopes))
 
 
+def _role_with(need: Need) -> Need:
+    """Names the least role that meets a need. `invoke` is only a key's scope."""
+    return "user" if need == "invoke" else need
+
+
 def _meets(held: frozenset[Scope], need: Need) -> bool:
     return bool(held) if need == "any" else need in held
 
@@ -120,7 +125,9 @@ class Caller:
             return
         scope = "admin" if scope == "person" else scope
         if self.signed_in:
-            raise Forbidden(f"You need the {scope} role to {to}. An admin can grant it.")
+            raise Forbidden(
+                f"You need the {_role_with(scope)} role to {to}. An admin can grant it."
+            )
         owner = f", as far as {self.person.name}'s roles allow" if self.person else ""
         held = self.scope or "none"
         raise Forbidden(f"A key needs the {scope} scope to {to}; this one has {held}{owner}.")
@@ -153,7 +160,9 @@ class Caller:
         if self.agents is not None and (unlisted := [s for s in outside if s not in self.agents]):
             raise Forbidden(f"This key is limited to other agents than {', '.join(unlisted)}.")
         if not self.is_outside(slug := outside[0]):
-            raise Forbidden(f"This takes the {need} role in the team of '{slug[:100]}'.")
+            raise Forbidden(
+                f"This takes the {_role_with(need)} role in the team of '{slug[:100]}'."
+            )
         hint = did_you_mean(slug, self.reached() or ())
         raise NotFound(f"There is no agent '{slug[:100]}'.{hint}")
 

@@ -14,7 +14,7 @@ from greenroom.platform.core.operations import Tx, reads
 from greenroom.platform.core.shapes import Page, UtcTime, View
 from greenroom.platform.errors import Invalid, NotFound
 from greenroom.platform.identity.keys import key_names
-from greenroom.platform.storage.agent_ids import booked_to, ids_among, names_of
+from greenroom.platform.storage.agent_ids import booked_to, deleted_among, ids_among, names_of
 from greenroom.platform.storage.tables import (
     bundles,
     run_feedback,
@@ -121,6 +121,8 @@ def get_run(tx: Tx, id: str) -> RunDetail:
     if fields is None or tx.caller.is_outside(fields["agent"]):
         raise NotFound("There is no run with this id.")
     tx.caller.require_agents([fields["agent"]])
+    if tx.caller.agents and deleted_among(tx.db, [rows[0].agent]):  # which its list may still name
+        raise NotFound("There is no run with this id.")
     trace = tx.db.scalar(sa.select(run_traces.c.trace).filter_by(id=id)) or {}
     own = run_shares.select().filter_by(id=id).order_by(*run_shares.primary_key)
     shares = _named(tx, tx.db.execute(own).all() or rows)
