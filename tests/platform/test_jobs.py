@@ -61,6 +61,20 @@ def test_the_log_streams_and_a_cancelled_job_keeps_it(codex, platform, model_ser
     wait_until(lambda: [run["status"] for run in platform.get("/runs")] == ["cancelled"])
 
 
+def test_a_harness_loses_a_connection_between_two_calls(codex, platform, model_server):
+    stage_coder(platform, model_server)
+    platform.key("user", team="sales")
+    first = replace(shell("codex", "true"), hold=threading.Event())
+    model_server.script(first, "Done.")
+    job = platform.post("/agents/coder/job", {"task": "Go.", "wait": False})
+    wait_until(lambda: model_server.requests)
+    platform.connect(model_server, wire="responses", teams=["sales"])
+    first.hold.set()
+    job = ended(platform, job)
+    assert job["status"] == "failed" and "is limited to teams" in job["error"]
+    assert len(model_server.requests) == 1
+
+
 def test_a_harness_goes_on_after_its_server_has_stopped(codex, start, model_server):
     model_server.script(shell("codex", "echo one >a.txt"), Turn(hold=threading.Event()), "Done.")
     with start(admin_token="a-long-admin-token") as first:
