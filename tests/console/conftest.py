@@ -9,15 +9,18 @@ from tests.support.databases import POLL_S, copy_migrated
 from tests.support.platform import PlatformServer
 from tests.support.proxy import behind_proxy
 
+# FastAPI silences this warning in a way that a second server's thread can undo.
+_REPLICAS = pytest.param("replicas", marks=pytest.mark.filterwarnings("ignore:The 'alias' attr"))
+
 
 def pytest_generate_tests(metafunc):
     """Those that are marked `replicas` run both ways. With `--replicas`, all run the second way."""
     if "topology" not in metafunc.fixturenames:
         return
     if metafunc.config.getoption("--replicas"):
-        metafunc.parametrize("topology", ["replicas"])
+        metafunc.parametrize("topology", [_REPLICAS])
     elif metafunc.definition.get_closest_marker("replicas"):
-        metafunc.parametrize("topology", ["alone", "replicas"])
+        metafunc.parametrize("topology", ["alone", _REPLICAS])
 
 
 @pytest.fixture

@@ -128,7 +128,7 @@ def test_what_each_scope_sees(platform, refund):
     platform.agent("other")
 
     def key(**fields):
-        made = admin.post("/keys", name="Someone", **fields).json()["html"]
+        made = admin.post("/keys", name=fields["scopes"], **fields).json()["html"]
         return made.split("<pre")[1].split(">")[1].split("<")[0]
 
     for fields in ({"scopes": "approve"}, {"scopes": "invoke", "approve": "on"}):

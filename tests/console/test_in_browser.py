@@ -113,6 +113,7 @@ def test_a_refused_form_keeps_what_was_typed_and_a_key_is_shown_once(page, platf
     page.get_by_placeholder("Every agent").fill("faq, desk")
     page.get_by_label("Expires").fill("2999-01-01")
     press(page, "Create")
+    press(page.locator("#confirm"), "Create")  # although there are no such agents yet
     key = page.locator("#add pre").inner_text()
     me = platform.with_token(key).get("/me")
     assert (me["name"], me["scope"], me["agents"]) == ("Intranet", "invoke", ["desk", "faq"])

@@ -3,6 +3,7 @@
 from playwright.sync_api import expect
 
 from tests.support.browser import go, press, say
+from tests.support.command import wait_until
 from tests.support.quality import answered, counts, feedback
 
 NAME = "<i id=planted>calm</i> & #1 " + "W" * 60
@@ -19,7 +20,7 @@ def test_each_count_leads_to_its_runs(page, platform):
         answered(platform)
         feedback(platform, bad := answered(platform, said="angry"))
     answered(platform)
-    assert counts(platform)[NAME] == (3, 2, 0)
+    wait_until(lambda: counts(platform)[NAME] == (3, 2, 0))  # Each replica scores its own runs.
 
     page.set_viewport_size({"width": 390, "height": 800})
     for title, headline in ((NAME, "60%3 of 5 passed"), ("Feedback", "0%0 of 2 were rated good")):

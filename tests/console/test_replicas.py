@@ -7,6 +7,7 @@ import pytest
 
 from greenroom.platform.storage import cache
 from tests.support.console import Console
+from tests.support.people import ScriptedProvider, login_from
 
 
 @pytest.fixture
@@ -51,3 +52,17 @@ def test_each_replica_runs_and_shows_what_the_other_has_just_done(platform):
         rating = {"run": run, "score": 1}
         rated = console.http.post("/agents/faq/feedback/stage", data=rating, headers=token)
         assert "Rated good" in rated.text
+
+
+def test_a_sign_in_begins_on_one_replica_and_ends_on_both_with_its_person(start):
+    with (
+        ScriptedProvider() as provider,
+        patch.object(cache, "POLL_S", 3600),
+        start(identity_provider=provider.settings()) as platform,
+    ):
+        console = provider.sign_in(platform, "ana")
+        assert provider.asked["redirect_uri"] == f"{platform.url}/sign-in/callback"
+        assert login_from(console, platform).get("/me")["name"] == "ana"
+        assert [console.get("/me").status_code for _ in platform.replicas] == [200, 200]
+        platform.post("/people/ana/offboard", {})
+        assert [console.get("/me").status_code for _ in platform.replicas] == [303, 303]
