@@ -267,6 +267,17 @@ def test_the_authors_are_all_who_edited_any_part_and_whoever_asks(platform, ana,
     assert [w for w in ana.post("/agents/faq/ship")["warnings"] if "edits" in w] == [said]
 
 
+def test_who_described_an_agent_is_an_author_of_its_first_release(platform, ana, bo):
+    ana.staged("faq")
+    require(platform, "always")
+    edited(platform, bo, objective="Answers.")
+    request = waits(ana, note="Fixed the refunds")
+    answer(bo, request, status=403)
+    answer(bo, request, "deny")
+    assert "waiting" not in ana.deploy("faq", "prod", status=409, note="Fixed the refunds ")
+    assert waits(ana, note="Fixed")["id"] != request["id"]
+
+
 def test_a_person_is_one_author_by_any_credential_and_reviews_only_their_team(platform, faq):
     platform.patch("/agents/faq", {"team": "support"})
     require(platform, "always", team="support")

@@ -73,7 +73,7 @@ def authors_since(db: sa.Connection, before: Bundle | None, after: Bundle) -> li
 
 
 def _other_parts_changed(old: Bundle | None, new: Bundle) -> Iterator[tuple[str, str]]:
-    if old and any(getattr(old, key) != getattr(new, key) for key in IDENTITY):
+    if old is None or any(getattr(old, key) != getattr(new, key) for key in IDENTITY):
         yield "description", new.slug
     for kind, (field, _) in ENTRIES.items():
         had = getattr(old, field, {})

@@ -3,6 +3,7 @@
 An approval is of one bundle in place of one other. It deploys nothing, and does not open the gate.
 """
 
+import re
 import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -139,22 +140,27 @@ def to_review(db: sa.Connection, bundle: Bundle) -> list[Guarded]:
 def ask_for_approval(tx: Tx, bundle: Bundle, note: str) -> list[Promotion]:
     """Returns the requests that a bundle waits for, and makes those that are missing."""
     review(tx, bundle).require_open()
-    waiting = []
+    waiting, note = [], note.strip()
     for each in to_review(tx.db, bundle):
         row = each.asked
-        if row and row.status == "denied" and note in row.note:
+        if row and row.status == "denied" and not _is_new(note, row):
             declined = f"{row.answered_by} declined '{row.agent}' v{row.version}"
             declined += f": {row.reason.rstrip('.')}" if row.reason else ""
             fix = "Change it, or ask again with a new `--note` for the reviewer."
             raise Conflict(f"{declined}. {fix}", cause=Cause("promotion_declined", declined))
         if row is None or row.status != "pending":
             row = _open_request(tx, each, note)
-        elif note not in row.note:
+        elif _is_new(note, row):
             row = _add_note(tx, row, note)
         waiting.append(shown(tx, row))
     if not waiting:
         raise Conflict(f"'{bundle.slug}' was approved just now. Promote or ship it again.")
     return waiting
+
+
+def _is_new(note: str, row: Row) -> bool:
+    """Says whether a request lacks this note. It has each on a line, all but the first by name."""
+    return bool(note) and not re.search(f"(^|: ){re.escape(note)}$", row.note, re.MULTILINE)
 
 
 def _open_request(tx: Tx, guarded: Guarded, note: str) -> Row:
