@@ -195,7 +195,7 @@ def test_a_canary_waits_and_its_end_a_rollback_and_a_stop_do_not(platform, faq, 
 
 
 def test_a_team_s_rule_outlives_its_agent_and_is_not_lifted_by_the_agent_s(platform, faq, ana):
-    assert "no agent yet" in require(platform, "risky", team="Support")["warnings"][0]
+    assert "No agent belongs" in require(platform, "risky", team="Support")["warnings"][0]
     platform.patch("/agents/faq", {"team": "Support"})
     assert "still holds" in require(platform, "never")["warnings"][0]
     ana.patch("/agents/faq", {"team": ""}, status=403)

@@ -68,11 +68,6 @@ class Client:
         async with self._open(method, path, body, query, headers) as response:
             return _answer(self.url, response.status, await response.read())
 
-    async def create(self, *path: str, body: Any) -> Any:
-        """Posts what is to be refused if its name is taken."""
-        async with self._open("POST", path, body, {}, {"If-None-Match": "*"}) as response:
-            return _answer(self.url, response.status, await response.read())
-
     async def post_once(self, *path: str, body: Any, key: str) -> Any:
         """Posts under an `Idempotency-Key`, and so can ask again when the answer is lost."""
         pauses, lost = list(_PAUSES_S), False

@@ -63,7 +63,7 @@ async def create(
     new: dict[str, object] = {"name": name, "scopes": scopes, "agents": agents}
     # Only what was given, so that an older server still takes the rest.
     new |= {"expires_at": expires, **{k: v for k, v in newer.items() if v not in (None, False)}}
-    key = await client.create("keys", body=new)
+    key = await client.request("POST", "keys", body=new, headers={"If-None-Match": "*"})
     click.echo(f"Created {key['id']}. Its key is shown only now.", err=True)
     return Answer(key, key["key"])
 

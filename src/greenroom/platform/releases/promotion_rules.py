@@ -11,6 +11,7 @@ from greenroom.platform.core.changes import changed
 from greenroom.platform.core.operations import Tx, changes, reads
 from greenroom.platform.core.shapes import Input, Page, View
 from greenroom.platform.errors import Conflict
+from greenroom.platform.identity.roles import unknown_team
 from greenroom.platform.registry.versions import current
 from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import TEAM, agents, promotion_rules, releases
@@ -59,9 +60,8 @@ def put_promotion_rule(tx: Tx, new: NewRule) -> SavedRule:
     warnings = []
     if new.agent and (holding := rules_of(tx.db, [new.agent]).get(new.agent, new.when)) != new.when:
         warnings.append(f"The rule of its team is '{holding}', and that still holds.")
-    has_agents = sa.select(agents.c.slug).where(TEAM.in_([holder])).limit(1)
-    if new.team and new.when != "never" and not tx.db.scalar(has_agents):
-        warnings.append(f"The team '{holder}' has no agent yet. Is it spelt right?")
+    if new.team and new.when != "never":
+        warnings += unknown_team(tx.db, holder)
     return SavedRule(**{holder_type: holder}, when=new.when, warnings=tx.warn(*warnings))
 
 
