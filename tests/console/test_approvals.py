@@ -128,7 +128,7 @@ def test_what_each_scope_sees(platform, refund):
     platform.agent("other")
 
     def key(**fields):
-        made = admin.post("/keys", name=fields["scopes"], **fields).json()["html"]
+        made = admin.post("/keys", name=" ".join(fields.values()), **fields).json()["html"]
         return made.split("<pre")[1].split(">")[1].split("<")[0]
 
     for fields in ({"scopes": "approve"}, {"scopes": "invoke", "approve": "on"}):
@@ -138,8 +138,10 @@ def test_what_each_scope_sees(platform, refund):
         inbox = approver.get("/approvals").text
         assert 'value="allow"' in inbox and "/agents/" not in inbox and "/catalog" not in inbox
     for method, path, scope in routes(platform):
-        if scope and path != "/" and not path.startswith("/approvals"):
-            address = path.format(slug="clerk", id=approval["job"], kind="llm", env="prod")
+        if scope not in (None, "any") and path != "/":
+            address = path.format(
+                slug="clerk", id=approval["job"], kind="llm", env="prod", bundle=0
+            )
             assert (approver.post if method == "POST" else approver.get)(address).status_code == 403
     assert "invoke + approve" in admin.get("/keys").text
 

@@ -4,6 +4,7 @@ import html
 import re
 import threading
 
+import pytest
 from playwright.sync_api import expect
 
 from greenroom.models.messages import Text, ToolCall, ToolResult
@@ -36,6 +37,7 @@ def append(platform, job, new):
     platform.run(core.database.change(lambda db: event_log.append(db, core.cipher, job, new)))
 
 
+@pytest.mark.replicas
 def test_a_job_is_followed_answered_followed_up_and_cancelled(page, platform, model_server, shop):
     platform.connect(model_server)
     platform.agent("clerk", **refunder(shop))

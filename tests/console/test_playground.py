@@ -78,7 +78,7 @@ def test_each_turn_names_its_version_and_an_unstaged_subagent_is_offered(page, p
     ask(page, "Two", 2)
     expect(page.locator(".turn .version")).to_have_text(["v1", "v2"])
     expect(page.locator(".panel > header .version")).to_have_text("v2")
-    expect(page.locator("#unstaged")).to_contain_text("the latest spec of subagent faq")
+    expect(page.locator("#unstaged")).to_contain_text("staged: spec of subagent faq.")
     press(page, "Stage v2")
     expect(page.locator("#toasts")).to_contain_text("Stage now runs version 2.")
     expect(page.locator("#unstaged")).to_have_count(0)

@@ -2,6 +2,7 @@
 
 import threading
 
+import pytest
 from playwright.sync_api import expect
 
 from greenroom.platform.identity.sign_ins import first_link
@@ -34,6 +35,7 @@ def pass_and_promote(page, version):
     expect(page.locator("#toasts")).to_contain_text(f"Production now runs version {version}.")
 
 
+@pytest.mark.replicas
 def test_from_an_empty_server_to_production_and_back(visitor, platform, model_server):
     page, hold = visitor, threading.Event()
     model_server.respond(lambda seen: Turn(text=seen.system or "ready", hold=hold))
