@@ -1,5 +1,6 @@
 """The Deploy page acts on what it shows, and a second person reviews in the inbox."""
 
+import html
 import threading
 
 import pytest
@@ -139,6 +140,30 @@ def test_each_button_refuses_a_bundle_that_the_page_did_not_show(platform):
     platform.patch("/agents/faq", {"instructions": "Two"})
     assert "not v1" in console.post("/agents/faq/deploy", version=1).json()["html"]
     assert platform.get("/deployments") == platform.get("/tests") == []
+
+
+def test_work_on_stage_holds_up_no_rollback_and_a_change_to_production_does(platform):
+    platform.agent("faq", instructions="One")
+    first = platform.promote("faq")["bundle"]
+    platform.patch("/agents/faq", {"instructions": "Two"})
+    platform.promote("faq")
+    console, colleague = Console(platform.url, platform.token), platform.key("user")
+
+    def said(path, **fields):
+        answer = console.post(f"/agents/faq/{path}", seen=seen, **fields).json()
+        return answer.get("notice") or html.unescape(answer["html"])
+
+    seen = console.seen()
+    colleague.patch("/agents/faq", {"instructions": "Three"})
+    colleague.deploy("faq")
+    assert "user deployed 'faq' on stage at" in said("stop", env="stage")
+    assert said("deploy", env="prod", bundle=first) == "Production now runs version 1."
+    for _ in range(20):  # more than a refusal reads
+        colleague.deploy("faq")
+    assert "admin restored an earlier release of 'faq' in production" in said("stop", env="prod")
+    seen = console.seen()
+    colleague.deploy("faq")
+    assert said("stop", env="prod") == "Production is stopped."
 
 
 def test_a_rollback_is_shown_first_and_undoing_it_warns(page, platform):

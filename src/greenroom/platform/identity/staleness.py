@@ -5,6 +5,7 @@ before anything else, tells which changes a page has seen: deleting and adding a
 """
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import sqlalchemy as sa
@@ -21,12 +22,14 @@ _NEWEST = sa.select(audit.c.id).where(_IS_CHANGE).order_by(audit.c.id.desc()).li
 
 # How the actions begin that change each part of an agent. For any other kind, that is `KIND.`.
 _LIFE = ("agent.create", "agent.delete")
-_ASKING = ("promotion.ask", "promotion.note")
+_PLACING = (*_LIFE, "agent.deploy", "agent.restore", "agent.stop")
 _OF_AN_AGENT = {
     "agent": ("agent.", "canary."),
     "life": _LIFE,
     "spec": (*_LIFE, "agent.update"),
-    "deployment": (*_LIFE, "agent.deploy", "agent.restore", "agent.stop", "canary.", *_ASKING),
+    "stage": _PLACING,
+    "prod": (*_PLACING, "canary."),
+    "request": (*_LIFE, "promotion.ask", "promotion.note"),
     "text": (*_LIFE, "agent.text"),
 }
 # What someone did, by how the action ends. Any other "changed" it.
@@ -37,9 +40,11 @@ _VERBS = {
     "restore": "restored an earlier release of",
     "stop": "stopped",
     "ask": "asked to promote",
+    "note": "left a note for the reviewer of",
     "bind": "bound",
     "key": "changed the key of",
 }
+_PLACES = {"stage": " on stage", "prod": " in production"}
 _MOST_ENTRIES = 20
 
 
@@ -67,17 +72,21 @@ def changes_since(tx: Tx, seen: int, kind: str, name: str) -> str:
     beginnings = _OF_AN_AGENT.get(kind, (f"{kind}.",))
     of_kind = sa.or_(*(audit.c.action.startswith(each, autoescape=True) for each in beginnings))
     query = audit.select().where(audit.c.id > seen, audit.c.target == name, of_kind, _IS_CHANGE)
-    entries = tx.db.execute(query.order_by(audit.c.id.desc()).limit(_MOST_ENTRIES)).all()
+    with tx.db.execute(query.order_by(audit.c.id.desc())) as found:
+        # What happens on stage must never hold up a rollback of production.
+        here = (e for e in found if kind not in _PLACES or e.detail.get("env", kind) == kind)
+        entries = list(islice(here, _MOST_ENTRIES))
     return _told(entries) if entries else ""
 
 
 def _told(entries: Sequence[sa.Row[Any]]) -> str:
     """Words the changes, which come newest first."""
     last = entries[0]
-    verb = _VERBS.get(last.action.rpartition(".")[2], "changed")
+    kind, _, act = last.action.rpartition(".")
+    verb = "changed the canary of" if kind == "canary" else _VERBS.get(act, "changed")
     fields = list(last.detail.get("changes", ())) if verb == "changed" else []
     said = f"{last.actor} {verb} '{last.target}'" + (f" ({some_of(fields)})" if fields else "")
-    said += f" at {last.at:%H:%M} UTC"
+    said += _PLACES.get(last.detail.get("env"), "") + f" at {last.at:%H:%M} UTC"
     if any(entry.action.endswith(".delete") for entry in entries[1:]):
         return f"{said}, after it had been deleted."  # It may have been another team's then.
     if others := sorted({entry.actor for entry in entries} - {last.actor}):

@@ -91,19 +91,18 @@ async def show_release(request: Request, who: Who, slug: str, bundle: str) -> Re
 async def deploy(request: Request, who: Who, slug: str, form: Form) -> Response:
     then = form.pop("then", "")
     back = f"/agents/{slug}/{then if then in ('playground', 'jobs') else 'deploy'}"
-    who = _as_shown(who, slug, form)
-    return await _released(request, back, release(who, slug, form.read(deployments.Target)))
+    who, target = who.asking(form.pop("question", "")), form.read(deployments.Target)
+    who = form.showing(who, target.env, slug)
+    if target.note:  # It replaces the one that the reviewer has.
+        who = form.showing(who, "request", slug)
+    return await _released(request, back, release(who, slug, target))
 
 
 @router.post("/ship")
 async def test_and_ship(request: Request, who: Who, slug: str, form: Form) -> Response:
-    who = _as_shown(who, slug, form)
+    who = who.asking(form.pop("question", ""))
+    who = form.showing(form.showing(who, "stage", slug), "prod", slug)
     return await _released(request, f"/agents/{slug}/deploy", ship(who, slug, form.read(Ship)))
-
-
-def _as_shown(who: Who, slug: str, form: Form) -> Who:
-    """Returns an actor who is asked the form's question, and refused if the page is out of date."""
-    return form.showing(who, "deployment", slug).asking(form.pop("question", ""))
 
 
 async def _released(
@@ -119,7 +118,8 @@ async def _released(
 
 @router.post("/stop")
 async def stop(who: Who, slug: str, form: Form) -> Response:
-    stopped = await deployments.stop(_as_shown(who, slug, form), slug, form.read(deployments.Place))
+    where = form.read(deployments.Place)
+    stopped = await deployments.stop(form.showing(who, where.env, slug), slug, where)
     notice = f"{place(stopped.env).capitalize()} is stopped."
     return done(f"/agents/{slug}/deploy", notice, stopped.warnings)
 

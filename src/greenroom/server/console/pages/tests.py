@@ -102,7 +102,7 @@ async def _with_evidence(who: Who, run_id: str, name: str, cases: list[TestCase]
 
 @router.post("")
 async def start(who: Who, slug: str, form: Form) -> Response:
-    who = form.showing(form.showing(who, "spec", slug), "deployment", slug)  # It stages the agent.
+    who = form.showing(form.showing(who, "spec", slug), "stage", slug)  # It stages the agent.
     run = await start_test(who, slug, TestOrder(), whole=False)
     return done(f"/agents/{slug}/tests/{run.id}")
 
