@@ -48,6 +48,11 @@ def test_a_pattern_is_tried_and_saved_as_typed(page, platform):
     press(page, "Try on the sample")
     expect(page.locator(".result pre")).to_have_text(re.compile(r"asks of \[ORDER_\w{8}\] in"))
     assert platform.get("/governance")["dlp"]["patterns"] == earlier
+    earlier |= {"from-another-tab": "X"}  # It takes the place where the new one was typed.
+    platform.put("/governance", {"dlp": {"patterns": earlier}})
+    press(page, "Save rules")
+    press(page, "Show the latest")
+    expect(page.get_by_label("Regex")).to_have_count(4)
     press(page, "Save rules")
     expect(page.locator(".toast")).to_contain_text("spaced: It starts or ends with a space")
     assert platform.get("/governance")["dlp"]["patterns"] == earlier | {"order": PATTERNS["order"]}

@@ -30,7 +30,7 @@ CONTENTS = {
     **dict.fromkeys(("task", "message", "reason", "note", "expect_contains"), "Text %d"),
     **dict.fromkeys(("amount_usd", "requests", "canary"), "2%d"),
     "email": "person%d@example.com",
-    "regex_1": "EMP-%d",
+    "regex_staff": "EMP-%d",
     "payload": "{text: Text %d}",
 }
 

@@ -67,7 +67,7 @@ function show(form, html) {
 function markFaults(form, result) {
   for (const fault of result.querySelectorAll("[data-path]")) {
     const { path } = fault.dataset;
-    const [, name, within] = path.match(/^(\w*)(?:\.(.*))?/);
+    const [, name, within] = path.match(/^([\w-]*)(?:\.(.*))?/);
     const field = form.elements.namedItem(name);
     const label = labelOf(field);
     if (!label) continue;
