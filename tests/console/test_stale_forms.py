@@ -43,6 +43,15 @@ def test_two_tabs_edit_details_and_both_edits_are_kept(page, platform):
     assert platform.get("/agents/faq").items() >= (theirs | {"owner": "Support"}).items()
 
 
+def test_a_new_version_of_the_spec_holds_up_no_change_of_the_details(console, platform):
+    platform.agent("faq")
+    seen = console.seen()
+    platform.patch("/agents/faq", {"instructions": "Theirs."})
+    console.post("/agents/faq/details", name="Questions", seen=seen)
+    agent = platform.get("/agents/faq")
+    assert (agent["name"], agent["spec"]) == ("Questions", {"instructions": "Theirs."})
+
+
 def test_a_form_outlives_the_rows_around_it_and_its_own(page, platform):
     platform.post("/catalog/skills", {"name": "tone", "content": "Be brief."})
     page.goto("/catalog?kind=skills")

@@ -14,6 +14,7 @@ from greenroom.platform.core.operations import Tx, reads
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.core.shapes import some_of
 from greenroom.platform.errors import Stale
+from greenroom.platform.registry.versions import PROFILE
 from greenroom.platform.storage.tables import audit, state
 
 # These change nothing that a form shows, and are written out of turn.
@@ -27,6 +28,7 @@ _OF_AN_AGENT = {
     "agent": ("agent.", "canary."),
     "life": _LIFE,
     "spec": (*_LIFE, "agent.update"),
+    "details": (*_LIFE, "agent.update"),
     "stage": _PLACING,
     "prod": (*_PLACING, "canary."),
     "request": (*_LIFE, "promotion.ask", "promotion.note"),
@@ -73,10 +75,16 @@ def changes_since(tx: Tx, seen: int, kind: str, name: str) -> str:
     of_kind = sa.or_(*(audit.c.action.startswith(each, autoescape=True) for each in beginnings))
     query = audit.select().where(audit.c.id > seen, audit.c.target == name, of_kind, _IS_CHANGE)
     with tx.db.execute(query.order_by(audit.c.id.desc())) as found:
-        # What happens on stage must never hold up a rollback of production.
-        here = (e for e in found if kind not in _PLACES or e.detail.get("env", kind) == kind)
-        entries = list(islice(here, _MOST_ENTRIES))
+        entries = list(islice((each for each in found if _touches(each, kind)), _MOST_ENTRIES))
     return _told(entries) if entries else ""
+
+
+def _touches(entry: sa.Row[Any], kind: str) -> bool:
+    """Tells apart the parts that share actions, so that work on stage holds up no rollback."""
+    detail: dict[str, Any] = entry.detail
+    if kind == "details" and entry.action == "agent.update":
+        return "more_changes" in detail or not set(PROFILE).isdisjoint(detail.get("changes", ()))
+    return kind not in _PLACES or detail.get("env") in (kind, None)
 
 
 def _told(entries: Sequence[sa.Row[Any]]) -> str:

@@ -40,7 +40,7 @@ async def save_details(who: Who, slug: str, form: Form) -> Response:
     form.over({"team": None})  # Only an admin's form has that field.
     if (team := form.get("team", "")) is not None:
         details["team"] = team.strip()
-    agent = await patch_agent(form.showing(who, "spec", slug), slug, details)
+    agent = await patch_agent(form.showing(who, "details", slug), slug, details)
     return done(f"/agents/{slug}", "Saved the details.", agent.warnings)
 
 
