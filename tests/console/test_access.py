@@ -11,6 +11,7 @@ from greenroom.platform.identity.sign_ins import first_link
 from greenroom.platform.storage import tables
 from greenroom.platform.storage.types import now
 from tests.support.console import Console, routes
+from tests.support.people import console_as
 from tests.support.platform import PlatformServer
 from tests.support.quick import starts
 
@@ -62,6 +63,15 @@ def test_pages_obey_the_keys_scope(platform):
     assert user.post("/catalog/llm/check", name="main").status_code == 403
     refused = Console(platform.url).post("/sign-in", key=platform.key("invoke").token)
     assert "view scope" in refused.json()["html"] and not refused.cookies
+
+
+def test_a_persons_pages_say_no_more_than_their_roles_allow(platform):
+    ana = console_as(platform, "ana")
+    refused = ana.get("/catalog").text
+    assert "Not allowed" in refused and "Back to your roles" in refused
+    platform.post("/roles", {"role": "user", "team": "sales", "person": "ana"})
+    ana.post("/keys", name="Script", scopes="invoke")
+    assert ">Those of its owner<" in ana.get("/keys").text
 
 
 def test_a_key_for_other_agents_sees_nothing_of_this_one(platform):
