@@ -2,6 +2,7 @@
 
 import html
 import threading
+from functools import partial
 
 import pytest
 from playwright.sync_api import expect
@@ -164,6 +165,17 @@ def test_work_on_stage_holds_up_no_rollback_and_a_change_to_production_does(plat
     seen = console.seen()
     colleague.deploy("faq")
     assert said("stop", env="prod") == "Production is stopped."
+
+
+def test_a_canary_is_lowered_with_no_question_about_whose_edits_it_has(platform):
+    platform.agent("faq", instructions="One")
+    platform.promote("faq")
+    platform.key("user").patch("/agents/faq", {"instructions": "Two"})
+    platform.record_test_run("faq")
+    bundle = platform.deploy("faq", "prod", canary=10)["bundle"]
+    share = partial(Console(platform.url, platform.token).post, "/agents/faq/deploy", bundle=bundle)
+    assert "edits by someone else" in share(canary=20).json()["warnings"][0]
+    assert share(canary=5).json()["notice"] == "Version 2 now has 5% of production."
 
 
 def test_a_rollback_is_shown_first_and_undoing_it_warns(page, platform):

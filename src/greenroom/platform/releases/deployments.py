@@ -127,16 +127,16 @@ class DeploymentFilter(Page):
 def deploy(tx: Tx, slug: str, target: Target) -> Deployed:
     """Deploys a bundle. Production takes one that passed its tests or, by name, one it ran."""
     _require_env(tx, slug, target.env)
-    deployed = _deploy(tx, slug, target)
-    if deployed.gate:
+    canary = running_canary(tx.db, slug) if target.env == "prod" else None
+    deployed = _deploy(tx, slug, target, canary)
+    if deployed.gate and not _shrinks(canary, deployed.bundle, target):
         deployed.warnings += tx.warn(*deployed.gate.cautions(tx.caller))
     if target.env == "prod" and not target.canary:
         deployed.warnings += copies_left(tx, slug, deployed.bundle)
     return deployed
 
 
-def _deploy(tx: Tx, slug: str, target: Target) -> Deployed:
-    canary = running_canary(tx.db, slug) if target.env == "prod" else None
+def _deploy(tx: Tx, slug: str, target: Target, canary: Canary | None) -> Deployed:
     if not target.bundle:
         bundle, version = freeze_current(tx, slug)
         require_reviewed(bundle, target.reviewed)
@@ -221,7 +221,7 @@ def deploy_bundle(
         gate = review(tx, bundle)
         gate.require_open()
         evidence |= gate.model_dump(mode="json", exclude={"bundle", "open", "mock", "obstacles"})
-        if not _shrinks_canary(tx.db, bundle, rollout):
+        if not _shrinks(running_canary(tx.db, bundle.slug), bundle.hash, rollout):
             require_approval(tx.db, bundle)
         notes += tx.warn(*undone_rollbacks(tx.db, bundle))
     if store_bundle(tx, bundle, version):
@@ -247,12 +247,11 @@ def _replacing(db: sa.Connection, bundle: Bundle, version: int, env: Env) -> dic
     return changed({env: before}, {env: {"version": version, "bundle": bundle.hash}})
 
 
-def _shrinks_canary(db: sa.Connection, bundle: Bundle, rollout: Rollout) -> bool:
-    """To take users off a canary is a rollback in part, which never waits."""
-    canary = running_canary(db, bundle.slug)
+def _shrinks(canary: Canary | None, bundle_hash: str, rollout: Rollout) -> bool:
+    """To take users off a canary is a rollback in part, which neither waits nor asks."""
     if canary is None or rollout.canary is None:
         return False
-    return canary.bundle == bundle.hash and rollout.canary <= canary.percent
+    return canary.bundle == bundle_hash and rollout.canary <= canary.percent
 
 
 @changes("user")
