@@ -56,6 +56,9 @@ class AgentEntry(Section):
         return self
 
 
+PROFILE = [name for name in AgentEntry.model_fields if name not in ("slug", "spec")]
+
+
 def slug_of(raw_entry: dict[str, Any]) -> Any:
     """Gives the slug of an entry that is not yet checked: its own, or one made from its name."""
     return raw_entry.get("slug") or slugify(str(raw_entry.get("name") or ""))

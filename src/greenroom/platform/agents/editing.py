@@ -9,7 +9,7 @@ from greenroom.agents.problems import Problem, SpecError, quoted
 from greenroom.agents.spec.advice import spec_warnings
 from greenroom.agents.spec.apply_file import validate_entry
 from greenroom.agents.spec.cases import Case
-from greenroom.agents.spec.entries import AgentEntry
+from greenroom.agents.spec.entries import PROFILE, AgentEntry
 from greenroom.agents.spec.merge_patch import merge_patch
 from greenroom.agents.spec.schema import Spec
 from greenroom.agents.spec.validate import validate, validate_spec
@@ -23,7 +23,7 @@ from greenroom.platform.registry.diffs import files_diff, yaml_diff
 from greenroom.platform.registry.files import check_files
 from greenroom.platform.registry.membership import assign_teams
 from greenroom.platform.registry.saved_cases import left_behind, repeated_in, saved_case
-from greenroom.platform.registry.versions import PROFILE, AgentRow, Source, current, save_agents
+from greenroom.platform.registry.versions import AgentRow, Source, current, save_agents
 from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import agents, saved_cases, versions
 

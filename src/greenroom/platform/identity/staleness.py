@@ -10,11 +10,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from greenroom.agents.spec.entries import PROFILE
 from greenroom.platform.core.operations import Tx, reads
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.core.shapes import some_of
 from greenroom.platform.errors import Stale
-from greenroom.platform.registry.versions import PROFILE
 from greenroom.platform.storage.tables import audit, state
 
 # These change nothing that a form shows, and are written out of turn.

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from greenroom.agents.problems import Problem, SpecError, did_you_mean
 from greenroom.agents.spec.advice import spec_warnings
 from greenroom.agents.spec.bundle import IDENTITY
-from greenroom.agents.spec.entries import AgentEntry, cycle_message, find_cycle
+from greenroom.agents.spec.entries import PROFILE, AgentEntry, cycle_message, find_cycle
 from greenroom.agents.spec.schema import Spec
 from greenroom.platform.core.changes import changed
 from greenroom.platform.core.operations import Tx
@@ -27,7 +27,6 @@ Source = Literal["create", "patch", "replace", "rollback", "apply", "case"]
 AgentRow = sa.Row[*tuple[Any, ...]]
 
 _MOST_PROBLEMS = 50
-PROFILE = [name for name in AgentEntry.model_fields if name not in ("slug", "spec")]
 
 # Each agent, with its current version.
 CURRENT = sa.select(agents, versions.c.spec, versions.c.source, versions.c.created_by).join(
