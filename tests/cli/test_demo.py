@@ -139,8 +139,8 @@ def test_the_first_screen_offers_it_and_enter_skips_its_pauses(repo, scratch):
         screen.sees("Watch the demo")
         screen.send("7")
         screen.sees("SCRIPTED", "# Enter skips a pause")
-        wait_until(lambda: screen.send("\r") or "$ cat cart.py" in screen.text)
-        screen.send("\x03")
+        wait_until(lambda: screen.send("\r") or "$ greenroom code" in screen.text)
+        screen.send("\x03")  # while that command starts
         assert screen.exit_status() == 130
         assert "Nothing is left" in screen.text
 

@@ -58,5 +58,5 @@ class PtyScreen:
 
     def exit_status(self):
         wait_until(lambda: self.text and not self.process.isalive())
-        assert "Traceback" not in self.text
+        assert "Traceback" not in self.text, self.text
         return self.process.exitstatus

@@ -140,7 +140,14 @@ class Shell:
         if command[0] == "greenroom":  # this installation, whatever PATH has
             command = (sys.executable, "-P", "-m", *command)
         process = await asyncio.create_subprocess_exec(
-            *command, cwd=self._project, env=env, stdin=DEVNULL, stdout=stdout, stderr=STDOUT
+            *command,
+            cwd=self._project,
+            env=env,
+            stdin=DEVNULL,
+            stdout=stdout,
+            stderr=STDOUT,
+            # The demo stops it. Ctrl-C would give a traceback while Python is still starting.
+            start_new_session=True,
         )
         try:
             yield process
