@@ -1,6 +1,5 @@
 """Granting roles to people and to the provider's groups, and the teams that those name."""
 
-from collections import Counter
 from datetime import datetime
 
 import sqlalchemy as sa
@@ -12,8 +11,8 @@ from greenroom.platform.core.operations import Tx, changes, reads
 from greenroom.platform.core.shapes import Input, Page, View
 from greenroom.platform.errors import Invalid, NotFound
 from greenroom.platform.identity.people import Role, admins, find_active, find_person
-from greenroom.platform.storage.tables import TEAM, agents, people, roles
-from greenroom.platform.storage.teams import known_teams, team_named
+from greenroom.platform.storage.tables import people, roles
+from greenroom.platform.storage.teams import known_teams, team_named, team_sizes
 
 
 class Grant(Input):
@@ -85,7 +84,7 @@ def list_roles(tx: Tx, page: Page) -> list[ListedGrant]:
 @reads("admin")
 def list_teams(tx: Tx, page: Page) -> list[Team]:
     """Lists the teams that an agent or a role names."""
-    sizes = Counter(tx.db.scalars(sa.select(TEAM).select_from(agents).where(TEAM.is_not(None))))
+    sizes = team_sizes(tx.db)
     given: dict[str, list[Granted]] = {name: [] for name in sizes}
     for row in tx.db.execute(_GRANTS.where(roles.c.team != "")):
         given.setdefault(row.team, []).append(Granted.model_validate(row))
@@ -95,8 +94,7 @@ def list_teams(tx: Tx, page: Page) -> list[Team]:
 
 def unknown_team(db: sa.Connection, team: str | None) -> list[str]:
     """Warns of a team that no agent has, since a mistyped one gives nothing."""
-    named = sa.select(TEAM).select_from(agents).where(TEAM.is_not(None))
-    if not team or team in (teams := set(db.scalars(named))):
+    if not team or team in (teams := team_sizes(db)):
         return []
     return [f"No agent belongs to the team '{team}' yet.{did_you_mean(team, teams)}"]
 

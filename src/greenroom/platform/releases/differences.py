@@ -39,7 +39,7 @@ def _changed_files(tx: Tx, before: Bundle, after: Bundle) -> Iterator[Difference
     for member in reversed(after.walk()):
         if member.slug in specs and (diff := files_diff(tx.db, specs[member.slug], member.spec)):
             of = "" if member is after else f" of subagent {member.slug}"
-            readable = _may_read(tx, member.slug)
+            readable = may_read(tx, member.slug)
             yield Difference(part=f"files{of}", change="changed", diff=diff if readable else None)
 
 
@@ -47,7 +47,7 @@ def _parts(tx: Tx, bundle: Bundle, as_reviewer: bool) -> dict[str, tuple[Any, bo
     """Each part of a bundle, and whether the caller may read it."""
     parts: dict[str, tuple[Any, bool]] = {}
     for member in reversed(bundle.document()["agents"]):
-        slug, reached = member["slug"], _may_read(tx, member["slug"])
+        slug, reached = member["slug"], may_read(tx, member["slug"])
         of = "" if slug == bundle.slug else f" of subagent {slug}"
         profile = {key: member[key] for key in ("name", "objective", "final_output") if member[key]}
         parts[f"spec{of}"] = member["spec"], reached
@@ -59,5 +59,6 @@ def _parts(tx: Tx, bundle: Bundle, as_reviewer: bool) -> dict[str, tuple[Any, bo
     return parts
 
 
-def _may_read(tx: Tx, slug: str) -> bool:
+def may_read(tx: Tx, slug: str) -> bool:
+    """Says whether the caller may read an agent's changes, as a viewer or as a reviewer."""
     return tx.caller.has("view", slug) or tx.caller.has("approve", slug)

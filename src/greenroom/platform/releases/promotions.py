@@ -6,7 +6,7 @@ from greenroom.platform.core.operations import Tx, changes, reads
 from greenroom.platform.core.shapes import Page
 from greenroom.platform.errors import Conflict, Forbidden, NotFound
 from greenroom.platform.registry.bundles import load_bundle
-from greenroom.platform.releases.differences import Difference, differences
+from greenroom.platform.releases.differences import Difference, differences, may_read
 from greenroom.platform.releases.gate import Review, review_against
 from greenroom.platform.releases.second_person import (
     Guarded,
@@ -108,4 +108,4 @@ def _find(tx: Tx, id: str) -> Row:
 
 
 def _may_see(tx: Tx, row: Row) -> bool:
-    return all(tx.caller.has("view", slug) or tx.caller.has("approve", slug) for slug in row.agents)
+    return all(may_read(tx, slug) for slug in row.agents)

@@ -1,6 +1,7 @@
 """Which team each agent is in, and which teams there are. A team is only a name."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterable
 
 import sqlalchemy as sa
@@ -51,5 +52,10 @@ def _tidy(name: str) -> str:
     return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
+def team_sizes(db: sa.Connection) -> Counter[str]:
+    """Counts the agents of each team that has any."""
+    return Counter(filter(None, db.scalars(sa.select(TEAM).select_from(agents))))
+
+
 def known_teams(db: sa.Connection) -> set[str]:
-    return teams_with_members(db).union(filter(None, db.scalars(sa.select(TEAM).distinct())))
+    return teams_with_members(db).union(team_sizes(db))
