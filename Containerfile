@@ -1,4 +1,4 @@
-# Greenroom's server and worker. compose.yaml runs it; docs/operations.md explains both.
+# Greenroom's server and worker. compose.yaml runs it; docs/reference/operations.md explains both.
 FROM docker.io/library/python:3.11-slim-bookworm AS build
 
 WORKDIR /source

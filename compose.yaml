@@ -1,4 +1,4 @@
-# PostgreSQL, two replicas and a worker. docs/operations.md says how to start it.
+# PostgreSQL, two replicas and a worker. docs/reference/operations.md says how to start it.
 name: greenroom
 
 x-greenroom: &greenroom

@@ -1,4 +1,4 @@
-"""Writes the field tables of docs/spec.md from the schema. The text above them is kept.
+"""Writes the field tables of docs/reference/spec.md from the schema. The text above them is kept.
 
 python scripts/spec_reference.py
 """
@@ -14,7 +14,7 @@ from greenroom.agents.spec.entries import ApplyFile, Template
 from greenroom.agents.spec.schema import Spec
 from greenroom.agents.spec.tools import Plugin
 
-PAGE = Path(__file__).parents[1] / "docs" / "spec.md"
+PAGE = Path(__file__).parents[1] / "docs/reference/spec.md"
 MARK = "<!-- From here on, generated from the schema by scripts/spec_reference.py. -->"
 
 _ROOTS = (Spec, ApplyFile, Template, Plugin)

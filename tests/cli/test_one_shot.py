@@ -288,7 +288,9 @@ def test_explain_agrees_with_what_a_child_is_offered(repo, greenroom, model):
 def test_the_python_example_in_the_docs_runs(repo, model):
     from tests.support.parts import ROOT
 
-    example = (ROOT / "docs/python.md").read_text().split("```python\n")[1].split("```")[0]
+    example = (
+        (ROOT / "docs/reference/python.md").read_text().split("```python\n")[1].split("```")[0]
+    )
     repo.agent("reviewer", **REVIEWER)
     model.respond(
         lambda seen: Turn("Looks right.") if seen.turn else call("Bash", command="git show")

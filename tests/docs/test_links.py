@@ -33,10 +33,12 @@ def test_every_picture_is_shown():
 
 def test_every_page_that_the_code_names_exists():
     sources = (path.read_text() for path in ROOT.glob("src/**/*.py"))
-    assert {name for text in sources for name in re.findall(r"docs/[\w-]+\.md", text)} <= {*PAGES}
+    assert {name for text in sources for name in re.findall(r"docs/[\w/-]+\.md", text)} <= {*PAGES}
 
 
-@pytest.mark.parametrize("name", ["docs/architecture.md", "docs/development.md"])
+@pytest.mark.parametrize(
+    "name", ["docs/developers/architecture.md", "docs/developers/development.md"]
+)
 def test_every_source_file_that_a_page_names_exists(name):
     paths = [span for span in page(name).spans if re.fullmatch(r"[a-z_/]+(/|\.py|\.html)", span)]
     present = [f"{path}/" for top in ("src", "tests") for path in (ROOT / top).rglob("*")]

@@ -116,5 +116,5 @@ def test_every_variable_in_the_text_is_read():
 
 def test_every_make_target_of_the_readme_exists():
     targets = set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE))
-    spans = page("README.md").spans + page("docs/development.md").spans
+    spans = page("README.md").spans + page("docs/developers/development.md").spans
     assert {span.split()[1] for span in spans if span.startswith("make ")} - targets == set()

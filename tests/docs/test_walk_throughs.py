@@ -164,7 +164,7 @@ def test_a_projects_deny_rule_holds_at_once_and_its_allow_rule_after_trust(
         ]
 
     repo.write(".env", "PASSWORD=swordfish\n")
-    look, trust = reader.steps("docs/security.md", "In the terminal")
+    look, trust = reader.steps("docs/reference/security.md", "In the terminal")
     assert "Bash(make test)" in reader.type(look).stdout
     assert denied() == ["ReadFile", "Bash"]
     reader.type(trust)
@@ -174,7 +174,7 @@ def test_a_projects_deny_rule_holds_at_once_and_its_allow_rule_after_trust(
 def test_a_websites_key_can_only_call_its_agent_within_limits(reader, platform):
     platform.staged("faq")
     platform.staged("payroll")
-    steps = reader.steps("docs/security.md", "Before others can reach a server")
+    steps = reader.steps("docs/reference/security.md", "Before others can reach a server")
     printed = "".join(reader.type(command, answer="a-secret").stdout for command in steps)
     website = platform.with_token(re.search(r"gr_\S+", printed)[0])
     statuses = {
@@ -190,7 +190,7 @@ def test_a_websites_key_can_only_call_its_agent_within_limits(reader, platform):
 
 def test_moving_from_pw_code(reader, model_server):
     model_server.script(call("Bash", command="git log --oneline"), "The project began.")
-    *_, ran = map(reader.type, reader.steps("docs/moving.md", "From `pw code`"))
+    *_, ran = map(reader.type, reader.steps("docs/guide/moving.md", "From `pw code`"))
     assert ran.stdout.strip() == "The project began."
     last = model_server.requests[-1]
     assert last.model == "qwen3-coder" and "Start the project" in last.last
@@ -230,7 +230,7 @@ def test_moving_from_claude_code(reader, repo, model):
     task = call("Task", description="Review", prompt="Look", subagent_type="reviewer")
     task.calls[0].arguments["background"] = False
     model.script(task, "No bugs.", "It found none.")
-    *_, ran, own = map(reader.type, reader.steps("docs/moving.md", "From Claude Code"))
+    *_, ran, own = map(reader.type, reader.steps("docs/guide/moving.md", "From Claude Code"))
     assert "1 agent and 2 skills" in own.stdout
     assert ran.stdout.strip() == "It found none." and (repo.path / "stopped").exists()
     reviewer = model.requests[1]
@@ -247,7 +247,7 @@ async def test_a_limit_of_claude_codes_that_would_not_hold_is_an_error(repo, lim
 
 def test_moving_from_agent_hangar(reader, platform, model_server):
     model_server.respond(lambda seen: say("It is $180."))
-    steps = reader.steps("docs/moving.md", "From Agent Hangar")
+    steps = reader.steps("docs/guide/moving.md", "From Agent Hangar")
     *_, created = (reader.type(command, answer=KEY) for command in steps)
     website = platform.with_token(re.search(r"gr_\S+", created.stdout)[0]).openai("faq", "prod")
     question = {"role": "user", "content": "What is the hotel limit?"}

@@ -10,7 +10,7 @@ from tests.support.manual import page
 from tests.support.model_server import say
 from tests.support.parts import PARTS, need
 
-(WORKFLOW,) = page("docs/ci.md").blocks
+(WORKFLOW,) = page("docs/reference/ci.md").blocks
 
 
 def test_actionlint_accepts_it(repo):

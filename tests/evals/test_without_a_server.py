@@ -176,6 +176,6 @@ async def test_a_definitions_own_servers_need_trust(save):
 
 
 async def test_the_example_in_the_docs_runs(save, model):
-    example = (ROOT / "docs/testing.md").read_text().split("```yaml\n")[1].split("```")[0]
+    example = (ROOT / "docs/reference/testing.md").read_text().split("```yaml\n")[1].split("```")[0]
     report = await greenroom.run_tests(save("travel-desk.yaml", example))
     assert report.summary == "2 passed", [result.detail for result in report.results]

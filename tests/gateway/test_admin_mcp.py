@@ -168,7 +168,7 @@ async def test_an_assistant_follows_a_job_up_and_cannot_answer_its_approval(
 
 
 async def test_the_tools_are_those_of_the_manual_and_declare_a_patch_s_types(platform):
-    manual = (Path(__file__).parents[2] / "docs/protocols.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/protocols.md").read_text()
     async with mcp_client(platform) as client:
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
         assert "run_tests" in client.instructions

@@ -45,7 +45,7 @@ EACH_ITS_OWN = {
     "agent_transcript_path",
     "error",
 }
-# What docs/hooks.md says that we leave out.
+# What docs/reference/hooks.md says that we leave out.
 LEFT_OUT = {
     "prompt_id",
     "effort",

@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 
 from tests.support.parts import ROOT
 
-PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+PAGES = ["README.md", *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/*/*.md"))]
 
 
 @dataclass(frozen=True)
