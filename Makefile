@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := sh scripts/isolated.sh $(BIN)/pytest
 
-.PHONY: setup run quick test lint parts test-replicas test-faults test-live test-package bench lock
+.PHONY: setup run quick test lint parts test-replicas test-faults test-bounds test-live test-package bench lock
 
 setup: .venv/.ready
 
@@ -39,6 +39,9 @@ test-replicas: setup
 
 test-faults: setup
 	$(PYTEST) tests/faults -m faults -rsP --show-capture=stdout
+
+test-bounds: setup
+	$(PYTEST) -n 2 --dist loadfile tests/bounds -m bounds
 
 test-live: setup
 	sh scripts/live-model.sh
