@@ -3,10 +3,11 @@
 import json
 import re
 from collections.abc import Iterable
-from difflib import SequenceMatcher
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
+from greenroom.diffs import hunks
 from greenroom.masking import Scrubber, labelled_values, redact_keys
 from greenroom.runtime.history import clip
 from greenroom.text import escaped_line
@@ -19,7 +20,7 @@ _TIMING = re.compile(
 _BLANK_DIGIT = re.compile(r"#(?=[#.m]* ?m?s)")
 _WORD = re.compile(r"\w+|\s+|.")
 _CONTEXT = 12  # words and spaces on each side of a change
-_MOST_CHANGES, _MOST_CHARACTERS, _MOST_WORDS = 5, 300, 4000
+_MOST_CHANGES, _MOST_CHARACTERS = 5, 300
 
 
 class Masks:
@@ -108,26 +109,16 @@ def _as_text(value: Any) -> str:
 def word_diff(before: str, after: str) -> str:
     """Shows the changes among the words around them, as `git diff --word-diff` marks them."""
     old, new = _WORD.findall(before), _WORD.findall(after)
-    alike = next(
-        (at for at, pair in enumerate(zip(old, new, strict=False)) if len(set(pair)) > 1), None
-    )
-    start = max(0, (min(len(old), len(new)) if alike is None else alike) - _CONTEXT - 1)
-    old, new = old[start : start + _MOST_WORDS], new[start : start + _MOST_WORDS]
     changes = []
-    for group in list(SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT))[
-        :_MOST_CHANGES
-    ]:
-        shown = "…" if group[0][1] else ""
-        for kind, old_from, old_to, new_from, new_to in group:
-            gone, come = _short(old[old_from:old_to]), _short(new[new_from:new_to])
-            if kind == "equal":
-                shown += gone
-            else:
-                shown += (gone and f"[-{gone}-]") + (come and f"{{+{come}+}}")
-        changes.append(escaped_line(shown + ("…" if group[-1][2] < len(old) else "")))
+    for hunk in islice(hunks(old, new, _CONTEXT), _MOST_CHANGES):
+        shown = "…" if hunk[0].old.start else ""
+        for same, removed, added in hunk:
+            gone, come = _short(old, removed), _short(new, added)
+            shown += gone if same else (gone and f"[-{gone}-]") + (come and f"{{+{come}+}}")
+        changes.append(escaped_line(shown + ("…" if hunk[-1].old.stop < len(old) else "")))
     return "\n".join(changes)
 
 
-def _short(words: list[str]) -> str:
-    text = "".join(words)
+def _short(words: list[str], among: range) -> str:
+    text = "".join(words[among.start : among.stop])
     return text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}…"

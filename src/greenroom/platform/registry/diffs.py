@@ -1,6 +1,5 @@
 """Shows how two versions differ: their specs, and the files that those name by hash."""
 
-import difflib
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +10,7 @@ from greenroom.agents.problems import Problem
 from greenroom.agents.spec.fields import Section
 from greenroom.agents.spec.paths import PathField, path_fields
 from greenroom.agents.yaml_text import write_yaml
+from greenroom.diffs import write_diff
 from greenroom.platform.storage.files import contents_of
 from greenroom.tools.workspace.edits import unified_diff
 
@@ -21,7 +21,7 @@ _MOST_FILES = 200
 def yaml_diff(before: Any, after: Any, names: tuple[str, str] = ("", "")) -> str:
     """Returns a unified diff of two documents as YAML. An empty one has no lines."""
     old, new = (write_yaml(each) if each else "" for each in (before, after))
-    return "".join(difflib.unified_diff(old.splitlines(True), new.splitlines(True), *names))
+    return "".join(write_diff(old.splitlines(True), new.splitlines(True), names))
 
 
 def files_diff(db: sa.Connection, before: Section, after: Section) -> str:
