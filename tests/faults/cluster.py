@@ -22,10 +22,11 @@ def eventually(condition):
 
 
 class Cluster(ExitStack):
-    def __init__(self, greenroom, *flags, size=2, lease_s=LEASE_S, **env):
+    def __init__(self, greenroom, *flags, size=2, lease_s=LEASE_S, pool_size=None, **env):
         super().__init__()
         self._greenroom, self._size, self._lease_s, self.env = greenroom, size, lease_s, env
         self._flags = flags  # of every process
+        self._pool_size = pool_size  # With one, every process goes through PgBouncer.
         self.replicas, self.workers = [], []
         self.killed = set()  # pids
         self._logs = []
@@ -34,6 +35,9 @@ class Cluster(ExitStack):
         """All at once, on an empty database: they race to migrate it and to make a vault key."""
         self.postgres = self.enter_context(Postgres())
         url = self.env["GREENROOM_DATABASE_URL"] = self.postgres.new_database()
+        if self._pool_size:
+            pooled = self.postgres.pooled(url, size=self._pool_size)
+            self.env["GREENROOM_DATABASE_URL"] = self.enter_context(pooled)
         url = sa.make_url(url).set(drivername="postgresql+psycopg")
         self.engine = sa.create_engine(url, poolclass=sa.NullPool)
         self.replenish()

@@ -79,6 +79,16 @@ def test_it_survives_faults_of_its_processes_and_its_database(greenroom, model_s
     print(f"{len(CHECKS)} checks noticed all {sum(map(len, CHECKS.values()))} forgeries")
 
 
+def test_behind_pgbouncer_no_request_fails(greenroom, model_server):
+    evidence = endure(greenroom, model_server, [faults.kill_a_worker], pool_size=4)
+    assert [each for each in evidence.ledger if each.status not in (200, 202, 409)] == []
+
+
+def test_it_survives_faults_behind_pgbouncer(greenroom, model_server):
+    plan = [faults.kill_a_replica, faults.freeze_a_replica_that_holds_the_change_lock]
+    endure(greenroom, model_server, plan, pool_size=4)
+
+
 def test_it_survives_a_model_that_stalls_or_drops(greenroom, model_server):
     plan = [
         faults.stall_before_the_first_word,

@@ -1,11 +1,13 @@
-"""A real PostgreSQL of the tests' own, on a socket in a temporary folder."""
+"""A real PostgreSQL and a real PgBouncer of the tests' own, on sockets in a temporary folder."""
 
+import itertools
 import os
 import secrets
 import shutil
 import signal
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -31,7 +33,9 @@ class Postgres:
         # A zone far from UTC shows any time that depends on it.
         settings = ["-c", "listen_addresses=", "-c", "fsync=off", "-c", "timezone=Asia/Tokyo"]
         serve = [Path(initdb).with_name("postgres"), "-D", "data", "-k", self.folder, *settings]
-        self._spawn = partial(subprocess.Popen, serve, stderr=subprocess.DEVNULL, **options)
+        self._spawn = partial(subprocess.Popen, stderr=subprocess.DEVNULL, **options)
+        self._serve = serve
+        self._ports = itertools.count(6432)  # They only name sockets.
         self.start()
         return self
 
@@ -40,7 +44,7 @@ class Postgres:
         shutil.rmtree(self.folder)
 
     def start(self):
-        self._process = self._spawn()
+        self._process = self._spawn(self._serve)
         self._admin = wait_until(self._connect)
 
     def stop(self, *, immediate=False):
@@ -55,6 +59,26 @@ class Postgres:
         template = self._migrated if migrated else "template1"
         self._admin.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         return self._url(name)
+
+    @contextmanager
+    def pooled(self, url, *, size, mode="transaction"):
+        """The URL of that database through a PgBouncer, which takes its sessions in turn."""
+        program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+        need("PgBouncer", program)
+        name, port = psycopg.conninfo.conninfo_to_dict(url)["dbname"], next(self._ports)
+        settings = self.folder / f"{port}.ini"
+        settings.write_text(
+            f"[databases]\n{name} = host={self.folder} user=test\n[pgbouncer]\nauth_type = any\n"
+            f"unix_socket_dir = {self.folder}\nlisten_port = {port}\npool_mode = {mode}\n"
+            f"default_pool_size = {size}\nserver_round_robin = 1\nserver_login_retry = 1\n"
+        )
+        settings.chmod(0o644)
+        with self._spawn([program, settings]) as process:
+            try:
+                wait_until((self.folder / f".s.PGSQL.{port}").exists)
+                yield f"{url}&port={port}"
+            finally:
+                process.kill()
 
     @cached_property
     def _migrated(self):

@@ -42,9 +42,10 @@ def explained(engine: sa.Engine) -> Iterator[None]:
     except OSError as error:
         raise ConfigError(f"Cannot use {error.filename or 'the disk'}: {error.strerror}.") from None
     except sa.exc.DBAPIError as error:
-        raise GreenroomError(
-            f"Cannot use the database at {place_of(engine)}: {error.orig}"
-        ) from None
+        cause = str(error.orig)
+        if "statement pooling mode" in cause:  # PgBouncer gives this no code of its own
+            cause = "its pooler allows no transactions. Set PgBouncer's `pool_mode = transaction`."
+        raise GreenroomError(f"Cannot use the database at {place_of(engine)}: {cause}") from None
 
 
 def place_of(engine: sa.Engine) -> str:

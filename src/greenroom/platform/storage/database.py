@@ -83,12 +83,17 @@ class Database:
             return
         import psycopg
 
+        from greenroom.platform.storage.pooler import SESSION_PID
+
         _, given = self.engine.dialect.create_connect_args(self.engine.url)
         options: dict[str, Any] = {**_NETWORK, **given, "autocommit": True}
         while True:
             with contextlib.suppress(psycopg.Error):
                 connection = await psycopg.AsyncConnection.connect(**options)
                 try:
+                    session = await connection.execute(SESSION_PID)
+                    if await session.fetchone() != (connection.info.backend_pid,):
+                        return  # A pooler would pass the notices to whoever has the session next.
                     await connection.execute(f"LISTEN {_CHANNEL}")
                     async for notice in connection.notifies():
                         if notice.payload != _THIS_PROCESS:
@@ -227,6 +232,8 @@ def open_engine(text: str | sa.URL) -> sa.Engine:
     # Hidden parameters keep prompts and sealed values out of errors and logs.
     options: dict[str, Any] = {"hide_parameters": True, "pool_size": sum(_THREADS.values())}
     if url.get_backend_name() in ("postgres", "postgresql"):
+        from greenroom.platform.storage import pooler
+
         engine = sa.create_engine(
             url.set(drivername="postgresql+psycopg"),
             pool_pre_ping=True,
@@ -234,6 +241,7 @@ def open_engine(text: str | sa.URL) -> sa.Engine:
             **options,
         )
         sa.event.listen(engine, "handle_error", _lost_as_outage)
+        pooler.adapt(engine)
         return engine
     if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
         raise ConfigError(

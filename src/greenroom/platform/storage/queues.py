@@ -6,15 +6,17 @@ It stores only ids. A workflow has no steps, because what its work has done is i
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator, Callable, Collection, Coroutine
-from contextlib import asynccontextmanager
+import time
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
 
 from greenroom.errors import GreenroomError
-from greenroom.platform.storage.database import FROZEN_S, OUTAGE, announce, open_engine
+from greenroom.platform.storage.database import FROZEN_S, OUTAGE, announce, begin, open_engine
+from greenroom.platform.storage.migrate import MIGRATION_FROZEN_S
 
 # DBOS reads this when it is imported, and would then connect to its maker's service.
 os.environ.pop("DBOS__CLOUD", None)
@@ -29,6 +31,7 @@ _APPLICATION, _VERSION, _WORKFLOW = "greenroom", "1", "work"
 _ACTIVE = ("ENQUEUED", "PENDING")
 _ENDED = ("SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED")
 _MESSAGES_AT_ONCE = 32  # They only wait, and a silent receiver must not hold up the others.
+_TRY_MIGRATION_LOCK = f"SELECT pg_try_advisory_xact_lock({int.from_bytes(b'queues')})"
 
 _perform: Callable[[str], Coroutine[Any, Any, None]]
 
@@ -44,7 +47,8 @@ def queue_of(work_id: str) -> str:
 
 def migrate_queues(engine: sa.Engine) -> None:
     try:
-        DBOS.migrate(engine.url.render_as_string(hide_password=False))
+        with _migrating(engine) as url:
+            DBOS.migrate(url.render_as_string(hide_password=False))
     except dbos_errors.DBOSException as error:
         raise GreenroomError(f"Cannot set up the queues: {error}") from None
     except sa.exc.ProgrammingError as error:
@@ -52,6 +56,25 @@ def migrate_queues(engine: sa.Engine) -> None:
             f"Cannot set up the queues: {error.orig}. They are in the schema `dbos`, which the "
             "database's role must own or be allowed to create."
         ) from None
+
+
+@contextmanager
+def _migrating(engine: sa.Engine) -> Iterator[sa.URL]:
+    """Keeps other starting processes out, which DBOS's own lock cannot do behind a pooler."""
+    if engine.dialect.name != "postgresql":
+        yield engine.url
+        return
+    from greenroom.platform.storage import pooler
+
+    # DBOS builds an index only once every older snapshot is gone. A statement that waited for
+    # the lock would keep one, and so would a last statement with parameters.
+    while True:
+        with engine.connect() as db:
+            begin(db, writing=True, frozen_s=MIGRATION_FROZEN_S)
+            if db.exec_driver_sql(_TRY_MIGRATION_LOCK).scalar():
+                yield pooler.for_migration(engine.url)
+                return
+        time.sleep(0.1)
 
 
 def enqueue(db: sa.Connection, work_id: str, delay_s: float = 0) -> None:
@@ -104,7 +127,7 @@ async def taking_work(
         DBOS.launch()
 
     if engine.dialect.name == "postgresql":
-        sa.event.listen(engine, "connect", _end_frozen_transactions)
+        sa.event.listen(engine, "begin", _end_if_frozen)
     try:
         await asyncio.to_thread(launch)
         launched = True
@@ -157,9 +180,10 @@ def _client(engine: sa.Engine) -> DBOSClient:
     return DBOSClient(system_database_engine=engine, application_name=_APPLICATION, lazy=True)
 
 
-def _end_frozen_transactions(raw: Any, _: object) -> None:
-    raw.execute(f"SET idle_in_transaction_session_timeout = '{FROZEN_S}s'")
-    raw.commit()
+def _end_if_frozen(db: sa.Connection) -> None:
+    """Limits one transaction of DBOS, and not its session, which a pooler gives to others."""
+    if db.get_execution_options().get("isolation_level") != "AUTOCOMMIT":
+        db.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = '{FROZEN_S}s'")
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
