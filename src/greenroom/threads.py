@@ -1,0 +1,68 @@
+"""Slow work in a thread of its own, which ends when nobody waits for it any more.
+
+Python cannot stop a thread from outside, so the work calls `end_if_stopped` as it goes.
+"""
+
+import asyncio
+import contextvars
+import math
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from greenroom.errors import GreenroomError
+
+T = TypeVar("T")
+
+
+class TooSlow(GreenroomError):
+    """The work has used up its processor time."""
+
+    def __init__(self) -> None:
+        super().__init__("it takes too long to check. Split it into smaller, simpler steps.")
+
+
+@dataclass(slots=True)
+class _Work:
+    cpu_s: float
+    wanted: bool = True
+
+
+_work = contextvars.ContextVar[_Work | None]("work", default=None)
+
+
+async def in_thread(work: Callable[..., T], *args: Any, cpu_s: float = math.inf) -> T:
+    """Calls a function off the event loop. It takes no shared thread, and delays no exit."""
+    state, context = _Work(cpu_s), contextvars.copy_context()
+    context.run(_work.set, state)
+    try:
+        return await asyncio.wrap_future(start_thread(lambda: context.run(work, *args)))
+    finally:
+        state.wanted = False
+
+
+def end_if_stopped() -> None:
+    """Ends the work of `in_thread` if it was cancelled or is past `cpu_s`. Elsewhere, nothing."""
+    if state := _work.get():
+        if not state.wanted:
+            raise asyncio.CancelledError
+        if state.cpu_s < math.inf and time.thread_time() > state.cpu_s:
+            raise TooSlow
+
+
+def start_thread(work: Callable[[], T]) -> Future[T]:
+    """Starts a thread for which the process does not wait when it exits."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
