@@ -56,3 +56,5 @@ bench: setup
 lock:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		pyproject.toml --all-extras --group dev -o requirements.lock
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		benchmarks/peers/requirements.in -o benchmarks/peers/requirements.lock

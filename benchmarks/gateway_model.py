@@ -1,4 +1,4 @@
-"""A model that costs next to nothing: one `calculator` call, then 50 tokens.
+"""A model that costs next to nothing: one `calculator` call, then 50 tokens if that gave 42.
 
 It prints a port for each pace. `whole` answers in one write, `quick` gives each token its own,
 `paced` waits between them, and `held` stops after the first until `/release` is asked.
@@ -38,7 +38,9 @@ released = asyncio.Event()
 
 
 async def complete(pace, request):
-    talks = (await request.json())["messages"][-1]["role"] == "tool"
+    last = (await request.json())["messages"][-1]
+    if (talks := last["role"] == "tool") and last["content"] != "42":
+        raise web.HTTPBadRequest(text=f"The calculator's result is {last['content']!r}, not 42.")
     pieces, ending = TALKING if talks else CALLING
     if pace == "whole":
         return web.Response(body=b"".join([*pieces, ending]), content_type="text/event-stream")

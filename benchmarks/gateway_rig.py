@@ -4,6 +4,7 @@ import asyncio
 import json
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import cycle, islice
@@ -54,7 +55,11 @@ class Served(Api):
     def target(self, *slugs):
         """With a stored key, as a caller has. The admin's token would spare the look-up."""
         urls = [f"{self.gateway(slug)}/v1/chat/completions" for slug in slugs]
-        return Target(self.pid, urls, self.key("invoke").token)
+        return Target(self.pid, urls, self.key("invoke").token, self.record_runs)
+
+    def record_runs(self):
+        """Has the server store the runs that it still holds, which is part of their cost."""
+        self.get("/runs?limit=1")
 
 
 @contextmanager
@@ -82,6 +87,7 @@ class Target:
     pid: int
     urls: list[str]  # turns go to each in order
     key: str = "none"
+    settle: Callable[[], None] = lambda: None  # ends the work that answered turns have left
 
     def __post_init__(self):
         self._next_urls = cycle(self.urls)
@@ -91,9 +97,19 @@ class Target:
         return aiohttp.ClientSession(connector=connector, headers=headers)
 
     def cpu_ms_per_turn(self, turns, clients):
+        self.settle()
         before = cpu_s(self.pid)
         self.send(turns, clients)
+        self.settle()
         return (cpu_s(self.pid) - before) * 1000 / turns
+
+    def check_answer(self):
+        """Fails unless a turn streams each of the model's tokens, in order."""
+        headers = {"authorization": f"Bearer {self.key}"}
+        body = httpx2.post(self.urls[0], json=TURN, headers=headers, timeout=60).text
+        chunks = (json.loads(line[6:]) for line in body.split("\n") if line.startswith("data: {"))
+        texts = (chunk["choices"][0]["delta"].get("content") for chunk in chunks)
+        assert [*filter(None, texts)] == gateway_model.TOKENS, body
 
     def send(self, turns, clients):
         uvloop.run(self._send(islice(self._next_urls, turns), clients))
@@ -124,7 +140,7 @@ def cpu_ms_of_clients(server, target, client, clients, count, *, settle=lambda: 
 
     before = cpu_s(server.pid)
     uvloop.run(send())
-    server.get("/runs?limit=1")  # which has the server record the runs that it still holds
+    server.record_runs()
     settle()
     return (cpu_s(server.pid) - before) * 1000
 
