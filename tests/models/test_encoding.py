@@ -28,6 +28,6 @@ def test_events_survive_any_framing_and_any_cuts(texts, newline, indent, space, 
 
 def test_a_line_that_never_ends_is_refused():
     parser = EventParser()
-    with pytest.raises(ValueError, match="larger than 64 MiB"):
-        for _ in range(65):
+    with pytest.raises(ValueError, match="larger than 16 MiB"):
+        for _ in range(17):
             parser.feed(b"x" * 2**20)

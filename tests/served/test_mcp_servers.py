@@ -207,10 +207,10 @@ async def test_no_part_of_a_secret_comes_back_in_an_error(served, model_server, 
 
 
 async def test_an_answer_past_the_size_limit_fails_the_call(served, model_server, site):
-    scripted_server(site, lambda arguments: text_result("x" * 2**24), "flood")
+    scripted_server(site, lambda arguments: text_result("x" * 2**25), "flood")
     model_server.script(call("mcp__crm__flood"), "ok")
     assert (await served(inline(site))).status == "done"
-    assert "larger than 16 MB" in model_server.requests[1].results[0][:500]
+    assert "larger than 32 MiB" in model_server.requests[1].results[0][:500]
 
 
 async def test_a_call_has_a_deadline(served, model_server, server, tmp_path):

@@ -10,9 +10,10 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from greenroom.json_values import MAX_VALUES, has_too_many_values
 from greenroom.models.encoding import mend
 from greenroom.models.messages import AssistantMessage, Part, ToolCall, ToolResult
-from greenroom.models.model import Request, ToolSpec
+from greenroom.models.model import Request
 from greenroom.models.schemas import Schema, branches, types_of
 
 # What every wire accepts.
@@ -20,6 +21,8 @@ _is_id = re.compile(r"[\w-]{1,40}", re.ASCII).fullmatch
 _is_name = re.compile(r"[A-Za-z_][\w-]{0,63}", re.ASCII).fullmatch
 _is_short_id = re.compile("[A-Za-z0-9]{9}").fullmatch  # all that Mistral's template takes
 _may_hold_json = re.compile(r'"(?:\s|\\[nrt])*[\[{]').search
+_KINDS = {"[": "array", "{": "object"}
+_MOST_STEPS = 100_000  # for the calls of one answer
 # What comes before the tool's name in the formats that models are trained on.
 _CALL_OPENINGS = (
     r"<function=",  # Qwen Coder, Llama
@@ -49,6 +52,8 @@ def clean_name(name: str) -> str:
 
 
 def parse_arguments(text: str) -> dict[str, Any] | None:
+    if len(text) > MAX_VALUES and has_too_many_values(text.encode(errors="replace")):
+        return None
     try:
         value = from_json(text, allow_inf_nan=False)
     except (ValueError, TypeError):
@@ -68,6 +73,9 @@ def settle_calls(parts: Sequence[Part], request: Request, out_of_tokens: bool) -
     if not positions:
         return tuple(settled)
     used = {message.call_id for message in request.messages if isinstance(message, ToolResult)}
+    # A tool's own name outranks another's cleaned one.
+    tools = {clean_name(tool.name): tool for tool in reversed(request.tools)}
+    tools |= {tool.name: tool for tool in reversed(request.tools)}
     for index in positions:
         call = parts[index]
         assert isinstance(call, ToolCall)
@@ -79,49 +87,55 @@ def settle_calls(parts: Sequence[Part], request: Request, out_of_tokens: bool) -
         if not cut_off and arguments.strip() in ("", "null"):
             arguments = "{}"
         name = clean_name(call.name)
-        if tool := _tool_sent_as(name, request):
-            name, arguments = tool.name, _decoded_arguments(arguments, tool.parameters)
+        if tool := tools.get(name):
+            steps = _MOST_STEPS // len(positions)
+            name, arguments = tool.name, _decoded_arguments(arguments, tool.parameters, steps)
         settled[index] = replace(call, id=id, name=name, arguments=arguments, cut_off=cut_off)
     return tuple(settled)
 
 
-def _tool_sent_as(name: str, request: Request) -> ToolSpec | None:
-    exact = next((tool for tool in request.tools if tool.name == name), None)
-    return exact or next((tool for tool in request.tools if clean_name(tool.name) == name), None)
-
-
-def _decoded_arguments(text: str, schema: Schema) -> str:
+def _decoded_arguments(text: str, schema: Schema, steps: int) -> str:
     """Turns a list or object that the model wrote as JSON text into what the schema wants."""
-    if not _may_hold_json(text):
+    if not _may_hold_json(text) or (given := parse_arguments(text)) is None:
         return text
     try:
-        given = from_json(text, allow_inf_nan=False)
-        decoded = _decoded(given, [{"type": "object", **schema}], schema)
+        decoded = _Decoder(schema, steps).decoded(given, [{"type": "object", **schema}])
         return text if decoded == given else json.dumps(decoded, ensure_ascii=False)
     except (ValueError, TypeError, AttributeError, RecursionError):  # a schema may be anything
         return text
 
 
-def _decoded(value: Any, schemas: list[Any], root: Schema) -> Any:
-    forms = [form for schema in schemas for form in branches(root, schema)]
-    if isinstance(value, str):
-        wanted = {name for form in forms for name in types_of(form)}
-        kind = {"[": "array", "{": "object"}.get(value.lstrip()[:1])
-        if kind not in wanted or "string" in wanted:
+class _Decoder:
+    """Walks arguments beside their schema. Its steps are few, as both may be vast."""
+
+    def __init__(self, root: Schema, steps: int) -> None:
+        self._root, self._steps = root, steps
+
+    def decoded(self, value: Any, schemas: list[Any]) -> Any:
+        self._steps -= len(schemas)
+        kind = _KINDS.get(value.lstrip()[:1]) if isinstance(value, str) else None
+        if self._steps < 0 or not (kind or isinstance(value, list | dict)):
             return value
-        try:
-            value = from_json(value, allow_inf_nan=False)
-        except ValueError:
+        forms = list(branches(self._root, {"anyOf": schemas}))[1:]
+        self._steps -= len(forms)
+        if kind:
+            wanted = {name for form in forms for name in types_of(form)}
+            if kind not in wanted or "string" in wanted:
+                return value
+            try:
+                value = from_json(value, allow_inf_nan=False)
+            except ValueError:
+                return value
+        if not forms or self._steps < len(value) * len(forms):
             return value
-    if isinstance(value, list):
-        return [_decoded(item, [form.get("items") for form in forms], root) for item in value]
-    if isinstance(value, dict):
+        if isinstance(value, list):
+            items = [form.get("items") for form in forms]
+            return [self.decoded(item, items) for item in value]
         named = [(f.get("properties", {}), f.get("additionalProperties")) for f in forms]
         return {
-            key: _decoded(item, [listed.get(key, other) for listed, other in named], root)
+            key: self.decoded(item, [listed.get(key, other) for listed, other in named])
             for key, item in value.items()
         }
-    return value
 
 
 def _without_surrogates(arguments: str) -> str:

@@ -4,6 +4,7 @@ A refused tool or image would come back with every later request, and end the se
 The history is never changed, so another model still gets the original.
 """
 
+import asyncio
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -25,6 +26,8 @@ _MOST_REMEMBERED = 4096
 _REMEMBER_S = 3600
 _REMEMBER_ADDRESS_S = 60  # what could not be fetched may soon be there
 _MOST_CACHED_SCHEMA_BYTES = 2**16
+_MOST_SCHEMA_BYTES = 2**19
+_TURN_S = 0.01
 _PLAIN_DESCRIPTION = 1024  # characters
 _PLAIN_IMAGE = ImageLimits(("image/png", "image/jpeg"), 1024, 700_000, rewrite=True)
 _REFUSED = "the provider refuses it"
@@ -103,29 +106,36 @@ async def fit(
             for position, part in enumerate(message.parts):
                 if isinstance(part, Image):
                     places.append((index, position, part))
-    if request.tools:
-        fitted.remarks = dict.fromkeys(_fit_tools(fitted, profile, memory), answered < 0)
+    if (tools := list(request.tools)) == memory.taken_whole[0]:
+        fitted.tools = memory.taken_whole[1]
+    elif tools:
+        fitted.remarks = dict.fromkeys(await _fit_tools(fitted, profile, memory), answered < 0)
     if places:
         await _fit_images(fitted, places, answered, profile, memory)
     return fitted
 
 
-def _fit_tools(fitted: FittedRequest, profile: Profile, memory: RefusalMemory) -> list[str]:
+async def _fit_tools(fitted: FittedRequest, profile: Profile, memory: RefusalMemory) -> list[str]:
     given = list(fitted.request.tools)
-    if given == memory.taken_whole[0]:
-        fitted.tools = memory.taken_whole[1]
-        return []
+    pause_at = time.monotonic() + _TURN_S
+    own_names = {tool.name for tool in given}
     kept: dict[str, ToolOrImage] = {}
     changes: dict[str, list[str]] = {}
     for tool in given:
         text = encode(tool.parameters)
         key, name = hash((tool.name, tool.description, text)), clean_name(tool.name)
         refusals = memory.refusals(key)
-        repair = _repair if len(text) < _MOST_CACHED_SCHEMA_BYTES else _repair.__wrapped__
-        schema, changed = repair(text, profile.plain_schemas or refusals > 0)
+        plain = profile.plain_schemas or refusals > 0
+        if len(text) < _MOST_CACHED_SCHEMA_BYTES:
+            schema, changed = _repair(text, plain)
+        else:
+            schema, changed = await asyncio.to_thread(_repair.__wrapped__, text, plain)
+        if time.monotonic() > pause_at:
+            await asyncio.sleep(0)  # Thousands of tools must not hold up other callers.
+            pause_at = time.monotonic() + _TURN_S
         if schema is None or refusals > 1:
             change = "left out, since the provider cannot take the definition"
-        elif name in kept or (name != tool.name and any(name == other.name for other in given)):
+        elif name in kept or (name != tool.name and name in own_names):
             change = "left out, since another has the same name"
         else:
             description = tool.description[:_PLAIN_DESCRIPTION] if refusals else tool.description
@@ -153,6 +163,8 @@ def _fit_tools(fitted: FittedRequest, profile: Profile, memory: RefusalMemory) -
 @lru_cache(maxsize=1024)
 def _repair(text: bytes, plain: bool) -> tuple[Schema | None, bool]:
     """Gives the schema to send, if there can be one, and whether the change is worth a notice."""
+    if len(text) > _MOST_SCHEMA_BYTES:
+        return None, True
     try:
         original = from_json(text)
         schema = portable(original)

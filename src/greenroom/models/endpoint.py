@@ -17,8 +17,8 @@ from greenroom.errors import ConfigError
 from greenroom.masking import Scrubber
 from greenroom.models.cloud_credentials import machine_credentials, missing_extra
 from greenroom.models.connection import Connection
-from greenroom.models.encoding import encode
-from greenroom.models.failures import AttemptFailed
+from greenroom.models.encoding import MOST_EVENT_BYTES, encode
+from greenroom.models.failures import AttemptFailed, too_large
 from greenroom.models.providers import PROVIDERS
 from greenroom.models.routes import PATH_NAME, route_of
 from greenroom.models.transport import Chunks, HttpRequest, Transport
@@ -77,6 +77,8 @@ class Endpoint:
         async with self._open(transport, request) as content:
             while chunk := await content.readany():
                 body += chunk
+                if len(body) > MOST_EVENT_BYTES:
+                    raise too_large(f"{MOST_EVENT_BYTES >> 20} MiB")
         return bytes(body)
 
     async def list_request(self) -> tuple[str, dict[str, str]]:
@@ -237,14 +239,14 @@ class EventStream:
         return self
 
     async def readany(self) -> bytes:
-        while chunk := await self._content.readany():
-            try:
-                self._frames.add_data(chunk)
-                if events := b"".join(map(_event, self._frames)):
-                    return events
-            except self._damage as error:
-                raise AttemptFailed(f"the stream is malformed ({type(error).__name__})") from None
-        return b""
+        if not (chunk := await self._content.readany()):
+            return b""
+        try:
+            self._frames.add_data(chunk)
+            # A keep-alive stands for frames with no event, so that the reader's limits see them.
+            return b"".join(map(_event, self._frames)) or b":\n"
+        except self._damage as error:
+            raise AttemptFailed(f"the stream is malformed ({type(error).__name__})") from None
 
 
 def _event(frame: Any) -> bytes:

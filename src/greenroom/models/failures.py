@@ -113,6 +113,7 @@ _NESTED_KEYS = ("details", "violations", "innererror", "inner_error")
 _WAIT = re.compile(r"(?:retry|try again) (?:in|after) ((?:\d+(?:\.\d+)? ?(?:ms|h|m|s)[a-z]*)+)")
 _SECONDS = {"ms": 0.001, "mil": 0.001, "s": 1, "m": 60, "h": 3600}
 _MOST_EVIDENCE = 8000  # characters
+_MOST_MESSAGE = 2**17
 
 
 class AttemptFailed(Exception):
@@ -121,7 +122,7 @@ class AttemptFailed(Exception):
     def __init__(
         self, message: str, status: int = 0, codes: str = "", retry_after_s: float | None = None
     ) -> None:
-        super().__init__(message)
+        super().__init__(message[:_MOST_MESSAGE])
         self.status = status  # 0 when the provider gave none
         # An address is the caller's own text, quoted back, and says nothing of the cause.
         said = re.sub(r"https?://\S+", "", message[:_MOST_EVIDENCE])
@@ -167,6 +168,10 @@ class AnswerDiscarded(AttemptFailed):
     def __init__(self, message: str, *, worth_retrying: bool) -> None:
         super().__init__(message)
         self.kind, self.advice, self.worth_retrying = "refused", "", worth_retrying
+
+
+def too_large(limit: str) -> AnswerDiscarded:
+    return AnswerDiscarded(f"the answer passed the limit of {limit}", worth_retrying=False)
 
 
 def http_failure(status: int, headers: Mapping[str, str], body: bytes) -> AttemptFailed:

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import quote
 
-from pydantic_core import from_json
-
+from greenroom.json_values import read_json
 from greenroom.models.connection import Connection
 from greenroom.models.endpoint import Endpoint
 from greenroom.models.failures import AttemptFailed
@@ -51,7 +50,7 @@ async def list_models(connection: Connection, transport: Transport) -> list[List
         first, headers = await endpoint.list_request()
         url = first
         for _ in range(_MOST_PAGES):
-            page = from_json(await endpoint.get(transport, url, headers))
+            page = read_json(await endpoint.get(transport, url, headers))
             page = page if isinstance(page, dict) else {"data": page}
             entries = page[next((key for key in _LISTS if key in page), "data")] or ()
             for listed in (_read(entry, priced) for entry in entries):
@@ -73,7 +72,7 @@ async def served_models(connection: Connection, transport: Transport) -> list[Li
 
     async def beside_v1(path: str) -> Any:
         url, headers = await endpoint.list_request()
-        return from_json(await endpoint.get(transport, url.replace("/v1/models", path), headers))
+        return read_json(await endpoint.get(transport, url.replace("/v1/models", path), headers))
 
     if connection.provider_name == "ollama":
         with suppress(AttemptFailed, *_UNREADABLE):

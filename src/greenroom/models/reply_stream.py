@@ -10,7 +10,7 @@ from typing import Any
 
 from greenroom.models.calls import call_left_in_text, settle_calls
 from greenroom.models.encoding import EventParser, mend
-from greenroom.models.failures import AnswerDiscarded, AttemptFailed
+from greenroom.models.failures import AttemptFailed, too_large
 from greenroom.models.messages import AssistantMessage, Part, Reasoning, Text, ToolCall
 from greenroom.models.model import Delta, Reply, Request
 from greenroom.models.tokens import BYTES_PER_TOKEN, estimate_prompt, estimate_tokens
@@ -18,9 +18,10 @@ from greenroom.models.usage import Usage
 from greenroom.models.wires.wire import Reader
 
 MOST_CHARACTERS = 4_000_000  # about a million tokens, which no model writes at once
+MOST_PARTS = 10_000  # texts, thoughts and tool calls
 _MOST_STREAM_BYTES = 256 * 2**20
 _PING = {"type": "ping"}
-_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 _TAGS = {"<think>": "</think>", "[THINK]": "[/THINK]"}
 # Some templates write the opening tag for the model, which then writes only the closing one.
 _LONE_END = re.compile(r"^</think>\s*\n", re.MULTILINE)
@@ -80,7 +81,9 @@ class ReplyStream:
         """
         now = time.monotonic()
         if self.size > MOST_CHARACTERS or self._bytes > _MOST_STREAM_BYTES:
-            self._failure, self.ended = _endless(self.size), True
+            many = self.size > MOST_CHARACTERS
+            limit = f"{MOST_CHARACTERS:,} characters" if many else "256 MiB of stream"
+            self._failure, self.ended = too_large(limit), True
         elif self.size != self._idle_size:
             self._idle_size, self._idle_since = self.size, now
         elif now - self._idle_since > self._idle_s and not self.ended:
@@ -119,6 +122,8 @@ class ReplyStream:
             finish = "length"  # llama.cpp's Responses calls such an answer complete
         try:
             parts = without_think_tags(reader.parts())
+            if len(parts) > MOST_PARTS:
+                raise too_large(f"{MOST_PARTS:,} parts")
             if self._parser.irregular:
                 parts = [
                     p if isinstance(p, ToolCall) else replace(p, text=mend(p.text)) for p in parts
@@ -151,11 +156,6 @@ class ReplyStream:
 
 def _malformed(error: Exception) -> AttemptFailed:
     return AttemptFailed(f"the stream is malformed ({type(error).__name__}: {error})")
-
-
-def _endless(size: int) -> AttemptFailed:
-    limit = f"{MOST_CHARACTERS:,} characters" if size > MOST_CHARACTERS else "256 MiB of stream"
-    return AnswerDiscarded(f"the answer passed the limit of {limit}", worth_retrying=False)
 
 
 def _counted(usage: Usage | None, request: Request, message: AssistantMessage) -> Usage:

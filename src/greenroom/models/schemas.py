@@ -26,7 +26,10 @@ _VALUE_TYPES: dict[str, tuple[type, ...]] = {
 }
 _WORTH_SAYING = re.compile("(exclusiveM|m)(in|ax).*|multipleOf|pattern|format|default|uniqueItems")
 _is_key = re.compile(r"[\w.-]{1,64}", re.ASCII).fullmatch
-_MOST_NODES = 2000  # references can make a small schema stand for a vast one
+_is_index = re.compile("0|[1-9][0-9]{0,8}").fullmatch
+# References can make a small schema stand for a vast one.
+_MOST_NODES = 2000
+_MOST_GROWTH = 50  # of the text that is read, against the schema's own
 _MOST_NOTE_CHARACTERS = 1000
 
 
@@ -36,11 +39,12 @@ def referent(root: Schema, reference: object) -> Schema | None:
         return None
     found: Any = root
     for step in unquote(reference).split("/")[1:]:
-        if isinstance(found, list):
-            found = {str(index): item for index, item in enumerate(found)}
-        if not isinstance(found, dict):
+        if isinstance(found, dict):
+            found = found.get(step.replace("~1", "/").replace("~0", "~"))
+        elif isinstance(found, list) and _is_index(step) and int(step) < len(found):
+            found = found[int(step)]
+        else:
             return None
-        found = found.get(step.replace("~1", "/").replace("~0", "~"))
     return found if isinstance(found, dict) else None
 
 
@@ -99,14 +103,14 @@ def _valid(root: Schema, schema: object) -> Schema:
 
 def _fields(root: Schema, schema: Schema, unions: tuple[str, ...]) -> Schema:
     """Gathers the properties of all branches, and requires those that always apply."""
-    forms: dict[str, list[Schema]] = {}
+    forms: dict[str, dict[str, Schema]] = {}  # a property's different forms, by their text
     for branch in branches(root, schema, unions):
         for name, form in branch.get("properties", {}).items():
-            if form not in forms.setdefault(name, []):
-                forms[name].append(form)
+            forms.setdefault(name, {}).setdefault(json.dumps(form, sort_keys=True), form)
     always = branches(root, schema, ("allOf",))
     required = [name for each in always for name in each.get("required", ()) if name in forms]
-    properties = {name: all[0] if len(all) == 1 else {"anyOf": all} for name, all in forms.items()}
+    listed = {name: list(each.values()) for name, each in forms.items()}
+    properties = {name: all[0] if len(all) == 1 else {"anyOf": all} for name, all in listed.items()}
     return {"properties": properties} | (
         {"required": [*dict.fromkeys(required)]} if required else {}
     )
@@ -119,11 +123,16 @@ class PlainSchema:
         self.lossy = False  # the model can no longer see the shape of some argument
         self._root = root
         self._nodes = 0
+        self._room = _MOST_GROWTH * len(repr(root))
         self.schema = _described(self._object(root, ()), root.get("description", ""))
 
     def _node(self, schema: object, within: tuple[int, ...]) -> Schema:
         self._nodes += 1
+        if self._room < 0:
+            self.lossy = True
+            return _as_text("A value")
         parts = list(branches(self._root, schema, ("allOf",)))
+        self._room -= sum(len(repr(each)) for each in branches(self._root, schema))
         merged = {key: value for part in reversed(parts) for key, value in part.items()}
         rules = {key: value for key, value in merged.items() if _WORTH_SAYING.fullmatch(key)}
         options = merged.get("anyOf") or merged.get("oneOf")

@@ -32,13 +32,30 @@ class Chunks(Protocol):
         """Returns the next bytes of an answer, and none at its end."""
 
 
+def chunks_of(response: aiohttp.ClientResponse) -> Chunks:
+    """Gives an answer's bytes in a way that lets other tasks run between them."""
+    return (
+        _Unpacked(response.content) if "Content-Encoding" in response.headers else response.content
+    )
+
+
+class _Unpacked(NamedTuple):
+    """One read of a socket can unpack to hundreds of megabytes, and aiohttp never pauses."""
+
+    content: aiohttp.StreamReader
+
+    async def readany(self) -> bytes:
+        await asyncio.sleep(0)
+        return await self.content.read(2**16)
+
+
 class Transport:
     def __init__(self, stall_s: float) -> None:
         self._stall_s = stall_s
         self._session: aiohttp.ClientSession | None = None
 
     @asynccontextmanager
-    async def open(self, request: HttpRequest) -> AsyncIterator[aiohttp.StreamReader]:
+    async def open(self, request: HttpRequest) -> AsyncIterator[Chunks]:
         """Sends the request. Raises AttemptFailed, also while the answer is read."""
         import aiohttp
 
@@ -63,11 +80,12 @@ class Transport:
             async with response:
                 if response.status != 200:
                     raise await _refusal(response)
-                yield response.content
+                yield (content := chunks_of(response))
                 if not response.content.is_eof():  # the pool keeps only a drained connection
                     with suppress(TimeoutError, aiohttp.ClientError):
                         async with asyncio.timeout(_LINGER_S):
-                            await response.content.read()
+                            while await content.readany():
+                                pass
         except aiohttp.ClientHttpProxyError as error:
             raise AttemptFailed(f"the proxy answered HTTP {error.status}", error.status) from None
         except (aiohttp.ClientSSLError, aiohttp.InvalidURL) as error:

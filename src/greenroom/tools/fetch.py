@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 
 from greenroom import tls
 from greenroom.policy.actions import Fetch
-from greenroom.tools.responses import is_redirect, read_at_most, same_server
+from greenroom.tools.responses import decoded, is_redirect, read_at_most, same_server
 from greenroom.tools.tool import Arguments, CallContext, ToolError, ToolOutput, TypedTool
 from greenroom.tools.workspace.base import OUTPUT_CHARACTERS, is_binary
 
@@ -101,13 +101,15 @@ def _proxy(url: "URL") -> str | None:
 
 
 async def _text(response: "ClientResponse") -> str:
+    from greenroom.tools.page_text import page_text
+
     body = await read_at_most(response, _BODY_BYTES)
     if response.content_type in ("text/html", "application/xhtml+xml"):
-        text = await asyncio.to_thread(_markdown, body, response.charset)
+        text = await page_text(body, response.charset)
     elif is_binary(body) or response.content_type == "application/pdf":
         raise ToolError(f"{response.url} is {response.content_type}, not text. Try another source.")
     else:
-        text = body.decode(response.charset or "utf-8-sig", "replace")
+        text = decoded(body, response)
     if not response.ok:
         raise ToolError(
             f"{response.url} answered {response.status} {response.reason}. "
@@ -115,17 +117,3 @@ async def _text(response: "ClientResponse") -> str:
         )
     cut = f"\n[Only the first {_BODY_BYTES >> 20} MiB were fetched.]"
     return text + cut * (len(body) == _BODY_BYTES)
-
-
-def _markdown(html: bytes, charset: str | None) -> str:
-    from bs4 import BeautifulSoup
-    from markdownify import MarkdownConverter
-
-    page = BeautifulSoup(html, "html.parser", from_encoding=charset)
-    for unreadable in page.select("script, style, svg, template, noscript, img[src^='data:']"):
-        unreadable.extract()
-    try:
-        converter = MarkdownConverter(heading_style="ATX", escape_underscores=False)
-        return str(converter.convert_soup(page)).strip()
-    except RecursionError:  # thousands of tags that were never closed
-        return page.get_text("\n", strip=True)

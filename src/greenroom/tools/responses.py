@@ -1,6 +1,7 @@
 """What every tool that speaks HTTP does with a response: read it, or follow it."""
 
 import asyncio
+import codecs
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -13,6 +14,14 @@ async def read_at_most(response: "ClientResponse", size: int) -> bytes:
         return await response.content.readexactly(size)
     except asyncio.IncompleteReadError as shorter:
         return shorter.partial
+
+
+def decoded(body: bytes, response: "ClientResponse") -> str:
+    """Raises `LookupError` if the response names no character set that exists."""
+    charset = codecs.lookup(response.charset or "utf-8-sig").name
+    if charset in ("punycode", "idna"):  # Python's, for host names, and quadratic
+        raise LookupError(f"unknown encoding: {charset}")
+    return body.decode(charset, "replace")
 
 
 def is_redirect(response: "ClientResponse") -> bool:

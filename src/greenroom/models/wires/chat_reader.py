@@ -15,6 +15,8 @@ _FINISHES: dict[str, Finish] = {
     "model_length": "length",
     "content_filter": "refusal",
 }
+_MOST_NAME = 1000  # characters
+_MOST_LOOKS = 100
 
 
 @dataclass(slots=True)
@@ -23,6 +25,23 @@ class _Call:
     name: str = ""
     arguments: list[str] = field(default_factory=list)
     opaque: dict[str, Any] | None = None
+    looks: int = 0  # how often the arguments were parsed to see whether they are whole
+
+    def ends_before(self, id: str, name: str, arguments: str) -> bool:
+        """Says whether a piece starts another call. Some servers send every call at one index."""
+        if not (name and self.name):
+            return False
+        if id and self.id and id != self.id:
+            return True
+        if not self.arguments:
+            return name != self.name and bool(arguments)
+        differs = name != self.name or bool(arguments.strip()) or not id
+        if not differs or arguments.lstrip()[:1] not in "{" or self.looks >= _MOST_LOOKS:
+            return False
+        if self.arguments[-1].rstrip()[-1:] not in "}":
+            return False
+        self.looks += 1
+        return parse_arguments("".join(self.arguments)) is not None
 
 
 class ChatReader(Reader):
@@ -32,7 +51,9 @@ class ChatReader(Reader):
         self._reasoning: list[str] = []
         self._reasoning_field = ""
         self._details: list[dict[str, Any]] = []
+        self._detail_texts: dict[tuple[int, str], list[str]] = {}  # by a detail's place and key
         self._calls: list[_Call] = []
+        self._by_id: dict[str, _Call] = {}
         self._at_index: dict[int | None, _Call] = {}
         self._refused = False
 
@@ -102,13 +123,13 @@ class ChatReader(Reader):
         self.size += len(detail.get("data") or "") + len(detail.get("signature") or "")
         last = self._details[-1] if self._details else {}
         continues = all(last.get(key) == detail.get(key) for key in ("type", "index"))
-        if last and continues and "data" not in detail:
-            joined = {
-                k: last[k] + (detail.get(k) or "") for k in ("text", "summary") if last.get(k)
-            }
-            last.update({key: value for key, value in detail.items() if value}, **joined)
-        else:
-            self._details.append(detail)
+        if not (last and continues and "data" not in detail):
+            self._details.append(last := self.keep(detail))
+        for key, value in detail.items():
+            if value and key in ("text", "summary"):
+                self._detail_texts.setdefault((len(self._details) - 1, key), []).append(value)
+            elif value and last.get(key) != value:
+                last |= self.keep({key: value})
 
     def _read_call(self, piece: dict[str, Any]) -> None:
         function = piece.get("function") or {}
@@ -118,24 +139,28 @@ class ChatReader(Reader):
             arguments = "" if arguments is None else json.dumps(arguments)
         call = self._at_index.get(index)
         if index is None and self._calls:
-            call = next((c for c in reversed(self._calls) if id and c.id == id), self._calls[-1])
-        if call is None or _starts_another(call, id, name, arguments):
-            call = self._at_index[index] = _Call()
+            call = self._by_id.get(id, self._calls[-1])
+        if call is None or call.ends_before(id, name, arguments):
+            call = self._at_index[index] = _Call(self.keep(id))
             self._calls.append(call)
-        call.id = call.id or id
+        if id and call.id in ("", id):
+            call.id, self._by_id[id] = id, call
         if name != call.name:
-            call.name += name
+            call.name = (call.name + name)[:_MOST_NAME]
             self.size += len(name)
-        call.arguments.append(arguments)
-        self.size += len(arguments)
-        if extra := piece.get("extra_content"):
-            call.opaque = {"extra_content": extra}
+        if arguments:
+            call.arguments.append(arguments)
+            self.size += len(arguments)
+        if (extra := piece.get("extra_content")) and call.opaque != {"extra_content": extra}:
+            call.opaque = self.keep({"extra_content": extra})
 
     def parts(self) -> list[Part]:
         parts: list[Part] = []
         if self._reasoning or self._details:
             name = self._reasoning_field
             opaque: dict[str, Any] | None = {"field": name} if name else None
+            for (place, key), pieces in self._detail_texts.items():
+                self._details[place][key] = "".join(pieces)
             if self._details:
                 opaque = {"field": "reasoning_details", "details": self._details}
             parts.append(Reasoning("".join(self._reasoning), opaque))
@@ -143,15 +168,3 @@ class ChatReader(Reader):
             parts.append(Text("".join(self._text)))
         parts += (ToolCall(c.id, c.name, "".join(c.arguments), c.opaque) for c in self._calls)
         return parts
-
-
-def _starts_another(call: _Call, id: str, name: str, arguments: str) -> bool:
-    """An index is not enough: some servers send every call at index 0, or with none."""
-    if not (name and call.name):
-        return False
-    if id and call.id and id != call.id:
-        return True
-    so_far = "".join(call.arguments)
-    if parse_arguments(so_far) is not None:
-        return name != call.name or bool(arguments.strip()) or not id
-    return not so_far and name != call.name and bool(arguments)

@@ -21,7 +21,7 @@ from greenroom.models.model import Delta, Finish
 from greenroom.models.profiles import Feature
 from greenroom.models.usage import Usage
 from greenroom.models.wires.body import CACHE_MARKERS, BodyBuilder
-from greenroom.models.wires.wire import NOTHING, Reader, Wire, not_blank
+from greenroom.models.wires.wire import MOST_TOKENS, NOTHING, Reader, Wire, not_blank
 
 if TYPE_CHECKING:
     from anthropic.types import (
@@ -41,6 +41,12 @@ _PAST_THINKING = Feature(
     "earlier reasoning", ("`thinking` block", "redacted_thinking", "signature"), lasting=False
 )
 _THINKING_BLOCKS = ("thinking", "redacted_thinking")
+_COUNTS = (
+    "input_tokens",
+    "output_tokens",
+    "cache_read_input_tokens",
+    "cache_creation_input_tokens",
+)
 _FINISHES: dict[str, Finish] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
@@ -163,7 +169,7 @@ class MessagesReader(Reader):
         super().__init__()
         self._blocks: dict[int, dict[str, Any]] = {}
         self._pieces: dict[int, list[str]] = {}
-        self._counts: dict[str, int] = {}
+        self._counts = dict.fromkeys(_COUNTS, 0)
 
     def read(self, event: dict[str, Any], deltas: list[Delta]) -> None:
         kind = event.get("type")
@@ -181,7 +187,7 @@ class MessagesReader(Reader):
             if text:
                 self._pieces[index].append(text)
         elif kind == "content_block_start":
-            block = self._blocks[event["index"]] = event["content_block"]
+            block = self._blocks[event["index"]] = self.keep(event["content_block"])
             text = block.get("text") or block.get("thinking")
             self._pieces[event["index"]] = [text] if text else []
             self.size += len(block.get("name") or block.get("data") or "")
@@ -215,12 +221,11 @@ class MessagesReader(Reader):
     def _count(self, usage: dict[str, Any] | None) -> None:
         if not usage:
             return
-        counts = self._counts
-        counts.update((key, n) for key, n in usage.items() if isinstance(n, int) and n > 0)
-        read = counts.get("cache_read_input_tokens", 0)
-        written = counts.get("cache_creation_input_tokens", 0)
-        prompt = counts.get("input_tokens", 0) + read + written
-        self.usage = Usage(prompt, counts.get("output_tokens", 0), read, written)
+        for key in _COUNTS:
+            if isinstance(count := usage.get(key), int) and 0 < count <= MOST_TOKENS:
+                self._counts[key] = count
+        fresh, output, read, written = self._counts.values()
+        self.usage = Usage(fresh + read + written, output, read, written)
 
     def parts(self) -> list[Part]:
         parts: list[Part] = []

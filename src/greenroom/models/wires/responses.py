@@ -160,9 +160,9 @@ class ResponsesReader(Reader):
         elif kind == "response.output_item.added":
             item = event["item"]
             if item["type"] == "function_call":
-                self._open_calls[item.get("id", "")] = {**item, "pieces": []}
+                self._open_calls[item.get("id", "")] = {**self.keep(item), "pieces": []}
         elif kind == "response.output_item.done":
-            self._done.append(event["item"])
+            self._done.append(self.keep(event["item"]))
             self.size += 1  # a model that reasons in silence shows its progress only so
         elif kind in ("response.completed", "response.incomplete"):
             self._end(event["response"])
@@ -176,7 +176,7 @@ class ResponsesReader(Reader):
 
     def _end(self, response: dict[str, Any]) -> None:
         self.ended = True
-        self._done = self._done or response.get("output") or []
+        self._done = self._done or list(map(self.keep, response.get("output") or ()))
         if usage := response.get("usage"):
             self.count(usage, "input_tokens", "output_tokens")
         reason = (response.get("incomplete_details") or {}).get("reason")

@@ -2,15 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from math import inf
 from typing import Any, NamedTuple
 
+from greenroom.models.encoding import MOST_EVENT_BYTES, encode
+from greenroom.models.failures import too_large
 from greenroom.models.messages import Content, Image, Part
 from greenroom.models.model import Delta, Finish
 from greenroom.models.usage import Usage
 from greenroom.models.wires.body import BodyBuilder
 
 NOTHING = "(empty)"  # stands in where a provider refuses blank content
+MOST_TOKENS = 10**9  # more than that is no count, and could overflow a sum in the database
+_MOST_COST_USD = 10**6
+_PART_BYTES = 64  # what an empty part takes
 
 
 class Reader(ABC):
@@ -23,6 +27,14 @@ class Reader(ABC):
         self.usage: Usage | None = None
         self.cost_usd: float | None = None  # where the provider reports one
         self.size = 0  # characters; `read` adds those that are in no delta, and its caller the rest
+        self._kept_bytes = 0
+
+    def keep(self, part: Any) -> Any:
+        """Counts a block, item or call that is held until the answer ends, and returns it."""
+        self._kept_bytes += _PART_BYTES + len(encode(part))
+        if self._kept_bytes > MOST_EVENT_BYTES:
+            raise too_large(f"{MOST_EVENT_BYTES >> 20} MiB of parts")
+        return part
 
     def count(self, usage: dict[str, Any], input_key: str, output_key: str) -> None:
         """Reads the usage of one of OpenAI's wires."""
@@ -37,7 +49,7 @@ class Reader(ABC):
         costs = [usage.get("cost")]
         if usage.get("is_byok"):  # then OpenRouter's own figure is only its fee
             costs.append((usage.get("cost_details") or {}).get("upstream_inference_cost"))
-        amounts = [cost for cost in costs if isinstance(cost, int | float) and 0 <= cost < inf]
+        amounts = [c for c in costs if isinstance(c, int | float) and 0 <= c < _MOST_COST_USD]
         if len(amounts) == len(costs):
             self.cost_usd = sum(amounts)
 
@@ -55,7 +67,7 @@ class Wire(NamedTuple):
 
 
 def _tokens(count: Any) -> int:
-    return max(int(count or 0), 0)
+    return int(number) if 0 < (number := float(count or 0)) <= MOST_TOKENS else 0
 
 
 def not_blank(parts: Iterable[Content]) -> list[Content]:

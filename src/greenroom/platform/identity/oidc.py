@@ -25,6 +25,7 @@ from authlib.integrations.httpx_client import AsyncOAuth2Client
 from joserfc.errors import JoseError
 
 from greenroom import tls
+from greenroom.bounded_http import bound
 from greenroom.platform.config import IdentityProvider
 from greenroom.platform.errors import Refusal, Unauthenticated, Unavailable
 from greenroom.platform.identity.accounts import Account
@@ -122,6 +123,7 @@ async def _asking(provider: IdentityProvider) -> AsyncIterator[_Client]:
             "code_challenge_method": "S256",
             "verify": tls.shared_context(),
             "timeout": _WAIT_S,
+            "event_hooks": {"response": [bound]},
         },
     )
     try:

@@ -10,7 +10,10 @@ from pathlib import Path
 
 from aiohttp import web
 
+from greenroom.json_values import TOO_MANY_VALUES, has_too_many_values
+
 MAX_REQUEST_BYTES = 32 * 2**20
+_CALLS_AT_ONCE = 16  # Further ones wait, with their bodies unread.
 
 Route = Callable[[web.BaseRequest, bytes], Awaitable[web.StreamResponse]]
 _Calls = set[asyncio.Task[web.StreamResponse]]
@@ -21,13 +24,13 @@ class Proxy:
 
     def __init__(self, socket: Path) -> None:
         self.socket = socket
-        self._served: dict[str, tuple[Mapping[str, Route], _Calls]] = {}
+        self._served: dict[str, tuple[Mapping[str, Route], _Calls, asyncio.Semaphore]] = {}
 
     @asynccontextmanager
     async def serving(self, routes: Mapping[str, Route]) -> AsyncIterator[str]:
         """Gives a token for the routes. Leaving it cancels the calls that are under way."""
         token, calls = f"job-{secrets.token_hex(24)}", _Calls()
-        self._served[token] = routes, calls
+        self._served[token] = routes, calls, asyncio.Semaphore(_CALLS_AT_ONCE)
         try:
             yield token
         finally:
@@ -40,17 +43,20 @@ class Proxy:
         token = next((each for each in self._served if _carries(request, each)), None)
         if token is None:
             return refusal(401, "This is not the job's token.")
-        routes, calls = self._served[token]
+        routes, calls, turns = self._served[token]
         if request.path not in routes:
             return refusal(404, "A job reaches only its model and its tools.")
         if request.method != "POST":
             return refusal(405, "Only POST is served here.")
-        body = await request.clone(client_max_size=MAX_REQUEST_BYTES).read()
-        if token not in self._served:
-            return refusal(401, "The job has ended.")
-        calls.add(call := asyncio.ensure_future(routes[request.path](request, body)))
-        call.add_done_callback(calls.discard)
-        return await call
+        async with turns:
+            body = await request.clone(client_max_size=MAX_REQUEST_BYTES).read()
+            if token not in self._served:
+                return refusal(401, "The job has ended.")
+            if has_too_many_values(body):
+                return refusal(413, f"The request is too large, as {TOO_MANY_VALUES}.")
+            calls.add(call := asyncio.ensure_future(routes[request.path](request, body)))
+            call.add_done_callback(calls.discard)
+            return await call
 
 
 class AbruptRunner(web.ServerRunner):

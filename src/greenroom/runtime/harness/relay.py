@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from aiohttp import web
-from pydantic_core import from_json
 
 from greenroom.errors import GreenroomError
+from greenroom.json_values import read_json
 from greenroom.masking import Scrubber
 from greenroom.models.connection import Connection
 from greenroom.models.encoding import encode
@@ -47,7 +47,7 @@ class Relay:
 
     async def handle(self, request: web.BaseRequest, raw: bytes) -> web.StreamResponse:
         try:
-            body = wires.confined(from_json(raw), self.upstream)
+            body = wires.confined(read_json(raw), self.upstream)
             wires.add_to_results(body, self.translator.notes)
             results = list(wires.tool_results(body))
         except (ValueError, LookupError, TypeError, AttributeError):
@@ -85,16 +85,19 @@ class Relay:
             time.monotonic(),
             wires.READERS[self.upstream.wire_for(self.upstream.model)](),
         )
-        answer, held = ReplyStream(reader, self.retry_policy.idle_s), b""
+        answer, held = ReplyStream(reader, self.retry_policy.idle_s), bytearray()
         scrub = Scrubber(secrets, "[redacted]", shortest=_SHORTEST_KEY).scrub
         try:
             while True:
                 chunk = await content.readany()
                 answer.feed(chunk)
                 # By whole lines, so that a key which the provider echoes is never split.
-                lines, newline, held = (held + chunk).rpartition(b"\n")
-                lines += newline + (held if answer.ended else b"")
-                lines = scrub(lines.decode("latin-1")).encode("latin-1")  # keeps every other byte
+                held += chunk
+                if not (answer.ended or b"\n" in chunk):
+                    continue
+                end = len(held) if answer.ended else held.rindex(b"\n") + 1
+                lines = scrub(held[:end].decode("latin-1")).encode("latin-1")  # keeps other bytes
+                del held[:end]
                 if answer.ended:
                     break
                 await _write(request, response, lines)

@@ -14,6 +14,7 @@ from greenroom.errors import GreenroomError
 from greenroom.models.encoding import EventParser, mend
 from greenroom.models.failures import http_failure
 from greenroom.models.model import ModelError
+from greenroom.models.transport import chunks_of
 from greenroom.runtime.call import ExternalRun
 from greenroom.runtime.dlp.masks import Masks
 from greenroom.runtime.dlp.rules import DlpSource
@@ -126,9 +127,9 @@ async def _refusal(response: aiohttp.ClientResponse) -> ModelError:
 
 
 async def _follow(response: aiohttp.ClientResponse, reader: EventReader) -> None:
-    parser, size, heard = EventParser(), 0, False
+    content, parser, size, heard = chunks_of(response), EventParser(), 0, False
     while size <= MOST_BYTES:
-        chunk = await response.content.readany()
+        chunk = await content.readany()
         size += len(chunk)
         for event in _events(parser, chunk or b"\n\n"):  # the last may lack its blank line
             heard = True

@@ -20,11 +20,14 @@ _VOICES: dict[str, Voice] = {
     "REASONING_MESSAGE": "reasoning",
     "THINKING_TEXT_MESSAGE": "reasoning",
 }
+_MOST_PARTS = 10_000  # messages, tool calls and subagents of one run
+_MOST_DEPTH = 20  # of subagents within subagents
 
 
 class EventReader:
     def __init__(self, run: ExternalRun, model: str, inbound: Inbound, sent_ids: set[str]) -> None:
-        self.main = TurnBuilder(run.thread, model, inbound, {t.name for t in run.call.client_tools})
+        theirs = {tool.name for tool in run.call.client_tools}
+        self.main = TurnBuilder(run.thread, model, inbound, theirs, self._count_part)
         self.finished = False
         self.usage: Usage | None = None
         self._run = run
@@ -34,6 +37,8 @@ class EventReader:
         self._subagents: dict[str, tuple[Task, TurnBuilder]] = {}
         self._chunk: tuple[TurnBuilder, str, str] | None = None  # who is sending what in chunks
         self._not_its_own: set[str] = set()  # messages in another role than the assistant's
+        self._parts = 0
+        self._depths: dict[str, int] = {}
         self._unstreamed = ""  # an answer that came whole
 
     def read(self, event: Event) -> None:
@@ -76,6 +81,11 @@ class EventReader:
             self.main.say("text", "", self._unstreamed)
             self.main.close(finished=True)
         return pending
+
+    def _count_part(self) -> None:
+        self._parts += 1
+        if self._parts > _MOST_PARTS and not self.finished:
+            raise ModelError(f"it sent more than {_MOST_PARTS:,} messages, calls and subagents")
 
     def _stream(self, builder: TurnBuilder, family: str, phase: str, event: Event) -> None:
         id = _text(event, "toolCallId" if family == "TOOL_CALL" else "messageId")
@@ -123,9 +133,14 @@ class EventReader:
             for key in ("name", "description", "parentToolCallId")
         )
         tasks, above = self._run.tasks, self._subagents.get(_text(event, "parentSubagentRunId"))
+        self._count_part()
+        self._depths[id] = self._depths[event["parentSubagentRunId"]] + 1 if above else 1
+        if self._depths[id] > _MOST_DEPTH:
+            raise ModelError(f"its subagents are more than {_MOST_DEPTH} deep")
         info = TaskInfo(tasks.next_id(), name, description, call_id=call_id)
         task = tasks.add(info, above[0].thread if above else self._run.thread, _runs_elsewhere)
-        self._subagents[id] = task, TurnBuilder(task.thread, self._model, self._inbound, set())
+        builder = TurnBuilder(task.thread, self._model, self._inbound, set(), self._count_part)
+        self._subagents[id] = task, builder
         task.update(status="running")
         task.thread.emit(RunStarted(name, self._model))
 

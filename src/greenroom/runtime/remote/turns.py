@@ -1,15 +1,18 @@
 """Puts what a remote agent, or one of its subagents, says and does into a thread."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
 from greenroom.models.messages import AssistantMessage, Part, Reasoning, Text, ToolCall, ToolResult
+from greenroom.models.model import ModelError
 from greenroom.runtime import events
 from greenroom.runtime.remote.inbound import Inbound, InboundStream
 from greenroom.runtime.remote.request import ENCRYPTED
 from greenroom.runtime.thread import Thread
 
 Voice = Literal["text", "reasoning"]
+_MOST_OPEN = 100  # messages that have begun, and are not yet wholly shown
 
 
 @dataclass(slots=True)
@@ -29,12 +32,20 @@ class _Call:
     pieces: list[str] = field(default_factory=list)
     whole: ToolCall | None = None
     started: bool = False
+    turn: list["_Words | _Call"] | None = None  # in which it was made
 
 
 class TurnBuilder:
     """Groups AG-UI's events into turns. One ends when a tool's result comes, or the run ends."""
 
-    def __init__(self, thread: Thread, model: str, inbound: Inbound, theirs: set[str]) -> None:
+    def __init__(
+        self,
+        thread: Thread,
+        model: str,
+        inbound: Inbound,
+        theirs: set[str],
+        on_part: Callable[[], None],
+    ) -> None:
         self.text = ""  # of its latest turn that had any
         self.turns = 0
         self.encrypted: dict[str, str] = {}  # by the id of a message or a call
@@ -42,6 +53,7 @@ class TurnBuilder:
         self._model = model
         self._inbound = inbound
         self._theirs = theirs  # the tools that the caller runs
+        self._on_part = on_part  # before each new message or call
         self._turn: list[_Words | _Call] = []
         self._open: dict[tuple[Voice, str], _Words] = {}
         self._spoke = False  # in this turn
@@ -49,6 +61,9 @@ class TurnBuilder:
 
     def say(self, voice: Voice, id: str, delta: str) -> None:
         if (words := self._open.get((voice, id))) is None:
+            if len(self._open) >= _MOST_OPEN:
+                raise ModelError(f"it has more than {_MOST_OPEN} messages open at once")
+            self._on_part()
             words = self._open[voice, id] = _Words(voice, id, self._inbound.stream())
             self._turn.append(words)
         words.pieces += filter(None, [words.stream.feed(delta)])
@@ -64,7 +79,8 @@ class TurnBuilder:
 
     def write_call(self, id: str, name: str, delta: str) -> None:
         if id not in self._calls and name:
-            self._calls[id] = _Call(id, self._inbound.text(name))
+            self._on_part()
+            self._calls[id] = _Call(id, self._inbound.text(name), turn=self._turn)
             self._turn.append(self._calls[id])
         if id in self._calls:
             self._calls[id].pieces.append(delta)
@@ -76,7 +92,7 @@ class TurnBuilder:
     def take_result(self, id: str, text: str, *, is_error: bool = False) -> None:
         if (call := self._calls.pop(id, None)) is None:
             return
-        if any(item is call for item in self._turn):
+        if call.turn is self._turn:
             self._end_turn()
         self._start(call)
         result = ToolResult(self._whole(call).id, (Text(self._inbound.json(text)),), is_error)

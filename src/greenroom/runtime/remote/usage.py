@@ -6,6 +6,7 @@ from typing import Any
 from greenroom.agents.spec.kinds import Prices
 from greenroom.models.prices import Price
 from greenroom.models.usage import Usage
+from greenroom.models.wires.wire import MOST_TOKENS
 
 EVENT_NAMES = ("usage", "hangar.usage")
 
@@ -16,7 +17,6 @@ _SPELLINGS = (
     ("cachedinputtokens",),
     ("cachewriteinputtokens",),
 )
-_MOST_TOKENS = 10**9  # more than that is no count, and could overflow a sum in the database
 
 
 def read_usage(reported: Any) -> Usage | None:
@@ -27,7 +27,7 @@ def read_usage(reported: Any) -> Usage | None:
             counts = {
                 key.replace("_", "").lower(): int(value)
                 for key, value in entry.items()
-                if type(value) in (int, float) and 0 <= value <= _MOST_TOKENS
+                if type(value) in (int, float) and 0 <= value <= MOST_TOKENS
             }
             total += Usage(*(max(counts.get(key, 0) for key in keys) for keys in _SPELLINGS))
     return total if total.total_tokens else None

@@ -12,6 +12,7 @@ from greenroom.tools.tool import ToolOutput
 # A provider refuses the whole request for an image of another kind or size, on every later turn.
 _IMAGE_TYPES = {"image/png", "image/jpeg", "image/gif", "image/webp"}
 _MAX_IMAGE_CHARACTERS = 20 * 2**20  # It is scaled to fit each provider when it is sent.
+_MAX_IMAGES = 100
 
 
 def tool_output(result: types.CallToolResult) -> ToolOutput:
@@ -55,6 +56,11 @@ def resource_list(
 def _output(parts: Sequence[str | Image], is_error: bool = False) -> ToolOutput:
     images = tuple(part for part in parts if isinstance(part, Image))
     text = "\n".join(part for part in parts if isinstance(part, str) and part)
+    if len(images) > _MAX_IMAGES:
+        text = (
+            f"[Only the first {_MAX_IMAGES} of {len(images):,} images are shown.]\n{text}".strip()
+        )
+        images = images[:_MAX_IMAGES]
     return ToolOutput(text or ("(an image)" if images else "(no output)"), images, is_error)
 
 

@@ -11,13 +11,13 @@ from mcp.client.streamable_http import streamable_http_client
 
 from greenroom import tls
 from greenroom.agents.mcp_server import McpServer
+from greenroom.bounded_http import bound
 from greenroom.masking import Scrubber
 from greenroom.tools.mcp.oauth import auth_for
 
 if TYPE_CHECKING:
     from greenroom.tools.own.outbound_mcp import McpOutbound
 
-_MAX_EVENT_BYTES = 32 * 2**20  # the SDK's 1 MiB is less than a screenshot
 _MASKED_TOKENS = 4  # A connection may live through thousands, and the older have expired.
 # A call has its own deadline, and an event stream may be silent for days.
 _TIMEOUT = httpx2.Timeout(30, read=None)
@@ -37,7 +37,7 @@ class HttpTransport:
             async with sse_client(
                 self._server.url,
                 httpx_client_factory=lambda headers=None, timeout=None, auth=None: self._client(),
-                max_sse_event_size=_MAX_EVENT_BYTES,
+                max_sse_event_size=None,  # `bound` limits them
             ) as streams:
                 yield streams
             return
@@ -46,7 +46,7 @@ class HttpTransport:
             streamable_http_client(
                 self._server.url,
                 http_client=client,
-                max_sse_event_size=_MAX_EVENT_BYTES,
+                max_sse_event_size=None,
                 keep_open_on_network_error=True,  # one lost request must not fail its neighbours
             ) as streams,
         ):
@@ -83,7 +83,7 @@ class HttpTransport:
             timeout=_TIMEOUT,
             verify=tls.shared_context(),
             transport=_Through(self._outbound.client) if self._outbound else None,
-            event_hooks={"request": [note_token], "response": [note_status]},
+            event_hooks={"request": [note_token], "response": [note_status, bound]},
         )
 
 

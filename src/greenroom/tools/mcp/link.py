@@ -1,6 +1,6 @@
 """One life of a connection on the official SDK, from the handshake until either side ends it."""
 
-import math
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -31,6 +31,9 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 _CLIENT = types.Implementation(name="greenroom", version=version("greenroom"))
+_WAITING_MESSAGES = 100
+# A server's further requests are dropped: the SDK holds a task for each until its answer is read.
+_REQUESTS_A_MINUTE = 600
 
 
 class Link:
@@ -165,12 +168,18 @@ class Link:
     @asynccontextmanager
     async def _watched(self) -> AsyncIterator[Any]:
         """The transport, watched so that a server's death is noticed between calls too."""
-        send, receive = anyio.create_memory_object_stream[Any](math.inf)
+        send, receive = anyio.create_memory_object_stream[Any](_WAITING_MESSAGES)
+        asked_at = deque[float](maxlen=_REQUESTS_A_MINUTE)
 
         async def relay(incoming: Any) -> None:
             with send:
                 try:
                     async for message in incoming:
+                        if isinstance(getattr(message, "message", None), types.JSONRPCRequest):
+                            now = anyio.current_time()
+                            if len(asked_at) == asked_at.maxlen and now - asked_at[0] < 60:
+                                continue
+                            asked_at.append(now)
                         await send.send(message)
                 except (anyio.BrokenResourceError, anyio.ClosedResourceError):
                     return  # our side closed first

@@ -13,7 +13,7 @@ from mcp.shared.exceptions import MCPError
 from greenroom.tools.mcp.tool import ListedPrompt, ListedTool, Offer
 from greenroom.tools.tool import ToolError
 
-_MAX_PAGES = 200
+_MAX_PAGES, _MAX_ITEMS, _MAX_BYTES = 200, 5_000, 8 * 2**20  # of one list
 _PATIENCE_S = 2.0  # with what an agent can start without
 _LAG_S = 0.05  # of the word of a change, behind the result of the call that made it
 _READ_LIMIT_S = 60.0
@@ -191,10 +191,13 @@ async def _resources(client: Client) -> tuple[str, ...]:
 
 
 async def _all_pages(fetch: Callable[..., Awaitable[Any]], name: str) -> list[Any]:
-    items, cursor = [], None
+    items, size, cursor = [], 0, None
     for _ in range(_MAX_PAGES):
         page = await fetch(cursor=cursor)
         items += getattr(page, name)
+        size += len(page.model_dump_json(exclude_none=True))
+        if len(items) > _MAX_ITEMS or size > _MAX_BYTES:
+            raise ToolError(f"it lists more than {_MAX_ITEMS:,} {name}, or {_MAX_BYTES >> 20} MiB")
         if not (cursor := page.next_cursor):
             return items
     raise ToolError(f"its list of {name} has more than {_MAX_PAGES} pages")

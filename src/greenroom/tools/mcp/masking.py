@@ -29,7 +29,7 @@ def _scrubber(server: McpServer) -> Scrubber:
 
 def masked_line(text: str, server: McpServer, limit: int = 400) -> str:
     """Shows the end of a server's own words, fit for one line of a terminal."""
-    text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", _scrubber(server).scrub(text))
+    text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", _scrubber(server).scrub(text)[-limit * 100 :])
     line = " ".join("".join(c if c.isprintable() else " " for c in text).split())
     return line if len(line) <= limit else f"…{line[-limit:]}"
 

@@ -1,8 +1,11 @@
-"""A server as a child process, whose error output is kept and whose descendants end with it."""
+"""A server as a child process, whose error output is kept and whose descendants end with it.
+
+The SDK's own transport is not used, as it buffers a line without limit.
+"""
 
 import asyncio
+import json
 import os
-import re
 import shutil
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -10,32 +13,37 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import anyio
-import psutil
-from mcp.client.stdio import StdioServerParameters, stdio_client
+from anyio.abc import ByteReceiveStream, ByteSendStream, ObjectReceiveStream, Process
+from anyio.streams.buffered import BufferedByteReceiveStream
+from anyio.streams.memory import MemoryObjectSendStream
+from mcp import types
+from mcp.shared.message import SessionMessage
 
 from greenroom.agents.mcp_server import McpServer
+from greenroom.bounded_http import MOST_MESSAGE_BYTES, TOO_LARGE
 from greenroom.errors import GreenroomError
+from greenroom.json_values import TOO_MANY_VALUES, has_too_many_values
+from greenroom.models.encoding import encode
 from greenroom.sandbox.process_tree import ProcessTree
 from greenroom.tools.mcp.masking import looks_secret, masked_line
 
 _KEPT_BYTES = 16_384
 _PIPE_BYTES = 1 << 20
 _WATCH_S = 0.25
-# The SDK keeps the process to itself, so the process tells us who it is.
-_ANNOUNCE_PID = ("bash", "-pc", 'echo $$ >&2; exec "$@"', "bash")
+_GRACE_S = 2.0  # for a server to end once its input has closed
+_GONE = (anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.IncompleteRead, OSError)
 
 
 class _Stderr:
-    """The pid on the first line of a server's error output, and the end of the rest."""
+    """The end of a server's error output."""
 
     def __init__(self) -> None:
-        self.pid: int | None = None
         self.tail = b""
         self._pipe: int | None = None
 
     @contextmanager
     def capture(self) -> Iterator[TextIO]:
-        self.pid, self.tail = None, b""
+        self.tail = b""
         loop = asyncio.get_running_loop()
         self._pipe, writing_end = os.pipe()
         os.set_blocking(self._pipe, False)
@@ -54,10 +62,7 @@ class _Stderr:
         if self._pipe is None:
             return
         with suppress(BlockingIOError):
-            self.tail += os.read(self._pipe, _PIPE_BYTES)
-        if self.pid is None and (line := re.search(rb"^(\d+)\n", self.tail, re.MULTILINE)):
-            self.pid, self.tail = int(line[1]), self.tail[line.end() :]
-        self.tail = self.tail[-_KEPT_BYTES:]
+            self.tail = (self.tail + os.read(self._pipe, _PIPE_BYTES))[-_KEPT_BYTES:]
 
 
 class StdioTransport:
@@ -65,6 +70,7 @@ class StdioTransport:
         self._server = server
         self._cwd = (cwd or Path()) / os.path.expanduser(server.cwd)
         self._stderr = _Stderr()
+        self._refused = ""  # why a message ended the connection
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:
@@ -74,22 +80,33 @@ class StdioTransport:
         inherited = {name: value for name, value in os.environ.items() if not looks_secret(name)}
         env = {**inherited, **self._server.env}
         tree = ProcessTree()
-        program = self._executable(env.get("PATH"))
-        command, *args = tree.argv([*_ANNOUNCE_PID, program, *self._server.args])
-        parameters = StdioServerParameters(
-            command=command, args=args, env=tree.environment(env), cwd=self._cwd
-        )
-        with self._stderr.capture() as errlog:
-            watcher = asyncio.create_task(self._end_with_server(tree))
+        argv = tree.argv([self._executable(env.get("PATH")), *self._server.args])
+        received, incoming = anyio.create_memory_object_stream[SessionMessage]()
+        outgoing, to_send = anyio.create_memory_object_stream[SessionMessage]()
+        with self._stderr.capture() as errors, received, incoming, outgoing, to_send:
+            process = await anyio.open_process(
+                argv,
+                stderr=errors,
+                env=tree.environment(env),
+                cwd=self._cwd,
+                start_new_session=True,
+            )
+            assert process.stdin and process.stdout
+            tree.leader = process.pid
             try:
-                async with stdio_client(parameters, errlog) as streams:
-                    yield streams
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(self._read, process.stdout, received)
+                    tasks.start_soon(_write, to_send, process.stdin, received)
+                    tasks.start_soon(_end_with_server, process, tree)
+                    yield incoming, outgoing
+                    tasks.cancel_scope.cancel()
             finally:
-                watcher.cancel()
                 with anyio.CancelScope(shield=True):
-                    await tree.kill()
+                    await _stop(process, tree)
 
     def evidence(self) -> str:
+        if self._refused:
+            return f"its answer was refused, as {self._refused}"
         self._stderr.read()
         tail = masked_line(self._stderr.tail.decode(errors="replace"), self._server, limit=300)
         return f"stderr: {tail}" if tail else ""
@@ -98,11 +115,23 @@ class StdioTransport:
         """Changes nothing, since a process is sent no tokens."""
         return text
 
-    async def _end_with_server(self, tree: ProcessTree) -> None:
-        """A child that holds the pipes of a dead server would make it look slow instead."""
-        while self._stderr.pid is None or psutil.pid_exists(self._stderr.pid):
-            await asyncio.sleep(_WATCH_S)
-        await tree.kill()
+    async def _read(
+        self, output: ByteReceiveStream, received: MemoryObjectSendStream[SessionMessage]
+    ) -> None:
+        lines = BufferedByteReceiveStream(output)
+        with received, suppress(*_GONE):
+            while True:
+                try:
+                    line = await lines.receive_until(b"\n", MOST_MESSAGE_BYTES)
+                except anyio.DelimiterNotFound:
+                    self._refused = TOO_LARGE
+                    return
+                if has_too_many_values(line):
+                    self._refused = TOO_MANY_VALUES
+                    return
+                if message := _message(line):
+                    await received.send(message)
+                await anyio.lowlevel.checkpoint()
 
     def _executable(self, path: str | None) -> str:
         command = os.path.expanduser(self._server.command)
@@ -113,3 +142,48 @@ class StdioTransport:
             raise GreenroomError(f"{command} is not executable")
         hint = ". Its arguments go in `args`" if " " in command else ""
         raise GreenroomError(f"command not found: {command}{hint}")
+
+
+def _message(line: bytes) -> SessionMessage | None:
+    """Reads a line whose text may be damaged. Many servers also print their logs there."""
+    try:
+        mended = encode(json.loads(line.decode(errors="replace")))
+        return SessionMessage(types.jsonrpc_message_adapter.validate_json(mended, by_name=False))
+    except (ValueError, RecursionError):
+        return None
+
+
+async def _write(
+    messages: ObjectReceiveStream[SessionMessage],
+    input: ByteSendStream,
+    received: MemoryObjectSendStream[SessionMessage],
+) -> None:
+    """If the server takes no more, `received` closes, so that no call waits for an answer."""
+    with received, suppress(*_GONE):
+        async for each in messages:
+            line = each.message.model_dump_json(by_alias=True, exclude_unset=True)
+            await input.send(f"{line}\n".encode())
+
+
+async def _end_with_server(process: Process, tree: ProcessTree) -> None:
+    """A child that holds the pipes of a dead server would make it look slow instead."""
+    await _exit_of(process, _WATCH_S)
+    await tree.kill()
+
+
+async def _stop(process: Process, tree: ProcessTree) -> None:
+    assert process.stdin
+    try:
+        with anyio.move_on_after(_GRACE_S), suppress(*_GONE):
+            await process.stdin.aclose()
+            await _exit_of(process, 0.01)
+    finally:
+        await tree.kill()
+        with anyio.move_on_after(_GRACE_S):
+            await process.aclose()
+
+
+async def _exit_of(process: Process, poll_s: float) -> None:
+    """Polls, as `wait` would also wait for every child that has the process's pipes."""
+    while process.returncode is None:
+        await anyio.sleep(poll_s)

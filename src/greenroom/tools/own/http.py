@@ -16,7 +16,7 @@ from greenroom.policy.actions import External
 from greenroom.policy.end_users import CALLER_USER
 from greenroom.tools.own.credentials import Credentials
 from greenroom.tools.own.outbound import Outbound
-from greenroom.tools.responses import read_at_most
+from greenroom.tools.responses import decoded, read_at_most
 from greenroom.tools.tool import CallContext, Tool, ToolError, ToolOutput
 
 MAX_BODY_BYTES = 1 << 20
@@ -152,7 +152,7 @@ def _as_text(value: Any) -> str:
 async def _text(response: ClientResponse) -> str:
     body = await read_at_most(response, MAX_BODY_BYTES)
     try:
-        text = body.decode(response.charset or "utf-8-sig", "replace")
+        text = decoded(body, response)
     except LookupError:
         raise ToolError(
             f"the request was answered with HTTP {response.status}, in a character set that does "

@@ -1,8 +1,7 @@
 """The same rules as `outbound`, for the MCP SDK, which has an HTTP library of its own."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import httpx2
 
@@ -11,8 +10,6 @@ from greenroom.agents.mcp_server import McpServer
 from greenroom.errors import GreenroomError
 from greenroom.policy.addresses import AddressGuard
 from greenroom.tools.own.credentials import Credentials
-
-MAX_ANSWER_BYTES = 16 * 2**20
 
 
 @dataclass(frozen=True)
@@ -64,7 +61,6 @@ class _Guarded(httpx2.AsyncHTTPTransport):
             headers.update(await self._credentials.headers(self._headers, str(url)))
         except (GreenroomError, OSError) as error:
             raise httpx2.ConnectError(str(error)) from None
-        headers["Accept-Encoding"] = "identity"  # so that the limit counts the real size
         for address in addresses:
             # To the address that was checked. The Host header and the certificate keep the name.
             pinned = httpx2.Request(
@@ -75,27 +71,8 @@ class _Guarded(httpx2.AsyncHTTPTransport):
                 extensions={**request.extensions, "sni_hostname": host},
             )
             try:
-                response = await super().handle_async_request(pinned)
+                return await super().handle_async_request(pinned)
             except httpx2.ConnectError:
                 if address == addresses[-1]:
                     raise
-            else:
-                response.headers.pop("Content-Encoding", None)
-                response.stream = _Bounded(response.stream)
-                return response
         raise httpx2.ConnectError(f"{host} has no address")
-
-
-class _Bounded(httpx2.AsyncByteStream):
-    def __init__(self, body: Any) -> None:
-        self._body = body
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
-        async for chunk in self._body:
-            if (size := size + len(chunk)) > MAX_ANSWER_BYTES:
-                raise httpx2.ReadError(f"its answer is larger than {MAX_ANSWER_BYTES >> 20} MB")
-            yield chunk
-
-    async def aclose(self) -> None:
-        await self._body.aclose()
