@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := sh scripts/isolated.sh $(BIN)/pytest
+PEERS := .cache/bench-peers
+BENCH ?= $(sort $(patsubst benchmarks/bench_%.py,%,$(wildcard benchmarks/bench_*.py)))
 
 .PHONY: setup run quick test lint parts test-replicas test-faults test-bounds test-live test-package bench lock
 
@@ -50,8 +52,16 @@ test-live: setup
 test-package: setup
 	sh scripts/check-package.sh
 
-bench: setup
-	@set -e; for file in benchmarks/bench_*.py; do $(BIN)/python -m benchmarks.$$(basename $$file .py); done
+# The peers have an environment of their own, so that they change no version that we run on.
+$(PEERS)/.ready: benchmarks/peers/requirements.lock | setup
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(PEERS)
+	$(BIN)/uv pip sync --quiet --python $(PEERS)/bin/python --compile-bytecode $<
+	touch $@
+
+bench: setup $(PEERS)/.ready
+	@set -e; for part in gitea postgres ripgrep; do sh scripts/parts/$$part.sh; done
+	@sh scripts/parts/harnesses.sh claude-code
+	@set -e; for name in $(BENCH); do sh scripts/isolated.sh $(BIN)/python -u -m benchmarks.bench_$$name; done
 
 lock:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

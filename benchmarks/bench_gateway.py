@@ -14,7 +14,6 @@ from benchmarks.gateway_rig import Target, own_model, running, serve, spec
 from benchmarks.measure import clean_folder, report
 
 ROOT = Path(__file__).resolve().parents[1]
-PEERS_LOCK = ROOT / "benchmarks" / "peers" / "requirements.lock"
 PEERS_PYTHON = ROOT / ".cache" / "bench-peers" / "bin" / "python"
 
 OURS, RELAY = "Greenroom", "the bare relay"
@@ -26,16 +25,6 @@ PEERS = {
 CLIENTS = {"quick": (1, 16, 500), "paced": (50,)}  # at once, for each pace of the model
 PEER_TURNS, TURNS = 50, 500  # each about a second of CPU, which is counted in steps of 10 ms
 PEER_ROUNDS = 2
-
-
-def install_peers():
-    """Gives them an environment of their own, so that they change no version that we run on."""
-    uv = Path(sys.executable).with_name("uv")
-    if not PEERS_PYTHON.exists():
-        create = [uv, "venv", "-q", f"--python={sys.executable}", PEERS_PYTHON.parents[1]]
-        subprocess.run(create, check=True)
-    sync = [uv, "pip", "sync", "-q", "--compile-bytecode", f"--python={PEERS_PYTHON}", PEERS_LOCK]
-    subprocess.run(sync, check=True)
 
 
 def start_peer(stack, module, model_port):
@@ -83,7 +72,7 @@ def compare(what, targets, clients, rounds):
 
 
 def main(rounds=7):
-    install_peers()
+    assert PEERS_PYTHON.exists(), "The peers are not installed. Run `make bench BENCH=gateway`."
     with clean_folder() as folder, own_model() as model:
         for pace, rows in CLIENTS.items():
             apart = f", tokens {PACE_S * 1000:g} ms apart" if pace == "paced" else ""

@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from benchmarks.bench_one_shot import project
+from benchmarks.bench_one_shot import project, read_then_answer
 from benchmarks.gateway_rig import own_model, serve, spec
 from benchmarks.measure import clean_folder, cost_of, report
-from tests.support.model_server import ModelServer, call, say
+from tests.support.model_server import ModelServer
 
 ROOT = Path(__file__).resolve().parents[1]
 RELEASE, COMMIT = "0.1.0", "2b8d7e5"
@@ -54,7 +54,7 @@ def one_shot(folder, trees):
 
     with ModelServer() as server:
         os.environ.update(server.env())
-        server.respond(lambda seen: say("ok") if seen.turn else call("ReadFile", path="notes.txt"))
+        server.respond(read_then_answer)
         root = project(folder / "project", 1)
         compare(
             "A one-shot run with one tool call", [partial(run, env) for env in trees], rounds=15

@@ -1,7 +1,8 @@
 #!/bin/sh
-# The four harness CLIs, installed as a user would, but into .cache/parts. Node brings npm.
+# The named harness CLIs, or all four, installed as a user would, but into .cache/parts.
 set -eu
 root="$(cd "$(dirname "$0")/../.." && pwd)"
-sh "$root/scripts/parts/node.sh"
+[ $# -gt 0 ] || set -- claude-code codex hermes deepseek-harness
+sh "$root/scripts/parts/node.sh"  # which brings npm
 XDG_DATA_HOME="$root/.cache/parts/data" GREENROOM_SANDBOX=bubblewrap "$root/.venv/bin/greenroom" \
-    harness install claude-code codex hermes deepseek-harness
+    harness install "$@"
