@@ -9,14 +9,18 @@ import subprocess
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from glob import has_magic
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
+
+from greenroom.threads import end_if_stopped, in_thread
 
 T = TypeVar("T")
 _MOST_LINKS = 40  # as in Linux
 _MOST_MATCHES = 5_000
 _MOST_STEPS = 50_000
 GIT_TIMEOUT_S = 5
+CHECK_CPU_S = 20
 
 
 class Disk:
@@ -27,9 +31,9 @@ class Disk:
         """What `~` stands for."""
         return os.path.expanduser("~")
 
-    async def run(self, work: Callable[[], T]) -> T:
-        """Calls a function that looks at this disk."""
-        return work()
+    async def run(self, work: Callable[[], T], *, long: bool = False) -> T:
+        """Calls a function that looks at this disk. One that may be `long` gets a thread."""
+        return await in_thread(work, cpu_s=CHECK_CPU_S) if long else work()
 
     def link(self, path: str) -> str | None:
         """Where a link points, or None for anything else."""
@@ -48,6 +52,7 @@ class Disk:
 
     def entries(self, folder: Path | str) -> list[tuple[str, bool]]:
         """Lists a folder's names, each with whether it is a real folder. Empty if unreadable."""
+        end_if_stopped()
         try:
             with os.scandir(folder) as found:
                 return [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in found]
@@ -56,6 +61,7 @@ class Disk:
 
     def git_alias(self, name: str, folder: Path) -> str | None:
         """What an alias stands for in a folder: empty if there is none, None if git cannot say."""
+        end_if_stopped()
         argv = alias_query(name, folder)
         try:
             done = subprocess.run(argv, input=b"", capture_output=True, timeout=GIT_TIMEOUT_S)
@@ -65,6 +71,7 @@ class Disk:
 
     def resolve(self, path: Path, *, in_proc: bool = False) -> Path:
         """Follows links. Those in /proc lead elsewhere in each process, so only on request."""
+        end_if_stopped()
         done, todo, links = "/", list(reversed(path.parts)), 0
         while todo and (in_proc or done != "/proc") and links <= _MOST_LINKS:
             step = os.path.normpath(os.path.join(done, todo.pop().replace("//", "/")))
@@ -83,7 +90,8 @@ class Disk:
 
     def checkout_of(self, folder: Path) -> Path:
         """The top of the git checkout that holds a folder, or else the folder."""
-        return next((top for top in (folder, *folder.parents) if self.exists(top / ".git")), folder)
+        tops = chain([folder], folder.parents)
+        return next((top for top in tops if self.exists(top / ".git")), folder)
 
     def matches(self, pattern: str, folder: Path) -> list[str] | None:
         """What bash expands a wildcard to in a folder, or None if that is too much to follow."""
@@ -94,6 +102,7 @@ class Disk:
                 break
             if not todo:
                 return sorted(found)
+            end_if_stopped()
             start, at = todo.pop()
             here, segment, last = os.path.join(folder, start), segments[at], at + 1 == len(segments)
             if has_magic(segment):

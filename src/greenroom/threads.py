@@ -4,7 +4,6 @@ Python cannot stop a thread from outside, so the work calls `end_if_stopped` as 
 """
 
 import asyncio
-import contextvars
 import math
 import threading
 import time
@@ -22,7 +21,7 @@ class TooSlow(GreenroomError):
     """The work has used up its processor time."""
 
     def __init__(self) -> None:
-        super().__init__("it takes too long to check. Split it into smaller, simpler steps.")
+        super().__init__("this takes too long to work out. Split it into smaller, simpler steps.")
 
 
 @dataclass(slots=True)
@@ -31,22 +30,30 @@ class _Work:
     wanted: bool = True
 
 
-_work = contextvars.ContextVar[_Work | None]("work", default=None)
+class _Current(threading.local):
+    work: _Work | None = None
+
+
+_current = _Current()
 
 
 async def in_thread(work: Callable[..., T], *args: Any, cpu_s: float = math.inf) -> T:
     """Calls a function off the event loop. It takes no shared thread, and delays no exit."""
-    state, context = _Work(cpu_s), contextvars.copy_context()
-    context.run(_work.set, state)
+    state = _Work(cpu_s)
+
+    def run() -> T:
+        _current.work = state
+        return work(*args)
+
     try:
-        return await asyncio.wrap_future(start_thread(lambda: context.run(work, *args)))
+        return await asyncio.wrap_future(start_thread(run))
     finally:
         state.wanted = False
 
 
 def end_if_stopped() -> None:
     """Ends the work of `in_thread` if it was cancelled or is past `cpu_s`. Elsewhere, nothing."""
-    if state := _work.get():
+    if state := _current.work:
         if not state.wanted:
             raise asyncio.CancelledError
         if state.cpu_s < math.inf and time.thread_time() > state.cpu_s:

@@ -3,13 +3,15 @@
 import asyncio
 import os
 import shlex
-import signal
 import sys
+from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeVar
 
+from greenroom.cli.stdin import piped_prompt
+from greenroom.cli.stopping import exit_soon_after, on_signals
 from greenroom.errors import ConfigError, GreenroomError
 from greenroom.local.opening import open_session
 from greenroom.local.options import SessionOptions
@@ -21,7 +23,9 @@ from greenroom.runtime.labels import arguments_of, call_label
 from greenroom.runtime.toolbox import INTERRUPTED
 from greenroom.runtime.transcript import encode
 from greenroom.text import one_line, printable
+from greenroom.threads import in_thread
 
+T = TypeVar("T")
 _EXIT_STATUS = {"done": 0, "error": 1, "limit": 3, "cancelled": 130}
 
 
@@ -146,16 +150,17 @@ def _task(info: TaskInfo) -> dict[str, Any]:
 async def run_once(
     options: SessionOptions, prompt: str, output: str, timeout_s: float | None
 ) -> int:
-    """Runs one prompt, and returns the exit status."""
+    """Runs one prompt with what is piped in, and returns the exit status."""
     printer = Printer(output)
     stop = _stop_request(timeout_s)
-    session = await _opened(options, printer, stop)
+    piped = await _unless(stop, in_thread(lambda: piped_prompt(required=not prompt)))
+    session = None if piped is None else await _unless(stop, open_session(options, printer.hear))
     if session is None:
         outcome = stop.result()
         printer.finish(outcome, None, Usage())
     else:
         async with session:
-            outcome = await _outcome(session, prompt, stop)
+            outcome = await _outcome(session, [prompt, piped], stop)
         printer.finish(outcome, session.id, session.host.spent)
         if session.host.store.resumable:
             say(resume_hint(session.id, options.root))
@@ -178,12 +183,11 @@ def _stop_request(timeout_s: float | None) -> asyncio.Future[Outcome]:
         if not stop.done():
             stop.set_result(outcome)
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as by nohup
-            loop.add_signal_handler(number, request, Outcome("cancelled", "", "interrupted"))
+    on_signals(lambda: request(Outcome("cancelled", "", "interrupted")))
     if timeout_s:
         reason = f"the time limit of {timeout_s:g} s was reached"
         loop.call_later(timeout_s, request, Outcome("limit", "", reason))
+        exit_soon_after(timeout_s, _EXIT_STATUS["limit"])
     return stop
 
 
@@ -191,21 +195,21 @@ async def _until_either(*futures: asyncio.Future[Any]) -> None:
     await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
 
 
-async def _opened(
-    options: SessionOptions, printer: Printer, stop: asyncio.Future[Outcome]
-) -> Session | None:
-    """None when it was stopped first, as in a slow SessionStart hook."""
-    opening = asyncio.create_task(open_session(options, printer.hear))
-    await _until_either(opening, stop)
-    opening.cancel()
+async def _unless(stop: asyncio.Future[Outcome], step: Coroutine[Any, Any, T]) -> T | None:
+    """None when it was stopped first, as on a silent pipe or in a slow SessionStart hook."""
+    task = asyncio.create_task(step)
+    await _until_either(task, stop)
+    task.cancel()
     with suppress(asyncio.CancelledError):
-        return await opening
+        return await task
     return None
 
 
-async def _outcome(session: Session, prompt: str, stop: asyncio.Future[Outcome]) -> Outcome:
+async def _outcome(
+    session: Session, parts: list[str | None], stop: asyncio.Future[Outcome]
+) -> Outcome:
     initial = None if session.host.options.resume else session.agent.initial_prompt
-    prompt = "\n\n".join(filter(None, [initial, prompt]))
+    prompt = "\n\n".join(filter(None, [initial, *parts]))
     if not prompt.strip():
         raise ConfigError("the prompt is empty. Give one after -p, or pipe it in.")
     run = asyncio.create_task(session.run(prompt))

@@ -5,13 +5,14 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import PurePosixPath
 
 from greenroom.policy.read_only_commands import COMMANDS
 from greenroom.policy.script import Invocation
 from greenroom.policy.words import Word
+from greenroom.threads import end_if_stopped
 
 _RULE_WORD = re.compile(r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|\S)+""", re.DOTALL)
 _HARMLESS_WRAPPERS = re.compile(
@@ -26,7 +27,7 @@ class _Pattern:
     open_ended: bool
 
 
-@cache
+@lru_cache(4096)
 def _pattern(text: str, home: str) -> _Pattern:
     words = [Word.read(word, home) for word in _RULE_WORD.findall(text.removesuffix(":*"))]
     if words[-1].source == "*":
@@ -37,6 +38,7 @@ def _pattern(text: str, home: str) -> _Pattern:
 
 
 def allows(pattern: str, call: Invocation) -> bool:
+    end_if_stopped()
     if pattern == str(call):
         return True
     rule = _pattern(pattern, call.disk.home)
@@ -84,6 +86,7 @@ def pattern_for(call: Invocation) -> str | None:
 
 def might_run(pattern: str, call: Invocation) -> bool:
     """Whether a pattern might match, whatever the folder, options' order and unknown values."""
+    end_if_stopped()
     rule, argv = _pattern(pattern, call.disk.home), call.words
     if not rule.words or fnmatchcase(" ".join(word.text or "" for word in argv), pattern):
         return True

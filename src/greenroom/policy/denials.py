@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
-from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -28,6 +27,7 @@ _SPELL_IT_OUT = (
     "Spell it out, with no variable or alias"
 )
 _MOST_WRAPPED = 2_000  # wrappers in wrappers multiply the commands that a line might run
+_MOST_WRAPPED_WORDS = 500_000
 _MOST_ENTRIES = 2_000_000  # past this, a folder is taken to hold what is looked for
 
 
@@ -155,10 +155,14 @@ class Denials:
             yield Breach(each, text, certain=False)
 
     def _in_script(self, text: str, script: Script) -> Iterator[Breach]:
-        run = (inner for call in script.calls for inner in everything_run(call))
-        calls = list(islice(run, len(script.calls) + _MOST_WRAPPED))
-        if next(run, None):
-            yield from self._in_unknown()
+        calls: list[Invocation] = []
+        calls_left, words_left = len(script.calls) + _MOST_WRAPPED, _MOST_WRAPPED_WORDS
+        for inner in (inner for call in script.calls for inner in everything_run(call)):
+            calls_left, words_left = calls_left - 1, words_left - len(inner.words)
+            if min(calls_left, words_left) < 0:
+                yield from self._in_unknown()
+                break
+            calls.append(inner)
         for rule, pattern in self._patterns("Bash"):
             if fnmatchcase(text, pattern):
                 yield Breach(rule, "forbids this command")
@@ -185,9 +189,10 @@ class Denials:
                     )
                 else:
                     yield self._closes(closed, path)
+        direct = set(script.calls)
         for call in calls if self.unreadable.any_rule else ():
             # Only a direct call is followed exactly, and has closed paths left out by git.
-            found = readings(call) if call in script.calls else None
+            found = readings(call) if call in direct else None
             for reading in found or ():
                 yield from self._in_reading(call, reading)
             if found is None:

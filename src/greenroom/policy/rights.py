@@ -214,7 +214,8 @@ class Rights:
     async def check(self, tool: str, action: Action) -> Decision:
         """Decides a call in any workspace. Only a call on files starts or asks a sandbox."""
         if isinstance(action, OnFiles) and self.offers(tool):
-            return await self.policy.disk.run(lambda: self.decide(tool, action))
+            long = isinstance(action, Command)
+            return await self.policy.disk.run(lambda: self.decide(tool, action), long=long)
         return self.decide(tool, action)
 
     async def covers(self, rule: Rule, tool: str, action: Action) -> bool:
@@ -227,7 +228,8 @@ class Rights:
             return bool(asking([rule], tool, action, script, self._area()))
 
         edits = rule.tool == "EditFile" and tool in EDITORS
-        return (edits or rule.names(tool) or rule.bans(tool)) and await self.policy.disk.run(look)
+        named = edits or rule.names(tool) or rule.bans(tool)
+        return named and await self.policy.disk.run(look, long=isinstance(action, Command))
 
     def decide(self, tool: str, action: Action) -> Decision:
         """Decides a call at once. For one on a sandbox's files, use `check`."""

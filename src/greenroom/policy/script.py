@@ -3,18 +3,21 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import dropwhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from greenroom.disk import Disk
 from greenroom.policy.syntax import EVALUATED, WORDS, Unparsable, syntax_tree
 from greenroom.policy.words import Word, is_self_contained
+from greenroom.threads import end_if_stopped
 
 if TYPE_CHECKING:
     from tree_sitter import Node
 
 Folders = frozenset[Path | None]  # where a step may run; None is a folder that cannot be told
 _MOST_FOLDERS = 16
+_MOST_WORDS = 10_000  # Each part of a path counts as one.
 _CHAINS = ("list", "pipeline", "negated_command")
 _LOOPS = ("for_statement", "while_statement", "c_style_for_statement")
 _GROUPS = (
@@ -27,6 +30,7 @@ _PLAIN_VALUES = (
     *("simple_expansion", "string_content", "heredoc_body", "heredoc_content", "comment"),
     *("ansi_c_string", "brace_expression", "variable_name", "special_variable_name"),
 )
+_AND = re.compile(rb"[ \t]*&&")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(\[.*\])?\+?=", re.ASCII)
 
 
@@ -40,8 +44,7 @@ class Invocation:
 
     @property
     def argv(self) -> tuple[Word, ...]:
-        assignments = (bool(_ASSIGNMENT.match(word.source)) for word in self.words)
-        return self.words[[*assignments, False].index(False) :]
+        return tuple(dropwhile(lambda word: _ASSIGNMENT.match(word.source), self.words))
 
     def __str__(self) -> str:
         return " ".join(word.source for word in self.words if word.source)
@@ -66,7 +69,7 @@ def parse_script(text: str, cwd: Path, disk: Disk) -> Script | None:
         source = text.encode()
         walk = _Walk(source, cwd, disk)
         walk.visit(syntax_tree(source))
-    except (Unparsable, UnicodeError, RecursionError):
+    except (Unparsable, UnicodeError):
         return None
     return walk.script
 
@@ -81,8 +84,10 @@ class _Walk:
         self._visited = self._here
         self._operator = ""  # the last one passed
         self._word_starts, self._word_ends = set[int](), set[int]()
+        self._words_left = _MOST_WORDS
 
     def visit(self, node: "Node", redirects: Sequence["Node"] = ()) -> None:
+        end_if_stopped()
         if node.type == "redirected_statement":
             own = [child for child in node.children if child.type.endswith("_redirect")]
             if body := node.child_by_field_name("body"):
@@ -158,8 +163,8 @@ class _Walk:
                     raise Unparsable
             words += self._redirect(part)
         if words:
-            follows = self._source[parts[-1].end_byte :].lstrip(b" \t")
-            certain = follows.startswith(b"&&") and operator not in ("|", "|&", "||", "!")
+            follows = _AND.match(self._source, parts[-1].end_byte)
+            certain = bool(follows) and operator not in ("|", "|&", "||", "!")
             self._change_folder(self._add(tuple(words)), certain)
         self._after_heredocs(parts)
 
@@ -170,6 +175,10 @@ class _Walk:
     def _word(self, node: "Node") -> Word:
         if node.start_byte in self._word_ends or node.end_byte in self._word_starts:
             raise Unparsable  # two words with no blank between them are one to bash
+        if node.start_byte not in self._word_starts:  # A loop may be walked again.
+            self._words_left -= 1 + self._source.count(b"/", node.start_byte, node.end_byte)
+        if self._words_left < 0:
+            raise Unparsable
         self._word_starts.add(node.start_byte)
         self._word_ends.add(node.end_byte)
         operator = self._operator

@@ -5,14 +5,19 @@ that starts with a backslash to the one before, and misses backticks in a here-d
 """
 
 import re
+import time
 from typing import TYPE_CHECKING
 
 from greenroom.policy.words import is_self_contained
+from greenroom.threads import TooSlow, end_if_stopped
 
 if TYPE_CHECKING:
     from tree_sitter import Node, Parser
 
 _MOST_BYTES = 128 << 10  # Linux passes no longer argument to bash
+_QUICK_BYTES = 1000
+_PARSE_CPU_S = 0.5
+_MOST_DEPTH = 200  # Each `&&` of a chain is a level too.
 _BLANKS = re.compile(rb"(?:(?:\\\n)*[ \t\n](?:[ \t\n]|\\\n)*)?")
 _HIDDEN_CODE = re.compile(rb"`|\$(?:\\\n)*[({\[]")
 _ESCAPED = re.compile(rb"\\[^\n]")
@@ -44,11 +49,27 @@ def _parser() -> "Parser":
 def syntax_tree(source: bytes) -> "Node":
     """Parses Bash, or raises `Unparsable`."""
     _require(len(source) <= _MOST_BYTES and b"\0" not in source)
-    root = _parser().parse(source).root_node
+    root = _parsed(source)
     _require(not root.has_error)
     _require(not (source[: root.start_byte] + source[root.end_byte :]).strip(b" \t\n"))
-    _check(root, source, evaluated=False)
+    _check(root, source, evaluated=False, depth=0)
     return root
+
+
+def _parsed(source: bytes) -> "Node":
+    """The parser needs quadratic time and memory for some texts, such as `a|a|a|` on and on.
+
+    Running out of time is not `Unparsable`, since the next parse of the same text might succeed.
+    """
+    parser, end = _parser(), time.thread_time() + _PARSE_CPU_S
+    if len(source) <= _QUICK_BYTES:
+        return parser.parse(source).root_node
+    try:
+        return parser.parse(
+            lambda at, _: source[at:], progress_callback=lambda *_: time.thread_time() > end
+        ).root_node
+    except ValueError:
+        raise TooSlow from None
 
 
 def _require(condition: object) -> None:
@@ -56,7 +77,9 @@ def _require(condition: object) -> None:
         raise Unparsable
 
 
-def _check(node: "Node", source: bytes, evaluated: bool) -> None:
+def _check(node: "Node", source: bytes, evaluated: bool, depth: int) -> None:
+    end_if_stopped()
+    _require(depth <= _MOST_DEPTH)
     kind, text = node.type, source[node.start_byte : node.end_byte]
     children = node.children
     _require(kind not in _STARTS or _STARTS[kind].match(text))
@@ -89,7 +112,7 @@ def _check(node: "Node", source: bytes, evaluated: bool) -> None:
         _require(not _HIDDEN_CODE.search(text) and not re.search(rb"[<>]\(", text))
         _require(evaluated or kind == "special_variable_name" or is_self_contained(text.decode()))
     for child in children:
-        _check(child, source, evaluated)
+        _check(child, source, evaluated, depth + 1)
 
 
 def _gaps(node: "Node", children: "list[Node]", source: bytes) -> list[bytes]:

@@ -19,7 +19,12 @@ _PIECE = re.compile(
 )
 _ESCAPE_IN_QUOTES = re.compile(r'\\(?:([$`"\\])|\n)')
 # Brace lists, character classes and another user's home are not followed.
-_BEYOND_US = re.compile(r"\{.*,.*\}|\{[^{}]*\.\.[^{}]*\}|\[.*\]|^~[^/]|^\w+\+?=(.*:)?~", re.DOTALL)
+_BEYOND_US = re.compile(
+    r"""^[^{]*+\{[^,]*+,[^}]*+\} | \{(?=[^{}]*+\})[^{}]*\.\. | ^[^\[]*+\[[^\]]*+\]
+    | ^~[^/] | ^\w+\+?=(.*:)?~""",
+    re.VERBOSE | re.DOTALL,
+)
+_LONGEST_WILDCARD = 1000  # fnmatch reads a pattern in quadratic time
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,12 +41,12 @@ class Word:
         if pieces is None:
             return cls(source, None, None, start, end)
         unquoted = "".join(text if bare else "'" for text, bare in pieces)
-        if _BEYOND_US.search(unquoted):
+        wild = "*" in unquoted or "?" in unquoted
+        if _BEYOND_US.search(unquoted) or (wild and len(source) > _LONGEST_WILDCARD):
             return cls(source, None, None, start, end)
         if unquoted.startswith("~"):
             pieces[:1] = [(home, False), (pieces[0][0][1:], True)]
         pattern = "".join(text if bare else glob.escape(text) for text, bare in pieces)
-        wild = "*" in unquoted or "?" in unquoted
         return cls(source, "".join(t for t, _ in pieces), pattern if wild else None, start, end)
 
     @property

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from greenroom.policy.script import Invocation, parse_script
 from greenroom.policy.words import Word
+from greenroom.threads import end_if_stopped
 
 
 def _names(text: str) -> frozenset[str]:
@@ -68,6 +69,7 @@ def everything_run(call: Invocation, nesting: int = 0, guess: bool = False) -> I
 
     `guess` says that the words may well be another program's arguments.
     """
+    end_if_stopped()
     for word in call.words if not guess else ():
         if found := _RUN_VARIABLE.match(word.source):
             yield from _code(word.text and word.text[found.end() :], call, nesting)
@@ -145,7 +147,7 @@ def _in_shell(
     flags = [word.source for word in words if word.is_flag]
     if name in ("source", ".") and not operands:  # as at the end of `timeout 9 ruff check .`
         return
-    if any(re.fullmatch(r"-\w*c\w*|--command", flag) for flag in flags):
+    if any(re.fullmatch(r"-(?=\w*c)\w*|--command", flag) for flag in flags):
         for operand in operands:
             yield from _code(operand.text, call, nesting)
     elif "-s" in flags or not operands or (operands[0].text or "/dev/").startswith("/dev/"):

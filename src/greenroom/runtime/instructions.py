@@ -20,6 +20,7 @@ from greenroom.runtime.thread import Thread
 from greenroom.sandbox.workspace import Workspace
 from greenroom.tools.tool import CallContext, Tool, ToolError, ToolOutput, ToolWrapper
 
+_MOST_DEPTH = 100  # of a folder whose instructions are looked for
 _OTHERS_CODE = {".git", "node_modules", "site-packages"}
 
 
@@ -50,7 +51,9 @@ class ProjectInstructions:
         if not isinstance(action, OnFiles):
             return
         thread, disk, unread = self._thread, self._workspace.disk, []
-        folders, may_write = await disk.run(lambda: self._reach(action))
+        folders, may_write = await disk.run(
+            partial(self._reach, action), long=isinstance(action, Command)
+        )
         for folder in folders:
             if folder not in self._by_folder:
                 self._by_folder[folder] = await self._messages(folder)
@@ -79,6 +82,7 @@ class ProjectInstructions:
         for place in map(disk.resolve, places):
             if place.is_relative_to(root):
                 below = (place if disk.is_folder(place) else place.parent).relative_to(root)
+                below = Path(*below.parts[:_MOST_DEPTH])
                 folders |= {below, *below.parents}
         ours = (each for each in folders if each.parts and _OTHERS_CODE.isdisjoint(each.parts))
         return sorted(ours), may_write

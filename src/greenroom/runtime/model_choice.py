@@ -1,7 +1,6 @@
 """The models that an agent runs on: its own, its fallbacks, and a light one for simple requests."""
 
 import asyncio
-import json
 import math
 import time
 from collections.abc import AsyncGenerator, Sequence
@@ -26,6 +25,7 @@ from greenroom.models.model import (
 from greenroom.models.names import takes_tools
 from greenroom.models.prices import Price
 from greenroom.models.wrappers import Fallback, ModelWrapper, Watched
+from greenroom.runtime.labels import read_arguments
 from greenroom.runtime.models import Models
 from greenroom.runtime.thread import Thread
 
@@ -173,7 +173,7 @@ class Escalating(ModelWrapper):
 def _fits(call: ToolCall, request: Request) -> bool:
     tool = next((tool for tool in request.tools if tool.name == call.name), None)
     try:
-        arguments = json.loads(call.arguments or "{}")
+        arguments = read_arguments(call)
     except ValueError:
         return False
     return (

@@ -1,7 +1,6 @@
 """Runs a turn's tool calls. Whatever happens, each call gets exactly one result."""
 
 import asyncio
-import json
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
@@ -18,6 +17,7 @@ from greenroom.policy.rights import Policy, Rights
 from greenroom.runtime.approvals import Approvals, ask_ahead, refusal
 from greenroom.runtime.events import ToolAllowed, ToolFinished, ToolStarted
 from greenroom.runtime.history import clip
+from greenroom.runtime.labels import read_arguments
 from greenroom.runtime.thread import CallState, Thread, Waiting
 from greenroom.tools.tool import RESULT_LIMIT, CallContext, Tool, ToolError, ToolOutput
 
@@ -26,6 +26,8 @@ INTERRUPTED = (
     "work: check before you repeat it."
 )
 NO_USER = "it acts for an end user, and this run has none whose name is believed"
+MOST_CALLS = 500  # that one turn runs
+_LANE_WIDTH = 8  # calls that overlap in one lane
 
 _log = logging.getLogger(__name__)
 
@@ -108,6 +110,7 @@ class Toolbox:
             if earlier := thread.calls.setdefault(call.id, CallState()).result:
                 results[call.id] = earlier
         left = [call for call in calls if call.id not in results]
+        places = {call.id: place for place, call in enumerate(calls)}
 
         def finish(call: ToolCall, output: ToolOutput) -> None:
             text = output.text or ("" if output.images else "(no output)")
@@ -139,20 +142,30 @@ class Toolbox:
                 waiting.append(call)
 
         def before(call: ToolCall) -> Iterator[ToolCall]:
-            return (other for other in waiting if left.index(other) < left.index(call))
+            return (other for other in waiting if places[other.id] < places[call.id])
 
         for call in left:
             thread.emit(ToolStarted(call))
+        if len(calls) > MOST_CALLS:
+            too_many = f"a turn runs only its first {MOST_CALLS} calls. Make this one again."
+            for call in (call for call in left if places[call.id] >= MOST_CALLS):
+                finish(call, ToolOutput(too_many, is_error=True))
+            left = [call for call in left if call.id not in results]
         try:
             if len(left) == 1 or not self._parallel:
                 for call in left:
                     await run_call(call)
             else:
                 async with asyncio.TaskGroup() as group:
-                    started: list[tuple[ToolCall, asyncio.Task[None]]] = []
+                    lanes: dict[str, list[tuple[ToolCall, asyncio.Task[None]]]] = {}
                     for call in left:
-                        after = [task for other, task in started if self._in_order(other, call)]
-                        started.append((call, group.create_task(run_call(call, after))))
+                        name = self.tools[call.name].lane if call.name in self.tools else None
+                        lane = lanes.setdefault(name, []) if name else []
+                        # Each of these has itself waited for those further ahead.
+                        ahead = lane[-_LANE_WIDTH:]
+                        after = [task for other, task in ahead if self._in_order(other, call)]
+                        after += [ahead[0][1]] if len(ahead) == _LANE_WIDTH else []
+                        lane.append((call, group.create_task(run_call(call, after))))
         except BaseException:
             waiting.clear()
             raise
@@ -251,7 +264,7 @@ def _arguments(call: ToolCall) -> dict[str, Any]:
             "Do it in smaller steps."
         )
     try:
-        arguments = json.loads(call.arguments or "{}")
+        arguments = read_arguments(call)
     except ValueError as error:
         raise _BadArguments(f"the arguments are not JSON ({error}). Send the call again.") from None
     if not isinstance(arguments, dict):

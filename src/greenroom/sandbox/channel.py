@@ -22,6 +22,7 @@ CleanUp = Callable[[bool], Awaitable[None]]  # told whether the sandbox ended by
 _PACKAGE = "greenroom.sandbox.guest"
 _MODULES = ("wire", "disk", "files", "processes", "supervisor")
 _LARGEST_MESSAGE = 256 << 20
+_MOST_FIELDS = 1_000_000
 _GRACE_S = 20
 # Arguments for a Python that then reads the supervisor from stdin, so no file has to be mounted.
 _BOOT = f"""\
@@ -141,19 +142,21 @@ class Channel:
     async def _read(self) -> None:
         assert self._process.stderr
         try:
-            with suppress(asyncio.IncompleteReadError, ValueError):
-                while True:
-                    header = await self._output.readexactly(wire.HEADER_BYTES)
-                    kind, number, size = wire.parse_header(header)
-                    if size > _LARGEST_MESSAGE:
-                        break
-                    body = await self._output.readexactly(size)
-                    self._deliver(kind, number, wire.parse_body(body))
+            with suppress(asyncio.IncompleteReadError):
+                try:
+                    while True:
+                        await self._receive()
+                except (ValueError, IndexError):
+                    self._last_words = "it sent a message that is too large, or garbled"
             self._input.close()
             with suppress(TimeoutError):
                 async with asyncio.timeout(_GRACE_S):
-                    complaint = (await self._process.stderr.read()).decode(errors="replace")
-                    self._last_words = complaint.strip()[-1000:] or self._last_words
+                    complaint = b""
+                    while more := await self._process.stderr.read(1 << 16):
+                        complaint = (complaint + more)[-1000:]
+                    self._last_words = (
+                        complaint.decode(errors="replace").strip() or self._last_words
+                    )
                     await self._process.wait()
         finally:
             self._input.close()
@@ -171,17 +174,26 @@ class Channel:
             for number in list(self._listeners):
                 self._deliver(wire.EXITED, number, [b"-9", b"", failure])
 
+    async def _receive(self) -> None:
+        kind, number, size = wire.parse_header(await self._output.readexactly(wire.HEADER_BYTES))
+        if size > _LARGEST_MESSAGE:
+            raise ValueError
+        body = await self._output.readexactly(size)
+        self._deliver(kind, number, wire.parse_body(body, _MOST_FIELDS))
+
     def _deliver(self, kind: int, number: int, fields: list[bytes]) -> None:
         if kind in (wire.REPLY, wire.FAILED):
+            # What is garbled raises while its caller is still listed, and so is told of the end.
+            failure = wire.parse_failure(fields[0]) if kind == wire.FAILED else None
             reply = self._replies.pop(number, None)
-            if kind == wire.FAILED:
+            if failure:
                 self._listeners.pop(number, None)
             if reply and not reply.done():
-                if kind == wire.REPLY:
-                    reply.set_result(fields)
+                if failure:
+                    reply.set_exception(failure)
                 else:
-                    reply.set_exception(wire.parse_failure(fields[0]))
+                    reply.set_result(fields)
         elif listener := self._listeners.get(number):
+            listener(kind, fields)
             if kind == wire.EXITED:
                 del self._listeners[number]
-            listener(kind, fields)

@@ -7,6 +7,8 @@ from itertools import groupby
 import regex
 from pathspec.patterns.gitignore.basic import GitIgnoreBasicPattern
 
+from greenroom.threads import end_if_stopped
+
 IGNORE_FILES = (".ignore", ".gitignore")  # the first wins
 _MATCH_TIMEOUT_S = 1  # a sandboxed agent may write the patterns
 
@@ -20,6 +22,7 @@ class IgnoreFile:
     def hides(self, folder: str, name: str) -> bool | None:
         """Whether it hides a name, or None if no pattern speaks of it. Folders end in a slash."""
         for hides, by_name, by_path in self._runs:
+            end_if_stopped()
             if by_name.match(name, timeout=_MATCH_TIMEOUT_S) or by_path.match(
                 folder[self._start :] + name, timeout=_MATCH_TIMEOUT_S
             ):
@@ -40,8 +43,11 @@ def is_ignored(ignores: Ignores, folder: str, name: str) -> bool:
 def shown(ignores: Ignores, folder: str, names: list[str]) -> set[str]:
     """Those of a folder's names that are not ignored. Few have to be tried against a pattern."""
     text = folder + "/".join(names)
-    words = [word for file in ignores for word in file.words if word in text]
-    suspects = {name for word in words for name in names if word in name or word in folder}
+    suspects: set[str] = set()
+    for word in {word for file in ignores for word in file.words}:
+        end_if_stopped()
+        if word in text:
+            suspects.update(name for name in names if word in name or word in folder)
     return set(names).difference(name for name in suspects if is_ignored(ignores, folder, name))
 
 
@@ -61,6 +67,7 @@ def _compile(content: bytes) -> list[tuple[bool, regex.Pattern[str], regex.Patte
     for shows, run in groupby(reversed(lines), lambda line: line.startswith("!")):
         by_name, by_path = ["(?!)"], ["(?!)"]
         for line in run:
+            end_if_stopped()
             pattern = line[shows:] if line.endswith("\\ ") else line[shows:].rstrip(" ")
             if pattern.strip("/") and not line.startswith("#"):
                 with suppress(ValueError, regex.error):  # git skips a malformed pattern too

@@ -1,15 +1,20 @@
 """Lists the files of any workspace, a batch of folders at a time."""
 
 import asyncio
+import errno
 from bisect import bisect_left
 from collections.abc import Callable
+from itertools import starmap
 from pathlib import Path
 
 from greenroom.sandbox.git import PRELUDE, split_paths
 from greenroom.sandbox.guest.disk import FILE, FOLDER
 from greenroom.sandbox.ignores import IGNORE_FILES, IgnoreFile, Ignores, shown
 from greenroom.sandbox.workspace import Entries, Workspace
+from greenroom.threads import end_if_stopped, in_thread
 
+MOST_ENTRIES = 2_000_000
+_MOST_CHARACTERS = 256_000_000  # of their paths
 _VERSION_CONTROL = frozenset({".git", ".hg", ".svn", ".jj"})
 _MARKS = frozenset({".git", *IGNORE_FILES})
 _IGNORE_FILE_BYTES = 1 << 16
@@ -45,6 +50,7 @@ class _Walk:
         self._few_at_once = asyncio.Semaphore(8)  # A folder may hold hundreds of repositories.
         self._hidden: list[str] = []
         self._found: list[str] = []
+        self._entries = self._characters = 0
         self._waiting: list[tuple[str, Ignores | None]] = []  # None for a folder that is ignored
 
     async def run(self) -> list[str]:
@@ -52,11 +58,11 @@ class _Walk:
         if isinstance(entries, OSError):
             raise entries
         try:
-            self._visit("", entries, await self._start(entries))
+            await in_thread(self._visit, "", entries, await self._start(entries))
             while True:
                 await self._descend()
                 await asyncio.gather(*self._asking)
-                self._take_tracked()
+                await in_thread(self._take_tracked)
                 if not self._waiting:
                     return sorted(self._found)
         finally:
@@ -68,6 +74,7 @@ class _Walk:
         while batch := self._waiting[-_BATCH:]:
             del self._waiting[-_BATCH:]
             listings = await self._workspace.list_each([self._base + f for f, _ in batch])
+            visits = []
             for (folder, ignores), listed in zip(batch, listings, strict=True):
                 if isinstance(listed, OSError):
                     continue
@@ -76,9 +83,15 @@ class _Walk:
                     self._ask_git(folder)
                 if ignores is not None and marks and (own := _ignore_files(marks)):
                     ignores = await self._load(self._top / folder, own) + ignores
-                self._visit(folder, listed, ignores)
+                visits.append((folder, listed, ignores))
+            await in_thread(list, starmap(self._visit, visits))
 
     def _visit(self, folder: str, entries: Entries, ignores: Ignores | None) -> None:
+        end_if_stopped()
+        self._entries += len(entries)
+        self._characters += len(entries) * len(folder)
+        if self._entries > MOST_ENTRIES or self._characters > _MOST_CHARACTERS:
+            raise OSError(errno.EFBIG, "It holds too many files to list. Name a folder in it")
         paths = [folder + n for n, kind in entries if kind == FILE and n not in _VERSION_CONTROL]
         if kept := list(filter(self._wanted, paths)):
             tracked = self._tracks_all(sorted(paths))
@@ -139,13 +152,16 @@ class _Walk:
         ignores: list[IgnoreFile] = []
         for folder, names in [*places, (last, [".git/info/exclude"])]:
             for file in await self._load(folder, names):
-                # A project may hide all files and then name its own. An outer one cannot name ours.
-                outer = folder in root.parents
-                hides_all = file.hides(self._base, _ANY_NAME) and (
-                    outer or file.hides(self._base, _ANY_NAME + "/")
-                )
-                ignores += [file] if folder == top == root or not hides_all else []
+                if folder == top == root or not await in_thread(self._hides_all, file, folder):
+                    ignores.append(file)
         return tuple(ignores)
+
+    def _hides_all(self, file: IgnoreFile, folder: Path) -> bool | None:
+        # A project may hide all files and then name its own. An outer one cannot name ours.
+        outer = folder in self._workspace.root.parents
+        return file.hides(self._base, _ANY_NAME) and (
+            outer or file.hides(self._base, _ANY_NAME + "/")
+        )
 
     def _ask_git(self, folder: str) -> None:
         """The walk goes on meanwhile."""
@@ -157,13 +173,14 @@ class _Walk:
             cwd = self._top / folder
             output = await self._workspace.query(_LIST_TRACKED, cwd, timeout_s=_GIT_S)
         paths = split_paths(output or b"")
-        self._tracked += [folder + path for path in paths] if folder else paths
-        self._tracked.sort()
+        paths = [folder + path for path in paths] if folder else paths
+        self._tracked = sorted(self._tracked + paths)  # a new list, as a thread may be reading it
 
     async def _load(self, folder: Path, names: list[str]) -> Ignores:
         paths = [folder / name for name in names]
         contents = await self._workspace.read_each(paths, _IGNORE_FILE_BYTES) if paths else []
-        return tuple(IgnoreFile(str(folder), data) for data in contents if isinstance(data, bytes))
+        files = (IgnoreFile(str(folder), data) for data in contents if isinstance(data, bytes))
+        return await in_thread(tuple, files) if contents else ()
 
 
 def _ignore_files(entries: Entries) -> list[str]:

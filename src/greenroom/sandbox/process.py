@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 KEPT_CHARACTERS = 1_000_000
+MOST_CAPTURED = 256 << 20
 
 # Git adds the file's name, and goes on: `rebase --continue` works, and an empty commit stops.
 _NO_EDITOR = "echo >&2 'No editor can open here, so this text is taken as it is:'"
@@ -116,13 +117,16 @@ class Process(ABC):
         return Completed(await self.wait(), self.stdout.take(), self.stderr.take(), timed_out)
 
     async def capture(self, timeout_s: float) -> bytes | None:
-        """Waits for what is `captured`. None if the command fails or takes too long."""
+        """Waits for what is `captured`. None if the command fails, or is too slow or wordy."""
         done = await self.finish(timeout_s)
-        return None if done.exit_code or done.timed_out else bytes(self.captured or b"")
+        failed = done.exit_code or done.timed_out
+        return None if failed or self.captured is None else bytes(self.captured)
 
     def printed(self, output: Output, data: bytes) -> None:
         if self.captured is not None and output is self.stdout:
             self.captured += data
+            if len(self.captured) > MOST_CAPTURED:
+                self.captured = None
         else:
             output.feed(data)
         self._news.set()

@@ -46,17 +46,17 @@ class SandboxDisk(Disk):
     def home(self) -> str:
         return str(HOME)
 
-    async def run(self, work: Callable[[], T]) -> T:
-        from concurrent.futures import ThreadPoolExecutor
-
+    async def run(self, work: Callable[[], T], *, long: bool = False) -> T:
         check = _Check(await self._open())
-        # Not the loop's own few threads: a busy sandbox would keep them from every other run.
-        pool = ThreadPoolExecutor(1, "sandbox-disk", setattr, (self._thread, "check", check))
+
+        def look() -> T:
+            self._thread.check = check
+            return work()
+
         try:
-            return await asyncio.wrap_future(pool.submit(work))
+            return await super().run(look, long=True)
         finally:
             check.over.set_result(None)
-            pool.shutdown(wait=False)
 
     def link(self, path: str) -> str | None:
         return self._check.status(path).link

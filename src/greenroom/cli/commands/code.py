@@ -1,8 +1,6 @@
 import os
 import re
-import select
 import signal
-import stat
 import sys
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -17,8 +15,6 @@ from greenroom.text import one_line
 if TYPE_CHECKING:
     from greenroom.local.options import SessionOptions
 
-_INPUT_LIMIT = 10 << 20
-_INPUT_WAIT_S = 3
 _DASHED_TEXT = re.compile(r"-(?:[^a-zA-Z=\s][^=\s]*)?\s")  # "- a list", "--force is ignored"
 
 
@@ -75,15 +71,13 @@ def command(
         if output or timeout:
             raise ConfigError("-o and --timeout belong to a one-shot run. Add -p PROMPT.")
         _open_terminal(options)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # also while it waits for input
-
-    import asyncio
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # also while it starts
 
     from greenroom.cli.one_shot import run_once
+    from greenroom.cli.stopping import run
 
     timeout_s = None if timeout is None else parse_duration(timeout)
-    prompt = "\n\n".join(filter(None, [prompt, _piped_input(wait=not prompt)]))
-    sys.exit(asyncio.run(run_once(options, prompt, output or "text", timeout_s)))
+    sys.exit(run(run_once(options, prompt, output or "text", timeout_s)))
 
 
 def _open_terminal(options: "SessionOptions") -> NoReturn:
@@ -94,29 +88,13 @@ def _open_terminal(options: "SessionOptions") -> NoReturn:
             "no model). Piped input is added to the prompt of -p."
         )
 
-    import asyncio
-
     from greenroom.cli.one_shot import resume_hint
+    from greenroom.cli.stopping import run
     from greenroom.tui.app import run_terminal
 
-    status, session_id, next_command = asyncio.run(run_terminal(options))
+    status, session_id, next_command = run(run_terminal(options))
     if next_command:
         click.get_current_context().find_root().command.main([next_command], "greenroom")
     if session_id:
         click.echo(resume_hint(session_id, options.root), err=True)
     sys.exit(status)
-
-
-def _piped_input(wait: bool) -> str:
-    if sys.stdin is None or sys.stdin.isatty():
-        return ""
-    # Editors and job runners hand over a socket that nobody will write to or close.
-    if not wait and stat.S_ISSOCK(os.fstat(0).st_mode):
-        if not select.select([0], [], [], _INPUT_WAIT_S)[0]:
-            return ""
-    elif not select.select([0], [], [], _INPUT_WAIT_S)[0]:
-        click.echo("Waiting for piped input. If there is none, add </dev/null.", err=True)
-    data = sys.stdin.buffer.read(_INPUT_LIMIT + 1)
-    if len(data) > _INPUT_LIMIT:
-        raise ConfigError("the piped input is over 10 MiB. Save it to a file and name the file.")
-    return data.decode("utf-8-sig", errors="replace").strip("\r\n")

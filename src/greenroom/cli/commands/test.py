@@ -1,4 +1,3 @@
-import asyncio
 import gc
 import re
 from pathlib import Path
@@ -101,6 +100,7 @@ def command(
     gate. -m, --judge, --allow-host, --record, --replay and --against FILE or REF
     keep a run here.
     """
+    from greenroom.cli import stopping
     from greenroom.cli.testing.output import Output, finish
 
     if given["record"] not in (None, "changed", "all"):  # `--record FILE` has taken a target.
@@ -113,7 +113,7 @@ def command(
         test_on_traffic(given["targets"], order, given["max_cost"], output)
         return
     with output.running():
-        report = asyncio.run(_run(env="prod" if prod else "stage", **given))
+        report = stopping.run(_run(env="prod" if prod else "stage", **given))
     finish(report, output)
 
 

@@ -26,9 +26,11 @@ def parse_header(header: bytes) -> tuple[int, int, int]:
     return header[0], int.from_bytes(header[1:5], "big"), int.from_bytes(header[5:9], "big")
 
 
-def parse_body(body: bytes) -> list[bytes]:
+def parse_body(body: bytes, most_fields: float = float("inf")) -> list[bytes]:
     fields, start = [], 0
     while start < len(body):
+        if len(fields) >= most_fields:
+            raise ValueError("too many fields")
         end = start + 4 + int.from_bytes(body[start : start + 4], "big")
         fields.append(body[start + 4 : end])
         start = end

@@ -23,6 +23,7 @@ from greenroom.sandbox.repositories.urls import RepositoryError
 from greenroom.sandbox.sandbox import File, Files
 
 FORMAT = 1
+_LONGEST_PATH = 4096  # as in Linux
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +87,7 @@ class Layer:
 
 
 def require_inside(path: str) -> None:
-    if "\0" in path or not {"", ".", ".."}.isdisjoint(path.split("/")):
+    if "\0" in path or len(path) > _LONGEST_PATH or not {"", ".", ".."}.isdisjoint(path.split("/")):
         raise RepositoryError(f"{path[:200]!r} is not a path inside the workspace.")
 
 

@@ -23,6 +23,7 @@ MAX_CHANGED_FILES = 100_000
 MAX_CHANGED_BYTES = 512 << 20
 _BATCH_BYTES = 4 << 20
 _MAX_ANSWER_BYTES = 128 << 20
+_MAX_ANSWER_VALUES = 3_000_000  # five for each path that was touched
 _TIMEOUT_S = 600
 
 
@@ -64,7 +65,7 @@ class Surveyor:
         answer = await self._ask(self._request(whole=False), self._start)
         try:
             found, known, closed = await asyncio.to_thread(_read_answer, answer)
-        except (ValueError, KeyError, TypeError, IndexError, AttributeError, zlib.error):
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError, zlib.error):
             raise RepositoryError("Cannot save the workspace: its survey is garbled.") from None
         entries = self._changes.entries
         for path in sorted(closed)[:5]:
@@ -159,7 +160,13 @@ def _command() -> str:
 
 def _read_answer(packed: bytes) -> tuple[dict[str, Entry], dict[str, Any], set[str]]:
     """Believes nothing of it, since the agent can interfere with the program that wrote it."""
-    answer = json.loads(zlib.decompressobj().decompress(packed, _MAX_ANSWER_BYTES))
+    text = zlib.decompressobj().decompress(packed, _MAX_ANSWER_BYTES)
+    if sum(map(text.count, b",[{")) > _MAX_ANSWER_VALUES:
+        raise RepositoryError(
+            f"Cannot save the workspace: far more than {MAX_CHANGED_FILES:,} files have been "
+            "touched. Name what can be made again in a .gitignore."
+        )
+    answer = json.loads(text)
     found, known = {}, dict(answer["touched"])
     for path, state in answer["changed"].items():
         require_inside(path)

@@ -2,62 +2,93 @@
 
 import io
 import re
-from bisect import bisect_left
 from codecs import BOM_UTF8
-from collections.abc import Sequence
-from itertools import takewhile
+from collections.abc import Iterator, Sequence
+from itertools import islice, takewhile
 
+from greenroom.diffs import write_diff
+from greenroom.sandbox.workspace import MAX_FILE_BYTES
+from greenroom.threads import end_if_stopped
 from greenroom.tools.tool import ToolError
 from greenroom.tools.workspace.base import is_binary
 
-_LINE_END = rb"(?:\r\n|(?<!\r)\n)"
+MOST_REPLACED = 1_000_000
 # In Shift-JIS, GBK and Big5, the second byte of a character can look like ASCII.
 _SECOND_BYTE = re.compile(rb"(?<=[\x81-\xfe])[0-9@-~]")
+_WHITESPACE = b" \t\n\r\f\v"
 _CONTEXT = 3
-_COMPARED_LINES = 10_000  # difflib takes quadratic time
+_COMPARED_LINES = 100_000  # of each side, from the first change on
 _DIFF_CHARACTERS = 200_000
+_CUT = "[diff cut]\n"
+_BLOCK = 4096
 
 
 def replace_text(content: bytes, old: bytes, new: bytes, *, every: bool) -> tuple[bytes, int]:
     """Replaces text. Either line end matches either, and new lines get their neighbours'."""
     if not old:
         raise ToolError("old_string is empty. To create or replace a whole file, use WriteFile.")
-    old_lines, new_lines = re.split(rb"\r?\n", old), re.split(rb"\r?\n", new)
-    if old_lines == new_lines:
+    old, new = _with_lf(old), _with_lf(new)
+    if old == new:
         raise ToolError("old_string and new_string are the same. Say what should change.")
-    pattern = re.compile(_LINE_END.join(map(re.escape, old_lines)))
     foreign = not is_utf8(content)
     if foreign and not (old + new).isascii():
         raise ToolError(
             "the file is not UTF-8, so other characters than ASCII would damage it. Keep both "
             "strings to ASCII, or change it with a command that keeps its encoding."
         )
-    first = pattern.search(content)
-    if not first:
+    searched = _with_lf(content) if b"\n" in old else content
+    if not (count := searched.count(old)):
         raise ToolError(f"old_string is not in the file. {_hint(content, old)}")
-    if not every and pattern.search(content, first.start() + 1):
+    if not every and searched.find(old, searched.find(old) + 1) >= 0:
         raise ToolError(
-            f"old_string occurs {max(2, len(pattern.findall(content)))} times. Add surrounding "
+            f"old_string occurs {max(2, count)} times. Add surrounding "
             "lines to single one out, or set replace_all."
         )
-    head, tail = _shared_ends(old_lines[:-1], new_lines[:-1])
+    if count > MOST_REPLACED or len(content) + count * (len(new) - len(old)) > MAX_FILE_BYTES:
+        raise ToolError(
+            f"an edit replaces at most {MOST_REPLACED:,} matches, and leaves a file of at most "
+            f"{MAX_FILE_BYTES >> 20} MiB. Change the file with a command."
+        )
+    old_lines, new_lines = old.split(b"\n")[:-1], new.split(b"\n")
+    head, tail = _shared_ends(old_lines, new_lines[:-1])
     changed = new_lines[head : len(new_lines) - 1 - tail]
-
-    breaks = [found.start() for found in re.finditer(b"\n", content)] if changed else []
-
-    def replacement(match: re.Match[bytes]) -> bytes:
-        if foreign and _SECOND_BYTE.match(content, match.start()):
+    middles = {end: end.join([*changed, b""]) for end in (b"\n", b"\r\n")}
+    result, done, near, last = bytearray(), 0, -1, content.rfind(b"\n")
+    for start, stop in _matches(content, searched, old):
+        if foreign and _SECOND_BYTE.match(content, start):
             raise ToolError(
                 "the file is not UTF-8, and old_string may start in the middle of a character. "
                 "Start it after an ASCII character, or change the file with a command."
             )
-        kept = _lines(match[0])[: len(old_lines) - 1]
-        start = match.start() + sum(map(len, kept[:head]))
-        end = _line_end_near(content, breaks, start)
-        middle = [line + end for line in changed]
-        return b"".join([*kept[:head], *middle, *kept[len(kept) - tail :], new_lines[-1]])
+        kept = _lines(content[start:stop])[: len(old_lines)] if head or tail else []
+        start += sum(map(len, kept[:head]))
+        if near < min(start, last):  # the next line break, or else the last
+            near = content.find(b"\n", min(start, last))
+        end = b"\r\n" if near > 0 and content[near - 1 : near] == b"\r" else b"\n"
+        result += content[done:start] + middles[end]
+        result += b"".join(kept[len(kept) - tail :]) + new_lines[-1]
+        done = stop
+    return bytes(result) + content[done:], count
 
-    return pattern.subn(replacement, content)
+
+def _with_lf(text: bytes) -> bytes:
+    return text.replace(b"\r\n", b"\n")
+
+
+def _matches(content: bytes, searched: bytes, old: bytes) -> Iterator[tuple[int, int]]:
+    """Yields where each match in `searched` lies in `content`, which may have more CRs."""
+
+    def past(at: int, length: int) -> int:
+        while length and len(searched) < len(content):  # The CR of a CRLF counts for nothing.
+            at, length = at + length, content.count(b"\r\n", at, at + length + 1)
+        return at + length
+
+    done = stop = 0
+    while (found := searched.find(old, done)) >= 0:
+        end_if_stopped()
+        start = past(stop, found - done)
+        done, stop = found + len(old), past(start, len(old))
+        yield start, stop
 
 
 def saved_like(before: bytes, content: bytes) -> bytes:
@@ -77,35 +108,46 @@ def is_utf8(content: bytes) -> bool:
     return not is_binary(content)
 
 
-def _line_end_near(content: bytes, breaks: list[int], position: int) -> bytes:
-    at = breaks[min(bisect_left(breaks, position), len(breaks) - 1)] if breaks else 0
-    return b"\r\n" if at > 0 and content[at - 1 : at] == b"\r" else b"\n"
-
-
 def _hint(content: bytes, old: bytes) -> str:
-    if old.split() and b" ".join(old.split()) in b" ".join(content.split()):
+    if old.strip() and old.translate(None, _WHITESPACE) in content.translate(None, _WHITESPACE):
         return "It differs only in whitespace: read the lines again and copy them exactly."
     return "Read the file again and copy the text exactly, without line numbers."
 
 
 def unified_diff(name: str, before: bytes, after: bytes) -> str:
-    import difflib
-
+    """Shows a change, or the start of a very large one."""
     if is_binary(before) or is_binary(after):
         return f"Binary files a/{name} and b/{name} differ\n" if before != after else ""
-    old, new = _lines(before), _lines(after)
-    head, tail = (max(0, count - _CONTEXT) for count in _shared_ends(old, new))
-    a, b = (
-        [line.decode(errors="replace") for line in lines[head : len(lines) - tail]]
-        for lines in (old, new)
+    head, tail = _unchanged_ends(before, after)
+    sides = [io.BytesIO(data[head : len(data) - tail]) for data in (before, after)]
+    old, new = (
+        [line.decode(errors="replace") for line in islice(side, _COMPARED_LINES)] for side in sides
     )
-    if len(a) + len(b) > _COMPARED_LINES and a and b:
-        rows = [f"--- a/{name}\n", f"+++ b/{name}\n", f"@@ -1,{len(a)} +1,{len(b)} @@\n"]
-        rows += [*("-" + line for line in a), *("+" + line for line in b)]
-    else:
-        rows = list(difflib.unified_diff(a, b, f"a/{name}", f"b/{name}", n=_CONTEXT))
-    diff = "".join(_finished(row, head) for row in rows)
-    return diff if len(diff) <= _DIFF_CHARACTERS else f"{diff[:_DIFF_CHARACTERS]}\n[diff cut]\n"
+    diff, lines_left_out = io.StringIO(), before.count(b"\n", 0, head)
+    for row in write_diff(old, new, (f"a/{name}", f"b/{name}")):
+        diff.write(_finished(row, lines_left_out))
+        if diff.tell() > _DIFF_CHARACTERS:
+            return f"{diff.getvalue()[:_DIFF_CHARACTERS]}\n{_CUT}"
+    text = diff.getvalue()
+    if any(side.read(1) for side in sides):  # The last of several hunks may only show the cut.
+        return (text.rpartition("\n@@")[0] + "\n" if text.count("\n@@") > 1 else text) + _CUT
+    return text
+
+
+def _unchanged_ends(a: bytes, b: bytes) -> tuple[int, int]:
+    """How many bytes at the start and at the end are whole lines that a diff does not show."""
+    head = _shared_bytes(a, b)
+    stop = len(a) - _shared_bytes(a[head:][::-1], b[head:][::-1])
+    for _ in range(_CONTEXT + 1):
+        head, stop = max(0, a.rfind(b"\n", 0, head)), a.find(b"\n", stop) + 1 or len(a)
+    return head and head + 1, len(a) - stop
+
+
+def _shared_bytes(a: bytes, b: bytes) -> int:
+    for at in range(0, min(len(a), len(b)), _BLOCK):
+        if (one := a[at : at + _BLOCK]) != (other := b[at : at + _BLOCK]):
+            return at + _shared(one, other)
+    return min(len(a), len(b))
 
 
 def _finished(row: str, lines_left_out: int) -> str:
@@ -120,9 +162,9 @@ def _lines(data: bytes) -> list[bytes]:
 
 def _shared_ends(a: Sequence[bytes], b: Sequence[bytes]) -> tuple[int, int]:
     """How many lines the two have in common at the start, and after those at the end."""
+    head = _shared(a, b)
+    return head, _shared(a[head:][::-1], b[head:][::-1])
 
-    def shared(x: Sequence[bytes], y: Sequence[bytes]) -> int:
-        return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(x, y, strict=False)))
 
-    head = shared(a, b)
-    return head, shared(a[head:][::-1], b[head:][::-1])
+def _shared(a: Sequence[object], b: Sequence[object]) -> int:
+    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(a, b, strict=False)))

@@ -15,6 +15,7 @@ from pydantic import Field, PrivateAttr
 from greenroom.models.messages import FileView, Image
 from greenroom.policy.actions import Edit, Read
 from greenroom.sandbox.workspace import MAX_FILE_BYTES
+from greenroom.threads import in_thread
 from greenroom.tools.tool import Arguments, CallContext, ToolError, ToolOutput
 from greenroom.tools.workspace.base import PathText, WorkspaceTool, is_binary, room_in
 from greenroom.tools.workspace.edits import is_utf8, replace_text, saved_like, unified_diff
@@ -152,7 +153,7 @@ class _ChangingTool(WorkspaceTool[F]):
         return Seen(os.path.normpath(self.show(path)), context.views())
 
     async def _diff(self, path: Path, change: _Change) -> str:
-        return await asyncio.to_thread(unified_diff, self.show(path), change.before, change.after)
+        return await in_thread(unified_diff, self.show(path), change.before, change.after)
 
 
 class WriteArguments(_ChangeArguments):
@@ -220,8 +221,9 @@ class EditFile(_ChangingTool[EditArguments]):
         before, name = await self.workspace.read(path), self.show(path)
         if is_binary(before):
             raise ToolError(f"{name} is binary or UTF-16. Change it with a command.")
-        after, count = replace_text(
-            before, _encode(args.old_string), _encode(args.new_string), every=args.replace_all
+        old, new = _encode(args.old_string), _encode(args.new_string)
+        after, count = await in_thread(
+            lambda: replace_text(before, old, new, every=args.replace_all)
         )
         # One match replaces only text that the call spells out. More may lie in what is new.
         stale = seen.is_stale(before)

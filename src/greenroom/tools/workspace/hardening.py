@@ -70,9 +70,11 @@ def harden(
             excludes |= bool(exclusions)
         elif read_only:
             raise ToolError("the files changed while the command was checked. Call it again.")
-    source = text.encode(errors="surrogatepass")
-    for start, end, new in sorted(changes, reverse=True):
-        source = source[:start] + os.fsencode(new) + source[end:]
+    source, rewritten, done = text.encode(errors="surrogatepass"), bytearray(), 0
+    for start, end, new in sorted(changes):
+        rewritten += source[done:start] + os.fsencode(new)
+        done = end
+    source = bytes(rewritten) + source[done:]
     parts = (_PLAIN_SHELL * read_only, PRELUDE * bool(changes), _ONLY_COMMITS * excludes)
     return Hardened("".join(parts) + (os.fsdecode(source) if changes else text), excludes)
 

@@ -1,7 +1,6 @@
 """Globs and regular expressions that a model wrote, run under a time limit."""
 
 import fnmatch
-import math
 import re
 import time
 from collections.abc import Iterable, Iterator
@@ -11,19 +10,29 @@ from pathlib import Path
 import regex
 
 from greenroom.sandbox.workspace import MAX_FILE_BYTES
+from greenroom.threads import end_if_stopped
 from greenroom.tools.tool import ToolError
 
 MATCH_TIMEOUT_S = 5.0
-_MOST_REPEATS = 1_000_000  # `regex` unrolls counted repeats, in memory
+_MOST_UNROLLED = 100_000  # pieces that repeats add to a pattern, as `regex` unrolls them in memory
+_LONGEST_BRANCH = 1000  # `regex` prepares a plain text such as aaa… in cubic time
+_MOST_EXPANDED = 20_000  # characters of a glob, with its braces written out
 _MOST_LINES = 5000
 _SHOWN_CHARACTERS = 300
 # These see past the end of a line, so a search of the whole text could miss a match.
 _SEES_PAST_A_LINE = regex.compile(r"\\[AZz]|\(\?(<?!|>)|[*+?}]\+")
+_ATOM = r"\\.|\[\^?+\]?+(?:\\.|\[:\^?\w+:\]|[^\]\\])*+\]?"  # an escape, or a set of characters
+_TOKEN = re.compile(
+    rf"(?s)(?P<repeat>[*+?]|\{{(?P<least>\d*+)(?:,\d*+)?\}})[?+]?|(?P<comment>\(\?#[^)]*+\)?)|{_ATOM}|."
+)
+_VERBOSE = re.compile(r"\(\?\w*x")
+_BLANK = re.compile(rf"(?s)({_ATOM})|\s|#[^\n]*")  # to a verbose pattern
 _TOO_SLOW = "the pattern takes too long to match. Simplify it, and avoid nested repeats."
 
 
 class Glob:
     def __init__(self, pattern: str) -> None:
+        import bracex
         from wcmatch import glob
 
         flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.NEGATE | glob.NEGATEALL
@@ -36,6 +45,8 @@ class Glob:
         # Brackets are a set of characters, and also part of many a name, as in app/[id]/page.tsx.
         readings = {self.text, regex.sub(r"(?<!\\)\[", r"\\[", self.text)}
         try:
+            if sum(map(len, bracex.iexpand(self.text, limit=400))) > _MOST_EXPANDED:
+                raise ValueError(f"its braces make over {_MOST_EXPANDED:,} characters")
             wanted, unwanted = glob.translate(sorted(readings), flags=flags, limit=400)
             self._wanted = regex.compile("|".join(wanted) or "(?!)")
             self._unwanted = regex.compile("|".join(unwanted) or "(?!)")
@@ -45,14 +56,13 @@ class Glob:
         self.may_match = re.compile(_roughly(self.text.removeprefix(self.folder))).match
 
     def select(self, names: Iterable[str]) -> list[str]:
-        found = (
-            name
-            for name in names
-            if self._wanted.match(name, timeout=MATCH_TIMEOUT_S)
-            and not self._unwanted.match(name, timeout=MATCH_TIMEOUT_S)
-        )
+        def is_selected(name: str) -> bool:
+            end_if_stopped()
+            wanted = self._wanted.match(name, timeout=MATCH_TIMEOUT_S)
+            return bool(wanted) and not self._unwanted.match(name, timeout=MATCH_TIMEOUT_S)
+
         try:
-            return list(found)
+            return list(filter(is_selected, names))
         except TimeoutError:
             raise ToolError(_TOO_SLOW) from None
 
@@ -82,6 +92,11 @@ class LineSearch:
     def __init__(self, pattern: str, *, ignore_case: bool, mode: str) -> None:
         if has_huge_repeats(pattern):
             raise ToolError("the pattern's repeat counts are too large. Use * or + instead.")
+        if any(len(each) > _LONGEST_BRANCH for each in re.findall(r"(?s)(?:\\.|[^|])+", pattern)):
+            raise ToolError(
+                f"the pattern has over {_LONGEST_BRANCH:,} characters with no | between them. "
+                "Search for a part of it."
+            )
         try:
             self._pattern = regex.compile(pattern, regex.M | (regex.I if ignore_case else 0))
         except (regex.error, RecursionError, OverflowError, ValueError) as error:
@@ -99,6 +114,7 @@ class LineSearch:
             raise ToolError(_TOO_SLOW) from None
 
     def _rows(self, data: bytes) -> list[str]:
+        end_if_stopped()
         lines = self._lines(data.decode("utf-8-sig", "replace").replace("\r\n", "\n"))
         if self._mode == "content":
             rows = [f":{number}:{line}" for number, line in islice(lines, _MOST_LINES)]
@@ -118,6 +134,7 @@ class LineSearch:
             start = max(start, text.rfind("\n", start, hit) + 1)
             end = text.find("\n", start)
             line = text[start:end] if end >= 0 else text[start:]
+            end_if_stopped()
             if time.monotonic() > deadline:
                 raise TimeoutError
             match = self._pattern.search(line, concurrent=True, timeout=MATCH_TIMEOUT_S)
@@ -139,8 +156,24 @@ class LineSearch:
 
 def has_huge_repeats(pattern: str) -> bool:
     """Whether compiling a regular expression could fill the memory."""
-    counts = regex.findall(r"\{(\d{1,20})[,}]", pattern)
-    return math.prod(int(count) or 1 for count in counts) > _MOST_REPEATS
+    readings = [pattern, _BLANK.sub(r"\1", pattern)] if _VERBOSE.search(pattern) else [pattern]
+    return any(_unrolls_past(len(pattern) + _MOST_UNROLLED, each) for each in readings)
+
+
+def _unrolls_past(most: int, pattern: str) -> bool:
+    groups, last = [0], 0  # the size of each open group, and of what a repeat would apply to
+    for token in _TOKEN.finditer(pattern):
+        if token[0] == "(":
+            groups.append(last := 0)
+        elif token["repeat"]:
+            last *= int((token["least"] or "0").lstrip("0")[:20] or token["repeat"] == "+")
+            groups[-1] += last
+        elif not token["comment"]:
+            last = 1 + groups.pop() if token[0] == ")" and groups[1:] else 1
+            groups[-1] += last
+        if groups[-1] > most:
+            return True
+    return False
 
 
 def _excerpt(line: str, position: int) -> str:

@@ -2,6 +2,8 @@
 
 import re
 
+from greenroom.threads import end_if_stopped
+
 _CODE = re.compile(
     r"(?P<back>\r)(?!\n|\Z)"  # CRLF is a file's line end, which the model may need to see
     r"|(?P<rubouts>\x08+)"
@@ -14,10 +16,16 @@ _STATES = 4  # that start alike, on average, in a line that is a progress bar
 _REDRAWN = "[Lines that were redrawn show only their last state. `| cat -v` shows them all.]"
 
 
+def has_codes(printed: str) -> bool:
+    """Whether a terminal might show anything else than this text."""
+    return any(sign in printed for sign in "\r\x08\x1b")
+
+
 def as_shown(printed: str) -> str:
     """Drops escape codes, and keeps the last state of each line that was redrawn."""
     screen = _Screen()
     for line in re.findall(r".*\n|.+", printed):
+        end_if_stopped()
         end, redraws = 0, "\r" in line and _is_redrawn(line)
         for code in _CODE.finditer(line):
             if redraws or not code["back"]:
@@ -25,7 +33,7 @@ def as_shown(printed: str) -> str:
                 screen.obey(code)
                 end = code.end()
         screen.write(line[end:])
-    text = "\n".join(screen.lines)
+    text = "\n".join(map("".join, screen.lines))
     return "\n".join([text.rstrip("\n"), _REDRAWN]) if screen.redrawn else text
 
 
@@ -42,7 +50,7 @@ class _Screen:
     """Follows the cursor by whole lines: text at the start of a line replaces all of that line."""
 
     def __init__(self) -> None:
-        self.lines = [""]
+        self.lines: list[list[str]] = [[]]  # of characters, to grow and shrink in place
         self.redrawn = False
         self._row = 0
         self._at_start = True
@@ -51,22 +59,20 @@ class _Screen:
         for number, part in enumerate(text.split("\n")):
             if number:
                 if self._row + 1 == len(self.lines):
-                    self.lines.append("")
+                    self.lines.append([])
                 self._go(self._row + 1)
             if self._at_start and part.strip("\r"):
                 self._replace(part)
                 self._at_start = False
-            elif not self._at_start:
+            elif not (self._at_start and self.lines[self._row]):
                 self.lines[self._row] += part
-            elif not self.lines[self._row]:
-                self.lines[self._row] = part
 
     def obey(self, code: re.Match[str]) -> None:
         command, number = code["command"], int(code["number"] or 0)
         if code["back"] or (command == "G" and number <= 1):
             self._at_start = True
         elif code["rubouts"]:
-            self.lines[self._row] = self.lines[self._row][: -len(code["rubouts"])]
+            del self.lines[self._row][-len(code["rubouts"]) :]
         elif command in ("A", "F"):
             self._go(self._row - (number or 1))
         elif command in ("B", "E"):
@@ -78,5 +84,5 @@ class _Screen:
         self._row, self._at_start = max(0, min(row, len(self.lines) - 1)), True
 
     def _replace(self, line: str) -> None:
-        self.redrawn |= bool(self.lines[self._row].strip())
-        self.lines[self._row] = line
+        self.redrawn |= bool("".join(self.lines[self._row]).strip())
+        self.lines[self._row] = list(line)

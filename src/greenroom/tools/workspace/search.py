@@ -3,8 +3,8 @@
 import asyncio
 import re
 from bisect import insort
-from collections.abc import AsyncGenerator, Iterable
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import Literal, Self
@@ -14,9 +14,11 @@ from pydantic import AliasChoices, Field, model_validator
 from greenroom.policy.actions import Read
 from greenroom.sandbox.guest.disk import FILE, FOLDER
 from greenroom.sandbox.workspace import MAX_FILE_BYTES, Workspace
-from greenroom.tools.tool import Arguments, CallContext, ToolOutput
+from greenroom.threads import in_thread
+from greenroom.tools.tool import Arguments, CallContext, ToolError, ToolOutput
 from greenroom.tools.workspace.base import PathText, WorkspaceTool, is_binary, room_in
 
+SEARCH_S = 120
 _GLOB_BATCH = 5000
 _GREP_BATCH = 20_000  # files that one command looks through
 _READ_BATCH = 200
@@ -46,6 +48,18 @@ class _Rows:
         return ToolOutput("\n".join(self._rows + cut) or if_empty)
 
 
+@asynccontextmanager
+async def _in_time() -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(SEARCH_S):
+            yield
+    except TimeoutError:  # also that of an ignore file's pattern
+        raise ToolError(
+            f"the search takes too long, and its limit is {SEARCH_S} s. "
+            "Narrow the path, or simplify the pattern or the ignore files."
+        ) from None
+
+
 async def _files(
     workspace: Workspace, top: Path, pattern: str | None, size: int
 ) -> AsyncGenerator[list[str], None]:
@@ -56,7 +70,7 @@ async def _files(
     from greenroom.sandbox.listing import list_names
     from greenroom.tools.workspace.matching import Glob
 
-    glob = Glob(pattern) if pattern is not None else None
+    glob = await in_thread(Glob, pattern) if pattern is not None else None
     folder = glob.folder if glob else ""
     if not await _is_there(workspace, top, folder, FOLDER):
         return
@@ -66,7 +80,7 @@ async def _files(
         insort(names, glob.text)
     for start in range(0, len(names), size):
         batch = names[start : start + size]
-        if batch := await asyncio.to_thread(glob.select, batch) if glob else batch:
+        if batch := await in_thread(glob.select, batch) if glob else batch:
             yield batch
 
 
@@ -108,7 +122,8 @@ class GlobSearch(WorkspaceTool[GlobArguments]):
     async def run(self, args: GlobArguments, context: CallContext) -> ToolOutput:
         top, rows = self.locate(args.path), _Rows(context)
         with self.explaining("search", top):
-            async with aclosing(_files(self.workspace, top, args.pattern, _GLOB_BATCH)) as batches:
+            found = _files(self.workspace, top, args.pattern, _GLOB_BATCH)
+            async with _in_time(), aclosing(found) as batches:
                 async for names in batches:
                     shown = map(self.show, filter(context.may_read, map(top.joinpath, names)))
                     if not await self.workspace.disk.run(partial(rows.add, shown)):
@@ -137,11 +152,13 @@ class GrepSearch(WorkspaceTool[GrepArguments]):
         from greenroom.tools.workspace.matching import LineSearch
 
         top, rows = self.locate(args.path), _Rows(context)
-        search = LineSearch(args.pattern, ignore_case=args.ignore_case, mode=args.output_mode)
+        search = await in_thread(
+            lambda: LineSearch(args.pattern, ignore_case=args.ignore_case, mode=args.output_mode)
+        )
         with self.explaining("search", top):
-            async with aclosing(self._candidates(top, args)) as batches:
+            async with _in_time(), aclosing(self._candidates(top, args)) as batches:
                 async for batch in batches:
-                    found = await asyncio.to_thread(search.scan, batch)
+                    found = await in_thread(search.scan, batch)
                     shown = (
                         self.show(path) + ending
                         for path, endings in found

@@ -7,14 +7,16 @@ from pydantic import AliasChoices, Field
 from greenroom.policy.actions import Command
 from greenroom.sandbox.process import UNATTENDED
 from greenroom.sandbox.workspace import Workspace
-from greenroom.tools.tool import Arguments, CallContext, M, Tool, ToolOutput
+from greenroom.threads import in_thread
+from greenroom.tools.tool import Arguments, CallContext, M, Tool, ToolError, ToolOutput
 from greenroom.tools.workspace.background import BackgroundCommand, BackgroundCommands
 from greenroom.tools.workspace.base import OUTPUT_CHARACTERS, WorkspaceTool
 from greenroom.tools.workspace.hardening import harden
-from greenroom.tools.workspace.screen import as_shown
+from greenroom.tools.workspace.screen import as_shown, has_codes
 
 DEFAULT_TIMEOUT_MS = 120_000
 MAX_TIMEOUT_MS = 600_000
+MOST_IN_BACKGROUND = 50
 _CUT = "[The middle of this long output is left out. To see it, filter it with grep or sed -n.]"
 
 
@@ -31,13 +33,14 @@ class _ShellTool(WorkspaceTool[M]):
         super().__init__(workspace)
         self.commands = commands
 
-    def news(self, command: BackgroundCommand, state: str) -> ToolOutput:
+    async def news(self, command: BackgroundCommand, state: str) -> ToolOutput:
         """Tells how a background command stands, and what it has printed since the last time."""
-        text = _lines(f"{command.id} {state}.", _shortened(command.take_output()))
-        if command.running:
-            return ToolOutput(text)
-        self.commands.end_seen(command)
-        return ToolOutput(text, detail={"exit_code": command.process.exit_code})
+        printed, detail = command.take_output(), {}
+        if not command.running:
+            self.commands.end_seen(command)
+            detail["exit_code"] = command.process.exit_code
+        text = _lines(f"{command.id} {state}.", await _shortened(printed))
+        return ToolOutput(text, detail=detail)
 
 
 class BashArguments(Arguments):
@@ -71,9 +74,14 @@ class Bash(_ShellTool[BashArguments]):
         return bool(self.commands.running) and "sleep" in arguments
 
     async def run(self, args: BashArguments, context: CallContext) -> ToolOutput:
+        if args.background and len(self.commands.running) >= MOST_IN_BACKGROUND:
+            raise ToolError(
+                f"{MOST_IN_BACKGROUND} background commands are running. End one with KillShell."
+            )
         cwd, disk, read_only = self.action(args).cwd, self.workspace.disk, context.because_read_only
         command = await disk.run(
-            lambda: harden(args.command, cwd, disk, context.closed(), read_only=read_only)
+            lambda: harden(args.command, cwd, disk, context.closed(), read_only=read_only),
+            long=True,
         )
         with self.explaining("start a command in", cwd):
             process = await self.workspace.start(
@@ -92,7 +100,7 @@ class Bash(_ShellTool[BashArguments]):
             )
         note = "[Paths that a rule closes are left out.]" if command.leaves_paths_out else ""
         return ToolOutput(
-            _lines(status, _shortened(done.stdout), note),
+            _lines(status, await _shortened(done.stdout), note),
             is_error=bool(status),
             detail={"exit_code": done.exit_code},
         )
@@ -115,7 +123,7 @@ class BashOutput(_ShellTool[OutputArguments]):
 
     async def run(self, args: OutputArguments, context: CallContext) -> ToolOutput:
         command = self.commands.find(args.bash_id)
-        return self.news(command, command.state)
+        return await self.news(command, command.state)
 
 
 class KillArguments(Arguments):
@@ -131,11 +139,12 @@ class KillShell(_ShellTool[KillArguments]):
         command = self.commands.find(args.shell_id)
         state = "was killed" if command.process.exit_code is None else "had already ended"
         await command.stop("agent")
-        return self.news(command, state)
+        return await self.news(command, state)
 
 
-def _shortened(printed: str) -> str:
-    printed = as_shown(printed)
+async def _shortened(printed: str) -> str:
+    if has_codes(printed):
+        printed = await in_thread(as_shown, printed)
     if len(printed) > OUTPUT_CHARACTERS:
         half = OUTPUT_CHARACTERS // 2
         printed = _lines(printed[:half], _CUT, printed[-half:])
