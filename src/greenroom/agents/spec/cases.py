@@ -93,12 +93,12 @@ class CaseWorkspace(Section):
     dir: Annotated[Filled, Content(folder=True, most_files=5000, most_bytes=10 << 20)] = ""
     """A folder that the project starts as, of up to 5,000 files and 10 MB."""
     repo: Url | None = None
-    """One of `sandbox.repos`, to start as in place of `dir`. With no `dir` and no `files`, the
+    """One of `sandbox.repos`, to clone instead of `dir`. With no `dir` and no `files`, the
     agent's default."""
     ref: Annotated[str, AfterValidator(_ref)] = ""
     """The repository's branch, tag or commit. Without it, the default branch."""
     files: Files = Field(default_factory=dict)
-    """Relative path to content, up to 200 KB in all. They go on top of `dir` or `repo`."""
+    """Maps relative paths to contents, up to 200 KB in all, written over `dir` or `repo`."""
     patch: Annotated[Filled, Content(folder=False, most_bytes=2 << 20)] = ""
     """A diff file of up to 2 MB, which becomes the project's last commit."""
     check: Filled = ""
@@ -152,9 +152,9 @@ class EarlierCall(Section):
     tool: Name
     """The tool's name."""
     arguments: JsonObject = Field(default_factory=dict)
-    """What it was sent."""
+    """The arguments of the call."""
     result: StubResult
-    """What it gave."""
+    """The result of the call."""
 
 
 class EarlierTurn(Section):
@@ -224,13 +224,13 @@ class _Opening(Section):
     turns: list[Turn] = Field(default_factory=list, max_length=50)
     """In place of `input`: several messages in one conversation, each with its own checks."""
     trigger: CaseDelivery | None = None
-    """In place of `input`: a delivery, which the trigger makes its task of."""
+    """In place of `input`: a delivery, from which the trigger builds the agent's message."""
     history: list[EarlierTurn] = Field(default_factory=list)
     """Earlier turns of the conversation."""
     system: str = ""
     """The caller's system message, which comes after the agent's own instructions."""
     output_schema: JsonSchema | None = None
-    """The JSON Schema in which the caller asks for the answer. `expect_json` checks one."""
+    """The output schema that a caller would send. To check the answer, use `expect_json`."""
 
 
 class Case(Checks, _Opening):
@@ -240,11 +240,12 @@ class Case(Checks, _Opening):
     """
 
     stubs: dict[str, StubResult] = Field(default_factory=dict)
-    """Tool name to the result that it gives, in place of running."""
+    """Maps a tool's name to the result that the tool gives instead of running."""
     stub_rules: list[StubRule] = Field(default_factory=list, max_length=200)
     """Results by a call's arguments. The first rule that fits wins, and comes before `stubs`."""
     approvals: dict[Name, Literal["allow", "deny"]] = Field(default_factory=dict)
-    """Tool name to the answer that its calls get when they need approval. The default is `deny`."""
+    """Maps a tool's name to `allow` or `deny`, which answers its approvals. The default is
+    `deny`."""
     user: Annotated[str, AfterValidator(check_name)] | None = None
     """The end user who asks, for `{caller.user}` and for memory with the scope `user`."""
     client_tools: list[ClientTool] = Field(default_factory=list, max_length=128)

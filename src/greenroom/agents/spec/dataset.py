@@ -55,11 +55,11 @@ class Dataset(Case):
     file: Annotated[Filled, Content(folder=False, most_bytes=MAX_FILE_BYTES, rows=True)]
     """A CSV, TSV, JSON Lines or YAML file of up to 10,000 rows and 20 MB."""
     columns: Annotated[dict[str, Name], AfterValidator(_case_fields)] = Field(default_factory=dict)
-    """A case's field to the column that holds it, where the two are named differently."""
+    """Maps a case's field to the column that holds it, where their names differ."""
     min_pass_rate: Annotated[float, AfterValidator(_share), NUMERIC] = 1
     """The share of the file's cases that must pass, such as 0.95. Errors count against it."""
     has_workspaces: bool = False
-    """Set when the rows are read, if any has a `workspace`. `execution.effort` goes by it."""
+    """Greenroom sets this if any row has a `workspace`. It affects the default effort."""
 
     # These rules of a case are about a whole row, and so wait until the rows are read.
     @model_validator(mode="after")

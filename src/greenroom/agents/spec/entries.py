@@ -25,7 +25,7 @@ class AgentEntry(Section):
     """An agent, with its spec."""
 
     name: Name
-    """For people."""
+    """A name to display."""
     slug: Slug = ""
     """Names it in addresses and commands. Without it, one is made from the name."""
     objective: str = ""
@@ -81,11 +81,11 @@ class Template(Section):
     id: str = ""
     """Names the template."""
     title: str = ""
-    """For people."""
+    """A name to display."""
     description: str = ""
     """What it sets up."""
     tags: list[str] = Field(default_factory=list)
-    """For finding it."""
+    """Keywords for finding the template."""
     needs: str | list[str] = ""
     """What must be in place first."""
     content: ApplyFile = Field(alias="document")

@@ -23,9 +23,9 @@ class ModelOverride(Section):
     """What differs in one environment."""
 
     connection: _Label | None = None
-    """Replaces the connection. Empty is the mock."""
+    """Replaces the connection. An empty text selects the mock."""
     model: _Label | None = None
-    """Replaces the model. Empty is the connection's default."""
+    """Replaces the model. An empty text selects the connection's default."""
 
 
 class LlmOverride(ModelOverride):
@@ -41,14 +41,14 @@ class FallbackModel(Section):
     connection: Name
     """The name of a connection in the catalog."""
     model: _Label = ""
-    """Empty is the connection's default model."""
+    """Without it, the connection's default model is used."""
 
 
 class _OnAConnection(Section):
     connection: _Label = ""
-    """The name of a connection in the catalog. Empty is the mock."""
+    """The name of a connection in the catalog. Without it, the agent runs on the mock."""
     model: _Label = ""
-    """Empty is the connection's default model."""
+    """Without it, the connection's default model is used."""
 
     def at(self, env: Env) -> Self:
         """With that environment's overrides in place."""
@@ -62,7 +62,7 @@ class Llm(_OnAConnection):
     fallback: list[FallbackModel] = Field(default_factory=list, max_length=5)
     """Models that take over, in this order. Each must pass the tests by itself."""
     temperature: _Temperature | None = None
-    """None is sent unless this is set."""
+    """Without it, no temperature is sent."""
     max_steps: Annotated[int, Field(ge=1, le=MAX_STEPS), NUMERIC] = 6
     """Rounds of tool calls for one message. One last call, without tools, then wraps up."""
     vision: bool = True

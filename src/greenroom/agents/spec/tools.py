@@ -48,7 +48,7 @@ class SpecEndpoint(Section):
     url: Url
     """Must be a public address, unless the server is started with `--allow-host` for it."""
     headers: Headers = Field(default_factory=dict)
-    """A name with auth, token, key, secret, cookie or password takes only `secret://name`."""
+    """Use `secret://name` where the name has auth, token, key, secret, cookie or password."""
     stage: Address | None = None
     """Another address or other headers, for stage and for tests."""
 
@@ -72,7 +72,7 @@ class BuiltinTool(Section):
     description: str = ""
     """Replaces the description that the model reads."""
     stub: StubResult = None
-    """Its result in every test case that gives none. Only tests use it."""
+    """The tool's result in tests, unless a case has its own stub for the tool."""
 
 
 class HttpTool(SpecEndpoint):
@@ -95,7 +95,7 @@ class HttpTool(SpecEndpoint):
     parameters: Parameters = Field(default={"type": "object", "properties": {}})
     """The JSON Schema of the arguments."""
     stub: StubResult = None
-    """Its result in every test case that gives none. Only tests use it."""
+    """The tool's result in tests, unless a case has its own stub for the tool."""
 
     @property
     def needs_user(self) -> bool:
