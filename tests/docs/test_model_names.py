@@ -39,7 +39,7 @@ def test_a_retired_model_is_found_in_each_spelling_from_its_last_day():
 
 def test_the_manual_the_examples_and_the_help_name_no_retired_model():
     files = [file for pattern in SHOWN for file in ROOT.glob(pattern) if file.is_file()]
-    assert ROOT / "docs" / "models.md" in files
+    assert ROOT / "docs" / "reference" / "models.md" in files
     found = {
         str(file.relative_to(ROOT)): names
         for file in files

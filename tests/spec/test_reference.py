@@ -5,7 +5,7 @@ from pathlib import Path
 from greenroom.agents.spec_files import load_files
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs" / "spec.md").read_text()
+PAGE = (ROOT / "docs" / "reference" / "spec.md").read_text()
 
 
 def test_the_reference_matches_the_schema():
