@@ -29,7 +29,7 @@ async def test_what_a_command_shows(repo, screen, name):
 
 
 def test_the_manual_has_every_command_and_key():
-    page = (ROOT / "docs" / "terminal.md").read_text().lower()
+    page = (ROOT / "docs" / "reference" / "terminal.md").read_text().lower()
     keys = [binding.key.replace("escape", "esc") for binding in GreenroomApp.BINDINGS]
     keys = [{"pageup": "pgup", "pagedown": "pgdn"}.get(key, key) for key in keys]
     assert [name for name in (*keys, *(f"`/{c}" for c in COMMANDS)) if name not in page] == []
