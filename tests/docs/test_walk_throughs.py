@@ -1,6 +1,5 @@
 """The manual's steps, taken from its own text and typed into a shell, on a scripted model."""
 
-import os
 import re
 import subprocess
 from pathlib import Path
@@ -10,57 +9,17 @@ import pytest
 from greenroom.local.project import load_project
 from greenroom.local.settings import BadSettings
 from tests.support.evals import need_sandbox, verdict
-from tests.support.manual import page
 from tests.support.model_server import KEY, Call, Turn, call, say
 from tests.support.parts import ROOT
 from tests.support.platform import PlatformServer
 from tests.support.quality import answered, feedback
-from tests.support.quick import starts
-
-# What a reader has in place of the examples' own model servers.
-MODEL_ADDRESSES = ("http://localhost:8080/v1", "http://localhost:4000/v1")
-
-
-class Reader:
-    def __init__(self, repo, home, model_server):
-        self.repo, self.home = repo, home
-        self.env = {}
-        self.swaps = dict.fromkeys(MODEL_ADDRESSES, model_server.url)
-
-    def steps(self, name, section):
-        """Saves the section's files, and returns its commands."""
-        blocks = [block for block in page(name).blocks if block.section == section]
-        for block in blocks:
-            if block.file:
-                self.repo.write(block.file.replace("~", str(self.home)), self._swapped(block.text))
-        commands = [command for block in blocks for command in block.commands]
-        assert commands, f"{name} has no commands under {section!r}"
-        return commands
-
-    def type(self, command, answer=""):
-        """`answer` goes to a command that asks for something."""
-        starts("the installed command")
-        done = subprocess.run(
-            ["bash", "-ec", self._swapped(command)],
-            cwd=self.repo.path,
-            env=os.environ | self.env,
-            input=answer,
-            capture_output=True,
-            text=True,
-        )
-        assert done.returncode == 0, f"$ {command}\n{done.stdout}{done.stderr}"
-        print(f"$ {command}\n{done.stderr}{done.stdout}")
-        return done
-
-    def _swapped(self, text):
-        for written, ours in self.swaps.items():
-            text = text.replace(written, ours)
-        return text
+from tests.support.reader import Reader
 
 
 @pytest.fixture
-def reader(repo, home, model_server):
-    return Reader(repo, home, model_server)
+def reader(repo, model_server):
+    with Reader(repo.path, model_server) as reader:
+        yield reader
 
 
 @pytest.fixture
@@ -70,13 +29,13 @@ def platform(tmp_path, reader):
         yield server
 
 
-def test_the_readme_goes_from_nothing_to_production(reader, greenroom, model_server, gitea):
+def test_the_readme_goes_from_nothing_to_production(reader, repo, greenroom, model_server, gitea):
     finding = "An injection: the input runs as code."
     need_sandbox()
     look, write = Call("Bash", {"command": "git diff HEAD~"}), Call("Bash", {"command": "touch a"})
     model_server.respond(lambda seen: say(finding) if seen.turn else Turn(calls=[look, write]))
-    reader.repo.write("notes.txt", "A change of mine")
-    reader.repo.commit()
+    repo.write("notes.txt", "A change of mine")
+    repo.commit()
     app = gitea.create({"app.py": "x = 1\n"}, private=False)
     app.commit({"app.py": "x = eval(input())\n"})
     app.push("HEAD:refs/heads/YOUR-BRANCH")
@@ -93,7 +52,7 @@ def test_the_readme_goes_from_nothing_to_production(reader, greenroom, model_ser
     assert '+    db.execute(f"DELETE' in model_server.requests[3].results[0]
 
     readme = (ROOT / "README.md").read_text()
-    definition = reader.repo.path / ".agents/agents/reviewer.md"
+    definition = repo.path / ".agents/agents/reviewer.md"
     ours = ("--port", 0, "--allow-host", gitea.host)
     with greenroom.start(*serve.partition("#")[0].split()[1:], *ours) as server:
         try:
@@ -122,7 +81,7 @@ def test_the_readme_goes_from_nothing_to_production(reader, greenroom, model_ser
     assert {seen.model for seen in model_server.requests} == {"claude-sonnet-5-5"}
 
 
-def test_the_readme_goes_from_a_bad_answer_to_a_canary(reader, platform, model_server):
+def test_the_readme_goes_from_a_bad_answer_to_a_canary(reader, repo, platform, model_server):
     def review(seen):
         if seen.system.startswith("You are the judge"):
             return verdict("Use a parameter." in seen.last.partition("Record:")[2])
@@ -141,7 +100,7 @@ def test_the_readme_goes_from_a_bad_answer_to_a_canary(reader, platform, model_s
     feedback(platform, run, 0, "reviewer", comment="It names no fix.")
     assert run in reader.type(find).stdout
     reader.type(save)
-    definition = reader.repo.path / ".agents/agents/reviewer.md"
+    definition = repo.path / ".agents/agents/reviewer.md"
     definition.write_text(f"{definition.read_text()}Name the fix.\n")
     reader.type(apply)
     assert "1 of 1 answer changed" in reader.type(compare).stdout

@@ -15,7 +15,7 @@ import httpx2
 from tests.support.command import wait_until
 from tests.support.parts import PARTS, need
 
-_PROGRAM = PARTS / "gitea" / "bin" / "gitea"
+PROGRAM = PARTS / "gitea" / "bin" / "gitea"
 _PASSWORD = "only-for-tests"
 _SETTINGS = """\
 I_AM_BEING_UNSAFE_RUNNING_AS_ROOT = true
@@ -55,7 +55,7 @@ class Gitea:
     owner = "acme"
 
     def __enter__(self):
-        need("Gitea", _PROGRAM.exists())
+        need("Gitea", PROGRAM.exists())
         self.folder = Path(tempfile.mkdtemp(prefix="gitea"))
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
@@ -63,7 +63,7 @@ class Gitea:
         self.url = f"http://{self.host}"
         (self.folder / "app.ini").write_text(_SETTINGS.format(port=self.port))
         self._env = {"PATH": os.environ["PATH"], "HOME": str(self.folder), "USER": "git"}
-        self._command = [_PROGRAM, "--work-path", self.folder, "--config", self.folder / "app.ini"]
+        self._command = [PROGRAM, "--work-path", self.folder, "--config", self.folder / "app.ini"]
         self._http = httpx2.Client(base_url=f"{self.url}/api/v1", trust_env=False, timeout=60)
         with (self.folder / "output").open("w") as output:
             self._process = subprocess.Popen(

@@ -21,6 +21,10 @@ class Block:
     file: str | None  # named at the end of the paragraph before it, as in "save `a/b.md`:"
 
     @property
+    def is_output(self):
+        return self.language == "text" and not self.file
+
+    @property
     def commands(self):
         """Those of a shell block, each whole."""
         if self.language == "console":
