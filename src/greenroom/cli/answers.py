@@ -73,7 +73,9 @@ def with_server(body: Body) -> Callable[..., None]:
 def with_environment(command: Callable[..., None]) -> Callable[..., None]:
     """Gives a command `env`, from `--env` or `--prod`."""
 
-    @click.option("--env", type=click.Choice(["stage", "prod"]), help="[default: stage]")
+    @click.option(
+        "--env", type=click.Choice(["stage", "prod"]), help="The environment.  [default: stage]"
+    )
     @click.option("--prod", is_flag=True, help="Short for --env prod.")
     @functools.wraps(command)
     def chosen(env: str | None, prod: bool, **options: Any) -> None:
@@ -85,7 +87,9 @@ def with_environment(command: Callable[..., None]) -> Callable[..., None]:
 
 
 with_note = click.option(
-    "--note", default="", help="Why, for the audit log and for a second person who must approve."
+    "--note",
+    default="",
+    help="The reason for this release. It goes to the audit log, and to anyone who must approve.",
 )
 
 

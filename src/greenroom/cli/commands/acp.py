@@ -8,7 +8,10 @@ from greenroom.cli.flags.session import session_flags, session_options
 @click.command("acp")
 @session_flags
 def command(**flags: Any) -> None:
-    """Serve the coding agent to an editor, over the Agent Client Protocol."""
+    """Run the coding agent for an editor, over the Agent Client Protocol.
+
+    Your editor starts this command, and talks to it on standard input and output.
+    """
     import asyncio
 
     from greenroom.acp.server import serve

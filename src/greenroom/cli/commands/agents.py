@@ -19,12 +19,26 @@ _WIDEST_NAME = 32
 
 @click.group()
 def command() -> None:
-    """List, check, explain and create agent definitions."""
+    """List, check, explain and create this project's agents.
+
+    These commands read local files. For the agents on a server, see `greenroom ls`.
+    """
 
 
 @command.command("list")
-@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
-@click.option("--agents", "adhoc", metavar="JSON", help="More definitions, keyed by name.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    help="Print text or JSON.",
+)
+@click.option(
+    "--agents",
+    "adhoc",
+    metavar="JSON",
+    help="Define more agents for this run, as a JSON object with their names as keys.",
+)
 @click.option("--trust", is_flag=True, help="Show the agents as they are when trusted.")
 @config_from_option
 @workspace_option
@@ -51,7 +65,10 @@ def list_agents(output: str, workspace: Path, **options: Any) -> None:
 @config_from_option
 @workspace_option
 def check(workspace: Path, config_from: str | None) -> None:
-    """Lint definitions, skills and settings. Exits 1 on an error."""
+    """Check agents, skills and settings for mistakes.
+
+    The exit status is 1 if there is an error.
+    """
     from greenroom.local.inspection.lint import lint_project
     from greenroom.local.settings import BadSettings
 
@@ -80,7 +97,7 @@ def check(workspace: Path, config_from: str | None) -> None:
 @click.option("--personal", is_flag=True, help="Write it to ~/.config/agents, for every project.")
 @workspace_option
 def new(name: str, personal: bool, workspace: Path) -> None:
-    """Write a starter definition."""
+    """Write the file for a new agent, ready to edit."""
     import shlex
 
     from greenroom.local.onboarding.starter import write_starter
@@ -130,14 +147,25 @@ def _print_table(agents: list["Agent"]) -> None:
     "--under",
     metavar="PARENT",
     multiple=True,
-    help="An agent above it, the main one first. Repeatable.",
+    help="Show it as a subagent of this agent. Repeat it for a chain, with the main agent first.",
 )
 @mode_flag
 @workspace_option
 @config_from_option
-@click.option("--agents", "adhoc", metavar="JSON", help="More definitions, keyed by name.")
+@click.option(
+    "--agents",
+    "adhoc",
+    metavar="JSON",
+    help="Define more agents for this run, as a JSON object with their names as keys.",
+)
 @click.option("--trust", is_flag=True, help="Treat the workspace's files as trusted.")
-@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    help="Print text or JSON.",
+)
 def explain(
     name: str,
     under: tuple[str, ...],
@@ -148,7 +176,7 @@ def explain(
     trust: bool,
     output: str,
 ) -> None:
-    """Show the mode and tools that a subagent ends up with, and why."""
+    """Show the mode and tools that an agent ends up with, and why."""
     import dataclasses
 
     from greenroom.local.inspection import explanation

@@ -17,20 +17,27 @@ _PATH = click.Path(path_type=Path, allow_dash=True)
 @click.option(
     "-f", "--file", "files", multiple=True, type=_PATH, help="A file, a folder, or - for stdin."
 )
-@click.option("-m", "--model", help="CONNECTION[/MODEL], for definitions that name no model.")
+@click.option("-m", "--model", help="The CONNECTION[/MODEL] for definitions that name no model.")
 @click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
-@click.option("--ship", is_flag=True, help="Then ship each agent that production does not run yet.")
+@click.option(
+    "--ship",
+    is_flag=True,
+    help="Then test and ship each agent that differs from what production runs.",
+)
 @click.option(
     "--drop-saved-cases",
     is_flag=True,
-    help="Remove the cases that were saved in the console, and that the files lack.",
+    help="Remove test cases that were saved in the console and are not in the files.",
 )
 @click.option(
     "--prune",
     metavar="SET",
-    help="Delete the agents that an earlier `--prune SET` saved, and that the files lack.",
+    help="Remember these agents under the name SET, and delete those that were in SET before "
+    "but are no longer in the files.",
 )
-@click.option("--force", is_flag=True, help="With --prune: also those in production.")
+@click.option(
+    "--force", is_flag=True, help="With --prune, also delete agents that are in production."
+)
 @with_server
 async def command(
     client: Client,
@@ -43,7 +50,11 @@ async def command(
     prune: str | None,
     force: bool,
 ) -> Answer:
-    """Save specs, apply files and definitions to the server: all of them, or none."""
+    """Upload agents' files to the server, as new versions.
+
+    Give it markdown definitions, YAML or JSON specs, or folders of them. If one file has an error,
+    nothing is saved. Nothing is deployed unless you pass --ship.
+    """
     from greenroom.agents.spec_files import gaps_in
     from greenroom.cli.files import find_missing, upload
     from greenroom.cli.spec_files import read_spec_files

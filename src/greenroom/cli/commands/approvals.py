@@ -12,7 +12,7 @@ from greenroom.text import one_line
 
 @click.group()
 def command() -> None:
-    """List and answer the calls and the promotions that wait for a person."""
+    """List and answer the tool calls and promotions that wait for a person."""
 
 
 @command.command()
@@ -20,7 +20,7 @@ def command() -> None:
 @click.option("--job", metavar="ID", help="Only this job's.")
 @with_server
 async def ls(client: Client, slug: str | None, job: str | None) -> Answer:
-    """List the pending approvals, oldest first. `show` has the whole of one."""
+    """List the approvals that are waiting, oldest first."""
     found = await client.get_all("approvals", agent=slug, job=job)
     rows = (
         (
@@ -46,7 +46,11 @@ async def ls(client: Client, slug: str | None, job: str | None) -> Answer:
 @click.argument("id")
 @with_server
 async def show(client: Client, id: str) -> Answer:
-    """Show the exact call that waits, or a promotion with its diff, rights and evidence."""
+    """Show exactly what one approval would allow.
+
+    For a tool call, that is the call with all its arguments. For a promotion, it is the diff, the
+    new rights and the test runs.
+    """
     if promotions.is_promotion(id):
         promotion = await client.get("promotions", id)
         return Answer(promotion, promotions.described(promotion))
@@ -61,19 +65,24 @@ async def show(client: Client, id: str) -> Answer:
 
 @command.command()
 @click.argument("id")
-@click.option("--reason", default="", help="For the audit log.")
+@click.option("--reason", default="", help="Why you allow it, for the audit log.")
 @with_server
 async def allow(client: Client, id: str, reason: str) -> Answer:
-    """Let the call run, once, or approve the promotion's bundle."""
+    """Allow a tool call to run once, or approve a promotion."""
     return await _answer(client, id, "allow", reason)
 
 
 @command.command()
 @click.argument("id")
-@click.option("--reason", default="", help="For the agent or the author, and the audit log.")
+@click.option(
+    "--reason", default="", help="Why you deny it. The agent or the promotion's author reads this."
+)
 @with_server
 async def deny(client: Client, id: str, reason: str) -> Answer:
-    """Refuse the call, so that its job goes on without it, or decline the promotion."""
+    """Deny a tool call, or decline a promotion.
+
+    After a denied call, the job goes on without it.
+    """
     return await _answer(client, id, "deny", reason)
 
 
@@ -83,9 +92,10 @@ async def deny(client: Client, id: str, reason: str) -> Answer:
 @click.option("--agent", metavar="SLUG", help="For this agent.")
 @with_server
 async def require(client: Client, when: str, team: str | None, agent: str | None) -> Answer:
-    """Set when a promotion needs a second person. It takes an admin.
+    """Set which promotions need a second person's approval.
 
-    A risky promotion is a first release, or one that removes or changes cases or widens rights.
+    Only an admin can do this. A promotion is risky if it is the agent's first release, if it
+    removes or changes test cases, or if it widens the agent's rights.
     """
     if bool(team) == bool(agent):
         raise click.UsageError("Give either --team NAME or --agent SLUG.")
@@ -97,7 +107,7 @@ async def require(client: Client, when: str, team: str | None, agent: str | None
 @command.command()
 @with_server
 async def rules(client: Client) -> Answer:
-    """List the teams and agents whose promotions need a second person."""
+    """List the teams and agents that need a second person."""
     found = await client.get_all("promotion-rules")
     rows = ((each["team"], each["agent"], each["when"]) for each in found)
     empty = "No promotion needs a second person."

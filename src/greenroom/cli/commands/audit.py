@@ -11,10 +11,19 @@ from greenroom.cli.client import Client
 @click.option("--person", metavar="NAME", help="Only what this person, or this key, did.")
 @click.option("--action", help="Only this action, such as agent.deploy.")
 @click.option("--target", help="Only what was done to this agent, secret or the like.")
-@click.option("--limit", default=50, show_default=True, type=click.IntRange(1, 1000))
+@click.option(
+    "--limit",
+    default=50,
+    show_default=True,
+    type=click.IntRange(1, 1000),
+    help="The most entries to list.",
+)
 @with_server
 async def command(client: Client, words: tuple[str, ...], **wanted: Any) -> Answer:
-    """Search the audit log, newest first. An entry must have all the WORDS."""
+    """Search the log of who changed what on the server, newest first.
+
+    If you give WORDS, only the entries that contain all of them are listed.
+    """
     entries = await client.get("audit", q=" ".join(words), **wanted)
     rows = ((when(e["at"]), _who(e), e["action"], e["target_name"], e["summary"]) for e in entries)
     headings = ("TIME", "WHO", "ACTION", "TARGET", "WHAT CHANGED")

@@ -19,9 +19,10 @@ from greenroom.text import counted
 )
 @answering
 async def command(file: Path | None, folder: Path, with_key: bool) -> Answer:
-    """Copy the server's database into one file, also while it serves.
+    """Copy the server's database into one file.
 
-    FILE is a new file or a folder; by default, this folder.
+    Run it on the server's machine. The server can keep running. FILE is a new file, or a folder to
+    put one in, and the default is the current folder.
     """
     from greenroom.platform.backup.save import back_up
 

@@ -11,7 +11,7 @@ from greenroom.text import counted
 
 @click.group()
 def command() -> None:
-    """Set and list budgets and rate limits."""
+    """Limit how much agents may spend, and how often they may be called."""
 
 
 def _with_scope(function: Callable[..., None]) -> Callable[..., None]:
@@ -24,7 +24,7 @@ def _with_scope(function: Callable[..., None]) -> Callable[..., None]:
 @command.command()
 @with_server
 async def ls(client: Client) -> Answer:
-    """List budgets and rate limits, with how much of each is used."""
+    """List budgets and rate limits, and how much of each is used."""
     budgets, rates = await client.get_all("budgets"), await client.get_all("rate-limits")
     rows = [
         *(_row(b, exact_money(b["amount_usd"]), _spent(b), _state(b)) for b in budgets),
@@ -47,8 +47,16 @@ def _amount(text: str) -> float:
 @command.command("set")
 @click.argument("usd", type=_amount)
 @_with_scope
-@click.option("--per", type=click.Choice(["day", "month"]), default="month", show_default=True)
-@click.option("--warn-only", is_flag=True, help="Let calls go on when it is spent.")
+@click.option(
+    "--per",
+    type=click.Choice(["day", "month"]),
+    default="month",
+    show_default=True,
+    help="The period that the limit is for.",
+)
+@click.option(
+    "--warn-only", is_flag=True, help="Only warn when the budget is spent, and let calls go on."
+)
 @click.option("--refuse-unpriced", is_flag=True, help="Refuse models that have no known price.")
 @with_server
 async def set_budget(
@@ -59,7 +67,10 @@ async def set_budget(
     refuse_unpriced: bool,
     **whose: str | None,
 ) -> Answer:
-    """Set a budget in US dollars, or replace the one for that scope and window."""
+    """Set a budget in US dollars.
+
+    It replaces any budget for the same team, agent or key and the same period.
+    """
     new = {"amount_usd": usd, "hard_stop": not warn_only, "refuse_unpriced": refuse_unpriced}
     saved = await client.request("POST", "budgets", body=new | _scope(whose, per))
     then = "it warns" if warn_only else "calls are refused"
@@ -78,13 +89,17 @@ async def set_budget(
     type=click.Choice(["second", "minute", "hour", "day"]),
     default="minute",
     show_default=True,
+    help="The period that the limit is for.",
 )
-@click.option("--each-user", is_flag=True, help="Give each end user this many.")
+@click.option("--each-user", is_flag=True, help="Apply the limit to each end user separately.")
 @with_server
 async def rate(
     client: Client, requests: int, per: str, each_user: bool, **whose: str | None
 ) -> Answer:
-    """Set a rate limit, or replace the one for that scope and window."""
+    """Set a limit on the number of requests.
+
+    It replaces any rate limit for the same team, agent or key and the same period.
+    """
     new = {"requests": requests} | _scope(whose, per)
     if each_user:  # Only then, so that an older server still takes the rest.
         new["per_user"] = True

@@ -17,7 +17,10 @@ _BLANK = " "  # An empty cell would be a dash.
 @click.argument("slug")
 @with_server
 async def command(client: Client, slug: str) -> Answer:
-    """Compare an agent's canary with production, or say how its last one ended."""
+    """Compare an agent's canary with production, or show how its last canary ended.
+
+    To start a canary, use `greenroom ship SLUG --canary PERCENT`.
+    """
     report = await client.get("agents", slug, "canary")
     sides = f"PRODUCTION v{report['against_version']}", f"CANARY v{report['version']}"
     headings = "SIGNAL", *sides, "VERDICT"

@@ -14,7 +14,10 @@ from greenroom.cli.stdin import words_or_piped
 async def command(
     client: Client, slug: str, message: tuple[str, ...], user: str | None, env: str
 ) -> Answer:
-    """Send one message to a deployed agent. With none given, it is read from stdin."""
+    """Send one message to a deployed agent, and print its answer.
+
+    Without a MESSAGE, it reads one from standard input.
+    """
     text = words_or_piped(message)
     if not text.strip():
         raise click.UsageError("Give a message, as an argument or on standard input.")

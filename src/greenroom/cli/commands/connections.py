@@ -14,7 +14,7 @@ _OF_A_PROVIDER = ("provider", "region", "project")
 
 @click.group()
 def command() -> None:
-    """Keep the server's connections to models."""
+    """Manage the connections through which the server reaches models."""
 
 
 @command.command()
@@ -43,26 +43,54 @@ async def ls(client: Client) -> Answer:
     metavar="NAME",
     help=f"One of {', '.join(PROVIDERS)}.",
 )
-@click.option("--region", help="For Bedrock and Vertex.")
-@click.option("--project", help="For Vertex.")
-@click.option("--protocol", type=click.Choice(["openai", "anthropic", "deepseek"]))
-@click.option("--base-url", metavar="URL", help="Without it, the vendor's own.")
-@click.option("--model", "model_name", help="For specs that name no model.")
-@click.option("--wire", type=click.Choice(["chat", "responses", "messages"]))
-@click.option("--price-in", "price_in_per_mtok", metavar="USD", help="For a million tokens.")
-@click.option("--price-out", "price_out_per_mtok", metavar="USD", help="For a million tokens.")
-@click.option("--context-window", type=int, metavar="TOKENS")
+@click.option("--region", help="The cloud region, for Bedrock and Vertex.")
+@click.option("--project", help="The Google Cloud project, for Vertex.")
+@click.option(
+    "--protocol",
+    type=click.Choice(["openai", "anthropic", "deepseek"]),
+    help="The API that the service speaks, if you name no provider.",
+)
+@click.option(
+    "--base-url", metavar="URL", help="The service's address. By default, the provider's own."
+)
+@click.option("--model", "model_name", help="The model for agents that name only this connection.")
+@click.option(
+    "--wire",
+    type=click.Choice(["chat", "responses", "messages"]),
+    help="The request format, if it is not the provider's usual one.",
+)
+@click.option(
+    "--price-in", "price_in_per_mtok", metavar="USD", help="The price of a million input tokens."
+)
+@click.option(
+    "--price-out", "price_out_per_mtok", metavar="USD", help="The price of a million output tokens."
+)
+@click.option(
+    "--context-window",
+    type=int,
+    metavar="TOKENS",
+    help="The size of the model's context window, if Greenroom does not know it.",
+)
 @click.option(
     "-H",
     "--header",
     "headers",
     multiple=True,
     metavar="'NAME: VALUE'",
-    help="Send this too. A credential is secret://NAME, and no value removes the header.",
+    help="Send this header with every request. Write a credential as secret://NAME. An empty "
+    "value removes the header.",
 )
-@click.option("--key-from-env", "variable", metavar="VARIABLE", help="Take the key from there.")
 @click.option(
-    "--no-key", is_flag=True, help="It needs none, or is a cloud that the server signs in to."
+    "--key-from-env",
+    "variable",
+    metavar="VARIABLE",
+    help="Read the key from this environment variable.",
+)
+@click.option(
+    "--no-key",
+    is_flag=True,
+    help="Store no key: the service needs none, or the server signs in with its machine's "
+    "cloud credentials.",
 )
 @click.option("--keep-key", is_flag=True, help="Keep the stored key.")
 @with_teams
@@ -77,9 +105,10 @@ async def set_(
     all_teams: bool,
     **given: Any,
 ) -> Answer:
-    """Add a connection, or change the given settings of one.
+    """Add a connection, or change some of its settings.
 
-    Its key comes from a prompt, stdin or --key-from-env.
+    It asks for the API key, or reads it from standard input, unless you pass --key-from-env,
+    --no-key or --keep-key.
     """
     if bool(variable) + no_key + keep_key > 1:
         raise click.UsageError("Give only one of --key-from-env, --no-key and --keep-key.")
@@ -115,5 +144,8 @@ def _changed(headers: dict[str, str], lines: tuple[str, ...]) -> dict[str, str]:
 @click.argument("name")
 @with_server
 async def rm(client: Client, name: str) -> Answer:
-    """Delete a connection that nothing deployed uses, and its keys."""
+    """Delete a connection and its keys.
+
+    It refuses while a deployed agent uses the connection.
+    """
     return Answer(await client.request("DELETE", "catalog", "llm", name), f"Deleted {name}.")

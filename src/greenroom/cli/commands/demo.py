@@ -5,7 +5,7 @@ import click
 
 
 @click.command()
-@click.option("--fast", is_flag=True, help="Make no pauses. Off a terminal there are none anyway.")
+@click.option("--fast", is_flag=True, help="Do not pause between the steps.")
 @click.option(
     "--keep/--no-keep",
     default=None,

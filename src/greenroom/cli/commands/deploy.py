@@ -15,9 +15,9 @@ from greenroom.cli.flags.canary import canary_option
 @click.command()
 @click.argument("slug")
 @with_environment
-@click.option("--bundle", help="A stored bundle's hash, in place of the current version.")
+@click.option("--bundle", help="Deploy the bundle with this hash, and not the latest version.")
 @canary_option
-@click.option("--stop", is_flag=True, help="Take the agent out of the environment.")
+@click.option("--stop", is_flag=True, help="Stop serving the agent in this environment.")
 @with_note
 @with_server
 async def command(
@@ -29,9 +29,10 @@ async def command(
     stop: bool,
     note: str,
 ) -> Answer:
-    """Deploy an agent to stage or, once its tests pass, to production.
+    """Deploy an agent to stage or, once its tests have passed, to production.
 
-    While a canary runs, --prod promotes it, and --canary changes its share.
+    While the agent has a canary, --prod gives the canary to everyone, and --canary changes its
+    share of the users.
     """
     given = {"--bundle": bundle, "--canary": canary, "--note": note}
     if stop and (flag := next(filter(given.get, given), None)):

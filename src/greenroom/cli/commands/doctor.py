@@ -23,13 +23,22 @@ _LACKS_A_FEATURE = 3
 
 @click.command()
 @click.option("--live", is_flag=True, help="Also try the model, with up to 8 small, paid calls.")
-@click.option("-m", "--model", metavar="CONNECTION/MODEL", help="In place of the default model.")
-@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
+@click.option(
+    "-m", "--model", metavar="CONNECTION/MODEL", help="Check this model, and not the default one."
+)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    help="Print text or JSON.",
+)
 @workspace_option
 def command(live: bool, model: str | None, output: str, workspace: Path) -> None:
     """Check git, the model, the project, the sandbox and any identity provider.
 
-    It exits 1 on an error. With --live, it exits 3 if the model works but lacks a feature.
+    The exit status is 1 if there is an error. With --live, it is 3 if the model works but lacks a
+    feature.
     """
     from greenroom.local.inspection.checkup import check_up
     from greenroom.local.inspection.live_checks import TOPICS

@@ -18,7 +18,11 @@ from greenroom.text import counted
 )
 @with_server
 async def command(client: Client, slugs: tuple[str, ...], output: Path | None) -> Answer:
-    """Print an apply file of the named agents with what they use, or of all."""
+    """Print the server's agents as a file that `greenroom apply` can read.
+
+    The file includes the skills and other entries that the agents use. Without a SLUG, it has every
+    agent.
+    """
     from greenroom.agents.spec.entries import ApplyFile
     from greenroom.agents.spec.paths import path_fields
     from greenroom.agents.yaml_text import write_yaml

@@ -8,7 +8,7 @@ from greenroom.agents.spec.kinds import HarnessId
 
 @click.group()
 def command() -> None:
-    """Install the coding CLIs that harness agents run on."""
+    """Install other makers' coding CLIs, so that they can run as agents."""
 
 
 @command.command()
@@ -17,7 +17,7 @@ def command() -> None:
 )
 @click.option("--force", is_flag=True, help="Fetch it again, even if it is there.")
 def install(ids: tuple[HarnessId, ...], force: bool) -> None:
-    """Fetch each CLI at its pinned version, from its maker's package.
+    """Download a CLI, at the version that Greenroom supports.
 
     ID is claude-code, codex, hermes or deepseek-harness.
     """
@@ -45,7 +45,7 @@ def install(ids: tuple[HarnessId, ...], force: bool) -> None:
 
 @command.command(name="list")
 def list_() -> None:
-    """Show each CLI, its version, the protocol that it needs and whether it is installed."""
+    """List the CLIs, and show which are installed."""
     from greenroom.agents.spec.freeze import HARNESS_PROTOCOLS
     from greenroom.cli.answers import table
     from greenroom.runtime.harness.clis import CLIS

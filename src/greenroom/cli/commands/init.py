@@ -18,10 +18,12 @@ _MOST_CHOICES = 15
 @click.command()
 @click.option("-m", "--model", metavar="MODEL", help="Use this CONNECTION/MODEL.")
 @click.option("-y", "--yes", is_flag=True, help="Take the suggested model without asking.")
-@click.option("--user", is_flag=True, help="Adopt your own files in ~/.claude, for all projects.")
+@click.option(
+    "--user", is_flag=True, help="Import your personal files from ~/.claude, for all projects."
+)
 @workspace_option
 def command(model: str | None, yes: bool, user: bool, workspace: Path) -> None:
-    """Set this project up: pick a model, and adopt Claude Code's files."""
+    """Set up this project: choose a model, and import any Claude Code files."""
     from greenroom.local.model_choice import HOW_TO_ADD_A_MODEL, named_model
     from greenroom.local.onboarding.offers import list_offers, suggest_aliases
     from greenroom.local.onboarding.set_up import set_up, set_up_user

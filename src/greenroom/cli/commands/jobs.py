@@ -18,7 +18,10 @@ from greenroom.text import one_line
 _STATUSES = (*UNENDED, "passed", "failed", "timeout", "cancelled")
 
 _wait_option = click.option(
-    "--wait", is_flag=True, help="With no terminal, wait for approvals instead of exiting with 3."
+    "--wait",
+    is_flag=True,
+    help="Keep waiting when the job needs an approval. Outside a terminal, the command "
+    "otherwise exits with status 3.",
 )
 _detach_option = click.option(
     "--detach", is_flag=True, help="Print the job's id, and do not wait for it."
@@ -27,7 +30,7 @@ _detach_option = click.option(
 
 @click.group()
 def command() -> None:
-    """Run, follow and cancel an agent's jobs, and pull one into the terminal."""
+    """Give a deployed agent work to do in the background, and follow it."""
 
 
 @command.command()
@@ -42,13 +45,21 @@ def command() -> None:
     help="A text file, or a folder of them, for the job's workspace. May be repeated.",
 )
 @click.option(
-    "--repo", metavar="URL", help="One of the agent's sandbox.repos. [default: its first]"
+    "--repo",
+    metavar="URL",
+    help="The repository to work on, from the agent's sandbox.repos. [default: the first]",
 )
 @click.option("--ref", metavar="REF", help="The branch, tag or commit to start from.")
-@click.option("--base", metavar="REF", help="What --ref would be merged into.")
-@click.option("--timeout", metavar="DURATION", help="Up to 24h, as in 900 or 2h. [default: 10m]")
+@click.option("--base", metavar="REF", help="The branch or commit that --ref would be merged into.")
 @click.option(
-    "--idempotency-key", metavar="KEY", help="A second run with this key gets the first one's job."
+    "--timeout",
+    metavar="DURATION",
+    help="The job's time limit, as in 900 (seconds) or 2h, up to 24h. [default: 10m]",
+)
+@click.option(
+    "--idempotency-key",
+    metavar="KEY",
+    help="If a job was already started with this key, use it and start no other.",
 )
 @_wait_option
 @_detach_option
@@ -68,7 +79,10 @@ async def run(
     env: str,
     **repo: str | None,
 ) -> Answer:
-    """Give a task to a deployed agent. With none given, it is read from stdin."""
+    """Start a job for a deployed agent, and follow it.
+
+    If you give no task, it reads one from standard input.
+    """
     from greenroom.cli.job_files import read_job_files
 
     if empty := [name for name, value in repo.items() if value == ""]:  # as an unset variable is
@@ -98,7 +112,10 @@ async def run(
 @_detach_option
 @with_server
 async def send(client: Client, id: str, text: tuple[str, ...], wait: bool, detach: bool) -> Answer:
-    """Send a job a message, and follow it. With no text given, it is read from stdin."""
+    """Send a job a further message, and follow it.
+
+    If you give no text, it reads the message from standard input.
+    """
     body = {"message": words_or_piped(text), "wait": False}
     shown = 0 if detach else len((await client.get("jobs", id)).get("logs", ""))
     job = await client.request("POST", "jobs", id, "messages", body=body)
@@ -109,8 +126,14 @@ async def send(client: Client, id: str, text: tuple[str, ...], wait: bool, detac
 
 @command.command()
 @click.argument("slug", required=False)
-@click.option("--status", type=click.Choice(_STATUSES))
-@click.option("--limit", type=click.IntRange(1, 1000), default=20, show_default=True)
+@click.option("--status", type=click.Choice(_STATUSES), help="Only jobs with this status.")
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 1000),
+    default=20,
+    show_default=True,
+    help="The most entries to list.",
+)
 @with_user("Only this end user's.")
 @with_server
 async def ls(
@@ -135,7 +158,11 @@ async def ls(
 @_wait_option
 @with_server
 async def follow(client: Client, id: str, wait: bool) -> Answer:
-    """Print a job's log from its start, ask about its approvals, and print its result."""
+    """Print a job's log as it runs, and then its result.
+
+    The log starts from the beginning. In a terminal, you are asked about each call that needs
+    approval.
+    """
     return job_outcome(await Follower(client, id, wait=wait).follow())
 
 
@@ -143,7 +170,7 @@ async def follow(client: Client, id: str, wait: bool) -> Answer:
 @click.argument("id")
 @with_server
 async def show(client: Client, id: str) -> Answer:
-    """Show a job as it stands."""
+    """Show a job's status and result."""
     job = await read_job(client, id)
     return Answer(job, described_job(job))
 
@@ -169,7 +196,10 @@ async def diff(client: Client, id: str) -> Answer:
 @workspace_option
 @with_server
 async def pull(client: Client, id: str, workspace: Path) -> Answer:
-    """Bring a job's changes into a worktree, and its conversation into a session."""
+    """Continue a job's work on your own machine.
+
+    Its changes go into a git worktree, and its conversation into a session that you can resume.
+    """
     from greenroom.cli import pulling
 
     return await pulling.pull(client, id, workspace)

@@ -38,17 +38,31 @@ async def ls(client: Client) -> Answer:
     multiple=True,
     default=["invoke"],
     show_default=True,
-    help="user includes invoke and view, release includes user, and admin all. May be repeated.",
+    help="What the key may do. `invoke` calls agents, `view` reads them, `user` does both "
+    "and also edits and tests them, `release` also ships them, `approve` answers "
+    "approvals, and `admin` does everything. May be repeated.",
 )
-@click.option("--agent", "agents", multiple=True, help="Limits the key. May be repeated.")
-@click.option("--team", metavar="NAME", help="Limits the key to one team's agents.")
-@click.option("--owner", metavar="PERSON", help="As an admin, make it for someone else.")
-@click.option("--no-owner", is_flag=True, help="As an admin, make one that no offboarding ends.")
-@click.option("--expires", metavar="TIME", help="A date or a time in ISO 8601, UTC by default.")
+@click.option(
+    "--agent", "agents", multiple=True, help="Limit the key to this agent. May be repeated."
+)
+@click.option("--team", metavar="NAME", help="Limit the key to this team's agents.")
+@click.option("--owner", metavar="PERSON", help="Make the key for this person. Only an admin can.")
+@click.option(
+    "--no-owner",
+    is_flag=True,
+    help="Make a key that belongs to nobody, so that offboarding a person does not end it. "
+    "Only an admin can.",
+)
+@click.option(
+    "--expires",
+    metavar="TIME",
+    help="When the key stops working: a date or a time in ISO 8601, in UTC by default.",
+)
 @click.option(
     "--names-users",
     is_flag=True,
-    help="Believe the end users that it names, and let it mint their tokens. Keep it out of pages.",
+    help="Let the key say which end user is asking, and create tokens for end users. Never "
+    "put such a key in a web page.",
 )
 @with_server
 async def create(
@@ -59,7 +73,10 @@ async def create(
     expires: str | None,
     **newer: str | bool | None,
 ) -> Answer:
-    """Create a key and print it. It cannot be shown again."""
+    """Create a key and print it.
+
+    The key cannot be shown again.
+    """
     new: dict[str, object] = {"name": name, "scopes": scopes, "agents": agents}
     # Only what was given, so that an older server still takes the rest.
     new |= {"expires_at": expires, **{k: v for k, v in newer.items() if v not in (None, False)}}

@@ -23,7 +23,11 @@ from greenroom.errors import ConfigError
 @click.option("--no-browser", is_flag=True, help="With --sso, only show the address to open.")
 @answering
 async def command(url: str, token: str | None, sso: bool | None, no_browser: bool) -> Answer:
-    """Sign in to a server, and remember it. A key comes from GREENROOM_TOKEN, a prompt or stdin."""
+    """Sign in to a server, and use it for later commands.
+
+    It takes the key from GREENROOM_TOKEN. If that is not set, it asks for the key, or reads it from
+    standard input.
+    """
     url, ambient = server_url(url), os.environ.get("GREENROOM_TOKEN", "").strip()
     if sso and token:
         raise click.UsageError("--sso and --token contradict each other.")

@@ -9,7 +9,7 @@ from greenroom.errors import GreenroomError
 @click.command()
 @answering
 async def command() -> Answer:
-    """End the saved login, or forget the saved key."""
+    """Sign out of the server, or forget the saved key."""
     if (login := saved_login()) is None:
         return Answer({"url": None, "warnings": []}, "You are not signed in.")
     warnings = []

@@ -14,7 +14,13 @@ from greenroom.cli.stdin import read_hidden
 from greenroom.text import counted, printable
 
 _SCOPES = click.Choice(["local", "project", "user"])
-_output_flag = click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
+_output_flag = click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    help="Print text or JSON.",
+)
 
 
 class _TakesACommandLine(click.Command):
@@ -31,7 +37,7 @@ class _TakesACommandLine(click.Command):
 
 @click.group("mcp")
 def command() -> None:
-    """Add, inspect, sign in to and remove MCP servers."""
+    """Manage the MCP servers that give tools to agents in the terminal."""
 
 
 @command.command(cls=_TakesACommandLine)
@@ -43,7 +49,8 @@ def command() -> None:
     "--scope",
     type=_SCOPES,
     default="local",
-    help="local (default): you, here. project: .mcp.json, for everyone. user: you, everywhere.",
+    help="Who gets the server. `local`, the default, is you in this project. `project` is "
+    "everyone in this project, through .mcp.json. `user` is you in every project.",
 )
 @click.option(
     "-t",
@@ -51,9 +58,23 @@ def command() -> None:
     type=click.Choice(["stdio", "http", "sse"]),
     help="Default: http for a URL, else stdio.",
 )
-@click.option("-e", "--env", multiple=True, metavar="NAME=VALUE", help="A command's variable.")
-@click.option("-H", "--header", multiple=True, metavar="'NAME: VALUE'", help="A URL's header.")
-@click.option("--timeout", help="Of one call: milliseconds, or a duration such as 10m.")
+@click.option(
+    "-e",
+    "--env",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="Set this environment variable for the server's command.",
+)
+@click.option(
+    "-H",
+    "--header",
+    multiple=True,
+    metavar="'NAME: VALUE'",
+    help="Send this header to the server's URL.",
+)
+@click.option(
+    "--timeout", help="The time limit of one call: milliseconds, or a duration such as 10m."
+)
 @workspace_option
 def add(
     name: str,
@@ -98,7 +119,7 @@ def add(
 @_output_flag
 @workspace_option
 def list_servers(output: str, workspace: Path) -> None:
-    """Connect to each server and show how it is."""
+    """Connect to each server, and show whether it works."""
     from greenroom.local.mcp_entries import server_reports
 
     reports = asyncio.run(server_reports(workspace))
@@ -155,12 +176,14 @@ def remove(name: str, scope: str | None, workspace: Path) -> None:
 @command.command()
 @click.argument("name", metavar="NAME|URL")
 @click.option("--no-browser", is_flag=True, help="Only print the address to open.")
-@click.option("--client-id", help="Of a client that you registered with the server by hand.")
+@click.option(
+    "--client-id", help="The id of an OAuth client that you registered with the server yourself."
+)
 @click.option("--client-secret", is_flag=True, help="Ask for that client's secret.")
 @click.option(
     "--callback-port",
     type=click.IntRange(1, 65535),
-    help="The PORT of its redirect address, http://localhost:PORT/callback.",
+    help="The PORT in that client's redirect address, http://localhost:PORT/callback.",
 )
 @click.option("--scopes", default="", help="More scopes to ask for, with spaces between them.")
 @workspace_option

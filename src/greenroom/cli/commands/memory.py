@@ -7,12 +7,17 @@ from greenroom.text import counted
 
 @click.group()
 def command() -> None:
-    """See and clear agents' notes. A SPACE is agent:SLUG, team:NAME or org."""
+    """See and delete the notes that deployed agents remember.
+
+    A SPACE says whose notes they are: agent:SLUG, team:NAME or org.
+    """
 
 
 @command.command()
 @click.argument("space", required=False)
-@click.option("--env", type=click.Choice(["stage", "prod"]), help="[default: both]")
+@click.option(
+    "--env", type=click.Choice(["stage", "prod"]), help="Only this environment.  [default: both]"
+)
 @click.option("-q", "--query", help="Search as an agent does, best match first.")
 @with_user("Only this end user's.")
 @with_server
@@ -42,11 +47,14 @@ async def rm(client: Client, id: int) -> Answer:
 
 @command.command()
 @click.argument("space", required=False)
-@with_user("Only this end user's. With no SPACE, those that any agent keeps.")
+@with_user("Delete only this end user's notes. Without a SPACE, delete them from every agent.")
 @with_environment
 @with_server
 async def clear(client: Client, space: str | None, user: str | None, env: str) -> Answer:
-    """Delete all the notes of one space, or of one end user, in one environment."""
+    """Delete all the notes of one space or one end user.
+
+    It works on one environment at a time.
+    """
     if space is None and user is None:
         raise click.UsageError("Give a SPACE, --user, or both.")
     cleared = await client.request("DELETE", "memory", space=space, env=env, user=user)

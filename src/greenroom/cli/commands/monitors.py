@@ -23,7 +23,10 @@ Document = dict[str, Any]
 @click.option("--daily", is_flag=True, help="Show each day of each version.")
 @with_server
 async def command(client: Client, slug: str, days: int, daily: bool) -> Answer:
-    """Show how production's runs fare by the agent's monitors and by feedback, for each version."""
+    """Show how each version of an agent scores in production.
+
+    The scores come from the monitors in the agent's file, and from users' feedback.
+    """
     quality = await client.get("agents", slug, "quality", days=days)
     first = ("VERSION", "DAY") if daily else ("VERSION",)
     parts = [f"{slug} in production, from {quality['since']} to {quality['until']} UTC"]

@@ -9,11 +9,15 @@ from greenroom.cli.client import Client
 
 @click.group()
 def command() -> None:
-    """List, add and offboard people."""
+    """List, add and offboard the people who use the server."""
 
 
 def _with_account(function: Callable[..., None]) -> Callable[..., None]:
-    email = click.option("--email", help="The first account with this verified address is theirs.")
+    email = click.option(
+        "--email",
+        help="Their email address. The first account that signs in with it, verified, becomes "
+        "theirs.",
+    )
     subject = click.option("--subject", help="Their account's id at the identity provider.")
     return email(subject(function))
 
@@ -22,7 +26,10 @@ def _with_account(function: Callable[..., None]) -> Callable[..., None]:
 @click.argument("part", required=False)
 @with_server
 async def ls(client: Client, part: str | None) -> Answer:
-    """List people with their roles, or those with PART in a name, an address or a group."""
+    """List people and their roles.
+
+    With PART, it lists those whose name, email address or group contains that text.
+    """
     people = await client.get_all("people", q=part)
     rows = ((p["name"], p["email"], when(p["signed_in_at"]) or "never", _roles(p)) for p in people)
     return Answer(people, table(("NAME", "E-MAIL", "SIGNED IN", "ROLES"), rows, "There is nobody."))
@@ -33,7 +40,10 @@ async def ls(client: Client, part: str | None) -> Answer:
 @_with_account
 @with_server
 async def add(client: Client, name: str, **account: str | None) -> Answer:
-    """Add a person before their first sign-in, or as the owner of keys alone."""
+    """Add a person who has not signed in yet.
+
+    You can also add someone who only owns keys, and never signs in.
+    """
     person = await client.request("POST", "people", body={"name": name, **account})
     return Answer(person, f"Added {person['name']}.")
 
@@ -43,7 +53,7 @@ async def add(client: Client, name: str, **account: str | None) -> Answer:
 @_with_account
 @with_server
 async def link(client: Client, name: str, **account: str | None) -> Answer:
-    """Give a person another account at the identity provider."""
+    """Link a person to another identity provider account."""
     if not any(account.values()):
         raise click.UsageError("Give --email or --subject.")
     person = await client.request("PUT", "people", name, "account", body=account)
@@ -56,7 +66,10 @@ async def link(client: Client, name: str, **account: str | None) -> Answer:
 @click.argument("name")
 @with_server
 async def offboard(client: Client, name: str) -> Answer:
-    """End a person's sign-ins, keys and roles, and refuse their next sign-in."""
+    """End all of a person's access.
+
+    Their sign-ins, keys and roles end, and their next sign-in is refused.
+    """
     ended = await client.request("POST", "people", name, "offboard")
     return Answer(ended, ended["summary"])
 
@@ -65,7 +78,10 @@ async def offboard(client: Client, name: str) -> Answer:
 @click.argument("name")
 @with_server
 async def restore(client: Client, name: str) -> Answer:
-    """Let an offboarded person sign in again. Their keys and own roles do not come back."""
+    """Let an offboarded person sign in again.
+
+    Their keys, and the roles that were granted to them directly, do not come back.
+    """
     person = await client.request("POST", "people", name, "restore")
     return Answer(person, f"{person['name']} can sign in again.")
 

@@ -13,9 +13,10 @@ from greenroom.errors import GreenroomError
 @click.option("-f", "--force", is_flag=True, help="Do not ask about an agent in production.")
 @with_server
 async def command(client: Client, slugs: tuple[str, ...], force: bool) -> Answer:
-    """Delete agents from the server, for good: all of them, or none.
+    """Delete agents from the server. This cannot be undone.
 
-    It asks first if production runs one. Their usage stays on record.
+    It asks first if one of them is in production. If one cannot be deleted, none is. Their usage
+    figures are kept.
     """
     seen = None if force else "ask"
     while True:

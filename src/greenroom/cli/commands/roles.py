@@ -41,6 +41,9 @@ async def grant(client: Client, **grant: str | None) -> Answer:
 @_with_grant
 @with_server
 async def revoke(client: Client, **grant: str | None) -> Answer:
-    """Take a role back, from the keys of those who had it too."""
+    """Take a role from a person or a group.
+
+    Their keys lose it too.
+    """
     taken = await client.request("POST", "roles", "revoke", body=grant)
     return Answer(taken, taken["summary"])

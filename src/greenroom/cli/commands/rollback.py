@@ -9,14 +9,20 @@ from greenroom.errors import GreenroomError
 @click.argument("slug")
 @click.argument("version", type=VERSION, required=False)
 @click.option("--prod", is_flag=True, help="Restore production's previous bundle, at once.")
-@click.option("--bundle", help="With --prod: the hash of any bundle that production has run.")
+@click.option(
+    "--bundle",
+    help="With --prod, restore the bundle with this hash. Production must have run it before.",
+)
 @with_server
 async def command(
     client: Client, slug: str, version: int | None, prod: bool, bundle: str | None
 ) -> Answer:
-    """Copy an earlier VERSION of a spec into a new one or, with --prod, restore production.
+    """Go back to an earlier release or an earlier version of an agent.
 
-    While a canary runs, --prod ends it, and leaves production as it is.
+    With --prod, production at once runs the bundle that it ran before. If the agent has a canary,
+    --prod only ends that canary.
+
+    With a VERSION, that version's spec is saved as a new version, and nothing is deployed.
     """
     if prod == bool(version) or (bundle and not prod):
         raise click.UsageError(

@@ -29,36 +29,63 @@ def _time(text: str) -> str:
     raise ValueError("write it like 2h, 7d, 2026-03-01 or '2026-03-01 14:30', in UTC.")
 
 
-_env_option = click.option("--env", type=click.Choice(["stage", "prod"]), help="[default: both]")
+_env_option = click.option(
+    "--env", type=click.Choice(["stage", "prod"]), help="Only this environment.  [default: both]"
+)
 
 
 @click.group()
 def command() -> None:
-    """Find and read runs, see what they cost, and choose what is kept of them."""
+    """Find and read what deployed agents did, and see what it cost."""
 
 
 @command.command()
 @click.argument("slug", required=False)
-@click.option("-q", "--text", metavar="WORDS", help="Only runs in which all of these were said.")
+@click.option(
+    "-q",
+    "--text",
+    metavar="WORDS",
+    help="Only runs whose conversation contains all of these words.",
+)
 @with_user("Only this end user's.")
 @_env_option
-@click.option("--bundle", metavar="HASH", help="A bundle's hash, or its start.")
-@click.option("--version", type=VERSION, metavar="N")
-@click.option("--feedback", type=click.Choice(list(_SCORES)))
-@click.option("--monitor", metavar="NAME", help="Only runs that it scored.")
 @click.option(
-    "--verdict", type=click.Choice(["passed", "failed", "error"]), help="Of --monitor, or of any."
+    "--bundle", metavar="HASH", help="Only runs of the bundle whose hash starts with this."
+)
+@click.option("--version", type=VERSION, metavar="N", help="Only runs of this version.")
+@click.option("--feedback", type=click.Choice(list(_SCORES)), help="Only runs with this feedback.")
+@click.option("--monitor", metavar="NAME", help="Only runs that this monitor scored.")
+@click.option(
+    "--verdict",
+    type=click.Choice(["passed", "failed", "error"]),
+    help="Only runs with this verdict, from --monitor or else from any monitor.",
 )
 @click.option("--error", is_flag=True, help="Only runs whose caller got an error.")
-@click.option("--since", type=_time, metavar="TIME", help="As in 2h, 7d or 2026-03-01, in UTC.")
-@click.option("--until", type=_time, metavar="TIME")
-@click.option("--before", metavar="ID", help="Go on after this run, the last of a list.")
-@click.option("--limit", type=click.IntRange(1, 1000), default=20, show_default=True)
+@click.option(
+    "--since",
+    type=_time,
+    metavar="TIME",
+    help="Only runs from this time on, as in 2h, 7d or 2026-03-01 (UTC).",
+)
+@click.option("--until", type=_time, metavar="TIME", help="Only runs before this time.")
+@click.option(
+    "--before", metavar="ID", help="Show the next page, which starts after the run with this id."
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 1000),
+    default=20,
+    show_default=True,
+    help="The most entries to list.",
+)
 @with_server
 async def ls(
     client: Client, slug: str | None, feedback: str | None, error: bool, **filters: str | int | None
 ) -> Answer:
-    """List the runs that meet every filter, newest first."""
+    """List runs, newest first.
+
+    A run is listed only if it matches every filter that you give.
+    """
     filters |= {"feedback": _SCORES.get(feedback or ""), "error": "true" if error else None}
     runs = await client.get("runs", agent=slug, **filters)
     if slug and not runs:
@@ -82,7 +109,13 @@ async def show(client: Client, id: str) -> Answer:
 
 @command.command()
 @click.argument("slug", required=False)
-@click.option("--by", type=click.Choice(sorted(_GROUPS)), default="agent", show_default=True)
+@click.option(
+    "--by",
+    type=click.Choice(sorted(_GROUPS)),
+    default="agent",
+    show_default=True,
+    help="What to group the figures by.",
+)
 @click.option(
     "--days",
     type=click.IntRange(1, 3660),
@@ -103,10 +136,15 @@ async def usage(client: Client, slug: str | None, by: str, days: int, env: str |
 @command.command()
 @click.argument("switch", required=False, type=click.Choice(["on", "off"]))
 @click.argument("slug", required=False)
-@click.option("--traces", is_flag=True, help="Switch whether traces carry the text that is kept.")
+@click.option(
+    "--traces", is_flag=True, help="Set instead whether OpenTelemetry traces include the kept text."
+)
 @with_server
 async def text(client: Client, switch: str | None, slug: str | None, traces: bool) -> Answer:
-    """Show or switch whether production keeps what is said, for one agent or for all."""
+    """Show or set whether production keeps conversations.
+
+    Without a SLUG, the setting is for all agents.
+    """
     if traces and (slug or not switch):
         raise click.UsageError("--traces takes on or off, and no SLUG: it holds for all kept text.")
     on = switch == "on"
@@ -133,7 +171,10 @@ async def text(client: Client, switch: str | None, slug: str | None, traces: boo
 @click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
 @with_server
 async def erase(client: Client, user: str, yes: bool) -> Answer:
-    """Erase an end user's text, memory, feedback and jobs, for good."""
+    """Erase an end user's text, memory, feedback and jobs.
+
+    This cannot be undone.
+    """
     if not yes and sys.stdin.isatty():
         click.confirm(f"Erase all that is stored of {escaped_line(user)}?", abort=True, err=True)
     erased = await client.request("POST", "erasures", body={"user": user})

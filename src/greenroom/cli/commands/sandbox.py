@@ -10,9 +10,10 @@ def command() -> None:
 
 @command.command()
 def install() -> None:
-    """Add Node 22 for bubblewrap, or build the image for Docker or Podman.
+    """Install the programs that run inside the sandbox.
 
-    GREENROOM_SANDBOX chooses the back end.
+    For bubblewrap, it adds Node 22. For Docker or Podman, it builds the image. GREENROOM_SANDBOX
+    says which of the three you use.
     """
     from greenroom.sandbox.backends import chosen_backend
 

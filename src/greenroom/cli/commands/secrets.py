@@ -13,13 +13,16 @@ _UNBOUND = "none yet: an admin's first deploy binds it"
 
 @click.group()
 def command() -> None:
-    """Keep the values that specs name as secret://NAME."""
+    """Manage the server's secrets, which an agent's file names as secret://NAME."""
 
 
 @command.command()
 @with_server
 async def ls(client: Client) -> Answer:
-    """List secrets and their hosts. No command shows a value."""
+    """List secrets, and the hosts that each may be sent to.
+
+    No command shows a secret's value.
+    """
     secrets = await client.get_all("secrets")
     rows = ((s["name"], when(s["updated_at"]), _hosts(s), _teams(s)) for s in secrets)
     headings = ("NAME", "UPDATED", "HOSTS", "TEAMS")
@@ -34,7 +37,12 @@ async def ls(client: Client) -> Answer:
     multiple=True,
     help="Where it may be sent: a host, or one with a path prefix. May be repeated.",
 )
-@click.option("--from-env", "variable", metavar="VARIABLE", help="Take the value from there.")
+@click.option(
+    "--from-env",
+    "variable",
+    metavar="VARIABLE",
+    help="Read the value from this environment variable.",
+)
 @click.option("--keep-value", is_flag=True, help="Change only its hosts or teams.")
 @with_teams
 @with_server
@@ -47,7 +55,11 @@ async def set_(
     teams: tuple[str, ...],
     all_teams: bool,
 ) -> Answer:
-    """Add or replace a secret. Its value comes from a prompt, stdin or --from-env."""
+    """Add or replace a secret.
+
+    It asks for the value, or reads it from standard input, unless you pass --from-env or
+    --keep-value.
+    """
     if variable and keep_value:
         raise click.UsageError("Give --from-env or --keep-value, not both.")
     new: dict[str, Any] = {"name": name, "hosts": hosts, **chosen_teams(teams, all_teams)}
@@ -62,7 +74,10 @@ async def set_(
 @click.argument("name")
 @with_server
 async def rm(client: Client, name: str) -> Answer:
-    """Delete a secret that nothing deployed uses."""
+    """Delete a secret.
+
+    It refuses while a deployed agent uses the secret.
+    """
     return Answer(await client.request("DELETE", "secrets", name), f"Deleted {name}.")
 
 

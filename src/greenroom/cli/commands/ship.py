@@ -21,10 +21,10 @@ async def command(
     max_cost: float | None,
     note: str,
 ) -> Answer:
-    """Stage an agent, test it and, if it passes, put it in production. Subagents go first.
+    """Test an agent on stage and, if it passes, put it in production.
 
-    With a VERSION, it refuses unless that is still the current one. The exit status is 3 while
-    it waits for a second person.
+    Its subagents are tested first. If you give a VERSION, it refuses unless that is still the
+    latest one. The exit status is 3 if the release has to wait for a second person's approval.
     """
     from greenroom.cli.testing.on_server import ship
 

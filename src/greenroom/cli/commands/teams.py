@@ -14,7 +14,7 @@ def command() -> None:
 @command.command()
 @with_server
 async def ls(client: Client) -> Answer:
-    """List teams, with the number of their agents and the roles in them."""
+    """List teams, with their roles and number of agents."""
     teams = await client.get_all("teams")
     rows = ((t["name"], str(t["agents"]), ", ".join(map(_role, t["roles"]))) for t in teams)
     return Answer(teams, table(("TEAM", "AGENTS", "ROLES"), rows, "There are no teams."))

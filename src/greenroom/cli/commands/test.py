@@ -26,7 +26,8 @@ _YOUNG_OBJECTS = 10_000  # A command seldom collects garbage, and each trial lea
 @click.option(
     "--against",
     metavar="FILE|REF|prod",
-    help="Run that version of the agent on the same cases, and compare. REF is a git ref.",
+    help="Also run another version of the agent on the same cases, and compare the two. Give "
+    "a file, a git ref or prod.",
 )
 @click.option(
     "--traffic",
@@ -39,12 +40,17 @@ _YOUNG_OBJECTS = 10_000  # A command seldom collects garbage, and each trial lea
     is_flag=False,
     flag_value="changed",
     metavar="[all]",
-    help="Record the cases that changed, or all, beside the agent's file.",
+    help="Save what the model and the tools said, for --replay. Only cases that changed are "
+    "recorded, unless you pass `--record all`.",
 )
 @click.option("--replay", is_flag=True, help="Run from the recordings, with no key and no network.")
-@click.option("-m", "--model", metavar="ID", help="CONNECTION[/MODEL], in place of the agent's.")
-@click.option("--judge", metavar="ID", help="CONNECTION[/MODEL], in place of the spec's judge.")
-@click.option("--prod", is_flag=True, help="Use production's model. The tools stay stage's.")
+@click.option(
+    "-m", "--model", metavar="ID", help="Use this CONNECTION[/MODEL] in place of the agent's model."
+)
+@click.option("--judge", metavar="ID", help="Use this CONNECTION[/MODEL] as the judge.")
+@click.option(
+    "--prod", is_flag=True, help="Use production's model. Tools still use their stage addresses."
+)
 @click.option(
     "--allow-host",
     "allow_hosts",
@@ -53,8 +59,15 @@ _YOUNG_OBJECTS = 10_000  # A command seldom collects garbage, and each trial lea
     help="A private host that the agent's tools may reach. May be repeated.",
 )
 @max_cost_option
-@click.option("--allow-skipped", is_flag=True, help="Exit with 0 although cases were skipped.")
-@click.option("-y", "--yes", is_flag=True, help="Do not ask before tools can write to production.")
+@click.option(
+    "--allow-skipped", is_flag=True, help="Exit with status 0 even if cases were skipped."
+)
+@click.option(
+    "-y",
+    "--yes",
+    is_flag=True,
+    help="Do not ask before running tests whose tools could write to production.",
+)
 @click.option(
     "-j",
     "--concurrency",
@@ -62,7 +75,7 @@ _YOUNG_OBJECTS = 10_000  # A command seldom collects garbage, and each trial lea
     default=8,
     show_default=True,
     metavar="N",
-    help="Runs at once.",
+    help="How many cases to run at once.",
 )
 @click.option("-v", "--verbose", is_flag=True, help="Show each case's calls, answer and diff.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
@@ -77,7 +90,9 @@ _YOUNG_OBJECTS = 10_000  # A command seldom collects garbage, and each trial lea
     help="Also write a summary for a pull request to this file.",
 )
 @click.option(
-    "--local", is_flag=True, help="Run here, also if the server has an agent of the name."
+    "--local",
+    is_flag=True,
+    help="Test the local file, even if the server has an agent of that name.",
 )
 @click.option("--trust", is_flag=True, help="Trust the workspace's files for this run.")
 @workspace_option
@@ -93,12 +108,13 @@ def command(
 ) -> None:
     """Run an agent's tests.
 
-    Give it specs, definitions, apply files or folders of them, or the name of an agent. With
-    none, it tests every definition in the workspace that has tests.
+    Give it the name of an agent, or agents' files, or folders of them. With no argument, it tests
+    every agent in this project that has tests.
 
-    When you are logged in, the slug of one of the server's agents runs there, and counts for its
-    gate. -m, --judge, --allow-host, --record, --replay and --against FILE or REF
-    keep a run here.
+    If you are logged in and the server has an agent of that name, the server tests its own latest
+    version, so apply your edits first. Only such a run counts towards shipping. The tests run on
+    this machine if you pass --local, -m, --judge, --allow-host, --record, --replay, or --against
+    with a file or a git ref.
     """
     from greenroom.cli import stopping
     from greenroom.cli.testing.output import Output, finish

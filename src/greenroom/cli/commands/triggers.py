@@ -19,17 +19,22 @@ def command() -> None:
 
 @command.command()
 @click.argument("slug", required=False)
-@click.option("--env", type=click.Choice(["stage", "prod"]), help="[default: both]")
+@click.option(
+    "--env", type=click.Choice(["stage", "prod"]), help="Only this environment.  [default: both]"
+)
 @click.option(
     "--deliveries",
     type=click.IntRange(0, 50),
     default=5,
     show_default=True,
-    help="How many of each trigger's latest to show.",
+    help="How many deliveries to show for each trigger.",
 )
 @with_server
 async def ls(client: Client, slug: str | None, env: str | None, deliveries: int) -> Answer:
-    """List deployed triggers: each one's address or next time, and its latest deliveries."""
+    """List deployed triggers and their latest deliveries.
+
+    It shows each webhook's address, and each schedule's next time.
+    """
     found = await client.get_all("triggers", agent=slug, env=env, deliveries=deliveries)
     return Answer(found, "\n\n".join(map(_described, found)) or "No triggers are deployed.")
 
@@ -38,14 +43,20 @@ async def ls(client: Client, slug: str | None, env: str | None, deliveries: int)
 @click.argument("slug")
 @click.argument("name")
 @click.option(
-    "--payload", type=click.File("rb"), metavar="FILE", help="The body, as JSON. - is stdin."
+    "--payload",
+    type=click.File("rb"),
+    metavar="FILE",
+    help="A file with the webhook's JSON body, or - for standard input.",
 )
 @click.option("--detach", is_flag=True, help="Print the job's id, and do not wait for it.")
 @with_server
 async def fire(
     client: Client, slug: str, name: str, payload: BinaryIO | None, detach: bool
 ) -> Answer:
-    """Give a trigger on stage a delivery, with no signature, and follow its job."""
+    """Fire a trigger on stage by hand, and follow its job.
+
+    The payload needs no signature.
+    """
     body = {"payload": _read(payload) if payload else {}}
     delivery = await client.request("POST", "agents", slug, "triggers", name, "fire", body=body)
     if not (job := delivery["job"]):

@@ -8,14 +8,14 @@ from greenroom.text import counted, escaped_line
 
 
 @click.command()
-@click.option("--list", "only_list", is_flag=True, help="Show what is off, and trust nothing.")
+@click.option("--list", "only_list", is_flag=True, help="Only show what is waiting for your trust.")
 @click.option("--revoke", is_flag=True, help="Stop trusting this project's files.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
 @click.option(
     "--agent",
     "file",
     type=click.Path(exists=True, dir_okay=False, resolve_path=True),
-    help="Also this spec or definition, which `code --agent` runs by its path.",
+    help="Also trust this agent's file, for `greenroom code --agent FILE`.",
 )
 @config_from_option
 @workspace_option
@@ -27,7 +27,11 @@ def command(
     config_from: str | None,
     workspace: Path,
 ) -> None:
-    """Let this project's files run commands and widen permissions."""
+    """Let this project's files run commands and widen permissions.
+
+    A project's hooks, MCP servers and allow rules are off until you trust them. This command shows
+    them, and asks before it turns them on.
+    """
     from greenroom.local.trust import record_trust, revoke_trust
 
     if revoke:

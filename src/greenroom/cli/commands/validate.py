@@ -20,7 +20,10 @@ from greenroom.text import counted
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @click.option("--schema", is_flag=True, help="Print the spec's JSON Schema, for an editor.")
 def command(paths: tuple[Path, ...], files: tuple[Path, ...], as_json: bool, schema: bool) -> None:
-    """Check specs, apply files and definitions, with no server."""
+    """Check agents' files for mistakes, with no server and no model.
+
+    It reads them as `greenroom apply` would.
+    """
     from greenroom.agents.problems import SpecError
     from greenroom.agents.spec.bundle import Bundle
     from greenroom.agents.spec.dataset import row_lines

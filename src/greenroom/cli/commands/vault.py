@@ -17,9 +17,10 @@ def command() -> None:
 @with_data_dir
 @answering
 async def rotate(folder: Path) -> Answer:
-    """Encrypt everything again under a new vault key, also while servers run.
+    """Encrypt all secrets again with a new vault key.
 
-    The new key is GREENROOM_NEW_SECRET_KEY or, where the key is a file, a random one.
+    Servers can keep running. The new key comes from GREENROOM_NEW_SECRET_KEY. If the current key is
+    in a file, a random one is made when that variable is not set.
     """
     from greenroom.platform.maintenance import rotation
 

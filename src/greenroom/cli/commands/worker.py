@@ -17,16 +17,22 @@ from greenroom.cli.flags.process import (
 @with_public_url
 @with_data_dir
 @with_work
-@click.option("--host", default="127.0.0.1", show_default=True, help="The address for --port.")
+@click.option(
+    "--host", default="127.0.0.1", show_default=True, help="The address to listen on, with --port."
+)
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
-    help="For /api/health, /api/ready and /metrics. Without it, a worker does not listen.",
+    help="Serve /api/health, /api/ready and /metrics on this port. By default, a worker does "
+    "not listen.",
 )
 @with_grace
 @with_logs
 def command(host: str, port: int | None, grace: int, **shared: Any) -> None:
-    """Run the tests and jobs that servers queue. It needs their database and vault key."""
+    """Run a server's tests and jobs in a separate process.
+
+    It needs the same database and vault key as the server.
+    """
     import secrets
 
     import uvloop

@@ -17,14 +17,20 @@ if TYPE_CHECKING:
 
 @click.group("worktrees")
 def command() -> None:
-    """Review and land the work of isolated subagents.
+    """Review and apply the changes that subagents made in their own git worktrees.
 
-    NAME is a worktree's name, the start of it, its branch or its path.
+    NAME is a worktree's name, the start of its name, its branch or its path.
     """
 
 
 @command.command("list")
-@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    help="Print text or JSON.",
+)
 @workspace_option
 def list_worktrees(workspace: Path, output: str) -> None:
     """Show this repository's worktrees and what they hold."""
@@ -46,7 +52,7 @@ def list_worktrees(workspace: Path, output: str) -> None:
 @click.option("--stat", is_flag=True, help="Show only the files and the size of their changes.")
 @workspace_option
 def diff(workspace: Path, name: str, stat: bool) -> None:
-    """Print all of its changes as one patch."""
+    """Print all of a worktree's changes as one patch."""
     review = _review(workspace, name)
     patch = asyncio.run(review.diff(stat=stat))
     if sys.stdout.isatty():  # an escape in a file must not hide lines from the reviewer
@@ -59,7 +65,10 @@ def diff(workspace: Path, name: str, stat: bool) -> None:
 @click.argument("name")
 @workspace_option
 def apply(workspace: Path, name: str) -> None:
-    """Put its changes in your files: all of them, or none."""
+    """Apply a worktree's changes to your files.
+
+    If one change does not apply, none is applied.
+    """
     review = _review(workspace, name)
     name = review.record.name
     if asyncio.run(review.apply()):
@@ -72,10 +81,15 @@ def apply(workspace: Path, name: str) -> None:
 
 @command.command()
 @click.argument("name")
-@click.option("-f", "--force", is_flag=True, help="Discard work that was not landed.")
+@click.option(
+    "-f", "--force", is_flag=True, help="Delete it even if its changes have not been applied."
+)
 @workspace_option
 def remove(workspace: Path, name: str, force: bool) -> None:
-    """Delete it and its branch, once its work is landed."""
+    """Delete a worktree and its branch.
+
+    It refuses while the worktree has changes that you have not applied.
+    """
     from greenroom.local.worktrees.review import remove_worktree
 
     click.echo(f"Removed {asyncio.run(remove_worktree(workspace, name, force=force))}.")

@@ -17,5 +17,6 @@ canary_option = click.option(
     "--canary",
     metavar="PERCENT",
     type=_percent,
-    help="Give it only this share of production's users, and roll it back if it is worse.",
+    help="Release it to only this percentage of production's users, and roll it back if it "
+    "is worse.",
 )

@@ -16,5 +16,5 @@ max_cost_option = click.option(
     type=float,
     callback=_dollars,
     metavar="USD",
-    help="Start no more trials once the tests have cost this much. That is never a pass.",
+    help="Stop testing once this many US dollars are spent. A run that is stopped does not pass.",
 )

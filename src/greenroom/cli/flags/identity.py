@@ -32,12 +32,14 @@ def with_identity_provider(command: F) -> F:
     client = click.option(
         "--oidc-client-id",
         metavar="ID",
-        help="This server's client there. Its secret is GREENROOM_OIDC_CLIENT_SECRET.",
+        help="This server's client id at that provider. Put the client's secret in "
+        "GREENROOM_OIDC_CLIENT_SECRET.",
     )
     scopes = click.option(
         "--oidc-scopes",
         metavar="WORDS",
-        help="Asked for beside openid.  [default: profile email, and groups if offered]",
+        help="The scopes to ask for besides openid.  [default: profile email, and groups if "
+        "offered]",
     )
     groups = click.option(
         "--oidc-groups-claim",

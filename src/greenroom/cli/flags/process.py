@@ -31,7 +31,8 @@ def with_data_dir(command: F) -> F:
         envvar="GREENROOM_DATA_DIR",
         type=click.Path(file_okay=False, path_type=Path),
         callback=lambda _context, _option, given: (given or data_dir() / "server").expanduser(),
-        help="For the database and the vault key.  [default: ~/.local/share/greenroom/server]",
+        help="The folder with the server's database and vault key.  [default: "
+        "~/.local/share/greenroom/server]",
     )(command)
 
 
@@ -43,14 +44,14 @@ def with_logs(command: F) -> F:
         type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
         default="warning",
         show_default=True,
-        help="With info, each request and each run is a line.",
+        help="How much to log. With info, each request and each run gets a line.",
     )
     format = click.option(
         "--log-format",
         envvar="GREENROOM_LOG_FORMAT",
         type=click.Choice(["json", "text"], case_sensitive=False),
         default=lambda: "text" if os.isatty(2) else "json",
-        help="[default: text on a terminal, otherwise json]",
+        help="The format of the log.  [default: text on a terminal, otherwise json]",
     )
     return level(format(command))
 
@@ -62,7 +63,8 @@ def with_public_url(command: F) -> F:
         default="",
         metavar="URL",
         callback=lambda _context, _option, given: _public_url(given.strip()),
-        help="Where clients reach the server, such as its TLS proxy. Links and cards use it.",
+        help="The address at which clients reach the server, such as that of its TLS proxy. The "
+        "links that the server gives out use it.",
     )(command)
 
 
@@ -104,7 +106,7 @@ def with_work(command: F) -> F:
         "--allow-host",
         multiple=True,
         metavar="HOST",
-        help="A private host that a spec's tools may reach. May be repeated.",
+        help="Let agents reach this private HOST or HOST:PORT. May be repeated.",
     )
     timeout = click.option(
         "--run-timeout",
@@ -121,7 +123,8 @@ def with_work(command: F) -> F:
         show_default=True,
         type=click.IntRange(1),
         metavar="N",
-        help="Test runs at once on each worker, and as many jobs. Give all workers the same.",
+        help="How many test runs, and how many jobs, each worker runs at once. Give all workers "
+        "the same number.",
     )
     lease = click.option(
         "--lease",

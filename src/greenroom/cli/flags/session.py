@@ -32,20 +32,34 @@ def _positive(ctx: click.Context, param: click.Parameter, value: float | None) -
 
 
 mode_flag = click.option(
-    "--permission-mode", "mode", type=ModeChoice(), help="What runs without asking."
+    "--permission-mode", "mode", type=ModeChoice(), help="How much the agent may do without asking."
 )
 _FLAGS = (
-    click.option("-m", "--model", metavar="MODEL", help="CONNECTION/MODEL, an alias, or mock."),
+    click.option(
+        "-m",
+        "--model",
+        metavar="MODEL",
+        help="The model: CONNECTION/MODEL, an alias from your settings, or mock.",
+    ),
     workspace_option,
-    click.option("--agent", metavar="NAME|FILE", help="Run this definition or spec."),
-    click.option("--agents", "adhoc", metavar="JSON", help="More definitions, keyed by name."),
+    click.option(
+        "--agent",
+        metavar="NAME|FILE",
+        help="Run this agent, given by its name or by the path of its file.",
+    ),
+    click.option(
+        "--agents",
+        "adhoc",
+        metavar="JSON",
+        help="Define more agents for this run, as a JSON object with their names as keys.",
+    ),
     mode_flag,
     click.option(
         "--allowedTools",
         "allowed_tools",
         metavar="RULE",
         multiple=True,
-        help="Allow without asking, as in 'Bash(make test)'. Repeatable.",
+        help="Allow these calls without asking, as in 'Bash(make test)'. May be repeated.",
     ),
     click.option("--no-tools", is_flag=True, help="Offer the model no tools."),
     click.option(
@@ -57,7 +71,11 @@ _FLAGS = (
     click.option("--sandbox", is_flag=True, help="Run commands in the sandbox."),
     config_from_option,
     click.option(
-        "--max-cost", type=float, metavar="USD", callback=_positive, help="Stop at this cost."
+        "--max-cost",
+        type=float,
+        metavar="USD",
+        callback=_positive,
+        help="Stop once this many US dollars are spent.",
     ),
 )
 

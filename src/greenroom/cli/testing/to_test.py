@@ -17,25 +17,35 @@ from greenroom.text import printable
 @click.option(
     "--file",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="The agent's file. Without it, the one below this folder.",
+    help="The agent's file. By default, it is looked for under the current folder.",
 )
-@click.option("--dataset", metavar="FILE|NAME", help="Write into this one of its datasets.")
+@click.option("--dataset", metavar="FILE|NAME", help="Add the case to this dataset of the agent.")
 @click.option("--name", help="The case's name.")
 @click.option("--expect-contains", metavar="TEXT", help="The answer must contain this.")
 @click.option("--expect-not-contains", metavar="TEXT", help="The answer must not contain this.")
-@click.option("--expect-regex", metavar="REGEX", help="This must match in the answer.")
-@click.option("--expect-calls", multiple=True, metavar="TOOL", help="It must call this tool.")
-@click.option("--expect-no-calls", multiple=True, metavar="TOOL", help="It must not call this.")
-@click.option("--judge", metavar="RUBRIC", help="A model grades the answer by this.")
+@click.option(
+    "--expect-regex", metavar="REGEX", help="The answer must match this regular expression."
+)
+@click.option(
+    "--expect-calls", multiple=True, metavar="TOOL", help="The agent must call this tool."
+)
+@click.option(
+    "--expect-no-calls", multiple=True, metavar="TOOL", help="The agent must not call this tool."
+)
+@click.option(
+    "--judge", metavar="RUBRIC", help="A model checks that this sentence is true of the answer."
+)
 @click.option("--dry-run", is_flag=True, help="Print the case, and write nothing.")
 @with_server
 async def to_test(
     client: Client, id: str, file: Path | None, dataset: str | None, dry_run: bool, **given: Any
 ) -> Answer:
-    """Write a run into its agent's file as a test case, with personal data masked.
+    """Add a run to its agent's file as a test case.
 
-    With no check, the case gets those of the monitors that the run failed, or else goes by the
-    user's feedback. Of a case that was saved in the console, it writes that case.
+    Personal data in it is masked. If you give no check, the case gets the checks of the monitors
+    that the run failed, or else a check that is made from the user's feedback.
+
+    If someone saved the run as a case in the console, that case is written as they saved it.
     """
     from greenroom.agents.yaml_text import write_yaml
     from greenroom.local.testing.case_files import AgentFile, Repeated
