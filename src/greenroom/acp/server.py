@@ -21,6 +21,7 @@ from greenroom.local.options import SessionOptions
 from greenroom.local.saving.store import list_sessions
 
 _INVALID_PARAMS, _INTERNAL_ERROR = -32602, -32603
+_MOST_MESSAGE_MB = 100
 _CAPABILITIES = {
     "loadSession": True,
     "promptCapabilities": {"image": True, "embeddedContext": True},
@@ -33,10 +34,29 @@ async def serve(options: SessionOptions) -> None:
     """Serves an editor until it closes stdin, or this is cancelled."""
     server = _Server(options)
     try:
+        piped, writer = await acp.stdio_streams(limit=_MOST_MESSAGE_MB << 20)
         # The SDK refuses the methods that we lack.
-        await acp.run_agent(cast(acp.Agent, server), observers=[server.observe])
+        await acp.run_agent(
+            cast(acp.Agent, server), writer, _Messages(piped), observers=[server.observe]
+        )
     finally:
         await asyncio.gather(*(each.aclose() for each in server.conversations.values()))
+
+
+class _Messages(asyncio.StreamReader):
+    """Holds each line to the reader's limit, past which the SDK would read on."""
+
+    def __init__(self, piped: asyncio.StreamReader) -> None:
+        super().__init__()
+        self._piped = piped
+
+    async def readuntil(self, separator: Any = b"\n") -> bytes:
+        try:
+            return await self._piped.readuntil(separator)
+        except asyncio.LimitOverrunError:
+            raise GreenroomError(
+                f"the editor sent a message of over {_MOST_MESSAGE_MB} MiB. Attach less."
+            ) from None
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The settings in force, once every file is merged and what is untrusted is left off."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -16,6 +17,8 @@ HOOK_EVENTS = (
     *("SessionStart", "UserPromptSubmit", *TOOL_EVENTS, "Notification"),
     *("SubagentStart", "SubagentStop", "Stop", "PreCompact", "PostCompact", "SessionEnd"),
 )
+LONGEST_MATCHER = 2000
+_MATCH_S = 0.1
 GUARD_EVENTS = ("UserPromptSubmit", "PreToolUse", "PermissionRequest")  # before the step is taken
 
 
@@ -82,3 +85,18 @@ class Settings:
     subagent_depth: int = 1
     subagent_concurrency: int = 8
     subagent_model: str | None = None
+
+
+def finds(matcher: str, name: str) -> bool:
+    """Whether a hook's matcher is found in a name. One that takes too long to tell counts."""
+    if re.fullmatch(r"[\w\s|,-]*", matcher):
+        return bool(re.search(matcher, name))
+
+    import regex
+
+    from greenroom.tools.workspace.matching import has_huge_repeats
+
+    try:
+        return has_huge_repeats(matcher) or bool(regex.search(matcher, name, timeout=_MATCH_S))
+    except (TimeoutError, regex.error):
+        return True

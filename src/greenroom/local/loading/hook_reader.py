@@ -12,7 +12,14 @@ from greenroom.agents.problems import did_you_mean
 from greenroom.agents.skill import Skill
 from greenroom.errors import ConfigError
 from greenroom.local.loading.node import Node, SettingsFile
-from greenroom.local.settings import GUARD_EVENTS, HOOK_EVENTS, TOOL_EVENTS, Hook
+from greenroom.local.settings import (
+    GUARD_EVENTS,
+    HOOK_EVENTS,
+    LONGEST_MATCHER,
+    TOOL_EVENTS,
+    Hook,
+    finds,
+)
 from greenroom.policy.names import ALIASES, is_known, suggest
 from greenroom.policy.rules import Rule
 
@@ -148,7 +155,7 @@ class _HookReader:
         pattern = self._matcher(matcher) if matcher else ""
         if matcher and pattern not in ("", "*") and (known := _SUBJECTS.get(self._event)):
             alternatives = re.sub(r"\s*[|,]\s*", "|", pattern)
-            if not any(re.search(alternatives, subject) for subject in known):
+            if not any(finds(alternatives, subject) for subject in known):
                 matcher.warn(f"{pattern} is never met: here it can be {' or '.join(known)}")
                 return None
         on_failure, in_background = fields.get("onFailure"), bool(aside and aside.value)
@@ -196,9 +203,11 @@ class _HookReader:
     def _matcher(self, node: Node) -> str:
         if (matcher := node.text()) in ("", "*"):
             return matcher
+        if len(matcher) > LONGEST_MATCHER:
+            raise node.error(f"it has over {LONGEST_MATCHER:,} characters: split the hook in two")
         try:
             re.compile(matcher)
-        except re.error as error:
+        except (re.error, RecursionError, OverflowError) as error:
             fix = "write it like Edit|Write"
             raise node.error(f"not a regular expression ({error}): {fix}") from None
         if self._event in TOOL_EVENTS:

@@ -1,5 +1,6 @@
 """Decides whether a workspace file may run or widen anything, and notes each one that may not."""
 
+import hashlib
 import os
 import re
 import shlex
@@ -71,7 +72,8 @@ def trust_request(
 
 def _fingerprint(script: Path) -> str:
     try:
-        return sha256(script.read_bytes())
+        with script.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError:
         return "unreadable"
 

@@ -77,7 +77,7 @@ def list_sessions(
         except OSError as error:
             unreadable(log.parent.name, error)
             continue
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             continue  # Killed before its first line was whole, so it holds nothing.
         if root is None or workspace == str(root):
             updated = datetime.fromtimestamp(modified, UTC)
@@ -191,7 +191,7 @@ class SessionStore:
         for number, line in enumerate(lines, 1):
             try:
                 self._take(json.loads(line), number, log)
-            except (ValueError, KeyError, TypeError):
+            except (ValueError, KeyError, TypeError, RecursionError):
                 self._warn(f"{path}:{number} is damaged, and was left out")
         try:
             if torn:

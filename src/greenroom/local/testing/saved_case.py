@@ -98,7 +98,7 @@ class SavedCase:
     @property
     def suggestion(self) -> str:
         """Picks words that the answer stresses or, failing that, a number or its longest word."""
-        answer = re.sub(r"\[(?:secret|REDACTED)\]|(?m:^\s*\d+[.)] )", " ", self.answer)
+        answer = re.sub(r"\[(?:secret|REDACTED)\]|(?m:^ *\d+[.)] )", " ", self.answer)
         stressed = re.findall(r"\*\*([^*\n]{2,40})\*\*|`([^`\n]{2,40})`", answer)
         found = [(bold or code).strip(" :.") for bold, code in stressed]
         found += re.findall(r"(?<![\w.,])\d+(?:[.,:-]\d+)*", answer)

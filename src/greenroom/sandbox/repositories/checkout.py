@@ -17,6 +17,8 @@ from greenroom.sandbox.repositories.urls import RepositoryError, RepoUrl, is_lis
 MAX_FILES = 250_000  # with folders, and with those of submodules
 MAX_BYTES = 4 << 30
 MAX_SUBMODULES = 100
+_ATTRIBUTES_BYTES = 4 << 20
+_MOST_LEFT_OUT = 1000
 GITLINK = "160000"
 _SSH = re.compile(r"ssh://(?:[^@/]+@)?([^:/]+)(?::\d+)?/(.+)|[^@/:]+@([^:/]+):/?(.+)")
 
@@ -42,14 +44,14 @@ class Explorer:
 
     def __init__(self, note: Callable[[str], None]) -> None:
         self._note = note
-        self._files = self._bytes = self._submodules = 0
+        self._files = self._bytes = self._submodules = self._left_out = 0
 
     async def explore(self, source: Source) -> None:
         links, attributes = await self._measure(source)
         if attributes:
             asked = "".join(f"{blob}\n" for blob in attributes).encode()
             texts = await source.clone.git.run("cat-file", "--batch", stdin=asked)
-            if re.search(rb"(?m)^[^#\n]*\sfilter=lfs\b", texts):
+            if re.search(rb"(?m)^[^#\n]*\sfilter=lfs\b", texts[:_ATTRIBUTES_BYTES]):
                 self._note(
                     f"{source.clone.url} uses Git LFS. Those files are only pointers in the "
                     "workspace, without their contents."
@@ -60,6 +62,10 @@ class Explorer:
                 inner = await self._fetch(source, path, urls.get(path, ""), commit)
             except GreenroomError as error:
                 self._note(f"The submodule {source.path}{path} is left out. {error}")
+                self._left_out += 1
+                if self._left_out >= _MOST_LEFT_OUT:
+                    self._note(f"{source.clone.url} has too many submodules to try the rest.")
+                    return
             else:
                 source.submodules.append(inner)
                 await self.explore(inner)

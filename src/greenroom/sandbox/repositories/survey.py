@@ -21,6 +21,7 @@ from greenroom.sandbox.workspace import Workspace
 
 MAX_CHANGED_FILES = 100_000
 MAX_CHANGED_BYTES = 512 << 20
+MAX_DEPTH = 200  # Python makes and removes folders by recursion.
 _BATCH_BYTES = 4 << 20
 _MAX_ANSWER_BYTES = 128 << 20
 _MAX_ANSWER_VALUES = 3_000_000  # five for each path that was touched
@@ -179,6 +180,11 @@ def _read_answer(packed: bytes) -> tuple[dict[str, Entry], dict[str, Any], set[s
 
 
 def _require_room(found: Mapping[str, Entry]) -> None:
+    if deep := next((path for path in found if path.count("/") > MAX_DEPTH), None):
+        raise RepositoryError(
+            f"Cannot save the workspace: {deep[:100]!r}… is over {MAX_DEPTH} folders deep. "
+            "Remove it, or name it in a .gitignore."
+        )
     size = sum(entry.size for entry in found.values())
     if len(found) > MAX_CHANGED_FILES or size > MAX_CHANGED_BYTES:
         largest = max(found, key=lambda path: found[path].size)

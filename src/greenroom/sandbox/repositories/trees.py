@@ -74,7 +74,7 @@ class TreeBuilder:
             for path, entry in layer.entries.items()
             if not is_gits_own(path)
             and not stat.S_ISDIR(entry.mode)
-            and not any(folder in skipped for folder in lineage(path.rpartition("/")[0]))
+            and not (skipped and any(each in skipped for each in lineage(path.rpartition("/")[0])))
         }
         # A file that became a folder goes too, but a submodule is a folder already.
         folders = (path for path, entry in layer.entries.items() if stat.S_ISDIR(entry.mode))
@@ -128,9 +128,9 @@ async def compare(git: GitFolder, before: str, after: str) -> tuple[tuple[str, .
     names = await git.run(*diff, "--name-only", "-z")
     paths = tuple(names.decode(errors="replace").split("\0")[:-1])
     try:
-        patch = await git.run(*diff, "--binary", most=MAX_DIFF_BYTES)
-        if not _is_text(patch):
-            whole, patch = await git.run(*diff, "--binary", "--full-index"), b""
+        patch: bytes | bytearray = await git.run(*diff, "--binary", most=MAX_DIFF_BYTES)
+        if not _is_text(bytes(patch)):
+            whole, patch = await git.run(*diff, "--binary", "--full-index"), bytearray()
             for part in _FILE_HEADER.split(whole):
                 patch += part if _is_text(part) else await _as_binary(git, part)
                 if len(patch) > MAX_DIFF_BYTES:

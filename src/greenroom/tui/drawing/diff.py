@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import islice
 
 from greenroom.diffs import read_diff
-from greenroom.tui.drawing.lines import Rows, more, wrapped
+from greenroom.tui.drawing.lines import MOST_LINES, Rows, more, wrapped
 
 _SIGNS = {"added": "+", "removed": "-", "same": " "}
 _STYLES = {"+": "green", "-": "red", " ": "dim"}
@@ -16,9 +16,11 @@ def diff_rows(width: int, diff: str, most: int | None = None) -> Rows:
     lines = list(_lines(diff))
     rows = [
         line
-        for gutter, text, style in islice(lines, most)
+        for gutter, text, style in islice(lines, most or MOST_LINES)
         for line in wrapped(width, text, style, (gutter, _STYLES.get(gutter[-2:-1], "dim")))
     ]
+    if not most and len(lines) > MOST_LINES:
+        rows += wrapped(width, f"[{len(lines) - MOST_LINES:,} more lines are not shown]", "bold")
     return [*rows, more(width, len(lines) - most)] if most and len(lines) > most else rows
 
 

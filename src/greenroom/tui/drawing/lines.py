@@ -25,6 +25,8 @@ ACCENT = "green"
 POINTER = "\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK} "
 BLANK = Strip([], 0)
 SPINNER_STEP_S = 0.125
+MOST_DRAWN = 200_000  # characters of one text, which is more than a command or a diff can have
+MOST_LINES = 20_000
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _AGENT_COLORS = {"purple": "magenta", "orange": "color(208)", "pink": "color(205)"}
 _MARKDOWN_STYLES = {
@@ -82,13 +84,30 @@ def row(width: int, *spans: Span, right: tuple[Span, ...] = ()) -> Strip:
     return left
 
 
-@lru_cache(512)
 def wrapped(
     width: int, text: str, style: str = "", lead: Span = ("", ""), rail: bool = False
 ) -> Rows:
     """Wraps a whole text. `lead` starts the first row or, as a `rail`, each of them."""
-    body = Text(printable(text).expandtabs(4), style, overflow="fold")
-    return indented(rendered(width - cell_len(lead[0]), body), lead, rail)
+    if len(text) > MOST_DRAWN or text.count("\n") > MOST_LINES:
+        half, lines = min(len(text), MOST_DRAWN) // 2, MOST_LINES // 2
+        start = "\n".join(text[:half].split("\n")[:lines])
+        end = "\n".join(text[-half:].split("\n")[-lines:])
+        text = f"{start}\n[{len(text) - len(start + end):,} characters are not shown]\n{end}"
+    return (_wrap_short if len(text) < 5000 else _wrap_long)(width, text, style, lead, rail)
+
+
+def _wrap(width: int, text: str, style: str, lead: Span, rail: bool) -> Rows:
+    room, look, rows = width - cell_len(lead[0]), Style.parse(style), []
+    for line in printable(text).expandtabs(4).split("\n"):
+        if cell_len(line) <= room:  # Rich would take many times as long to leave it as it is.
+            rows.append(Strip([Segment(line, look)]) if line else BLANK)
+        else:
+            rows += rendered(room, Text(line, style, overflow="fold"))
+    return indented(rows, lead, rail)
+
+
+# A text that streams leaves a copy for each frame, so few long ones are kept.
+_wrap_short, _wrap_long = lru_cache(512)(_wrap), lru_cache(4)(_wrap)
 
 
 def rendered(width: int, renderable: RenderableType) -> list[Strip]:

@@ -16,11 +16,16 @@ from rich.table import Table
 from textual.strip import Strip
 
 from greenroom.text import printable
-from greenroom.tui.drawing.lines import BLANK, Rows, indented, rendered
+from greenroom.tui.drawing.lines import BLANK, MOST_DRAWN, Rows, indented, rendered, wrapped
 from greenroom.tui.state.entries import Span
 
 _PIECE = re.compile(r"(?s:.{1,1000})[^\n]*\n?")  # whole lines
 _PART_LINES = 25
+# Past these a text, or one block of it, is drawn as it was written.
+_MARKED_LINES = 5000
+_MOST_CELLS = 20_000
+_BLOCK_LINES = 500
+_BLOCK_CHARACTERS = 20_000
 
 
 def _parser() -> MarkdownIt:
@@ -40,7 +45,8 @@ class _Heading(rich_markdown.Heading):
 class _Code(rich_markdown.CodeBlock):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         text = str(self.text).removesuffix("\n")
-        code = Syntax(text, self.lexer_name, theme=self.theme, word_wrap=True)
+        lexer = self.lexer_name if len(text) <= _BLOCK_CHARACTERS else "text"  # Lexers backtrack.
+        code = Syntax(text, lexer, theme=self.theme, word_wrap=True)
         yield Padding(code, (0, 0, 0, 2), expand=False)
 
 
@@ -73,6 +79,8 @@ class _Markdown(rich_markdown.Markdown):
 
 @lru_cache(128)
 def markdown(width: int, text: str, rail: Span = ("  ", "")) -> Rows:
+    if len(text) > MOST_DRAWN or text.count("\n") > _MARKED_LINES or _cells(text) > _MOST_CELLS:
+        return wrapped(width, text, "", rail, True)
     gap = indented([BLANK], rail)
     rows: list[Strip] = []
     for source in _blocks(text):
@@ -82,12 +90,22 @@ def markdown(width: int, text: str, rail: Span = ("  ", "")) -> Rows:
     return rows[1:]
 
 
+def _cells(text: str) -> int:
+    """The most that its tables can have. A short row is filled up to the widest."""
+    tables = (part.split("\n") for part in text.split("\n\n") if "|" in part and "-" in part)
+    return sum(len(lines) * max(line.count("|") for line in lines) for lines in tables)
+
+
 def _blocks(text: str) -> Iterator[str]:
     """Read a piece at a time, so that those pieces which have not grown come from the cache."""
-    last = ""
-    for piece in _PIECE.findall(text):
-        *whole, last = _split(last + piece)
-        yield from whole
+    last = unread = ""
+    for piece in _PIECE.finditer(text):
+        unread += piece[0]
+        # A long block is read again only once it has grown by a quarter.
+        if len(unread) * 4 >= len(last) or piece.end() == len(text):
+            *whole, last = _split(last + unread)
+            unread = ""
+            yield from whole
     if last.strip():
         yield last
 
@@ -114,7 +132,12 @@ def _parts(source: str) -> list[str]:
 
 @lru_cache(1024)
 def _block(width: int, source: str, rail: Span) -> Rows:
-    rows = rendered(width - cell_len(rail[0]), _Markdown(source))
+    long = len(source) > _BLOCK_CHARACTERS or source.count("\n") > _BLOCK_LINES
+    block = None if long and not source.startswith("```") else _Markdown(source)
+    # The parser drops what is nested deeper than it goes.
+    if not block or any(token.level >= _WHOLE.options["maxNesting"] - 1 for token in block.parsed):
+        return wrapped(width, source, "", rail, True)
+    rows = rendered(width - cell_len(rail[0]), block)
     filled = [number for number, line in enumerate(rows) if line.text.strip()]
     if filled and not source.startswith("```"):  # Rich pads lists and tables with empty rows.
         rows = rows[filled[0] : filled[-1] + 1]

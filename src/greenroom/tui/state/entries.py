@@ -130,7 +130,10 @@ class Conversation:
         if not self.drafts or not isinstance(self.drafts[-1], kind):
             self.drafts.append(kind())
             self.entries.append(self.drafts[-1])
-        self.drafts[-1].text += text
+        # With no other reference to it, Python extends a string in place and copies nothing.
+        grown, self.drafts[-1].text = self.drafts[-1].text, ""
+        grown += text
+        self.drafts[-1].text = grown
         self.action = "Writing" if kind is AgentText else "Thinking"
 
     def drop_drafts(self) -> None:
