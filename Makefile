@@ -1,10 +1,11 @@
 PYTHON ?= python3
+FUZZ_S ?= 60
 BIN := .venv/bin
 PYTEST := sh scripts/isolated.sh $(BIN)/pytest
 PEERS := .cache/bench-peers
 BENCH ?= $(sort $(patsubst benchmarks/bench_%.py,%,$(wildcard benchmarks/bench_*.py)))
 
-.PHONY: setup run quick test lint parts test-replicas test-faults test-bounds test-live test-package bench lock
+.PHONY: setup run quick test lint parts test-replicas test-faults test-bounds test-live test-package fuzz bench lock
 
 setup: .venv/.ready
 
@@ -57,6 +58,11 @@ $(PEERS)/.ready: benchmarks/peers/requirements.lock | setup
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(PEERS)
 	$(BIN)/uv pip sync --quiet --python $(PEERS)/bin/python --compile-bytecode $<
 	touch $@
+
+fuzz: setup
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --group fuzz
+	@set -e; for name in shell frontmatter streams templates datasets; do echo "$$name"; \
+		$(BIN)/python -m tests.fuzz.run $$name -max_total_time=$(FUZZ_S) -verbosity=0 -print_final_stats=1; done
 
 bench: setup $(PEERS)/.ready
 	@set -e; for part in gitea postgres ripgrep; do sh scripts/parts/$$part.sh; done

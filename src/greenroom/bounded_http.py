@@ -6,13 +6,19 @@ from collections.abc import AsyncIterator
 import anyio
 import httpx2
 
-from greenroom.json_values import TOO_MANY_VALUES, has_too_many_values
+from greenroom.json_values import count_values
 
 MOST_MESSAGE_BYTES = 32 * 2**20
 TOO_LARGE = f"it is larger than {MOST_MESSAGE_BYTES >> 20} MiB"
+_MOST_VALUES = 100_000  # fewer than elsewhere, as the MCP SDK makes a model of each object
+TOO_MANY_VALUES = f"it has more than {_MOST_VALUES:,} values"
 
 _EVENT_END = re.compile(rb"\n\n|\r\r|\n\r\n")
-_DATA = re.compile(rb"(?<![^\r\n])data:([^\r\n]*)")
+_DATA = re.compile(rb"\ndata:(.*)")
+
+
+def has_too_many_values(message: bytes) -> bool:
+    return len(message) > _MOST_VALUES and count_values(message) > _MOST_VALUES
 
 
 async def bound(response: httpx2.Response) -> None:
@@ -35,7 +41,7 @@ class _Bounded(httpx2.AsyncByteStream):
             if has_events and _EVENT_END.search(message, unseen):
                 *events, rest = _EVENT_END.split(message)
                 for event in events:
-                    _check(b"".join(_DATA.findall(event)))
+                    _check(b"".join(_DATA.findall(b"\n" + event.replace(b"\r", b"\n"))))
                 message = bytearray(rest)
             if len(message) > MOST_MESSAGE_BYTES:
                 raise _refused(TOO_LARGE)

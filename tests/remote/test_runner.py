@@ -11,6 +11,7 @@ from greenroom.models.model import ToolSpec
 from greenroom.runtime.call import Call
 from greenroom.runtime.served.runner import Runner
 from tests.support.command import until
+from tests.support.floods import sse
 from tests.support.model_turns import call
 from tests.support.remote_agents import STALL, PydanticAgent, event, run, text, tool
 from tests.support.served import FakeHost, bundle_of
@@ -225,3 +226,21 @@ async def test_an_agent_that_pydantic_ai_serves(ask):
         failed = await ask("fail")
         assert (failed.status, "reported an error" in failed.reason) == ("error", True)
         assert not any("ana@" in each.raw for each in agent.requests)
+
+
+def started(id, parent):
+    return event("SUBAGENT_STARTED", subagentRunId=str(id), parentSubagentRunId=str(parent))
+
+
+@pytest.mark.parametrize(
+    ("events", "reason"),
+    [
+        ([text(id=str(n))[0] for n in range(101)], "more than 100 messages open"),
+        ([sse(*text("a")) * 10_001], "more than 10,000 messages, calls and subagents"),
+        ([started(n, n - 1) for n in range(21)], "more than 20 deep"),
+    ],
+)
+async def test_a_run_past_a_limit_fails(ask, remote, events, reason):
+    remote.script(run(*events))
+    answer = await ask()
+    assert answer.status == "error" and reason in answer.reason

@@ -1,4 +1,5 @@
 import asyncio
+import signal
 from contextlib import AsyncExitStack
 
 import pytest
@@ -9,6 +10,7 @@ from greenroom.policy.actions import Fetch
 from greenroom.tools import fetch
 from greenroom.tools.fetch import WebFetch
 from greenroom.tools.tool import ToolError
+from tests.support.command import until
 from tests.support.tool_calls import use
 
 
@@ -111,3 +113,24 @@ def test_permissions_judge_the_address_that_is_sent():
     tool = WebFetch()
     args = tool.parse({"url": " HTTP://Example.COM/a/../b "})
     assert tool.action(args) == Fetch("http://example.com/b")
+
+
+async def test_a_page_that_is_slow_to_convert_ends_at_the_time_limit(serve, monkeypatch):
+    started, start = [], asyncio.create_subprocess_exec
+
+    async def noting(*args, **options):
+        started.append(await start(*args, **options))
+        return started[-1]
+
+    monkeypatch.setattr(asyncio, "create_subprocess_exec", noting)
+    server = await serve(b"<script></script>" * 120_000, "text/html")
+    fetching = asyncio.create_task(get(server.url))
+    await until(lambda: started)
+    fetching.cancel()
+    await asyncio.wait([fetching])
+    assert started[0].returncode == -signal.SIGKILL
+
+
+async def test_a_character_set_that_is_slow_to_decode_is_not_used(serve):
+    with pytest.raises(ToolError, match="unknown encoding: punycode"):
+        await get((await serve(b"a" * 1000, "text/plain; charset=punycode")).url)

@@ -20,9 +20,13 @@ from mcp import types
 from mcp.shared.message import SessionMessage
 
 from greenroom.agents.mcp_server import McpServer
-from greenroom.bounded_http import MOST_MESSAGE_BYTES, TOO_LARGE
+from greenroom.bounded_http import (
+    MOST_MESSAGE_BYTES,
+    TOO_LARGE,
+    TOO_MANY_VALUES,
+    has_too_many_values,
+)
 from greenroom.errors import GreenroomError
-from greenroom.json_values import TOO_MANY_VALUES, has_too_many_values
 from greenroom.models.encoding import encode
 from greenroom.sandbox.process_tree import ProcessTree
 from greenroom.tools.mcp.masking import looks_secret, masked_line
