@@ -1,6 +1,7 @@
 import asyncio
 import json
 import socket
+import threading
 import time
 from email.utils import formatdate
 
@@ -55,6 +56,17 @@ async def test_a_stalled_stream_is_given_up(model_server, stall):
     async with ModelClient(RetryPolicy(retries=1, first_delay_s=0, stall_s=0.2)) as client:
         with pytest.raises(ModelError, match=r"after 2 attempts: nothing came for 0\.2 s"):
             await ask(client.model(model_server.connection()))
+
+
+async def test_only_a_wait_for_the_model_counts_as_a_stall(model_server, skip_ahead):
+    model_server.script(Turn("one two three four", gate=(gate := threading.Semaphore(1))))
+    async with ModelClient(RetryPolicy(retries=0, stall_s=100)) as client:
+        async for item in client.model(model_server.connection()).stream(Request("", [HELLO])):
+            if isinstance(item, Delta):
+                skip_ahead(150)  # The reader is slow.
+                await asyncio.sleep(0.01)
+                gate.release()
+    assert item.message.text == "one two three four"
 
 
 async def test_text_that_cannot_be_taken_back_is_never_repeated(server, model):

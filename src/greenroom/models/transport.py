@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import math
+import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from greenroom import tls
@@ -49,6 +51,32 @@ class _Unpacked(NamedTuple):
         return await self.content.read(2**16)
 
 
+class _Watched:
+    """Fails a read that waits too long. aiohttp's `sock_read` would set a timer for each token."""
+
+    def __init__(self, response: aiohttp.ClientResponse, stall_s: float) -> None:
+        self._response, self._chunks, self._stall_s = response, chunks_of(response), stall_s
+        self._loop = asyncio.get_running_loop()
+        self._waits_since = math.inf
+        self._timer = self._loop.call_later(stall_s, self._look)
+
+    async def readany(self) -> bytes:
+        self._waits_since = time.monotonic()
+        chunk = await self._chunks.readany()
+        self._waits_since = math.inf
+        return chunk
+
+    def close(self) -> None:
+        self._timer.cancel()
+
+    def _look(self) -> None:
+        left_s = self._stall_s - max(0, time.monotonic() - self._waits_since)
+        if left_s > 0:
+            self._timer = self._loop.call_later(left_s, self._look)
+        else:
+            self._response.content.set_exception(TimeoutError())
+
+
 class Transport:
     def __init__(self, stall_s: float) -> None:
         self._stall_s = stall_s
@@ -63,7 +91,7 @@ class Transport:
             self._session = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0),
                 cookie_jar=aiohttp.DummyCookieJar(),  # one pool serves many accounts
-                timeout=aiohttp.ClientTimeout(connect=_CONNECT_S, sock_read=self._stall_s),
+                timeout=aiohttp.ClientTimeout(connect=_CONNECT_S),
             )
         try:
             sending = self._session.request(
@@ -75,17 +103,18 @@ class Transport:
                 ssl=tls.context_for(request.url, request.proxy),
                 allow_redirects=False,  # aiohttp would take `x-api-key` along to another host
             )
-            async with asyncio.timeout(self._stall_s):  # `sock_read` starts only after the upload
+            async with asyncio.timeout(self._stall_s):
                 response = await sending
             async with response:
-                if response.status != 200:
-                    raise await _refusal(response)
-                yield (content := chunks_of(response))
-                if not response.content.is_eof():  # the pool keeps only a drained connection
-                    with suppress(TimeoutError, aiohttp.ClientError):
-                        async with asyncio.timeout(_LINGER_S):
-                            while await content.readany():
-                                pass
+                with closing(_Watched(response, self._stall_s)) as content:
+                    if response.status != 200:
+                        raise await _refusal(response, content)
+                    yield content
+                    if not response.content.is_eof():  # the pool keeps only a drained connection
+                        with suppress(TimeoutError, aiohttp.ClientError):
+                            async with asyncio.timeout(_LINGER_S):
+                                while await content.readany():
+                                    pass
         except aiohttp.ClientHttpProxyError as error:
             raise AttemptFailed(f"the proxy answered HTTP {error.status}", error.status) from None
         except (aiohttp.ClientSSLError, aiohttp.InvalidURL) as error:
@@ -107,11 +136,11 @@ class Transport:
             await session.close()
 
 
-async def _refusal(response: aiohttp.ClientResponse) -> AttemptFailed:
+async def _refusal(response: aiohttp.ClientResponse, content: Chunks) -> AttemptFailed:
     if 300 <= response.status < 400:
         target = response.headers.get("Location", "").partition("?")[0]
         return AttemptFailed(f"HTTP {response.status}: a redirect to {target}", response.status)
     body = b""
-    while len(body) < _MOST_ERROR_BYTES and (chunk := await response.content.readany()):
+    while len(body) < _MOST_ERROR_BYTES and (chunk := await content.readany()):
         body += chunk
     return http_failure(response.status, response.headers, body)
