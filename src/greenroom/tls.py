@@ -6,6 +6,7 @@ import ssl
 import sys
 from contextlib import suppress
 from functools import lru_cache
+from importlib import import_module
 from pathlib import Path
 
 # Where Linux distributions keep their store: Debian and Arch, Fedora, SUSE, Alpine.
@@ -45,6 +46,21 @@ def shared_context() -> ssl.SSLContext:
 def context_for(*urls: object) -> ssl.SSLContext | bool:
     """Returns aiohttp's `ssl` for an address and its proxy. Plain HTTP loads no certificates."""
     return shared_context() if any(str(url)[:6].lower() == "https:" for url in urls) else True
+
+
+def import_aiohttp() -> None:
+    """Imports it without the two copies of the system's store that it would parse for itself.
+
+    We give each connection our own context. Call this only in our own program, before its threads.
+    """
+    given = os.environ.get("SSL_CERT_FILE")
+    os.environ["SSL_CERT_FILE"] = os.devnull
+    try:
+        import_module("aiohttp")
+    finally:
+        del os.environ["SSL_CERT_FILE"]
+        if given is not None:
+            os.environ["SSL_CERT_FILE"] = given
 
 
 @lru_cache(maxsize=1)

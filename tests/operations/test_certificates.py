@@ -1,6 +1,7 @@
 """Every outbound client, against a real TLS server whose authority is private."""
 
 import asyncio
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -187,6 +188,20 @@ def test_a_run_ends_with_the_fix_and_does_not_retry(server, greenroom):
     said = greenroom("code", "-m", "anthropic/m", "-p", "Hi", env=env, status=1).stderr
     assert "set SSL_CERT_FILE to its PEM file.\n" in said
     assert "attempts" not in said
+
+
+def test_a_run_that_spares_aiohttp_its_store_still_trusts_the_named_file(server, greenroom):
+    env = {"ANTHROPIC_API_KEY": "dummy-key", "ANTHROPIC_BASE_URL": server.url}
+    env |= {"SSL_CERT_FILE": str(server.authority)}
+    greenroom("code", "-m", "anthropic/m", "-p", "Hi", env=env, status=1)
+    assert server.reached
+
+
+@pytest.mark.parametrize("given", [{}, {"SSL_CERT_FILE": ""}, {"SSL_CERT_FILE": "company.pem"}])
+def test_importing_aiohttp_leaves_the_environment_as_it_was(given, monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(given))
+    tls.import_aiohttp()
+    assert os.environ == given
 
 
 async def test_plain_http_loads_no_certificates(model_server, monkeypatch):

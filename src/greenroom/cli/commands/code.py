@@ -75,8 +75,10 @@ def command(
 
     from greenroom.cli.one_shot import run_once
     from greenroom.cli.stopping import run
+    from greenroom.tls import import_aiohttp
 
     timeout_s = None if timeout is None else parse_duration(timeout)
+    import_aiohttp()
     sys.exit(run(run_once(options, prompt, output or "text", timeout_s)))
 
 
