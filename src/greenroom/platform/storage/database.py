@@ -8,6 +8,7 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -200,20 +201,29 @@ def begin(
 
 def upsert(connection: sa.Connection, table: sa.Table, rows: Sequence[dict[str, Any]]) -> None:
     """Inserts whole rows in one statement, replacing those with the same primary key."""
-    if not rows:
-        return
-    insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)
+    if rows:
+        connection.execute(_upsert(connection.dialect.name, table), rows)
+
+
+@lru_cache
+def _upsert(dialect: str, table: sa.Table) -> sa.Insert:
+    insert = (sqlite if dialect == "sqlite" else postgresql).insert(table)
     replaced = {c.name: insert.excluded[c.name] for c in table.columns if not c.primary_key}
-    statement = insert.on_conflict_do_update(index_elements=table.primary_key, set_=replaced)
-    connection.execute(statement, rows)
+    return insert.on_conflict_do_update(index_elements=table.primary_key, set_=replaced)
 
 
 def insert_new(
     connection: sa.Connection, table: sa.Table, rows: dict[str, Any] | Sequence[dict[str, Any]]
 ) -> None:
     """Inserts each row, unless a unique constraint says that it is already there."""
-    insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)
-    connection.execute(insert.on_conflict_do_nothing(), rows)
+    connection.execute(_insert_new(connection.dialect.name, table), rows).close()
+
+
+@lru_cache
+def _insert_new(dialect: str, table: sa.Table) -> sa.Insert:
+    """RETURNING has SQLAlchemy send several rows as one statement, which FTS5 indexes together."""
+    insert = (sqlite if dialect == "sqlite" else postgresql).insert(table).on_conflict_do_nothing()
+    return insert.returning(sa.null()).execution_options(insertmanyvalues_page_size=16)
 
 
 def _lost_as_outage(context: sa.engine.ExceptionContext) -> Exception | None:
