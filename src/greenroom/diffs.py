@@ -6,6 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from greenroom.threads import end_if_stopped
+
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
 _MOST_PAIRS = 200_000  # of equal items to choose among, or one for each item if that is more
 
@@ -96,6 +98,7 @@ def _common(old: Sequence[str], a: range, new: Sequence[str], b: range) -> list[
     ends: list[int] = []  # for each length, the earliest index at which a subsequence of it ends
     chains: list[Any] = [None]  # and that subsequence, as a linked list from its last pair
     for j in b:
+        end_if_stopped()
         if not (equal := places.get(item := new[j])):
             continue
         start = max(0, min(seen[item] - width // 2, len(equal) - width))

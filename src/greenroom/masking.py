@@ -2,9 +2,11 @@
 
 import base64
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from urllib.parse import unquote
+
+from greenroom.errors import GreenroomError
 
 # Each starts at the edge of a word and has bounded or possessive repeats, so a scan is linear.
 _TOKENS = (
@@ -24,8 +26,13 @@ _LABELLED = (
     r"|(://[^\s:/@]{0,100}:)[^\s/@]{1,200}(?=@)"
     r"""|((?i:password|passwd|secret|token|(?:api|access|private|secret)[_-]?key)"""
     r"""["']?[ \t]{0,4}[:=][ \t]{0,4})"""
-    r"""(?:(")[^"\n]{4,500}(?=")|(')[^'\n]{4,500}(?=')|(?![$\[{<=])[^\s"',;&()]{6,}+(?!\())"""
+    r"""(?:(")[^"\n]{4,500}(?=")|(')[^'\n]{4,500}(?=')|"""
+    # The look ahead for a call is short, or each label in one long word would read to its end.
+    r"""(?![$\[{<=]|[^\s"',;&()]{0,200}+\()[^\s"',;&()]{6,}+)"""
 )
+
+
+_MOST_LABELLED = 1000
 
 
 def redact(text: str) -> str:
@@ -46,6 +53,14 @@ def labelled_values(text: str) -> list[str]:
         found[0].removeprefix("".join(filter(None, found.groups())))
         for found in re.finditer(_LABELLED, text)
     ]
+
+
+def require_few(values: Collection[str]) -> None:
+    """Refuses more labelled values than can be masked, since each takes a pass over every text."""
+    if len(values) > _MOST_LABELLED:
+        raise GreenroomError(
+            f"It holds more than {_MOST_LABELLED:,} passwords and tokens: too many to mask."
+        )
 
 
 class _Watched:
@@ -111,7 +126,7 @@ class Scrubber:
         return max(begun, default=0)
 
     def _pattern(self, spelling: str) -> re.Pattern[str]:
-        pattern = "".join(map(_escapes, spelling))
+        pattern = "".join(map(_escapes, re.findall(r"\\+|.", spelling, re.DOTALL)))
         is_short = len(spelling) < self._whole_word_below
         return re.compile(rf"(?<!\w){pattern}(?!\w)" if is_short else pattern)
 
@@ -128,13 +143,19 @@ def _spellings(value: str) -> list[str]:
     return [*forms, *map(unquote, forms), *(form.rstrip("=") for form in encoded)]
 
 
-def _escapes(char: str) -> str:
-    """Makes a pattern for one character, also as JSON, a URL or HTML may write it."""
+def _escapes(piece: str) -> str:
+    """Makes a pattern for a character or a run of backslashes, also as JSON, a URL or HTML has it.
+
+    No text fits it in two ways, or a near miss would try every mix of them.
+    """
     import html  # here, since most runs never mask anything
 
-    if char.isalnum():
+    if (char := piece[0]).isalnum():
         return char
     code = ord(char)
     by_number = rf"(?i:\\u{code:04x}|%{code:02x}|&#x0*{code:x};|&#0*{code};)"
-    by_name = re.escape("+" if char == " " else html.escape(char))
-    return rf"(?:{by_number}|{by_name}|\\?{re.escape(char)})"
+    if char == "\\":
+        return rf"(?:{by_number}|\\){{{len(piece)},{2 * len(piece)}}}"
+    name = "+" if char == " " else html.escape(char)
+    by_name = "" if name == char or char == "'" else f"{re.escape(name)}|"  # its name is a number
+    return rf"(?:{by_number}|{by_name}\\?{re.escape(char)})"

@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from itertools import pairwise
+from typing import Literal
 
 # Every control character but tab and newline, direction overrides, and halves of surrogate pairs.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -11,6 +13,8 @@ _DRAWS_NOTHING = (
     "\U0001d159\U000e0100-\U000e01ef]"
 )
 _ACCENTS = re.compile("[\u0300-\u036f]")
+_MOST_MARKS = 100  # in a row. Unicode's own limit for text that is safe to stream is 30.
+_MAYBE_MARKS = rf"(?:[^\w\x00-\x7f]|[\uff9e\uff9f]){{1,{_MOST_MARKS}}}"
 
 
 def is_unseen(character: str) -> bool:
@@ -38,15 +42,24 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
+def normalized(form: Literal["NFC", "NFKC", "NFKD"], text: str) -> str:
+    """Normalizes text in linear time. Python sorts a run of marks in quadratic time."""
+    if len(text) <= _MOST_MARKS or text.isascii():
+        return unicodedata.normalize(form, text)
+    cuts = (run.end() for run in re.finditer(_MAYBE_MARKS, text) if len(run[0]) == _MOST_MARKS)
+    pieces = pairwise([0, *cuts, len(text)])
+    return "".join(unicodedata.normalize(form, text[start:end]) for start, end in pieces)
+
+
 def folded(text: str) -> str:
     """Drops case and accents, so that `equipe` finds `Équipe`. Stored indexes hold the result."""
-    bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
-    return unicodedata.normalize("NFC", bare)
+    bare = _ACCENTS.sub("", normalized("NFKD", text).casefold())
+    return normalized("NFC", bare)
 
 
 def slugify(name: str) -> str:
     """Makes `relatorio-q-a` of `Relatório Q&A`, and nothing of a name with no Latin character."""
-    letters = unicodedata.normalize("NFKD", name.casefold())
+    letters = normalized("NFKD", name.casefold())
     bare = "".join(char for char in letters if not unicodedata.combining(char))
     return re.sub(r"[^a-z0-9]+", "-", bare).strip("-")[:60].rstrip("-")
 

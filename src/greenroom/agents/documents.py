@@ -2,8 +2,9 @@
 
 import codecs
 import os
-import unicodedata
 from typing import Literal
+
+from greenroom.text import normalized
 
 Markup = Literal["text", "markdown", "html"]
 
@@ -28,7 +29,7 @@ def text_of(path: str, data: bytes) -> str | None:
         return None
     if "\0" in text:
         return None
-    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
+    return normalized("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def _encoding(path: str, data: bytes) -> str:

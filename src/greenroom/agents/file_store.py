@@ -6,9 +6,9 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
-from pathlib import PurePosixPath
 
 from greenroom.errors import GreenroomError
+from greenroom.json_values import has_too_many_values
 from greenroom.sandbox.sandbox import File
 
 MANIFEST_FORMAT = 1
@@ -48,7 +48,7 @@ def write_manifest(manifest: Manifest) -> bytes:
 def read_manifest(data: bytes) -> Manifest:
     """Parses a manifest. It takes only what a folder on disk could have produced."""
     try:
-        document = json.loads(data)
+        document = {} if has_too_many_values(data) else json.loads(data)
         if (version := int(document["format"])) > MANIFEST_FORMAT:
             raise GreenroomError(
                 f"The folder's manifest has format {version}, and this version of Greenroom reads "
@@ -62,10 +62,11 @@ def read_manifest(data: bytes) -> Manifest:
         manifest = None
     if manifest is None or write_manifest(manifest) != data:
         raise GreenroomError("The content is not a folder's manifest.")
-    for path, member in manifest.items():
-        if not (is_portable(path) and is_reference(member.ref)) or any(
-            str(folder) in manifest for folder in PurePosixPath(path).parents
-        ):
+    # In this order, a path comes right before those that would take it for a folder.
+    paths = sorted(manifest, key=lambda path: path.replace("/", "\0"))
+    for path, before in zip(paths, ["", *paths], strict=False):
+        is_sound = is_portable(path) and is_reference(manifest[path].ref)
+        if not is_sound or path.startswith(f"{before}/"):
             raise GreenroomError(f"A folder's manifest cannot list {path[:200]!r}.")
     return manifest
 

@@ -17,6 +17,7 @@ _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"\n---[ \t]*(?:\n|\Z)")
 _KEY = re.compile(r"""(["']?)([A-Za-z_][\w.-]*)\1[ \t]*:(?!//)""")
 _NAME = re.compile(r"""^["']?name["']?[ \t]*:(.*)""", re.MULTILINE)
+_MOST_FIELDS = 1000
 _SPEAKERS = ("user", "assistant")
 
 
@@ -58,6 +59,9 @@ def split_document(text: str, is_field: Callable[[str], bool]) -> MarkdownFile |
         elif line.strip() and not line.lstrip().startswith("#"):
             raise Unreadable(number, f"expected `key: value`, found {quoted(line)}")
     _return_strays(fields, is_field)
+    if len(fields) > _MOST_FIELDS:
+        fix = "end it earlier, with a line of ---"
+        raise Unreadable(opened, f"the frontmatter has more than {_MOST_FIELDS:,} fields: {fix}")
     return MarkdownFile(fields, text[closing.end() :].strip(), opened + len(lines) + 2)
 
 

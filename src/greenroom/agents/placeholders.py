@@ -4,6 +4,8 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
+from greenroom.errors import GreenroomError
+
 SHELL_BLOCK = re.compile(
     r"(?<!\S)!`(?P<line>[^`\n]+)`|^[ \t]*```![ \t]*\n(?P<fenced>(?:(?![ \t]*```).*\n)+)[ \t]*```",
     re.MULTILINE,
@@ -17,6 +19,8 @@ _PLACEHOLDER = (
 _IN_TEXT = re.compile(rf"(?P<escape>\\)?(?:{_PLACEHOLDER})")
 _IN_DOUBLE_QUOTES = re.compile(rf"\\.|{_PLACEHOLDER}", re.DOTALL)
 _IN_SHELL = re.compile(rf"""'[^']*'|"(?P<quoted>(?:[^"\\]|\\.)*)"|\\.|{_PLACEHOLDER}""", re.DOTALL)
+_LEXED = 100_000  # characters. `shlex` is quadratic, so longer arguments are split at spaces.
+_MOST_FILLED = 4_000_000
 
 
 def command_of(block: re.Match[str]) -> str:
@@ -39,13 +43,14 @@ class Placeholders:
 
     def __init__(self, arguments: str, names: Sequence[str], variables: Mapping[str, str]) -> None:
         try:
-            self._words = shlex.split(arguments)
+            self._words = shlex.split(arguments) if len(arguments) <= _LEXED else arguments.split()
         except ValueError:  # an apostrophe in a sentence
             self._words = arguments.split()
         self._named = dict.fromkeys(names, "") | dict(zip(names, self._words, strict=False))
         self._named["ARGUMENTS"] = arguments
         self._variables = variables
         self.took_arguments = False
+        self._room = _MOST_FILLED
 
     def text(self, text: str) -> str:
         """Fills in prose. What has no value stays as it is written."""
@@ -94,4 +99,10 @@ class Placeholders:
             index = int(found["index"] or found["short"])
             value = self._words[index] if index < len(self._words) else None
         self.took_arguments |= value is not None
+        self._room -= len(value or "")
+        if self._room < 0:
+            raise GreenroomError(
+                f"The skill's placeholders stand for more than {_MOST_FILLED:,} characters. "
+                "Put long arguments in a file, and pass its path."
+            )
         return value

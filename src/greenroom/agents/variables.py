@@ -23,4 +23,5 @@ def expand(text: str, environ: Mapping[str, str]) -> str:
             raise UnsetVariable(f"${{{name}}} is not set: export {name}")
         return environ[name]
 
-    return _REFERENCE.sub(value, text)
+    end = text.rfind("}") + 1  # After it, each `${` would be read to the end in vain.
+    return _REFERENCE.sub(value, text[:end]) + text[end:]

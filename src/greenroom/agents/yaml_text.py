@@ -19,6 +19,8 @@ from greenroom.agents.yaml_comments import cut_warning
 from greenroom.agents.yaml_dumper import Dumper
 
 BLANKS = ("", "~", "null", "Null", "NULL")
+_MOST_EXPANDED = 32 << 20
+_VALUE_SIZE = 16  # what a value counts for, besides its text
 _STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|map|seq)")
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 
@@ -103,6 +105,7 @@ class _Reader:
         self._text, self._events = text, parse_yaml(text)
         self._anchors: dict[str, Any] = {}
         self._aliases = self._values = 0
+        self._expanded = 0  # characters that aliases stand for, in all documents or items
         self._document = Document()
 
     def documents(self) -> Iterator[Document]:
@@ -159,7 +162,8 @@ class _Reader:
             key = _joined(event.value)
             here = (*location, key)
             if key == "<<" and not event.style:
-                inherited = self._merged(next(self._events), location) | inherited
+                for name, value in self._merged(next(self._events), location).items():
+                    inherited.setdefault(name, value)
                 continue
             if key in own:
                 message = f"is set twice, here and on line {self._document.lines[here]}. Keep one."
@@ -188,6 +192,11 @@ class _Reader:
         while waiting:  # an alias costs what it expands to
             value = waiting.pop()
             self._count(event)
+            self._expanded += _VALUE_SIZE + (len(value) if isinstance(value, str) else 0)
+            if isinstance(value, dict):
+                self._expanded += sum(map(len, value))
+            if self._expanded > _MOST_EXPANDED:
+                raise _refusal(f"Its aliases stand for more than {_MOST_EXPANDED >> 20} MB.", event)
             if isinstance(value, dict | list):
                 waiting += value.values() if isinstance(value, dict) else value
         return self._anchors[event.anchor]

@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+from greenroom.text import normalized
+
 _TAG = re.compile(r"(?<!`)(?:<(/?)think(?:ing)?>|\[(/?)THINK\])")
 _LOOKALIKES = {
     "'": "\u2018\u2019\u201a\u201b\u2032\u02bc\uff07",
@@ -21,17 +23,21 @@ def without_reasoning(text: str) -> str:
 
     A tag in backticks or in a code block is a quotation, and stays.
     """
-    answer, start, thinking = "", 0, False
+    kept: list[str] = []
+    start = counted = fences = 0
+    thinking = False
     for tag in _TAG.finditer(text):
         closes = bool(tag[1] or tag[2])
         if thinking:
             thinking = not closes
-        elif (before := answer + text[start : tag.start()]).count("```") % 2:
-            continue
         else:
-            answer, thinking = ("", False) if closes else (before, True)
-        start = tag.end()
-    return (answer + ("" if thinking else text[start:])).strip() if start else text
+            fences, counted = fences + text.count("```", counted, tag.start()), tag.end()
+            if fences % 2:
+                continue
+            kept.append(text[start : tag.start()])
+            kept, thinking = ([], False) if closes else (kept, True)
+        start = counted = tag.end()
+    return "".join([*kept, "" if thinking else text[start:]]).strip() if start else text
 
 
 def plain(text: str) -> str:
@@ -42,7 +48,7 @@ def plain(text: str) -> str:
         return _PLAIN.get(sign, _PLAIN_BY_CATEGORY.get(unicodedata.category(sign), sign))
 
     # An accent may be typed as part of its letter, or after it.
-    return unicodedata.normalize("NFC", _NOT_ASCII.sub(usual, text))
+    return normalized("NFC", _NOT_ASCII.sub(usual, text))
 
 
 def contains(answer: str, text: str) -> bool:

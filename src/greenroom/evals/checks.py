@@ -1,6 +1,5 @@
 """Checks an answer, and the calls that led to it. It needs no model, no agent and no case."""
 
-import asyncio
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -14,10 +13,12 @@ from greenroom.agents.spec.checks import CallPattern, Checks, call_patterns
 from greenroom.evals.answers import contains, plain
 from greenroom.evals.calls import SeenCall, names_tool
 from greenroom.evals.results import LOST, Check
+from greenroom.json_values import TOO_MANY_VALUES, has_too_many_values
 from greenroom.text import one_line
+from greenroom.threads import in_thread
 from greenroom.tools.workspace.matching import has_huge_repeats
 
-REGEX_CPU_S = 2.0
+REGEX_CPU_S = SCHEMA_CPU_S = 2.0
 _AT_ONCE_S = 0.01  # A search that takes longer leaves the event loop for a thread.
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 _NAMES_A_CHARACTER = re.compile(r"\\[xuUN]")
@@ -31,7 +32,7 @@ async def run_checks(checks: Checks, answer: str, calls: Sequence[SeenCall]) -> 
     if checks.expect_regex:
         found.append(await _matches(checks.expect_regex, answer))
     if checks.expect_json is not None:
-        found.append(_meets(checks.expect_json, answer))
+        found.append(await in_thread(_meets, checks.expect_json, answer))
     if checks.expect_tools:
         found.append(_used(checks.expect_tools, calls))
     approvals = call_patterns(checks.expect_approvals)
@@ -73,7 +74,7 @@ async def _matches(pattern: str, answer: str) -> Check:
         try:
             found = _search(pattern, answer, _AT_ONCE_S)
         except TimeoutError:
-            found = await asyncio.to_thread(_search, pattern, answer, REGEX_CPU_S)
+            found = await in_thread(_search, pattern, answer, REGEX_CPU_S)
     except TimeoutError:
         slow = f"did not finish within {REGEX_CPU_S:g} s. Avoid nested repeats."
         return _undecided("regex", f"The regex /{pattern}/ {slow}")
@@ -114,12 +115,14 @@ def _compiled(pattern: str) -> "regex.Pattern[str]":
 def _meets(schema: dict[str, Any], answer: str) -> Check:
     from greenroom.tools.schema_check import Uncheckable, schema_faults  # slow to import
 
+    if has_too_many_values(answer.encode(errors="replace")):
+        return _undecided("json", f"The answer cannot be checked, as {TOO_MANY_VALUES}.")
     try:
         value = json.loads(unfenced(answer), parse_constant=_not_json)
     except (ValueError, RecursionError) as error:
         return Check.that("json", False, f"The answer is not JSON: {error}.")
     try:
-        faults = schema_faults(schema, value)
+        faults = schema_faults(schema, value, SCHEMA_CPU_S)
     except Uncheckable as error:
         return _undecided("json", f"The schema of `expect_json` {error.cause}.")
     if faults:

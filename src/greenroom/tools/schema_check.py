@@ -1,14 +1,12 @@
 """Checks a call's arguments, or an answer, against a JSON Schema that a user or a server wrote.
 
-Import it on first use, as jsonschema is slow to load. The check runs on the event loop, so it
-fetches nothing and has a time limit.
+Import it on first use, as jsonschema is slow to load. A call's check runs on the event loop, so
+it fetches nothing and has a short time limit.
 """
 
 import json
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache, lru_cache, partial
 from itertools import islice
@@ -20,16 +18,23 @@ from jsonschema.exceptions import best_match
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
+from greenroom.json_schema import (
+    Faults,
+    Keyword,
+    clipped,
+    fault_in,
+    seconds_left,
+    stoppable,
+    time_limit,
+)
 from greenroom.tools.tool import ToolError
 from greenroom.tools.workspace.matching import has_huge_repeats
 
 _LIMIT_S = 0.2  # of processor time, for one call
+_SCHEMA_LIMIT_S = 1.0  # for the check of a schema itself, which is made once
+_LONGEST_PATTERN = 10_000
 _MOST_DEPTH = 40  # of references within references
 _MOST_FAULTS = 5
-_FAULT_CHARACTERS = 400
-
-Faults = Iterable[ValidationError]
-Keyword = Callable[[Any, Any, Any, Any], Faults]  # given the validator, value, instance and schema
 
 
 class Uncheckable(ToolError):
@@ -44,18 +49,7 @@ class Uncheckable(ToolError):
         )
 
 
-@dataclass
-class _Budget:
-    deadline: float
-    depth: int = 0
-
-    def seconds_left(self) -> float:
-        if (left := self.deadline - time.thread_time()) <= 0:
-            raise TimeoutError
-        return left
-
-
-_budget: ContextVar[_Budget] = ContextVar("budget")
+_depth = ContextVar("depth", default=0)
 
 
 def check_arguments(schema: dict[str, Any], arguments: dict[str, Any]) -> None:
@@ -68,12 +62,13 @@ def check_arguments(schema: dict[str, Any], arguments: dict[str, Any]) -> None:
         raise ToolError(f"bad arguments ({'; '.join(faults)}). Correct them and call again.")
 
 
-def schema_faults(schema: dict[str, Any], value: Any) -> list[str]:
+def schema_faults(schema: dict[str, Any], value: Any, cpu_s: float = _LIMIT_S) -> list[str]:
     """Describes the first few ways in which a value breaks a schema, or raises `Uncheckable`."""
     try:
-        validator = _validator(json.dumps(schema))
-        _budget.set(_Budget(time.thread_time() + _LIMIT_S))
-        faults = list(islice(validator.iter_errors(value), _MOST_FAULTS))
+        if isinstance(validator := _validator(json.dumps(schema)), str):
+            raise _broken(validator)
+        with time_limit(cpu_s):
+            faults = list(islice(validator.iter_errors(value), _MOST_FAULTS))
     except Uncheckable:
         raise
     except TimeoutError:
@@ -86,7 +81,7 @@ def schema_faults(schema: dict[str, Any], value: Any) -> list[str]:
 
 
 def _broken(cause: str) -> Uncheckable:
-    return Uncheckable(f"is broken ({_clipped(cause)})", "Tell the user")
+    return Uncheckable(f"is broken ({clipped(cause)})", "Tell the user")
 
 
 def _described(fault: ValidationError) -> str:
@@ -94,29 +89,22 @@ def _described(fault: ValidationError) -> str:
     fault = best_match([fault])
     where = ".".join(map(str, fault.absolute_path))
     what = ", and ".join(dict.fromkeys(each.message for each in fault.context or [fault]))
-    return _clipped(f"{where}: {what}" if where else what)
-
-
-def _clipped(text: str) -> str:
-    half = _FAULT_CHARACTERS // 2
-    return text if len(text) <= _FAULT_CHARACTERS else f"{text[:half]}…{text[-half:]}"
+    return clipped(f"{where}: {what}" if where else what)
 
 
 @lru_cache(maxsize=256)
 def _validator(text: str) -> Any:
-    dialect = validators.validator_for(json.loads(text), default=Draft202012Validator)
-    # At a `$schema`, jsonschema would change to its own keywords, which have no time limit.
-    schema = json.loads(text, object_hook=_without_dialect)
-    for fault in dialect(dialect.META_SCHEMA).iter_errors(schema):
-        raise _broken(_described(fault))
+    """Returns a schema's validator, or else what is wrong with it, so that this too is cached."""
+    schema = json.loads(text)
+    dialect = validators.validator_for(schema, default=Draft202012Validator)
+    try:
+        with time_limit(_SCHEMA_LIMIT_S):
+            if fault := fault_in(schema, dialect):
+                return _described(fault)
+    except TimeoutError:
+        return "it is too large to check"
     # With a registry of our own, jsonschema follows no `$ref` to an address or a file.
     return _bounded(dialect, '"patternProperties"' in text)(schema, registry=Registry())
-
-
-def _without_dialect(part: dict[str, Any]) -> dict[str, Any]:
-    if isinstance(part.get("$schema"), str):
-        del part["$schema"]
-    return part
 
 
 @cache
@@ -133,18 +121,19 @@ def _bounded(dialect: Any, has_name_patterns: bool) -> Any:
         own[name] = partial(_reference, stock.get(name))
     if has_name_patterns:  # jsonschema would match those itself
         own["unevaluatedProperties"] = _unsupported
-    extend: Any = validators.extend
-    return extend(dialect, {name: keyword for name, keyword in own.items() if name in stock})
+    return stoppable(dialect, own)
 
 
 def _matches(pattern: str, text: str) -> bool:
+    if len(pattern) > _LONGEST_PATTERN:
+        raise _broken(f"a pattern has more than {_LONGEST_PATTERN:,} characters")
     if has_huge_repeats(pattern):
         raise _broken(f"the repeat counts of {pattern} are too large")
     try:
         compiled = regex.compile(pattern)
     except regex.error as error:
         raise _broken(f"{pattern} is no regular expression: {error}") from None
-    return bool(compiled.search(text, timeout=_budget.get().seconds_left()))
+    return bool(compiled.search(text, timeout=seconds_left(), concurrent=True))
 
 
 def _pattern(validator: Any, pattern: str, instance: Any, schema: Any) -> Iterator[ValidationError]:
@@ -176,14 +165,13 @@ def _multiple_of(validator: Any, step: float, instance: Any, schema: Any) -> Fau
 
 
 def _reference(stock: Keyword, validator: Any, target: str, instance: Any, schema: Any) -> Faults:
-    budget = _budget.get()
-    budget.seconds_left()
-    if budget.depth >= _MOST_DEPTH:
+    if _depth.get() >= _MOST_DEPTH:
         raise Uncheckable(f"goes over {_MOST_DEPTH} references deep", "Nest them less")
-    budget.depth += 1
-    faults = list(stock(validator, target, instance, schema))
-    budget.depth -= 1
-    return faults
+    outer = _depth.set(_depth.get() + 1)
+    try:
+        return list(stock(validator, target, instance, schema))
+    finally:
+        _depth.reset(outer)
 
 
 def _unsupported(validator: Any, value: Any, instance: Any, schema: Any) -> Faults:

@@ -39,14 +39,16 @@ class Bundle:
     # Tells it from a deleted agent of the same slug, on a server. The hash does not cover it.
     agent_id: str = ""
     hash: str = field(init=False)
+    size: int = field(init=False)  # of its own part, as JSON
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "agent_id", self.agent_id or self.slug)
         keyless = {name: each.without_credentials() for name, each in self.connections.items()}
         object.__setattr__(self, "connections", keyless)
         content = [self._own_document(), {s: sub.hash for s, sub in self.sub_agents.items()}]
-        digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode())
-        object.__setattr__(self, "hash", digest.hexdigest())
+        data = json.dumps(content, sort_keys=True).encode()
+        object.__setattr__(self, "hash", hashlib.sha256(data).hexdigest())
+        object.__setattr__(self, "size", len(data))
 
     def __repr__(self) -> str:
         return f"Bundle({self.slug}, {self.hash[:12]})"
@@ -54,12 +56,12 @@ class Bundle:
     def walk(self) -> list["Bundle"]:
         """Lists each bundle once, subagents before those that list them, and so this one last."""
         done: dict[str, Bundle] = {}
-        path = [self]
+        path = [(self, iter(self.sub_agents.values()))]
         while path:
-            if sub := next((b for b in path[-1].sub_agents.values() if b.slug not in done), None):
-                path.append(sub)
+            if sub := next((b for b in path[-1][1] if b.slug not in done), None):
+                path.append((sub, iter(sub.sub_agents.values())))
             else:
-                finished = path.pop()
+                finished, _ = path.pop()
                 done[finished.slug] = finished
         return list(done.values())
 

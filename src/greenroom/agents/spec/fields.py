@@ -3,6 +3,8 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated, Any, ClassVar, get_args
@@ -20,6 +22,7 @@ from pydantic import (
 
 from greenroom.agents.problems import Cause
 from greenroom.agents.scalars import as_json, as_json_schema
+from greenroom.threads import end_if_stopped
 
 SECRET_PREFIX = "secret://"
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
@@ -27,6 +30,7 @@ NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 CREDENTIAL_NAME = re.compile("auth|token|key|secret|cookie|password", re.IGNORECASE)
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _FRAMING_HEADERS = {"host", "content-length", "transfer-encoding", "connection"}
+_is_new = ContextVar("is_new", default=False)
 
 
 class Section(BaseModel):
@@ -110,10 +114,27 @@ def _filled(value: str) -> str:
     return value
 
 
+@contextmanager
+def as_new() -> Iterator[None]:
+    """Turns on the slow checks, which what is stored has passed already."""
+    token = _is_new.set(True)
+    try:
+        yield
+    finally:
+        _is_new.reset(token)
+
+
+def checks_in_full() -> bool:
+    """Says whether to make a slow check. It ends one that has run out of time."""
+    end_if_stopped()
+    return _is_new.get()
+
+
 def check_regex(pattern: str) -> str:
     """Refuses a pattern that Python cannot compile."""
     try:
-        re.compile(pattern)
+        if checks_in_full():
+            re.compile(pattern)
     except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"is not a valid Python regex: {error}.") from None
     return pattern
@@ -121,15 +142,16 @@ def check_regex(pattern: str) -> str:
 
 def _json_schema(given: dict[str, Any]) -> dict[str, Any]:
     schema: dict[str, Any] = as_json_schema(given)
-    _check_schema(json.dumps(schema, default=str))
+    if checks_in_full():
+        _check_schema(json.dumps(schema, default=str))
     return schema
 
 
 @lru_cache(maxsize=32)  # The rows of a dataset mostly share theirs.
 def _check_schema(text: str) -> None:
-    from jsonschema import Draft202012Validator as Validator  # slow to import
+    from greenroom.json_schema import fault_in  # slow to import
 
-    for error in Validator(Validator.META_SCHEMA).iter_errors(json.loads(text)):
+    if error := fault_in(json.loads(text)):
         where = ".".join(map(str, error.absolute_path))
         raise ValueError(f"is not a valid JSON Schema: at {where}, {error.message[:200]}.")
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
+from itertools import islice
 from typing import Any
 
 from greenroom.agents.problems import Location, Problem, SpecError, did_you_mean
@@ -13,6 +14,13 @@ from greenroom.agents.spec.schema import Spec
 from greenroom.agents.spec.tools import InlineSkill, Plugin
 from greenroom.models.connection import Connection, ProtocolName
 from greenroom.models.providers import PROVIDERS
+
+MAX_BUNDLE_BYTES = 32 << 20
+_TOO_LARGE = (
+    f"With its subagents and skills, the agent is larger than {MAX_BUNDLE_BYTES >> 20} MB. "
+    "Move long texts into `knowledge`, and cases into a dataset."
+)
+_MOST_PROBLEMS = 50
 
 HARNESS_PROTOCOLS: dict[HarnessId, ProtocolName] = {
     "claude-code": "anthropic",
@@ -48,7 +56,8 @@ def freeze(slug: str, catalog: Catalog) -> Bundle:
             continue
         entry = entries[current] = catalog.agents[current]
         within = "" if current == slug else f"in subagent '{current}', "
-        problems += [Problem.at(at, within + text) for at, text in unresolved(entry.spec, catalog)]
+        lacking = islice(unresolved(entry.spec, catalog), _MOST_PROBLEMS - len(problems))
+        problems += [Problem.at(at, within + text) for at, text in lacking]
         waiting += entry.spec.needs(current)
     graph = {name: entry.spec.needs(name) for name, entry in entries.items()}
     if cycle := find_cycle(graph):
@@ -56,8 +65,11 @@ def freeze(slug: str, catalog: Catalog) -> Bundle:
     if problems:
         raise SpecError(problems)
     bundles: dict[str, Bundle] = {}
+    size = 0
     for name in TopologicalSorter(graph).static_order():
         bundles[name] = _bundle(entries[name], catalog, bundles)
+        if (size := size + bundles[name].size) > MAX_BUNDLE_BYTES:
+            raise SpecError([Problem("", _TOO_LARGE)])
     return bundles[slug]
 
 

@@ -19,6 +19,7 @@ from greenroom.agents.spec.fields import (
     Slug,
     Url,
     check_url,
+    checks_in_full,
     secret_name,
 )
 from greenroom.agents.spec.kinds import MAX_TURNS, Harness, Llm, Remote
@@ -326,7 +327,8 @@ class Spec(Section):
         repos, faults = getattr(info.data["sandbox"], "repos", []), []
         for index, case in enumerate(cases):
             try:
-                if case.trigger and not isinstance(case, Dataset):  # whose rows may complete it
+                # A dataset's rows may complete its delivery.
+                if case.trigger and not isinstance(case, Dataset) and checks_in_full():
                     case.trigger.order(info.data["triggers"], repos)
                 workspace = case.workspace
                 if workspace and not choose_repo(workspace.repo or "", repos) and workspace.ref:

@@ -3,7 +3,7 @@
 import json
 import re
 import string
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -15,6 +15,8 @@ PATH = r"[A-Za-z_][\w-]*(?:\.[\w-]+)*"
 _NAME = rf"{PATH}(?:\|{PATH})*"
 _PLACEHOLDER = re.compile(rf"\{{(?P<text>\{{{_NAME}\}})\}}|\{{(?P<name>{_NAME})\}}", re.ASCII)
 _ABSENT: Any = object()
+MOST_FILLED = 4_000_000
+_TOO_MUCH = f"The trigger's placeholders stand for more than {MOST_FILLED:,} characters."
 
 Values = Mapping[str, str]  # by the placeholder's name
 
@@ -50,12 +52,23 @@ def placeholders(template: Any) -> Iterator[str]:
             yield from placeholders(part)
 
 
-def text_for(name: str, body: Any) -> str:
-    """Returns a placeholder's value. A null is empty, and a path that the body lacks is refused."""
-    found = (value_at(body, path, _ABSENT) for path in name.split("|"))
-    if not (texts := [as_text(value) for value in found if value is not _ABSENT]):
-        raise UnfitBody(f"The body has nothing for {{{name}}}.")
-    return next(filter(None, texts), "")
+def values_for(names: Iterable[str], body: Any) -> dict[str, str]:
+    """Returns placeholders' values. A null is empty, and a path that the body lacks is refused."""
+    values, size = {}, 0
+    for name in dict.fromkeys(names):
+        found = (value_at(body, path, _ABSENT) for path in name.split("|"))
+        if not (given := [value for value in found if value is not _ABSENT]):
+            raise UnfitBody(f"The body has nothing for {{{name}}}.")
+        values[name] = next(filter(None, map(as_text, given)), "")
+        if (size := size + len(values[name])) > MOST_FILLED:
+            raise UnfitBody(_TOO_MUCH)
+    return values
+
+
+def require_room(template: Any, values: Values) -> None:
+    """Refuses to fill a template whose placeholders, each time they stand, come to too much."""
+    if sum(len(values.get(name, "")) for name in placeholders(template)) > MOST_FILLED:
+        raise UnfitBody(_TOO_MUCH)
 
 
 def fill(template: str, values: Values, escape: Callable[[str], str] = str) -> str:

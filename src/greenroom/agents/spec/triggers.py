@@ -23,7 +23,7 @@ from greenroom.agents.spec.fields import (
     secret_name,
     word,
 )
-from greenroom.agents.spec.templates import UnfitBody, Values
+from greenroom.agents.spec.templates import UnfitBody
 from greenroom.sandbox.repositories.urls import RepositoryError, check_ref, choose_repo
 
 Signature = Literal["github", "standard", "slack"]
@@ -99,7 +99,8 @@ class Reply(Section):
     def draft(self, body: Any) -> "ReplyDraft":
         """Takes from a delivery's body what the reply will need. Raises `UnfitBody`."""
         names = set(templates.placeholders([self.url, self.headers, self.body])) - {*_OF_THE_JOB}
-        values = {name: templates.text_for(name, body) for name in sorted(names)}
+        values = templates.values_for(sorted(names), body)
+        templates.require_room([self.url, self.headers, self.body], values)
         templates.fill_url(self.url, values | dict.fromkeys(_OF_THE_JOB, "later"))
         return ReplyDraft(self.url, self.headers, self.body, values)
 
@@ -126,6 +127,7 @@ class ReplyDraft:
         elif status != "passed":  # or a remark on the way would be read as its verdict
             result += f"\n\nThe job {job} stopped before it had finished. Its status is {status}."
         values = self.values | {"job": job, "status": status, "result": result, "branch": branch}
+        templates.require_room([self.url, self.headers, self.body], values)
         headers = {name: templates.fill_header(text, values) for name, text in self.headers.items()}
         body = json.dumps(templates.fill_json(self.body, values))
         return templates.fill_url(self.url, values), headers, body
@@ -249,7 +251,8 @@ class Trigger(Section):
 
     def _filled(self, body: Any, env: str) -> Order:
         texts = {"task": self.task, "conversation": self.conversation, **self._places()}
-        values: Values = {n: templates.text_for(n, body) for n in templates.placeholders(texts)}
+        values = templates.values_for(templates.placeholders(texts), body)
+        templates.require_room(texts, values)
         reply = self.reply and self.reply.at(env)
         draft = reply.draft(body) if reply else None
         return Order(**templates.fill_json(texts, values), reply=draft)

@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 
 from greenroom.agents.limits import unstorable
 from greenroom.agents.problems import Cause, Lines, Location, Problem, SpecError, did_you_mean
-from greenroom.agents.spec.fields import NamedFault, PartFaults, Section, sections_in
+from greenroom.agents.spec.fields import NamedFault, PartFaults, Section, as_new, sections_in
 from greenroom.agents.spec.rules import broken_rules
 from greenroom.agents.spec.schema import Spec
 from greenroom.agents.spec.tools import BuiltinTool
@@ -52,7 +52,8 @@ def validate(
     known = {location for location, _ in problems}
     causes: dict[str, Cause] = {}  # by message
     try:
-        valid = section.model_validate(raw)
+        with as_new():
+            valid = section.model_validate(raw)
     except ValidationError as error:
         for details in error.errors(include_url=False)[:_MAX_PROBLEMS]:
             if isinstance(fault := details.get("ctx", {}).get("error"), NamedFault):

@@ -1,5 +1,6 @@
 """The files that a case starts from."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -61,7 +62,9 @@ async def make_fixture(
     folder = without_caches(await store.tree(workspace.dir)) if workspace.dir else {}
     files = base = overlaid(folder, tree_of(workspace.files))
     if repository or workspace.dir or workspace.patch or not workspace.check:
-        patch = read_patch(await store.read(workspace.patch), files) if workspace.patch else None
+        patch = None
+        if workspace.patch:
+            patch = await asyncio.to_thread(read_patch, await store.read(workspace.patch), files)
         files = await _committed(files, patch)
     require_protected(workspace, files)
     return Fixture(files, base)

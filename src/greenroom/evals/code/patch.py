@@ -5,6 +5,7 @@ import email.policy
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cache
 
 from greenroom.errors import GreenroomError
 from greenroom.evals.code.changes import Tree
@@ -55,12 +56,12 @@ def read_patch(data: bytes, files: Tree) -> Patch:
             "Make it with `diff -ruN` or `git diff --binary`."
         )
     side, strip = _alignment(sections, files)
-    advice = ""
+    advice, line_end = "", cache(_line_end)  # Many sections may name one long file.
     for section in sections:
         if not from_git:
             _name_one_file(lines, section, side)
         if file := files.get(_stripped(section.name(side), strip)):
-            _match_line_ends(lines, section, file.data)
+            _match_line_ends(lines, section, line_end(file.data))
         elif not section.creates:
             advice = " The project does not have the hidden and ignored files of `dir`."
     return Patch(b"\n".join([*lines, b""]), strip, _message(data), advice)
@@ -122,15 +123,20 @@ def _name_one_file(lines: list[bytes], section: _Section, side: int) -> None:
             lines[at] = lines[at][:4] + name + b"\t" + lines[at].partition(b"\t")[2]
 
 
-def _match_line_ends(lines: list[bytes], section: _Section, target: bytes) -> None:
+def _line_end(data: bytes) -> bytes | None:
+    """Finds what every line has before its `\\n`, unless they differ."""
+    crlf = data.count(b"\r\n")
+    return b"" if not crlf else b"\r" if crlf == data.count(b"\n") else None
+
+
+def _match_line_ends(lines: list[bytes], section: _Section, end: bytes | None) -> None:
     """Ends a section's lines as its file does, where a checkout or an editor changed either."""
     ended = [at for at in section.body if not b"".join(lines[at + 1 : at + 2]).startswith(b"\\")]
     ended = [at for at in ended if not lines[at].startswith(b"\\")]
     expected = {lines[at].endswith(b"\r") for at in ended if not lines[at].startswith(b"+")}
-    crlf = target.count(b"\r\n")
-    if crlf in (0, target.count(b"\n")) and (not crlf) in expected:
+    if end is not None and (not end) in expected:
         for at in ended:
-            lines[at] = (lines[at].removesuffix(b"\r") or b" ") + b"\r" * bool(crlf)
+            lines[at] = (lines[at].removesuffix(b"\r") or b" ") + end
 
 
 def _message(data: bytes) -> str:

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from greenroom.diffs import hunks
-from greenroom.masking import Scrubber, labelled_values, redact_keys
+from greenroom.masking import Scrubber, labelled_values, redact_keys, require_few
 from greenroom.runtime.history import clip
 from greenroom.text import escaped_line
 
@@ -17,7 +17,7 @@ _TIMING = re.compile(
     r"(?:(?<![\w.])|(?<=\\[nt]))"  # at a word's start, also in JSON text
     r"(?:\d+m)?\d+(?:\.\d+ ?(?:s|secs?|seconds)|(?:\.\d+)? ?ms)\b"
 )
-_BLANK_DIGIT = re.compile(r"#(?=[#.m]* ?m?s)")
+_BLANK_DIGIT = re.compile(r"#(?=[#.m]{0,40} ?m?s)")
 _WORD = re.compile(r"\w+|\s+|.")
 _CONTEXT = 12  # words and spaces on each side of a change
 _MOST_CHANGES, _MOST_CHARACTERS = 5, 300
@@ -29,6 +29,7 @@ class Masks:
     def __init__(self, known: Scrubber) -> None:
         self._known = known
         self._heard = Scrubber(mask=SECRET, shortest=4, whole_word_below=8)
+        self._labelled: set[str] = set()
         self._timings: set[str] = set()
         self._long: dict[str, tuple[str, int]] = {}  # results, by what is left of them
 
@@ -39,7 +40,9 @@ class Masks:
         """
         if len(result) > limit:
             self._long[clip(result, limit)] = result, limit
-        for value in labelled_values(result):
+        self._labelled.update(values := labelled_values(result))
+        require_few(self._labelled)
+        for value in values:
             self._heard.watch(value)
 
     def without_secrets(self, text: str) -> str:

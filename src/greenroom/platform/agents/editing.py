@@ -41,7 +41,7 @@ class Diff(View):
 @changes("user")
 def create_agent(tx: Tx, entry: dict[str, Any]) -> AgentView:
     """Creates an agent from `{name, slug?, objective?, final_output?, owner?, team?, spec?}`."""
-    new = validate_entry(entry)
+    new = tx.apart(validate_entry, entry)
     assign_teams(tx, [new])
     if tx.db.scalar(sa.select(agents.c.slug).where(agents.c.slug == new.slug)):
         raise Conflict(f"The agent '{new.slug}' already exists. Edit it, or choose another slug.")
@@ -56,12 +56,12 @@ def patch_agent(tx: Tx, slug: str, patch: dict[str, Any], expected: Expected = N
         raise SpecError([Problem("spec", "is not needed: a patch has spec keys at its top level.")])
     profile = {key: "" if patch[key] is None else patch[key] for key in PROFILE if key in patch}
     spec = merge_patch(row.spec, {key: patch[key] for key in patch if key not in profile})
-    return _save(tx, _entry(row, spec, profile), "patch")
+    return _save(tx, _entry(tx, row, spec, profile), "patch")
 
 
 @changes("user")
 def replace_spec(tx: Tx, slug: str, spec: dict[str, Any], expected: Expected = None) -> AgentView:
-    return _save(tx, _entry(as_expected(tx, slug, expected), spec), "replace")
+    return _save(tx, _entry(tx, as_expected(tx, slug, expected), spec), "replace")
 
 
 @changes("user")
@@ -69,7 +69,7 @@ def rollback_agent(tx: Tx, slug: str, version: int, expected: Expected = None) -
     """Copies an earlier spec into a new version. What is deployed stays as it is."""
     row = as_expected(tx, slug, expected)
     spec = spec_at(tx, row, version)
-    agent = _save(tx, _entry(row, spec), "rollback")
+    agent = _save(tx, _entry(tx, row, spec), "rollback")
     agent.warnings += tx.warn(*left_behind(tx, row, spec))
     return agent
 
@@ -89,8 +89,8 @@ def diff_versions(
     to_version = to_version or row.version
     from_version = from_version or max(to_version - 1, 1)
     before, after = (spec_at(tx, row, version) for version in (from_version, to_version))
-    diff = yaml_diff(before, after, (f"{slug} v{from_version}", f"{slug} v{to_version}"))
-    diff += files_diff(tx.db, Spec.model_validate(before), Spec.model_validate(after))
+    diff = yaml_diff(tx, before, after, (f"{slug} v{from_version}", f"{slug} v{to_version}"))
+    diff += files_diff(tx, Spec.model_validate(before), Spec.model_validate(after))
     return Diff(slug=slug, from_version=from_version, to_version=to_version, diff=diff)
 
 
@@ -113,9 +113,13 @@ def as_expected(tx: Tx, slug: str, expected: Expected) -> AgentRow:
     return row
 
 
-def _entry(row: AgentRow, spec: Any, profile: dict[str, Any] | None = None) -> AgentEntry:
-    entry = validate(AgentEntry, {**row.profile, **(profile or {}), "slug": row.slug})
-    return entry.model_copy(update={"spec": validate_spec(spec, slug=row.slug)})
+def _entry(tx: Tx, row: AgentRow, spec: Any, profile: dict[str, Any] | None = None) -> AgentEntry:
+    return tx.apart(_checked_entry, {**row.profile, **(profile or {}), "slug": row.slug}, spec)
+
+
+def _checked_entry(profile: dict[str, Any], spec: Any) -> AgentEntry:
+    entry = validate(AgentEntry, profile)
+    return entry.model_copy(update={"spec": validate_spec(spec, slug=entry.slug)})
 
 
 def _save(tx: Tx, entry: AgentEntry, source: Source) -> AgentView:
@@ -140,7 +144,7 @@ def check_draft(tx: Tx, slug: str, text: str) -> Draft:
         spec, document = _read(tx, slug, text)
     except SpecError as error:
         return replace(draft, errors=error.errors)
-    draft.diff = yaml_diff(row.spec, spec.document())
+    draft.diff = yaml_diff(tx, row.spec, spec.document())
     draft.warnings = document.warnings + [Problem("", each) for each in spec_warnings(spec)]
     try:
         freeze_current(tx, slug, spec)
@@ -163,16 +167,16 @@ def save_draft(tx: Tx, slug: str, text: str, version: int) -> AgentView:
 @changes("user")
 def add_case(tx: Tx, slug: str, case: dict[str, Any], id: str) -> AgentView:
     """Adds a case that `apply` keeps until a file has it. `id` is its run's, or one of its own."""
-    row, new = current(tx, slug), validate(Case, case)
+    row, new = current(tx, slug), tx.apart(validate, Case, case)
     saved = saved_case(tx, id)
     same = Case.model_validate(saved[1]) if saved else None
-    if same := same or repeated_in(tx.db, Spec.model_validate(row.spec), new):
+    if same := same or repeated_in(tx, Spec.model_validate(row.spec), [new])[0]:
         raise Conflict(f"'{slug}' has this case already, as {quoted(same.name, 200)}.")
     stamp = {"created_by": tx.caller.name, "created_at": tx.now}
     tx.db.execute(saved_cases.delete().filter_by(agent=slug, name=new.name))
     upsert(tx.db, saved_cases, [{"id": id, "agent": slug, "name": new.name, **stamp}])
     tests = [*row.spec.get("tests", []), case]
-    return _save(tx, _entry(row, row.spec | {"tests": tests}), "case")
+    return _save(tx, _entry(tx, row, row.spec | {"tests": tests}), "case")
 
 
 def read_document(text: str) -> Document:
@@ -184,13 +188,20 @@ def read_document(text: str) -> Document:
 
 
 def _read(tx: Tx, slug: str, text: str) -> tuple[Spec, Document]:
-    document = read_document(text)
-    problems = document.problems
+    spec, document = tx.apart(_parsed, slug, text)
+    problems = list(document.problems)
     try:
-        spec = validate_spec(document.value, document.lines, slug=slug)
         check_files(tx, spec, lines=document.lines)
     except SpecError as error:
         problems += error.errors
     if problems:
         raise SpecError(problems)
     return spec, document
+
+
+def _parsed(slug: str, text: str) -> tuple[Spec, Document]:
+    document = read_document(text)
+    try:
+        return validate_spec(document.value, document.lines, slug=slug), document
+    except SpecError as error:
+        raise SpecError(document.problems + error.errors) from None

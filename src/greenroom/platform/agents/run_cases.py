@@ -1,6 +1,5 @@
 """Makes a test case of a run: to write into a file, or to save in the agent's spec."""
 
-import asyncio
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -36,6 +35,7 @@ from greenroom.platform.storage.tables import run_verdicts
 from greenroom.runtime.dlp.rules import Dlp
 from greenroom.runtime.history import clip
 from greenroom.text import one_line
+from greenroom.threads import in_thread
 
 _STAND_INS = ("client_tools", "stubs", "stub_rules", "approvals")  # which read best last
 _QUOTED_CHARACTERS = 2000  # of an answer, in a rubric
@@ -73,12 +73,12 @@ async def draft_case(actor: Actor, id: str, new: NewCase) -> RunCase:
     stored, platform = await _load(actor, id), actor.platform
     dlp = await company_dlp(platform.cache, platform.cipher)
     try:
-        made, masks = await asyncio.to_thread(_unchecked, stored, dlp)
+        made, masks = await in_thread(_unchecked, stored, dlp)
         case = made.case
         name = new.name.strip() or f"{one_line(case['input'], 40).lstrip('- ')} ({id})"
         stand_ins = {field: case.pop(field) for field in _STAND_INS if field in case}
         checks = await _checks(stored, new, masks, made.warnings)
-        validate(Case, whole := {"name": name, **case, **checks, **stand_ins})
+        await in_thread(validate, Case, whole := {"name": name, **case, **checks, **stand_ins})
     except Refusal:
         raise
     except GreenroomError as error:

@@ -7,6 +7,7 @@ await delete_agent(actor, "faq")    # from a front end
 delete_agent.within(tx, "faq")      # as a step of a larger transaction
 """
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -18,6 +19,7 @@ from greenroom.agents.problems import Problem, SpecError
 from greenroom.platform.core.callers import Caller, Need, included
 from greenroom.platform.core.confirming import Confirmation
 from greenroom.platform.core.platform import Platform
+from greenroom.platform.core.slow_work import SlowWork, Unfinished
 from greenroom.platform.errors import Invalid, Malformed
 from greenroom.platform.storage import tables
 from greenroom.platform.storage.types import now
@@ -91,6 +93,17 @@ class Tx:
     trail: list[dict[str, Any]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     dry_run: bool = False  # it will be discarded, so its files need not have been uploaded
+    slow: SlowWork = field(default_factory=SlowWork)
+    loaded: Counter[str] = field(default_factory=Counter)  # bytes of files, by their kind
+
+    def apart(self, work: Callable[..., T], *args: Any, meanwhile: T | None = None) -> T:
+        """Returns `work(*args)`, which is computed outside the transaction and makes no query.
+
+        The operation runs again for it. Until then this one goes on with `meanwhile`, if that is
+        given, so that all its slow work is done at once.
+        """
+        result: T = self.slow.result(work, args, meanwhile)
+        return result
 
     def audit(self, action: str, target: str, **detail: Any) -> None:
         """Adds an audit entry, which is committed with the change or not at all."""
@@ -122,12 +135,16 @@ class Operation(Generic[P, T]):
         if self.after_metering:
             await actor.platform.meter.flush()
 
+        slow = SlowWork()
+
         def work(connection: sa.Connection) -> T:
+            slow.begin()
             caller = actor.caller.as_of(connection).needing(self.scope)
-            tx = Tx(actor.platform, caller, actor.origin, connection)
+            tx = Tx(actor.platform, caller, actor.origin, connection, slow=slow)
             for condition in actor.conditions if self.changing else ():
                 condition(tx)
             result = self.body(tx, *args, **kwargs)
+            slow.require_finished()
             if actor.confirmation:
                 actor.confirmation.require(tx.warnings)
             if tx.trail:
@@ -135,10 +152,14 @@ class Operation(Generic[P, T]):
             return result
 
         database = actor.platform.database
-        try:
-            result = await (database.change if self.changing else database.read)(work)
-        except SpecError as error:
-            raise Invalid.of(*error.errors) from None
+        while True:
+            try:
+                result = await (database.change if self.changing else database.read)(work)
+                break
+            except Unfinished:
+                await slow.finish((id(actor.platform), actor.caller.key_id))
+            except SpecError as error:
+                raise Invalid.of(*error.errors) from None
         if self.changing:
             actor.conditions.clear()  # or its later steps would trip over this one
         return result

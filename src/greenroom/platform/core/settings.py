@@ -1,6 +1,5 @@
 """The admin's choices for the whole platform: what is kept, and what DLP masks."""
 
-import asyncio
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +20,7 @@ from greenroom.platform.storage.database import upsert
 from greenroom.platform.storage.tables import agents, settings
 from greenroom.runtime.dlp.masks import Masks
 from greenroom.runtime.dlp.rules import Dlp, DlpRules
+from greenroom.threads import in_thread
 
 _SETTING = "governance"
 _LONGEST_SAMPLE = 20_000
@@ -134,7 +134,7 @@ async def try_dlp(actor: Actor, rules: DlpRules, sample: str) -> str:
         raise Invalid.of(Problem("sample", fix))
     dlp = replace(await company_dlp(actor.platform.cache, actor.platform.cipher), rules=rules)
     try:
-        return await asyncio.to_thread(lambda: Masks(dlp).hide(sample))
+        return await in_thread(lambda: Masks(dlp).hide(sample))
     except GreenroomError as error:
         raise Invalid(str(error)) from None
 

@@ -41,7 +41,7 @@ def apply(tx: Tx, document: dict[str, Any], *, drop_saved_cases: bool = False) -
 
     A case that was saved on the server stays until the file has it, or `drop_saved_cases` is set.
     """
-    file = validate_apply(document)
+    file = tx.apart(validate_apply, document)
     if len(file.agents) + len(file.skills) + len(file.mcp_servers) > MAX_ENTRIES:
         raise Invalid(f"One apply takes at most {MAX_ENTRIES:,} entries. Apply them in parts.")
     skills = save_entries(tx, "skills", [skill.document() for skill in file.skills], applied=True)

@@ -11,27 +11,46 @@ from greenroom.agents.spec.fields import Section
 from greenroom.agents.spec.paths import PathField, path_fields
 from greenroom.agents.yaml_text import write_yaml
 from greenroom.diffs import write_diff
+from greenroom.platform.core.operations import Tx
 from greenroom.platform.storage.files import contents_of
 from greenroom.tools.workspace.edits import unified_diff
 
 _MOST_CHARACTERS = 200_000
 _MOST_FILES = 200
+_MOST_COMPARED = 64 << 20  # bytes of files, in one request
+
+_Change = tuple[str, Member | None, Member | None]  # a file's name, and what it was and is
 
 
-def yaml_diff(before: Any, after: Any, names: tuple[str, str] = ("", "")) -> str:
+def yaml_diff(tx: Tx, before: Any, after: Any, names: tuple[str, str] = ("", "")) -> str:
     """Returns a unified diff of two documents as YAML. An empty one has no lines."""
+    return tx.apart(_yaml_diff, before, after, names, meanwhile="")
+
+
+def _yaml_diff(before: Any, after: Any, names: tuple[str, str]) -> str:
     old, new = (write_yaml(each) if each else "" for each in (before, after))
     return "".join(write_diff(old.splitlines(True), new.splitlines(True), names))
 
 
-def files_diff(db: sa.Connection, before: Section, after: Section) -> str:
+def files_diff(tx: Tx, before: Section, after: Section) -> str:
     """Returns a unified diff of each file that changed, named by its field and its path."""
-    changes = list(_changes(db, path_fields(before), path_fields(after)))
+    changes = list(_changes(tx.db, path_fields(before), path_fields(after)))
+    contents: dict[str, bytes] = {}
+    for _, *members in changes[:_MOST_FILES]:
+        if tx.loaded["compared"] > _MOST_COMPARED:
+            break
+        found = contents_of(tx.db, (member.ref for member in members if member))
+        tx.loaded["compared"] += sum(map(len, found.values()))
+        contents |= found
+    return tx.apart(_files_diff, changes, contents, meanwhile="") if changes else ""
+
+
+def _files_diff(changes: list[_Change], contents: dict[str, bytes]) -> str:
     text = ""
     for shown, (name, old, new) in enumerate(changes):
-        if shown == _MOST_FILES or len(text) > _MOST_CHARACTERS:
+        loaded = all(member.ref in contents for member in (old, new) if member)
+        if shown == _MOST_FILES or len(text) > _MOST_CHARACTERS or not loaded:
             return f"{text}Files that changed and are not shown: {len(changes) - shown:,}.\n"
-        contents = contents_of(db, (member.ref for member in (old, new) if member))
         sides = (contents[member.ref] if member else b"" for member in (old, new))
         text += f"{name}: {_what_changed(old, new)}\n{unified_diff(name, *sides)}"
     return text
@@ -39,7 +58,7 @@ def files_diff(db: sa.Connection, before: Section, after: Section) -> str:
 
 def _changes(
     db: sa.Connection, before: list[PathField], after: list[PathField]
-) -> Iterator[tuple[str, Member | None, Member | None]]:
+) -> Iterator[_Change]:
     """Pairs each new hash with one that is gone, so that a case that only moved shows nothing."""
     was, now = ({field.value for field in fields} for fields in (before, after))
     gone = [field for field in before if field.value not in now]

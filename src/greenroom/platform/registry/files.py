@@ -35,7 +35,10 @@ from greenroom.platform.storage.files import batches, contents_of
 from greenroom.platform.storage.tables import agent_files, catalog_files, file_uploads, files, links
 
 MAX_UPLOADED_BYTES = 2 << 30  # by one key, within the life of an upload
+# A listing takes about 120 bytes for each file.
+_MOST_LOADED = {"datasets": 200 << 20, "folder listings": 16 << 20}
 
+_Rows = tuple[list[tuple[Location, str]], list[PathField]]
 Reference = Annotated[str, matching(REFERENCE, "sha256: and 64 lower-case hexadecimal digits")]
 
 _NOT_UPLOADED = (
@@ -126,13 +129,35 @@ def check_files(
 
     `earlier` is the spec that it replaces, whose datasets have been checked already.
     """
-    needed = _check_fields(tx, fields := path_fields(section), at, lines)
+    needed = _check_fields(tx, path_fields(section), at, lines)
     if isinstance(section, Spec) and section.datasets:
-        rows = contents_of(tx.db, needed & {dataset.file for dataset in section.datasets})
-        if faults := list(faults_in_rows(section, rows, earlier or {})):
+        rows = load_files(tx, "datasets", needed & {each.file for each in section.datasets})
+        nothing: _Rows = [], []
+        faults, named = tx.apart(_read_rows, section, rows, earlier or {}, meanwhile=nothing)
+        if faults:
             raise SpecError(Problem.at((*at, *place), text, lines) for place, text in faults)
-        needed |= _check_fields(tx, paths_in_rows(fields, rows), at, lines)
+        needed |= _check_fields(tx, named, at, lines)
     return needed
+
+
+def load_files(tx: Tx, kind: str, refs: Iterable[str]) -> dict[str, bytes]:
+    """Loads files to check them. Many agents may name one, so a request has a limit on them all."""
+    found: dict[str, bytes] = {}
+    for ref in sorted(set(refs)):
+        found |= contents_of(tx.db, [ref])
+        tx.loaded[kind] += len(found.get(ref, b""))
+        if tx.loaded[kind] > (most := _MOST_LOADED[kind]):
+            raise TooLarge(
+                f"One request can name {most >> 20} MB of {kind}, counted for each agent that "
+                "names them. Save fewer agents at once, or give each fewer."
+            )
+    return found
+
+
+def _read_rows(spec: Spec, rows: Mapping[str, bytes], earlier: Mapping[str, Any]) -> _Rows:
+    """Returns the faults of a spec's datasets or, if they have none, the paths that they name."""
+    faults = list(faults_in_rows(spec, rows, earlier))
+    return faults, [] if faults else paths_in_rows(path_fields(spec), rows)
 
 
 def _check_fields(tx: Tx, fields: list[PathField], at: Location, lines: Lines | None) -> set[str]:
@@ -144,6 +169,8 @@ def _check_fields(tx: Tx, fields: list[PathField], at: Location, lines: Lines | 
         try:
             shared = counted[field.location[:-1]] if field.content.documents else []
             needed |= _files_of(tx, field, shared)
+        except TooLarge:
+            raise
         except GreenroomError as error:
             problems.append(Problem.at((*at, *field.location), str(error), lines))
     if problems:
@@ -196,7 +223,8 @@ def _files_of(tx: Tx, field: PathField, counted: list[int]) -> set[str]:
         raise GreenroomError(f"names {ref}, {_NOT_UPLOADED}")
     members = [ref]
     if field.content.folder:
-        members = [each.ref for each in read_manifest(contents_of(tx.db, [ref])[ref]).values()]
+        manifest = read_manifest(load_files(tx, "folder listings", [ref])[ref])
+        members = [each.ref for each in manifest.values()]
         sizes = _sizes(tx, members[: field.content.most_files])
     counted += (sizes.get(each, 0) for each in members)
     if excess := field.content.excess(len(counted), sum(counted)):

@@ -8,7 +8,7 @@ from typing import Any
 
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.dataset import Fields
-from greenroom.masking import Scrubber, labelled_values, redact_keys
+from greenroom.masking import Scrubber, labelled_values, redact_keys, require_few
 from greenroom.platform.releases.conversation_case import USER
 from greenroom.runtime.dlp.masks import MASK, Masks, within_json
 from greenroom.runtime.dlp.rules import KINDS, Dlp
@@ -37,6 +37,7 @@ class CaseMasks:
         self._user = Scrubber(ids, stand_in, whole_word_below=_WHOLE_WORD_BELOW)
         texts = (*_texts(case), *more)
         values = dict.fromkeys(value for text in texts for value in labelled_values(text))
+        require_few(values)
         self._secrets = {value: f"[SECRET_{number}]" for number, value in enumerate(values, 1)}
         spellings = map(_pattern, sorted(values, key=len, reverse=True))
         self._secret = re.compile("|".join(spellings) or "(?!)")

@@ -28,7 +28,7 @@ def differences(
         old, new = (side.get(part, (None,))[0] for side in (was, now))
         if old != new:
             change = "added" if old is None else "removed" if new is None else "changed"
-            diff = yaml_diff(old, new) if readable else None
+            diff = yaml_diff(tx, old, new) if readable else None
             found.append(Difference.model_validate({"part": part, "change": change, "diff": diff}))
     return [*found, *(_changed_files(tx, before, after) if before else ())]
 
@@ -37,7 +37,7 @@ def _changed_files(tx: Tx, before: Bundle, after: Bundle) -> Iterator[Difference
     """A spec shows only the hash of a dataset, a fixture or a folder of documents."""
     specs = {member.slug: member.spec for member in before.walk()}
     for member in reversed(after.walk()):
-        if member.slug in specs and (diff := files_diff(tx.db, specs[member.slug], member.spec)):
+        if member.slug in specs and (diff := files_diff(tx, specs[member.slug], member.spec)):
             of = "" if member is after else f" of subagent {member.slug}"
             readable = may_read(tx, member.slug)
             yield Difference(part=f"files{of}", change="changed", diff=diff if readable else None)

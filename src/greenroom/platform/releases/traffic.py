@@ -5,9 +5,10 @@ It runs within its request, so users' text is stored nowhere else, and the gate 
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import AbstractContextManager, aclosing
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Annotated, Any
 
 import sqlalchemy as sa
@@ -15,7 +16,7 @@ from pydantic import Field, ValidationError
 
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.cases import Case
-from greenroom.agents.spec.fields import NUMERIC
+from greenroom.agents.spec.fields import NUMERIC, as_new
 from greenroom.agents.spec.kinds import Env
 from greenroom.agents.spec.monitors import Monitor
 from greenroom.evals.context import TrialContext
@@ -40,6 +41,7 @@ from greenroom.platform.storage.tables import agents, releases, run_texts, run_t
 from greenroom.platform.storage.types import now
 from greenroom.runtime.events import Listener
 from greenroom.text import counted
+from greenroom.threads import in_thread
 
 MOST_CONVERSATIONS = 1000
 HOW_TO_KEEP_TEXT = "Production keeps text once an admin has run `greenroom runs text on {slug}`."
@@ -61,6 +63,7 @@ class _Plan:
     report: TrafficReport
     candidate: Bundle
     monitors: list[Monitor]
+    latest: Sequence[str]  # the runs that have their text
     traffic: list[Recorded]
 
 
@@ -78,7 +81,7 @@ async def compare_in_steps(
     actor: Actor, slug: str, order: TrafficOrder
 ) -> AsyncGenerator[WorkEvent]:
     """Streams `run` at first, `answer` for each conversation, and the report as `done`."""
-    plan = await _plan(actor, slug, order)
+    plan = await _with_traffic(actor, await _plan(actor, slug, order), order.conversations)
     await admit(actor, slug)
     await _audit(actor, report := plan.report)
     yield "run", report.document()
@@ -112,12 +115,8 @@ def _plan(tx: Tx, slug: str, order: TrafficOrder) -> _Plan:
     require_rights_over(tx, candidate)
     _require_containable(candidate, order.models)
     monitors, warnings = _monitors(tx.db, candidate)
-    traffic, passed_over = _recent(tx.db, candidate, order.conversations)
-    reasons = [f"Passed over {counted(n, 'run')}, as {why}." for why, n in passed_over.items()]
-    if not traffic:
-        raise Conflict(" ".join(reasons) or _why_none(tx.db, slug))
-    if len(traffic) < order.conversations:
-        warnings.append(f"Production has only {counted(len(traffic), 'conversation')} to run.")
+    if not (latest := _with_text(tx.db, slug, order.conversations + _MOST_PASSED_OVER)):
+        raise Conflict(_why_none(tx.db, slug))
     if order.models == "stage" and candidate.prod_differs():
         warnings.append("Stage's model answers, and is not production's. --prod uses that.")
     report = TrafficReport(
@@ -125,10 +124,10 @@ def _plan(tx: Tx, slug: str, order: TrafficOrder) -> _Plan:
         version=version,
         bundle=candidate.hash,
         models=order.models,
-        runs=[each.case.name for each in traffic],
-        warnings=warnings + reasons,
+        runs=[],
+        warnings=warnings,
     )
-    return _Plan(report, candidate, monitors, traffic)
+    return _Plan(report, candidate, monitors, latest, [])
 
 
 def _require_containable(candidate: Bundle, models: Env) -> None:
@@ -172,28 +171,38 @@ def _answered(slug: str) -> sa.Select[Any]:
     return done.where(runs.c.bundle.in_(released))
 
 
-def _recent(
-    db: sa.Connection, candidate: Bundle, count: int
-) -> tuple[list[Recorded], Counter[str]]:
-    """Returns the latest runs that can be run again, and why others were passed over."""
-    traffic, passed_over = list[Recorded](), Counter[str]()
-    for row in _with_text(db, candidate.slug, count + _MOST_PASSED_OVER):
-        try:
-            traffic.append(_recorded(row, candidate))
-        except NoCase as error:
-            passed_over[str(error)] += 1
-        if len(traffic) == count:
-            break
-    return traffic, passed_over
-
-
-def _with_text(db: sa.Connection, slug: str, most: int) -> Iterator[Row]:
+def _with_text(db: sa.Connection, slug: str, most: int) -> Sequence[str]:
     latest = _answered(slug).join(run_texts, run_texts.c.id == runs.c.id)
-    ids = db.scalars(latest.order_by(runs.c.started_at.desc(), runs.c.id).limit(most)).all()
-    whole = sa.select(runs, run_traces.c.trace).join(run_traces)
-    for start in range(0, len(ids), _PAGE):
-        page = whole.where(runs.c.id.in_(ids[start : start + _PAGE]))
-        yield from db.execute(page.order_by(runs.c.started_at.desc(), runs.c.id)).all()
+    return db.scalars(latest.order_by(runs.c.started_at.desc(), runs.c.id).limit(most)).all()
+
+
+async def _with_traffic(actor: Actor, plan: _Plan, count: int) -> _Plan:
+    """Adds the latest runs that can be run again, and says why others were passed over."""
+    traffic, passed_over = list[Recorded](), Counter[str]()
+
+    def take(rows: Sequence[Row]) -> None:
+        for row in takewhile(lambda _: len(traffic) < count, rows):
+            try:
+                traffic.append(_recorded(row, plan.candidate))
+            except NoCase as error:
+                passed_over[str(error)] += 1
+
+    for start in takewhile(lambda _: len(traffic) < count, range(0, len(plan.latest), _PAGE)):
+        await in_thread(take, await _whole_runs(actor, plan.latest[start : start + _PAGE]))
+    reasons = [f"Passed over {counted(n, 'run')}, as {why}." for why, n in passed_over.items()]
+    if not traffic:
+        raise Conflict(" ".join(reasons) or f"The runs of '{plan.report.agent}' were just deleted.")
+    warnings = [*plan.report.warnings]
+    if len(traffic) < count:
+        warnings.append(f"Production has only {counted(len(traffic), 'conversation')} to run.")
+    found = {"runs": [each.case.name for each in traffic], "warnings": warnings + reasons}
+    return replace(plan, report=plan.report.model_copy(update=found), traffic=traffic)
+
+
+@reads("user")
+def _whole_runs(tx: Tx, ids: Sequence[str]) -> Sequence[Row]:
+    whole = sa.select(runs, run_traces.c.trace).join(run_traces).where(runs.c.id.in_(ids))
+    return tx.db.execute(whole.order_by(runs.c.started_at.desc(), runs.c.id)).all()
 
 
 def _recorded(row: Row, candidate: Bundle) -> Recorded:
@@ -203,7 +212,8 @@ def _recorded(row: Row, candidate: Bundle) -> Recorded:
         raise NoCase("images and files are not kept")
     fields = case_of(conversation, candidate, has_user=row.user_believed)
     try:
-        case = Case.model_validate(fields | {"name": row.id})
+        with as_new():
+            case = Case.model_validate(fields | {"name": row.id})
     except ValidationError:
         raise NoCase("its calls or its caller's tools do not fit in a case") from None
     evidence, names = evidence_of(conversation), ToolNames(candidate, case)

@@ -11,8 +11,10 @@ from stdnum import iban, luhn, numdb
 from stdnum.br import cnpj, cpf
 
 from greenroom.errors import GreenroomError
+from greenroom.threads import end_if_stopped
 
 PATTERN_TIMEOUT_S = 2.0
+_PIECE, _OVERLAP = 10_000, 500  # characters
 
 
 class Found(NamedTuple):
@@ -44,6 +46,7 @@ def _numbers(is_valid: Callable[[str], bool], *shapes: str) -> Detector:
     def find(text: str) -> Iterator[Found]:
         for pattern in patterns:
             for match in pattern.finditer(text, overlapped=True):
+                end_if_stopped()
                 value = _compact(match[0])
                 if len(set(value)) > 1 and is_valid(value) and not _by_chance(text, *match.span()):
                     yield Found(*match.span(), value)
@@ -75,6 +78,7 @@ _AS_DIGITS = {ord(letter): str(int(letter, 36)) for letter in ascii_uppercase}
 
 def _ibans(text: str) -> Iterator[Found]:
     for match in _IBAN.finditer(text, overlapped=True):
+        end_if_stopped()
         shape = _iban_shape(match[0][:2].upper())
         if not (shape and (whole := shape.match(match[0]))):
             continue
@@ -111,6 +115,7 @@ _INTERNATIONAL = regex.compile(r"\+(?<!\d\+) ?\(?[1-9](?:[ ().-]{0,3}[0-9]){7,17
 def _international_phones(text: str) -> Iterator[Found]:
     """The prefix says that it is a phone number, so the right length is enough."""
     for match in _INTERNATIONAL.finditer(text):
+        end_if_stopped()
         fitting = [(n, len(written)) for written in _beginnings(match) if (n := _phone(written))]
         if fitting:
             number, length = max(fitting, key=lambda each: phonenumbers.is_valid_number(each[0]))
@@ -133,15 +138,21 @@ def _e164(number: phonenumbers.PhoneNumber) -> str:
 
 def national_phones(region: str) -> Detector:
     def find(text: str) -> Iterator[Found]:
-        # By default the matcher gives up after so many near misses, and would let the rest pass.
-        for match in phonenumbers.PhoneNumberMatcher(text, region, max_tries=len(text)):
-            yield Found(match.start, match.end, _e164(match.number))
+        for start in range(0, len(text), _PIECE):  # The matcher cannot be stopped within one.
+            end_if_stopped()
+            begin = max(0, start - _OVERLAP)
+            piece = text[begin : start + _PIECE + _OVERLAP]
+            # By default it gives up after so many near misses, and would let the rest pass.
+            for match in phonenumbers.PhoneNumberMatcher(piece, region, max_tries=len(piece)):
+                if start <= begin + match.start < start + _PIECE:
+                    yield Found(begin + match.start, begin + match.end, _e164(match.number))
 
     return find
 
 
 def own_pattern(name: str, pattern: str) -> Detector:
     def find(text: str) -> Iterator[Found]:
+        end_if_stopped()
         try:
             matches = list(
                 regex.finditer(pattern, text, timeout=PATTERN_TIMEOUT_S, concurrent=True)

@@ -13,8 +13,9 @@ import regex
 from greenroom.errors import GreenroomError
 from greenroom.runtime.dlp.detectors import BUILT_IN, Found, national_phones, own_pattern
 from greenroom.runtime.dlp.rules import Dlp
+from greenroom.threads import end_if_stopped
 
-MOST_CHARACTERS = 4_000_000  # of one run, since a scan in a thread cannot be cancelled
+MOST_CHARACTERS = 4_000_000  # of one run
 
 MASK = re.compile(r"\[[A-Z0-9_]{1,32}_[0-9a-f]{8}\]")
 _MASK_BEGUN = re.compile(r"\[(?:[A-Z0-9_]{0,32}|[A-Z0-9_]{1,32}_[0-9a-f]{0,8})\Z")
@@ -48,6 +49,7 @@ class Masks:
             )
         pieces, done = [], 0
         for label, (start, end, value) in self._find(text):
+            end_if_stopped()
             mask = self._mask(label, value)
             self._written[mask] = text[start:end]
             pieces += [text[done:start], mask]
@@ -72,15 +74,16 @@ class Masks:
                 for label, find in self._detectors
                 for start, end, value in find(plain.text)
             ]
-        apart: list[tuple[str, Found]] = []
+        groups: list[tuple[str, Found, int]] = []  # each with its first value, and its end
         for label, each in sorted(found, key=lambda pair: (pair[1].start, -pair[1].end)):
-            if not apart or each.start >= apart[-1][1].end:
-                apart.append((label, each))
-            elif each.end > apart[-1][1].end:
-                label, first = apart.pop()
-                value = first.value + text[first.end : each.end]
-                apart.append((label, Found(first.start, each.end, value)))
-        return apart
+            if not groups or each.start >= groups[-1][2]:
+                groups.append((label, each, each.end))
+            elif each.end > groups[-1][2]:
+                groups[-1] = (*groups[-1][:2], each.end)
+        return [
+            (label, Found(first.start, end, first.value + text[first.end : end]))
+            for label, first, end in groups
+        ]
 
     def _mask(self, label: str, value: str) -> str:
         # Among thousands of values, two may share 8 digits. The later one is then hashed again.

@@ -9,14 +9,25 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from greenroom.agents.problems import did_you_mean
-from greenroom.agents.spec.fields import PartFaults, Section, check_regex
+from greenroom.agents.spec.fields import PartFaults, Section, check_regex, checks_in_full
 
 KINDS = ("cpf", "cnpj", "card", "iban", "email", "phone")
 
 
 def _pattern(text: str) -> str:
-    if re.fullmatch(check_regex(text), ""):
-        raise ValueError("matches the empty text. Make it need a character, as with + for *.")
+    if not checks_in_full():
+        return text
+    import regex  # slow to import
+
+    from greenroom.tools.workspace.matching import has_huge_repeats
+
+    if has_huge_repeats(check_regex(text)):
+        raise ValueError("has too large repeat counts. Use * or +.")
+    try:
+        if regex.fullmatch(text, "", timeout=0.5):
+            raise ValueError("matches the empty text. Make it need a character, as with + for *.")
+    except (TimeoutError, regex.error):
+        raise ValueError("cannot be applied even to an empty text. Simplify it.") from None
     return text
 
 

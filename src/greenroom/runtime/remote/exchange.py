@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -28,13 +27,11 @@ from greenroom.runtime.services import Services
 from greenroom.runtime.thread import Halted
 from greenroom.runtime.toolbox import Toolbox
 from greenroom.text import one_line
+from greenroom.threads import in_thread
 from greenroom.tools.responses import read_at_most
 
 MOST_BYTES = 64 * 2**20
 _MOST_ERROR_BYTES = 2**16
-# Few, as each competes with the event loop for the interpreter. And apart from the loop's own
-# threads, on which name look-ups and the API wait.
-_MASKING = ThreadPoolExecutor(2, "dlp")
 
 
 class RemoteRun:
@@ -79,9 +76,7 @@ class RemoteRun:
         run, remote, services = self._run, self._remote, self._services
         masks = Masks(await self._dlp()) if remote.dlp == "company" else None
         writer = RequestWriter(masks, self._model)
-        body = await asyncio.get_running_loop().run_in_executor(
-            _MASKING if masks else None, writer.write, run.call, run.thread.messages
-        )
+        body = await in_thread(writer.write, run.call, run.thread.messages)
         if writer.withheld:
             why = "DLP reads only text. `remote.dlp: off` sends everything"
             run.thread.emit(Notice(f"Attachments withheld: {writer.withheld}. {why}."))

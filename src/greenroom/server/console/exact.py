@@ -1,12 +1,13 @@
 """Text that a person must judge, split up so that a page hides nothing and reorders nothing."""
 
-import json
 import re
 import unicodedata
 from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple
+
+from greenroom.server.console.formats import as_json
 
 Kind = Literal["plain", "blank", "unseen", "leftward"]
 
@@ -62,8 +63,7 @@ def listed_arguments(arguments: dict[str, Any], tool: str) -> list[Argument]:
     listed = []
     for name, value in arguments.items():
         if not isinstance(value, str):
-            text = json.dumps(value, indent=2, ensure_ascii=False)
-            listed.append(Argument(name, _TYPES.get(type(value), "nothing"), text))
+            listed.append(Argument(name, _TYPES.get(type(value), "nothing"), as_json(value)))
         elif (tool, name) == ("Bash", "command"):
             listed.insert(0, Argument(name, "command", value))
         else:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from greenroom.agents.limits import unstorable
+from greenroom.agents.problems import SpecError
 from greenroom.amounts import exact_money, money
 from greenroom.diffs import Line, read_diff
 from greenroom.platform.storage.types import now
@@ -61,9 +63,16 @@ def indented(text: str) -> str:
         value = json.loads(text)
     except (ValueError, RecursionError):
         return text
-    return (
-        json.dumps(value, indent=2, ensure_ascii=False) if isinstance(value, dict | list) else text
-    )
+    return as_json(value) if isinstance(value, dict | list) else text
+
+
+def as_json(value: Any) -> str:
+    """Writes JSON, indented unless the value is past a document's limits."""
+    try:
+        unstorable(value)
+    except SpecError:
+        return json.dumps(value, ensure_ascii=False)
+    return json.dumps(value, indent=2, ensure_ascii=False)
 
 
 def place(env: str) -> str:

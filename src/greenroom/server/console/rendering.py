@@ -1,11 +1,12 @@
 """Renders templates, with the links and filters that all of them use. All text is escaped."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
 from fastapi import Request, Response
-from fastapi.responses import HTMLResponse
+from starlette.types import Receive, Scope, Send
 
 from greenroom.agents.yaml_text import write_yaml
 from greenroom.platform.agents.views import AgentView
@@ -15,6 +16,7 @@ from greenroom.server.console.exact import listed_arguments, pieces
 from greenroom.server.console.formats import diff_lines, file_changes
 from greenroom.server.console.wording import worded
 from greenroom.text import counted, percent, printable
+from greenroom.threads import in_thread
 
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -82,8 +84,21 @@ def fragment(request: Request, template: str, /, **context: Any) -> str:
     return html.encode(errors="replace").decode()  # a model may send half of a surrogate pair
 
 
+class Rendered(Response):
+    """Makes its body in a thread as it is sent, since a page may show megabytes of text."""
+
+    def __init__(self, make: Callable[[], str], media_type: str) -> None:
+        super().__init__(media_type=media_type)
+        self._make = make
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.body = await in_thread(lambda: self._make().encode())
+        self.headers["content-length"] = str(len(self.body))
+        await super().__call__(scope, receive, send)
+
+
 def page(request: Request, template: str, /, **context: Any) -> Response:
-    return HTMLResponse(fragment(request, template, **context))
+    return Rendered(lambda: fragment(request, template, **context), "text/html")
 
 
 def tab(request: Request, template: str, agent: AgentView, /, **context: Any) -> Response:

@@ -1,7 +1,6 @@
 """Which field of a case each column of a dataset gives, and what its cells mean."""
 
 import re
-import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
@@ -16,6 +15,7 @@ from greenroom.agents.spec.dataset import JOINED, Fields
 from greenroom.agents.spec.fields import annotation_parts, sections_in
 from greenroom.agents.yaml_text import read_yaml
 from greenroom.spelling import closest
+from greenroom.text import normalized
 
 _NOTES = ("_", "#")  # how the name of a column starts that is meant for people alone
 _SILENCE = "To keep a column as a note, start its name with _."
@@ -96,7 +96,7 @@ class Columns:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\s_\u200b\ufeff-]", "", unicodedata.normalize("NFKC", name)).casefold()
+    return re.sub(r"[\s_\u200b\ufeff-]", "", normalized("NFKC", name)).casefold()
 
 
 def _put(fields: Fields, field: str, value: Any) -> None:

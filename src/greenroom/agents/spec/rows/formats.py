@@ -17,6 +17,8 @@ from greenroom.agents.spec.rows.columns import Columns
 from greenroom.agents.yaml_text import read_items
 
 SEPARATORS = {".csv": ",;\t|", ".tsv": "\t,;|"}  # of each kind of table, the likeliest first
+MOST_COLUMNS = 1000
+TOO_WIDE = f"has more than {MOST_COLUMNS:,} columns. Remove those that the cases do not need."
 _MOST_TITLE_ROWS = 30
 _RULE = re.compile(r":?-{3,}:?|")  # a cell of the line below a markdown table's header
 _NOT_UTF_8 = "The file is not UTF-8 text. Save it as UTF-8, which in Excel is 'CSV UTF-8'."
@@ -76,7 +78,9 @@ def find_header(text: str, columns: Columns, separators: str) -> tuple[str, int,
     for separator in separators:
         try:
             for number, line, cells in islice(_records(text, separator), _MOST_TITLE_ROWS):
-                known = len({cell for cell in cells if columns.fields_of(cell)})
+                if any(cells[MOST_COLUMNS:]):
+                    continue
+                known = len({cell for cell in cells[:MOST_COLUMNS] if columns.fields_of(cell)})
                 candidates.append((known, separator, number, line, _without_empty_end(cells)))
         except Unreadable:
             continue  # With the right separator, this is raised again when the rows are read.
@@ -84,6 +88,8 @@ def find_header(text: str, columns: Columns, separators: str) -> tuple[str, int,
         candidates, key=lambda each: each[0], default=(0, "", 0, 1, [])
     )
     if not known:
+        if any(any(cells[MOST_COLUMNS:]) for *_, cells in islice(_records(text, separators[0]), 1)):
+            raise Unreadable(1, f"The file {TOO_WIDE}")
         raise _no_header(text, separators, [each[3:] for each in candidates], columns)
     for name in header:
         if columns.fields_of(name) and header.count(name) > 1:

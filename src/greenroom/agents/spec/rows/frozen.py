@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from greenroom.agents.json_text import load_object
+from greenroom.agents.limits import TOO_LARGE
 from greenroom.agents.problems import Location, SpecError, Unreadable, quoted
 from greenroom.agents.spec.cases import Case
 from greenroom.agents.spec.dataset import (
@@ -21,16 +22,19 @@ from greenroom.agents.spec.paths import Content, PathField, path_fields, with_pa
 from greenroom.agents.spec.schema import Spec
 from greenroom.agents.spec.validate import validate, validate_spec
 from greenroom.errors import GreenroomError
+from greenroom.json_values import has_too_many_values
+from greenroom.threads import TooSlow, end_if_stopped
 
 TOO_MANY = f"has more than {MOST_ROWS:,} rows. Split it into several files."
 NO_ROWS = "has no row. Add a case, or remove the entry that names it."
+_AROUND = {"sandbox", "triggers"}  # the keys of a spec that a row can refer to
 
 
 class RowChecker:
     """Holds rows to the rules of a case, and to those of the spec that they stand in."""
 
     def __init__(self, spec: Spec, dataset: Dataset) -> None:
-        self._around = spec.model_dump(mode="json", exclude_unset=True, exclude={"tests"})
+        self._around = spec.model_dump(mode="json", exclude_unset=True, include=_AROUND)
         self._defaults = dataset.defaults()
         self._allowed: set[str] = set()
 
@@ -68,7 +72,7 @@ def faults_in_rows(
     `earlier` is the document of a sound spec. Of rows that it had too, only the names are read.
     """
     document = spec.document()
-    alike = all(document.get(key) == earlier.get(key) for key in ("sandbox", "triggers"))
+    alike = all(document.get(key) == earlier.get(key) for key in _AROUND)
     sound = earlier.get("tests", []) if alike else []
     taken = {case.name for case in spec.cases if not isinstance(case, Dataset)}
     for index, entry in enumerate(spec.tests):
@@ -81,6 +85,8 @@ def faults_in_rows(
             checker = None if entry.document() in sound else RowChecker(spec, entry)
             try:
                 _check(files[entry.file], checker, taken)
+            except TooSlow:
+                raise
             except GreenroomError as error:
                 yield ("tests", index, "file"), str(error)
 
@@ -90,6 +96,9 @@ def _check(frozen: bytes, checker: RowChecker | None, taken: set[str]) -> None:
     for number, line in enumerate(row_lines(frozen), 1):
         if number > MOST_ROWS:
             raise GreenroomError(TOO_MANY)
+        end_if_stopped()
+        if has_too_many_values(line):
+            raise GreenroomError(f"row {number}: {TOO_LARGE}")
         try:
             row = load_object(line.decode()) if checker else json.loads(line)
             name = checker.case_of(row).name if checker else row["name"]

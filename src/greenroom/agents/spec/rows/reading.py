@@ -12,7 +12,7 @@ from greenroom.agents.spec.cases import Case
 from greenroom.agents.spec.dataset import MOST_ROWS, Dataset, Fields, write_rows
 from greenroom.agents.spec.paths import PathField, path_fields
 from greenroom.agents.spec.rows.columns import BadCell, Columns
-from greenroom.agents.spec.rows.formats import READERS, Row, read_rows
+from greenroom.agents.spec.rows.formats import MOST_COLUMNS, READERS, TOO_WIDE, Row, read_rows
 from greenroom.agents.spec.rows.frozen import NO_ROWS, TOO_MANY, RowChecker, own_fields
 from greenroom.agents.spec.rows.names import name_for, unique_names
 from greenroom.agents.spec.schema import Spec
@@ -119,6 +119,8 @@ class _Reader:
             if (rows := rows + 1) > MOST_ROWS:
                 raise _refusal(TOO_MANY)
             self._present |= dict.fromkeys(row.cells)
+            if len(self._present) > MOST_COLUMNS:
+                raise _refusal(TOO_WIDE)
             self._cut += row.warnings
             if len(self._problems) < _MOST_PROBLEMS and self._add(row):
                 size += len(json.dumps(self._rows[-1], ensure_ascii=False))

@@ -17,6 +17,7 @@ from greenroom.server.api.routing import Who
 from greenroom.server.console.forms import Fields, Form, done, shown
 from greenroom.server.console.rendering import page
 from greenroom.server.console.routing import Paged, console_router
+from greenroom.threads import in_thread
 from greenroom.server.disconnects import for_client
 
 E = TypeVar("E", NewConnection, InlineSkill, CatalogMcp, Plugin)
@@ -54,13 +55,13 @@ async def save_skill(who: Who, form: Form) -> Response:
 
 @router.post("/mcps")
 async def save_mcp(who: Who, form: Form) -> Response:
-    server = validate(CatalogMcp, form.document("entry"))
+    server = await in_thread(lambda: validate(CatalogMcp, form.document("entry")))
     return await _save(who, form, "mcps", catalog.put_mcp, server, form.get("editing"))
 
 
 @router.post("/plugins")
 async def save_plugin(who: Who, form: Form) -> Response:
-    plugin = validate(Plugin, form.document("entry"))
+    plugin = await in_thread(lambda: validate(Plugin, form.document("entry")))
     return await _save(who, form, "plugins", catalog.put_plugin, plugin, form.get("editing"))
 
 

@@ -7,6 +7,7 @@ from greenroom.platform.agents.run_cases import NewCase, save_case
 from greenroom.server.api.routing import Who
 from greenroom.server.console.forms import Form, shown
 from greenroom.server.console.routing import console_router
+from greenroom.threads import in_thread
 
 router = console_router(prefix="/agents/{slug}")
 
@@ -15,5 +16,5 @@ router = console_router(prefix="/agents/{slug}")
 async def save(request: Request, who: Who, id: str, form: Form) -> Response:
     made = await save_case(who, id, form.read(NewCase, lists=["expect_calls", "expect_no_calls"]))
     saved = {"slug": made.agent, "version": made.version, "id": id, "warnings": made.warnings}
-    case = write_yaml(made.case)
+    case = await in_thread(write_yaml, made.case)
     return shown(request, "agent/case_saved.html", **saved, case=case, back="Close")

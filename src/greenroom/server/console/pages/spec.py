@@ -16,6 +16,7 @@ from greenroom.server.api.routing import Who
 from greenroom.server.console.forms import Form, done, shown
 from greenroom.server.console.rendering import tab
 from greenroom.server.console.routing import console_router
+from greenroom.threads import in_thread
 
 router = console_router(prefix="/agents/{slug}")
 
@@ -28,7 +29,8 @@ class Edit(Input):
 @router.get("")
 async def show(request: Request, who: Who, slug: str) -> Response:
     agent = await get_agent(who, slug)
-    text, refs = write_yaml(agent.spec) if agent.spec else "", agent.spec.get("knowledge")
+    text = await in_thread(write_yaml, agent.spec) if agent.spec else ""
+    refs = agent.spec.get("knowledge")
     folders = await list_folders(who, refs) if refs else []
     documents = [document for folder in folders for document in folder.items()]
     return tab(request, "spec.html", agent, text=text, documents=documents)
