@@ -97,24 +97,25 @@ class Cors(Section):
 
 
 class Execution(Section):
-    """How the agent runs. What is absent is automatic."""
+    """How the agent runs. Greenroom chooses any setting that you leave out."""
 
     effort: Literal["auto", "minimal", "low", "medium", "high", "max"] = "auto"
-    """Reasoning effort. With no `sandbox`, `auto` is high with subagents or workspace tests."""
+    """Reasoning effort. `auto` means high for an agent that has subagents or workspace tests
+    and no `sandbox`."""
     max_output_tokens: Annotated[int, Field(ge=256, le=128_000), NUMERIC] | None = None
     """The output limit of one model call. Without it, the provider's default."""
     parallel_tools: bool = True
-    """Chat: tools of different servers, and subagents, run at the same time."""
+    """In a chat agent, runs subagents and the tools of different servers at the same time."""
     prompt_cache: bool = True
     """When false, no prompt caching is asked for."""
     max_turns: Annotated[int, Field(ge=1, le=MAX_TURNS), NUMERIC] | None = None
-    """A harness, or an agent with `sandbox`: the limit on turns."""
+    """The limit on turns of a harness, or of an agent with `sandbox`."""
     compact: bool = True
-    """Chat: past the budget, old tool results are shortened, then older turns summarised."""
+    """Past `context_budget`, shortens a chat agent's old tool results, then summarises turns."""
     context_budget: Annotated[int, Field(ge=1000, le=10_000_000), NUMERIC] | None = None
-    """Chat: tokens before compacting. Without it, 60% of the model's window."""
+    """The tokens at which a chat agent compacts. Without it, 60% of the model's window."""
     light_model: Annotated[str, Field(max_length=200), BeforeValidator(_not_a_switch)] = ""
-    """Chat: `auto`, or a model of the same connection, for simple requests. Without it, off."""
+    """A model of the same connection, or `auto`, that answers a chat agent's simple requests."""
 
 
 class Judge(Section):
@@ -123,29 +124,29 @@ class Judge(Section):
     connection: Annotated[str, Field(max_length=200)] = ""
     """Without it, the agent's own connection."""
     model: Annotated[str, Field(max_length=200)] = ""
-    """Empty is the connection's default model."""
+    """Without it, the connection's default model is used."""
 
 
 class Memory(Section):
     """Notes that outlast a conversation. All callers share them, unless the scope is `user`."""
 
     scope: Literal["agent", "team", "org", "user"] = "agent"
-    """Which agents share the notes. With `user`, this agent keeps each end user's apart."""
+    """Which agents share the notes. With `user`, each end user has separate notes."""
     write: bool = True
     """When false, the agent can recall but not remember."""
 
 
 class Permissions(Section):
-    """Limits that bind every tool on every host, and narrow through `sub_agents` and `Task`."""
+    """Limits that apply to every tool, wherever the agent runs, and to its subagents too."""
 
     tools: list[Name] | None = None
-    """A definition's `tools`. The spec's own tools count as listed. Without it, all."""
+    """The tools that the agent may use, besides those of its spec. Without it, all tools."""
     disallowed_tools: list[Name] = Field(default_factory=list)
-    """A definition's `disallowedTools`."""
+    """Tools that the agent may not use."""
     ask: list[Name] = Field(default_factory=list)
     """Rules for the calls that wait for a person. In a test, the case's `approvals` answer."""
     mode: Mode | None = None
-    """A definition's `permissionMode`."""
+    """The highest permission mode that the agent may run in."""
 
 
 class SandboxSettings(Section):
@@ -164,11 +165,12 @@ class SandboxSettings(Section):
         default_factory=list, max_length=200
     )
     """The hosts that `setup`, commands and `WebFetch` may reach: `pypi.org`, `*.example.com` or
-    `host:port`. With no port, any."""
+    `host:port`. An entry with no port allows every port."""
     push: bool = False
     """In production, a job's changes go to the branch `greenroom/JOB`."""
     max_cost_usd: Annotated[float, Field(ge=0.01, le=1_000_000), NUMERIC] = 10
-    """Ends one run, its subagents included. With no known price, 20 million tokens do."""
+    """The most that one run and its subagents may spend. With no known price, the limit is
+    20 million tokens."""
 
     @field_validator("credential", "push")
     @classmethod
@@ -239,9 +241,9 @@ class Delegation(Section):
     """How the agent runs when another gives it a `Task`."""
 
     timeout_minutes: Annotated[float, Field(gt=0, le=1_000_000), NUMERIC] | None = None
-    """A definition's `timeoutMinutes`."""
+    """The time limit of one task."""
     background: bool | None = None
-    """A definition's `background`."""
+    """Whether a task runs in the background, unless the `Task` call says."""
 
 
 SandboxEntry = Annotated[
@@ -259,17 +261,17 @@ class Spec(Section):
     """An agent: what it runs on, what it knows, what it can do, and the tests it must pass."""
 
     llm: Llm = Field(default_factory=Llm)
-    """For a chat agent."""
+    """The model of a chat agent."""
     harness: Harness | None = None
-    """For a harness agent."""
+    """The CLI and the model of a harness agent."""
     remote: Remote | None = None
-    """For a remote agent."""
+    """The address of a remote agent."""
     cors: Cors = Field(default_factory=Cors)
     """Sites that may call the agent from the browser."""
     execution: Execution = Field(default_factory=Execution)
     """Effort, limits, caching and compaction."""
     judge: Judge = Field(default_factory=Judge)
-    """Another model than the agent's own, to grade by `judge` rubrics."""
+    """The model that grades `judge` rubrics, if not the agent's own."""
     instructions: str = ""
     """The system prompt."""
     skills: list[SkillEntry] = Field(default_factory=list, max_length=100)
@@ -293,13 +295,13 @@ class Spec(Section):
     sandbox: SandboxEntry = False
     """Gives it the terminal's prompt, tools, skills and subagents, in a sandbox of its own."""
     approvals: ApprovalSettings = Field(default_factory=ApprovalSettings)
-    """For the calls that `permissions.ask` names."""
+    """Who approves the calls that match `permissions.ask`, and how long those calls wait."""
     notify: Notify | None = None
-    """Tells an address when a job waits or ends, or a canary rolls itself back."""
+    """Sends a webhook when a job waits or ends, or when a canary rolls itself back."""
     triggers: list[Trigger] = Field(default_factory=list, max_length=50)
     """Schedules and webhooks that start its jobs on a server."""
     delegation: Delegation = Field(default_factory=Delegation)
-    """For when it is another agent's subagent."""
+    """How the agent runs when it is another agent's subagent."""
     tests: list[CaseOrDataset] = Field(default_factory=list, max_length=MOST_TESTS)
     """What the agent must pass to reach production."""
     live_writes: bool = True

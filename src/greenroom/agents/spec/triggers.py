@@ -38,7 +38,7 @@ class StageWebhook(Section):
     """Lets stage take deliveries, at `/hooks-stage/SLUG/NAME`."""
 
     secret: SecretReference
-    """Another secret than production's."""
+    """Stage's signing secret, which must differ from production's."""
 
 
 class Webhook(Section):
@@ -47,7 +47,7 @@ class Webhook(Section):
     signature: Signature
     """How the sender signs. Gitea and Forgejo sign as GitHub does."""
     secret: SecretReference
-    """What it signs with, as `secret://name`. Its first deploy binds it to this agent."""
+    """The signing secret, as `secret://name`. The first deploy binds it to this agent."""
     stage: StageWebhook | None = None
     """Without it, stage takes no deliveries."""
 
@@ -149,27 +149,27 @@ class Trigger(Section):
     """Starts a job, on a schedule or at a webhook. In its texts, `{a.b}` is a value of the body."""
 
     name: Annotated[str, word(1, 64)]
-    """Names it in its address and in commands."""
+    """Identifies the trigger in its webhook's address and in commands."""
     task: Annotated[Filled, Field(max_length=100_000)]
-    """What the job is asked."""
+    """The message that the job starts with."""
     cron: Annotated[str, Field(max_length=200), AfterValidator(check_cron)] | None = None
     """When it fires in production, such as `0 3 * * 1-5`."""
     timezone: Annotated[str, Field(max_length=100), AfterValidator(check_timezone)] = "UTC"
     """The zone of `cron`, such as `Europe/Berlin`."""
     webhook: Webhook | None = None
-    """In place of `cron`."""
+    """Starts a job for each request to a webhook, instead of on a `cron` schedule."""
     when: dict[Annotated[str, matching(templates.PATH, "a path such as a.b")], Any] = Field(
         default_factory=dict
     )
-    """A dotted path of the body, to the value or the list of values that it must have."""
+    """Filters deliveries. Maps a dotted path in the body to its allowed value or values."""
     repo: Template = ""
     """One of `sandbox.repos`. Without it, the first."""
     ref: Template = ""
     """The branch, tag or commit to start from."""
     base: Template = ""
-    """What `ref` would be merged into."""
+    """The branch that `ref` would be merged into."""
     conversation: Template = ""
-    """Deliveries that give it the same value go on in one job."""
+    """A template. Deliveries for which it gives the same text continue the same job."""
     max_concurrent: Annotated[int, Field(ge=1, le=100), NUMERIC] = 3
     """How many of a webhook's jobs run at once. The others stay queued."""
     reply: Reply | None = None
