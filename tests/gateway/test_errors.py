@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from greenroom.runtime.services import Limits
-from greenroom.server import middleware
+from greenroom.server import bodies
 from tests.support.gateway import ask, user
 from tests.support.model_server import KEY, Turn, call
 from tests.support.platform import PlatformServer
@@ -151,7 +151,7 @@ def test_generated_conversations_find_no_server_error(platform):
 
 
 def test_a_body_over_the_limit_is_a_413(faq, monkeypatch):
-    monkeypatch.setattr(middleware, "MAX_CALL_BYTES", 1000)
+    monkeypatch.setattr(bodies, "MAX_CALL_BYTES", 1000)
     assert refusal(faq, "x" * 1000).status_code == 413
 
 

@@ -88,7 +88,7 @@ def test_a_listed_site_may_call_each_protocol(platform):
 
 @pytest.mark.parametrize("path", ["agui", "a2a", "mcp"])
 def test_each_protocol_has_the_gateway_s_statuses(platform, monkeypatch, path):
-    monkeypatch.setattr("greenroom.server.middleware.MAX_CALL_BYTES", 100)
+    monkeypatch.setattr("greenroom.server.bodies.MAX_CALL_BYTES", 100)
     platform.staged("it")
     for slug, env, status in [("absent", "stage", 404), ("it", "prod", 503), ("it", "stage", 413)]:
         url = f"{platform.gateway(slug, env)}/{path}"

@@ -149,7 +149,7 @@ def test_system_text_alone_is_the_message(faq, model_server):
 
 
 def test_a_client_that_is_still_sending_reads_why_it_is_refused(platform, monkeypatch):
-    monkeypatch.setattr("greenroom.server.middleware.LINGER_S", 60)
+    monkeypatch.setattr("greenroom.server.bodies.LINGER_S", 60)
     url = f"{platform.gateway('faq')}/v1/chat/completions"
     with pytest.raises(HTTPError) as refused:
         urlopen(Request(url, b" " * (40 << 20), platform.headers))

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from greenroom.server.middleware import MAX_API_BYTES
+from greenroom.server.bodies import MAX_API_BYTES
 
 
 def test_the_key_may_come_in_either_header(platform):

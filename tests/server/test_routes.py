@@ -6,6 +6,7 @@ from fastapi.routing import iter_route_contexts
 from starlette.routing import Mount
 
 from greenroom.platform.core.callers import SCOPES, included
+from greenroom.platform.identity import guesses
 from greenroom.server.app import ROOT_ROUTES
 from greenroom.server.console.routing import ConsoleRoute
 from greenroom.server.gateway.app import PREFIXES, ROUTES
@@ -177,7 +178,8 @@ def test_the_table_holds_every_route(platform):
     assert routes == LEAST_SCOPE.keys()
 
 
-def test_each_route_takes_its_scope_and_those_above_and_nothing_else(platform):
+def test_each_route_takes_its_scope_and_those_above_and_nothing_else(platform, monkeypatch):
+    monkeypatch.setattr(guesses, "WRONG", guesses.WRONG._replace(burst=1000))
     callers = {"no key": platform.with_token(None), "a wrong key": platform.with_token("gr_wrong")}
     callers |= {scope: platform.key(scope) for scope in SCOPES}
     for route, least in LEAST_SCOPE.items():

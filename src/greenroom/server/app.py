@@ -9,11 +9,12 @@ from starlette.types import ASGIApp
 from greenroom.platform.core.platform import Platform
 from greenroom.server import hooks, probes
 from greenroom.server.api import agents, people, public, resources, work
+from greenroom.server.bodies import BodyLimit
 from greenroom.server.console.app import add_console
 from greenroom.server.errors import handle_errors
 from greenroom.server.gateway.app import V1_ROUTES, Gateway
 from greenroom.server.gateway.protocols import mcp_route
-from greenroom.server.middleware import BodyLimit, PublicRedirects
+from greenroom.server.middleware import PublicRedirects
 
 _ADMIN_MCP = replace(mcp_route("admin_mcp.route"), needs=("view", "use the admin MCP server"))
 ROOT_ROUTES = {**V1_ROUTES, "mcp": _ADMIN_MCP}

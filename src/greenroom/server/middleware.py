@@ -1,17 +1,15 @@
-"""The layers around a request: its log line and metrics, its body's limit, and its redirect."""
+"""The layers around a request: its log line and metrics, and its redirect."""
 
 import asyncio
 import logging
 import time
 from collections.abc import Awaitable
-from contextlib import suppress
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from greenroom.platform.errors import TooLarge
 from greenroom.platform.telemetry.observer import Observer, incoming_trace
 from greenroom.server.auth import origin_of
 from greenroom.server.errors import stopped
@@ -21,11 +19,6 @@ _SURFACES |= dict.fromkeys(("hooks", "hooks-stage"), "hooks")
 _PROBES = {"/api/health", "/api/ready", "/metrics"}
 _TRACE_HEADERS = (b"traceparent", b"tracestate")
 _CLIENT_LEFT = 499  # as nginx numbers it
-
-MAX_API_BYTES = 8 * 2**20
-MAX_CALL_BYTES = 32 * 2**20  # a conversation may hold images, and an upload a large file
-MAX_HOOK_BYTES = 2 * 2**20  # which anyone may send, with no key
-LINGER_S = 2.0
 
 log = logging.getLogger("greenroom.requests")
 
@@ -86,46 +79,3 @@ class PublicRedirects:
             return send(message)
 
         await self._app(scope, receive, send_with_origin)
-
-
-def _most_bytes(path: str) -> int:
-    if path.startswith("/api/") and path != "/api/files":
-        return MAX_API_BYTES
-    return MAX_HOOK_BYTES if path.startswith("/hooks") else MAX_CALL_BYTES
-
-
-class BodyLimit:
-    """Refuses a body that is too large. Starlette's own limit would answer in plain text."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            await self._app(scope, receive, send)
-            return
-        limit = _most_bytes(scope["path"])
-        declared = next((int(v) for k, v in scope["headers"] if k == b"content-length"), 0)
-        received = 0
-
-        async def receive_within_limit() -> Message:
-            nonlocal received
-            if declared <= limit:
-                message = await receive()
-                received += len(message.get("body", b""))
-                if received <= limit:
-                    return message
-            raise TooLarge(f"The request's body is over the limit of {limit >> 20} MB.")
-
-        async def send_and_linger(message: Message) -> None:
-            """Closing on a client that is still sending resets it before it has read why."""
-            if message["type"] == "http.response.body" and not message.get("more_body"):
-                await send({**message, "more_body": True})
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(LINGER_S):
-                        while (await receive()).get("more_body"):
-                            pass
-                message = {"type": "http.response.body"}
-            await send(message)
-
-        await self._app(scope, receive_within_limit, send_and_linger if declared > limit else send)

@@ -8,7 +8,7 @@ from greenroom.platform.core.platform import Platform
 from greenroom.platform.errors import Unavailable
 from greenroom.platform.identity.keys import digest_of
 from greenroom.platform.telemetry.metrics import CONTENT_TYPE
-from greenroom.server.auth import actor_of, token_of
+from greenroom.server.auth import bearer_of, checked, token_of
 
 router = APIRouter(tags=["operations"])
 
@@ -29,6 +29,10 @@ async def ready(request: Request, need_database: bool = True) -> dict[str, str]:
 async def metrics(request: Request) -> Response:
     platform: Platform = request.app.state.platform
     own, given = platform.config.metrics_token, token_of(request.headers)
-    if not (own and hmac.compare_digest(digest_of(own), digest_of(given))):
-        (await actor_of(request)).caller.require("admin", "read the metrics")
+
+    async def check() -> None:
+        if not (own and hmac.compare_digest(digest_of(own), digest_of(given))):
+            (await bearer_of(platform, given)).caller.require("admin", "read the metrics")
+
+    await checked(request, given, check)
     return Response(platform.observer.metrics.render(), media_type=CONTENT_TYPE)

@@ -20,10 +20,10 @@ from greenroom.platform.core.platform import Platform
 from greenroom.platform.wiring import open_platform, working
 from greenroom.platform.work.worker import Worker
 from greenroom.server.app import create_app, create_worker_app, with_gateway
+from greenroom.server.connections import IDLE_S, BoundedConnection
 from greenroom.server.middleware import RequestLog
 
 CUT_OFF_S = 3  # for a call that is cut off, to tell its client and record its run
-IDLE_S = 75  # longer than proxies and SDKs keep a connection, so that they are the ones to close it
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +40,8 @@ class _Uvicorn(uvicorn.Server):
         options = uvicorn.Config(
             app,
             interface="asgi3",
+            http=BoundedConnection,
+            ws="none",
             server_header=False,
             timeout_keep_alive=IDLE_S,
             log_config=None,

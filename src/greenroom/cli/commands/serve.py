@@ -15,7 +15,6 @@ from greenroom.cli.flags.process import (
     with_work,
 )
 
-_SHORT = 16
 _FILES = 65_536
 # Between collections. At Python's 700, the objects of calls in flight are scanned again and again.
 _YOUNG_OBJECTS = 20_000
@@ -75,6 +74,7 @@ def command(
 
     import uvloop
 
+    from greenroom.platform.identity.guesses import SHORT
     from greenroom.platform.identity.sign_ins import first_link
     from greenroom.server.serving import Stopping, open_server
 
@@ -83,7 +83,7 @@ def command(
     limits = replace(config.limits, concurrency=concurrency, queue=queue)
     config = replace(config, limits=limits, works=not no_worker)
     for name, value in (("ADMIN_TOKEN", config.admin_token), ("SECRET_KEY", config.secret_key)):
-        if 0 < len(value) < _SHORT:
+        if 0 < len(value) < SHORT:
             logging.getLogger(__name__).warning("GREENROOM_%s is short enough to guess.", name)
 
     async def serve() -> None:

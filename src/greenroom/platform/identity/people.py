@@ -1,5 +1,6 @@
 """People: who they are, apart from their credentials, and the roles that they have now."""
 
+import heapq
 import secrets
 from collections import defaultdict
 from collections.abc import Sequence
@@ -153,13 +154,17 @@ def views_of(db: sa.Connection, rows: Sequence[PersonRow]) -> list[PersonView]:
 def list_people(tx: Tx, wanted: PeopleFilter) -> list[PersonView]:
     """Lists people, each with their roles and where those come from."""
     part = folded(wanted.q.strip())
-    rows = [
-        row
-        for row in tx.db.execute(people.select())
-        if any(part in folded(text) for text in (row.name, row.email or "", *row.groups))
-    ]
-    rows.sort(key=lambda row: folded(row.name))
-    return views_of(tx.db, rows[wanted.offset :][: wanted.limit])
+    # Neither database folds text as we do, so names are read in batches, and whole rows by page.
+    searched = (people.c.email, people.c.groups) if part else ()
+    query = sa.select(people.c.id, people.c.name, *searched).execution_options(yield_per=1000)
+    found = (
+        (folded(row.name), row.id)
+        for row in tx.db.execute(query)
+        if not part or any(part in folded(t) for t in (row.name, row.email or "", *row.groups))
+    )
+    ids = [id for _, id in heapq.nsmallest(wanted.offset + wanted.limit, found)[wanted.offset :]]
+    rows = {row.id: row for row in tx.db.execute(people.select().where(people.c.id.in_(ids)))}
+    return views_of(tx.db, [rows[id] for id in ids])
 
 
 @reads("admin")

@@ -46,6 +46,11 @@ class LoginCode(Input):
     verifier: Annotated[str, Field(max_length=200)]
     """The secret whose SHA-256 the command line gave to the console."""
 
+    @property
+    def bound(self) -> str:
+        """Returns the two as the one secret that `allow_login` stored."""
+        return f"{self.code} {digest_of(self.verifier)}"
+
 
 class Login(View):
     token: str = Field(repr=False)
@@ -64,6 +69,8 @@ async def first_link(platform: Platform) -> str | None:
 
 async def sign_in(platform: Platform, key: str) -> str:
     """Starts a session for a key, and returns the session's token."""
+    if not key.strip():
+        raise Unauthenticated("Enter a key.")
     return await _issue_for_key(platform, "session", digest_of(key.strip()))
 
 
@@ -109,8 +116,8 @@ async def allow_login(actor: Actor, challenge: str) -> str:
 
 async def start_login(platform: Platform, given: LoginCode) -> Login:
     """Exchanges a one-time code for a login, whose token is sent as a key is."""
-    bound, token = f"{given.code} {digest_of(given.verifier)}", secrets.token_urlsafe(32)
-    using_it = sign_ins.delete().where(_valid("code", bound)).returning(sign_ins.c.person)
+    token = secrets.token_urlsafe(32)
+    using_it = sign_ins.delete().where(_valid("code", given.bound)).returning(sign_ins.c.person)
 
     def exchange(db: sa.Connection) -> Login:
         if (person := db.scalar(using_it)) is None:

@@ -70,11 +70,7 @@ async def mint_token(actor: Actor, slug: str, new: NewToken) -> UserToken:
 async def authenticate_token(platform: Platform, token: str, origin: str = "") -> Actor:
     """Returns the actor whose user token this is, or raises `Unauthenticated`."""
     signed, _, signature = token.rpartition(".")
-    try:
-        claims = base64.urlsafe_b64decode(signed.removeprefix(PREFIX) + "==")
-        key_id, agent_id, env, user, expiry = _CLAIMS.validate_json(claims)
-    except ValueError:
-        raise Unauthenticated(_ENDED) from None
+    key_id, agent_id, env, user, expiry = _claims_of(token)
     secret = await _secret_of(platform, key_id)
     if not hmac.compare_digest(signature.encode(), _signature(platform, secret, signed).encode()):
         raise Unauthenticated(_ENDED)
@@ -102,6 +98,19 @@ async def authenticate_token(platform: Platform, token: str, origin: str = "") -
         )
 
     return Actor(platform, narrowed(await _minter(platform, key_id, secret)), origin)
+
+
+def minter_id(token: str) -> str:
+    """Returns the id of the key or the person that a token claims to be from."""
+    return _claims_of(token)[0]
+
+
+def _claims_of(token: str) -> tuple[str, str, Env, str, int]:
+    encoded = token.rpartition(".")[0].removeprefix(PREFIX)
+    try:
+        return _CLAIMS.validate_json(base64.urlsafe_b64decode(encoded + "=="))
+    except ValueError:
+        raise Unauthenticated(_ENDED) from None
 
 
 async def _secret_of(platform: Platform, key_id: str) -> str:

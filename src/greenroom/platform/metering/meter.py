@@ -84,6 +84,10 @@ class Meter:
     def backlog(self) -> int:
         return self._records.backlog
 
+    def holds(self, run_id: str) -> bool:
+        """Says whether a run waits to be written."""
+        return self._records.holds(run_id)
+
     def add(self, record: RunRecord) -> None:
         kept = record.trace.get("conversation")
         size = 1 + (sum(map(len, texts_in(kept))) // _CHARACTERS_OF_A_RUN if kept else 0)

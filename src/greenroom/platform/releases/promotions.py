@@ -1,5 +1,6 @@
 """The reviewer's side of a promotion that waits: what they see, and their answer."""
 
+import sqlalchemy as sa
 from pydantic import Field
 
 from greenroom.platform.core.operations import Tx, changes, reads
@@ -36,8 +37,19 @@ class PromotionReview(Promotion):
 def list_promotions(tx: Tx, wanted: PromotionFilter) -> list[Promotion]:
     """Lists the promotions that wait for a second person, or have another status, oldest first."""
     query = promotions.select().where(*wanted.matching(promotions)).order_by(promotions.c.number)
-    seen = [row for row in tx.db.execute(query).all() if _may_see(tx, row)]
-    return [shown(tx, row) for row in seen[wanted.offset : wanted.offset + wanted.limit]]
+    rows = tx.db.execute(wanted.of(query.where(_all_readable(tx)))).all()
+    return [shown(tx, row) for row in rows]
+
+
+def _all_readable(tx: Tx) -> sa.ColumnElement[bool]:
+    """Says in SQL what `_may_see` says of one row."""
+    viewed, approved = tx.caller.reached("view"), tx.caller.reached("approve")
+    if viewed is None or approved is None:
+        return sa.true()
+    is_sqlite = tx.db.dialect.name == "sqlite"
+    each = sa.func.json_each if is_sqlite else sa.func.json_array_elements_text
+    slugs = each(promotions.c.agents).table_valued("value")
+    return ~sa.exists().select_from(slugs).where(slugs.c.value.not_in(viewed | approved))
 
 
 @reads("any")

@@ -4,15 +4,17 @@ A task is one message and its answer. It has one owner, and any replica can read
 Its log holds the message and, once it has ended, a `Report`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import Any, Literal
 
 import sqlalchemy as sa
 
+from greenroom.json_values import count_values
+from greenroom.models.encoding import encode
 from greenroom.platform.core.operations import Actor, Tx, reads
 from greenroom.platform.errors import NotFound
 from greenroom.platform.runs import event_log
@@ -25,9 +27,11 @@ from greenroom.platform.runs.waiting_calls import cancel_call
 from greenroom.platform.runs.work_table import poll_again
 from greenroom.platform.storage.tables import logs, records
 from greenroom.platform.storage.types import now
+from greenroom.threads import in_thread
 
 MAX_RECALLED = 100  # the latest tasks of one conversation
 MAX_READ_BYTES = 64 * 2**20  # as stored, of the tasks that one request reads: they may hold files
+MAX_VALUES = 20_000  # in the JSON of their messages, and of one request: protobuf is slow at each
 SERVER_STOPPED = "The server that ran it stopped."
 
 Query = sa.Select[*tuple[Any, ...]]
@@ -152,9 +156,14 @@ class Conversations:
         size = sa.select(sa.func.sum(sa.func.length(records.c.sealed))).filter_by(log=logs.c.id)
         sized = query.with_only_columns(size.scalar_subquery()).limit(most + 1)
         sizes = await self._database.read(lambda db: db.scalars(sized).all())
-        fitting = max(1, sum(total <= MAX_READ_BYTES for total in accumulate(sizes[:most])))
-        found = await _tasks(self._actor, query.limit(fitting))
-        return found, bool(found) and len(sizes) > fitting
+        found = await _tasks(self._actor, query.limit(_fitting(sizes[:most], MAX_READ_BYTES)))
+        values = (count_values(encode(task.asked)) for task in found)
+        found = found[: await in_thread(_fitting, values, MAX_VALUES)]
+        return found, bool(found) and len(sizes) > len(found)
+
+
+def _fitting(sizes: Iterable[int], room: int) -> int:
+    return max(1, len([*takewhile(lambda total: total <= room, accumulate(sizes))]))
 
 
 @reads("invoke")

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from pydantic_core import PydanticSerializationError, to_json
 
 from greenroom.platform.core.platform import Platform
+from greenroom.platform.errors import TooLong
 from greenroom.platform.metering.erasures import erased, is_erased
 from greenroom.platform.runs.owners import Owner, open_to
 from greenroom.platform.storage.cipher import Cipher
@@ -23,6 +24,7 @@ from greenroom.runtime.transcript import FORMAT, decode_event, encode
 
 KEPT_FOR = timedelta(days=1)  # what a call stores only in order to go on
 EVENTS = frozenset(dataclasses.fields(kind)[-1].default for kind in get_args(Event))
+MAX_REFERRED_BYTES = 128 * 2**20
 PAGE = 100  # records
 SHORT_LOGS_DELAY_S = 0.2  # for how long they gather, to be written in one transaction
 SHORT_LOGS_ROOM = 256 * 2**20  # characters that may wait for the database
@@ -129,6 +131,16 @@ def read(
         if len(page) < PAGE:
             return
         after = page[-1].number
+
+
+def require_readable(db: sa.Connection, ids: Collection[str] | sa.Select[str]) -> None:
+    """Refuses the logs that one request refers to, if they are too large to read at once."""
+    size = sa.select(sa.func.sum(sa.func.length(records.c.sealed))).where(records.c.log.in_(ids))
+    if (db.scalar(size) or 0) > MAX_REFERRED_BYTES:
+        raise TooLong(
+            f"This conversation refers to over {MAX_REFERRED_BYTES >> 20} MB that are stored. "
+            "Start a new one."
+        )
 
 
 def read_whole(

@@ -1,10 +1,10 @@
 """What a caller says of an answer that it was given."""
 
-import asyncio
 import hashlib
 import re
 import time
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import sqlalchemy as sa
@@ -16,16 +16,18 @@ from greenroom.agents.spec.kinds import Env
 from greenroom.platform.core.callers import Caller
 from greenroom.platform.core.operations import Actor
 from greenroom.platform.core.shapes import Input, View
-from greenroom.platform.errors import NotFound
+from greenroom.platform.errors import Busy, NotFound
 from greenroom.platform.metering import meter
 from greenroom.platform.metering.signals import store_feedback
+from greenroom.platform.metering.throttle import Pace
 from greenroom.platform.runs.live import require_callable
 from greenroom.platform.runs.owners import open_to
-from greenroom.platform.runs.work_table import UNFINISHED
+from greenroom.platform.runs.work_table import UNFINISHED, poll_again
 from greenroom.platform.storage.tables import agents, jobs, logs, runs
 from greenroom.platform.storage.types import now
 
 MAX_COMMENT = 4000
+PACE = Pace(burst=600, every_s=0.05)  # of one key, in each process
 PATIENCE_S = 3 * meter.INTERVAL_S  # for a run that another replica has not yet written
 
 # A Responses item and an AG-UI message have more after the id.
@@ -71,6 +73,8 @@ async def give_feedback(actor: Actor, slug: str, env: Env, new: NewFeedback) -> 
     """Scores one of the caller's own runs, in place of any earlier score and comment."""
     actor = actor.needing("invoke", "give feedback")
     require_callable(actor.caller, slug, env)
+    if wait_s := actor.platform.throttle.take(("feedback", actor.caller.key_id), PACE):
+        raise Busy("This key has sent too much feedback. Try again in a moment.", wait_s)
     run = await _once_written(actor, slug, env, new.run)
     row = {"id": run, "score": new.score, "comment": new.comment.strip() or None, "at": now()}
     stored = await actor.platform.database.record(lambda db: store_feedback(db, row))
@@ -81,13 +85,14 @@ async def _once_written(actor: Actor, slug: str, env: Env, id: str) -> str:
     """Finds the run that an id leads to. A client holds it before the run's row is written."""
     platform, deadline = actor.platform, time.monotonic() + PATIENCE_S
     if ids := _read(id):
-        await platform.meter.flush()
-    while ids:
-        if run := await platform.database.read(lambda db: _find(db, actor.caller, slug, env, *ids)):
+        if platform.meter.holds(ids[1]):  # A job's runs are written before it ends.
+            await platform.meter.flush()
+        look = partial(platform.database.read, lambda db: _find(db, actor.caller, slug, env, *ids))
+        run = await look()
+        while not run and time.monotonic() < deadline:
+            run = await poll_again(platform, look)
+        if run:
             return run
-        if time.monotonic() > deadline:
-            break
-        await asyncio.sleep(0.2)
     raise NoRun(_UNKNOWN.format(id), cause=Cause("no_run_to_rate"))
 
 

@@ -66,6 +66,7 @@ async def restored(actor: Actor, live: Live, messages: Sequence[Message]) -> Seq
     )
 
     def read(db: sa.Connection) -> dict[str, _HiddenTurns]:
+        event_log.require_readable(db, own)
         stored = event_log.read_whole(db, actor.platform.cipher, own)
         return {id: _turns_of(log) for id, log in stored.items()}
 
@@ -117,12 +118,13 @@ def _without_own_calls(
 def _spliced(messages: Sequence[Message], found: dict[str, _HiddenTurns]) -> list[Message]:
     whole: list[Message] = []
     model_ids: dict[str, str] = {}
+    unused = dict(found)  # Each is put back once, however often a caller repeats its id.
     for message in messages:
         if isinstance(message, ToolResult):
             whole.append(replace(message, call_id=model_ids.get(message.call_id, message.call_id)))
             continue
         id = _stored_id(message)
-        stored = found.get(id)
+        stored = unused.pop(id, None)
         model_ids = {f"{id}_{n}": own for n, own in enumerate(stored.pending)} if stored else {}
         sent = {call.id for call in message.calls} if message.role == "assistant" else set()
         if stored and sent == model_ids.keys():

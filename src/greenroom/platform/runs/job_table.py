@@ -16,14 +16,14 @@ from greenroom.models.messages import UserMessage
 from greenroom.models.usage import Usage
 from greenroom.platform.core.operations import Tx
 from greenroom.platform.core.platform import Platform
-from greenroom.platform.errors import Conflict, NotFound
+from greenroom.platform.errors import Busy, Conflict, NotFound
 from greenroom.platform.runs import event_log, outbox, replies, task_table
 from greenroom.platform.runs.job_records import JobFigures, JobPlan, JobStatus, Opening, Report
 from greenroom.platform.runs.live import Live, load_live
 from greenroom.platform.runs.work_table import UNFINISHED, Row, WorkTable, parts, seconds_running
 from greenroom.platform.storage.agent_ids import deleted_among
 from greenroom.platform.storage.queues import enqueue
-from greenroom.platform.storage.tables import approvals, jobs, progress
+from greenroom.platform.storage.tables import approvals, jobs, progress, records
 from greenroom.platform.storage.types import now
 from greenroom.policy.end_users import EndUser
 from greenroom.runtime.events import (
@@ -36,6 +36,8 @@ from greenroom.runtime.events import (
 )
 
 TASK_SHOWN = 200
+MAX_OF_A_CALLER = 100  # queued or running, for a key that may only call agents
+MAX_MESSAGES, MAX_MESSAGE_BYTES = 10_000, 32 * 2**20  # of all that one job is sent
 
 
 class _JobTable(WorkTable):
@@ -99,6 +101,8 @@ def create_job(tx: Tx, live: Live, plan: JobPlan, task: str, **columns: Any) -> 
     columns |= {"id": id, "agent": slug, "env": live.env, **release_columns(live)}
     columns |= tx.caller.user_columns()
     columns["held"] = "trigger" in columns
+    if "status" not in columns:
+        _require_share(tx, slug)
     shown = "" if plan.temporary else task[:TASK_SHOWN]
     JOBS.add(tx, task=shown, plan=plan.model_dump(exclude={"task", "files"}), **columns)
     event_log.open_log(tx.db, id, slug, plan.key_id, job=id, user=columns["user"])
@@ -110,10 +114,12 @@ def create_job(tx: Tx, live: Live, plan: JobPlan, task: str, **columns: Any) -> 
 
 def send_message(tx: Tx, row: Row, message: str) -> None:
     """Adds a message to a locked job. One that has ended goes on, on what is deployed now."""
+    _require_room_in(tx.db, row.id)
     if has_ended(row.status):
         if row.plan["format"] == 1:
             raise Conflict("This job ended before jobs kept their history. Start a new one.")
         JOBS.require_room(tx.db)
+        _require_share(tx, row.agent)
         live = load_live(tx.db, row.agent, row.env)
         plan = row.plan | {"payer": tx.caller.key_id}
         if trigger := row.trigger and live.bundle.spec.trigger(row.trigger):
@@ -123,6 +129,28 @@ def send_message(tx: Tx, row: Row, message: str) -> None:
         with_log(tx.platform, tx.db, row)
     event_log.append(tx.db, tx.platform.cipher, row.id, [MessageQueued(UserMessage.of(message))])
     tx.audit("job.message", row.agent, job=row.id)
+
+
+def _require_share(tx: Tx, slug: str) -> None:
+    """Keeps most of the queue from a key with only `invoke`, which a public page may hold."""
+    if tx.caller.has("user", slug):
+        return
+    own = jobs.c.plan["key_id"].as_string() == tx.caller.key_id
+    count = sa.select(sa.func.count(jobs.c.id)).where(jobs.c.status.in_(UNFINISHED), own)
+    if tx.db.scalars(count).one() >= MAX_OF_A_CALLER:
+        raise Busy(f"This key has {MAX_OF_A_CALLER} jobs queued or running. Try again later.", 30)
+
+
+def _require_room_in(db: sa.Connection, id: str) -> None:
+    """A job reads all of its messages each time that it goes on."""
+    sent = (records.c.log == id) & (records.c.kind == "message_queued")
+    size = sa.func.coalesce(sa.func.sum(sa.func.length(records.c.sealed)), 0)
+    count, stored = db.execute(sa.select(sa.func.count(), size).where(sent)).one()
+    if count >= MAX_MESSAGES or stored > MAX_MESSAGE_BYTES:
+        raise Conflict(
+            f"This job has been sent {MAX_MESSAGES:,} messages, or {MAX_MESSAGE_BYTES >> 20} MB "
+            "of them. Start a new one."
+        )
 
 
 def store_records(

@@ -81,10 +81,23 @@ def require_callable(caller: Caller, slug: str, env: Env) -> None:
 
 async def live_agents(actor: Actor, env: Env) -> dict[str, datetime]:
     """Lists the agents that the caller may call, each with the time of its deploy."""
-    columns = deployments.c
-    query = sa.select(columns.agent, columns.deployed_at).filter_by(env=env).order_by(columns.agent)
-    rows = await actor.platform.cache.get(("deployed", env), lambda db: db.execute(query).all())
-    return {slug: time for slug, time in rows if actor.caller.reaches(slug)}
+    times = await _deploy_times(actor.platform, env)
+    return {slug: time for slug, time in times.items() if actor.caller.reaches(slug)}
+
+
+async def _deploy_times(platform: Platform, env: Env) -> dict[str, datetime]:
+    def load(db: sa.Connection) -> dict[str, datetime]:
+        query = sa.select(deployments.c.agent, deployments.c.deployed_at).filter_by(env=env)
+        return dict(db.execute(query.order_by(deployments.c.agent)).all())
+
+    return await platform.cache.get(("deployed", env), load)
+
+
+async def deployed_for_stranger(platform: Platform, slug: str, env: Env) -> Live:
+    """Like `deployed`, before any key is checked: a slug that was made up costs no query."""
+    if slug not in await _deploy_times(platform, env):
+        raise NotFound("No agent is deployed here.")
+    return await deployed(platform, slug, env)
 
 
 async def deployed(platform: Platform, slug: str, env: Env) -> Live:

@@ -10,6 +10,7 @@ import secrets
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any, Literal, TypeVar
@@ -234,12 +235,15 @@ async def _once_written(actor: Actor, ids: Collection[str], look: Callable[[], A
     deadline, pause_s, queued = time.monotonic() + PATIENCE_S, 0.02, actor.platform.short_logs
     if any(map(queued.holds, ids)):
         await queued.flush()
+    turn: AbstractAsyncContextManager[None] = nullcontext()
     while True:
         try:
-            return await look()
+            async with turn:
+                return await look()
         except NoResponse:
             if time.monotonic() > deadline:
                 raise
+        turn = actor.platform.polls
         await asyncio.sleep(pause_s := min(pause_s * 1.5, 0.1))
 
 
@@ -299,6 +303,8 @@ def _load(tx: Tx, owner: Owner, ids: Collection[str]) -> dict[str, tuple[Documen
     """Returns the record and the job of each of these that the owner has."""
     own = sa.select(logs.c.id, logs.c.job).where(logs.c.id.in_(ids), event_log.kept_for(owner))
     job_of = {row.id: row.job for row in tx.db.execute(own)}
+    if len(job_of) > 1:
+        event_log.require_readable(tx.db, job_of.keys())
     found = event_log.read_whole(tx.db, tx.platform.cipher, job_of.keys()) if job_of else {}
     return {id: (found[id][0].document, job) for id, job in job_of.items()}
 

@@ -97,8 +97,13 @@ def parts(
 
 async def poll_again(platform: Platform, look: Callable[[], Awaitable[T]]) -> T:
     """Pauses and looks again. Work outlasts a restart of the database, and so does this."""
+
+    async def in_turn() -> T:
+        async with platform.polls:
+            return await look()
+
     await platform.database.until_change(platform.config.poll_s)
-    return await outlasting_outages(look, OUTAGE_S)
+    return await outlasting_outages(in_turn, OUTAGE_S)
 
 
 def seconds_running(row: Row) -> float:

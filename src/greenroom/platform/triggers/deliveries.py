@@ -19,7 +19,6 @@ from greenroom.platform.storage.types import now
 
 KEPT_FOR = timedelta(days=30)  # and so for how long a repeat is known
 MOST_UNTAKEN = 50  # for each trigger and environment
-_STRANGERS_PAUSE = timedelta(seconds=10)
 
 Source = Literal["webhook", "cron", "fire"]
 Outcome = Literal["taken", "repeat", "ignored", "refused"]
@@ -76,11 +75,9 @@ def note(
 
 
 async def note_stranger(database: Database, came: Arrival, reason: str) -> None:
-    """Records an unsigned request. A flood of them is one row for each reason, seldom written."""
+    """Records an unsigned request. A flood of them is one row for each reason."""
     id = came.digest("stranger", reason)
-    last = await database.read(lambda db: db.scalar(sa.select(deliveries.c.at).filter_by(id=id)))
-    if not last or now() - last > _STRANGERS_PAUSE:
-        await database.record(lambda db: note(db, came, "refused", reason, id))
+    await database.record(lambda db: note(db, came, "refused", reason, id))
 
 
 def first_job(db: sa.Connection, id: str) -> str | None:

@@ -1,11 +1,11 @@
 """How each kind of sender signs a delivery, and what in it tells a repeat."""
 
+import binascii
 import hashlib
 import hmac
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
-from urllib.parse import unquote_to_bytes
 
 from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook, WebhookVerificationError
 
@@ -28,7 +28,9 @@ def payload(data: bytes) -> bytes:
     """Returns a request's JSON, which is all of its body unless that is a form."""
     if not data.startswith(_FORM):
         return data
-    return unquote_to_bytes(data.removeprefix(_FORM).replace(b"+", b" "))
+    # As quoted-printable, which is decoded in C. A stranger could keep `unquote` busy for a second.
+    quoted = data.removeprefix(_FORM).replace(b"=", b"%3D")
+    return binascii.a2b_qp(quoted.translate(bytes.maketrans(b"%+", b"= ")))
 
 
 def identity(signature: Signature, headers: Headers, data: bytes, body: Any) -> str:

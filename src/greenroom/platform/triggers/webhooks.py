@@ -5,19 +5,22 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import pydantic_core
-
 from greenroom.agents.spec.kinds import Env
 from greenroom.agents.spec.triggers import Webhook
 from greenroom.errors import GreenroomError
+from greenroom.json_values import read_json
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.errors import Malformed, NotFound, TooLarge, Unauthenticated, Unavailable
+from greenroom.platform.identity.guesses import attempt
+from greenroom.platform.metering.throttle import Pace
 from greenroom.platform.registry.signing import INCOMING, open_signer
-from greenroom.platform.runs.live import deployed
+from greenroom.platform.runs.live import deployed_for_stranger
 from greenroom.platform.telemetry.logs import hide
 from greenroom.platform.triggers import signatures
 from greenroom.platform.triggers.deliveries import Arrival, note, note_stranger
 from greenroom.platform.triggers.starting import deliver, note_refusal, trigger_actor
+
+_NOTES = Pace(burst=1, every_s=10)  # of one reason for which strangers are refused
 
 
 @dataclass(frozen=True)
@@ -35,16 +38,23 @@ def hook_path(slug: str, env: Env, name: str) -> str:
 async def receive(
     platform: Platform,
     came: Arrival,
+    address: str,
     headers: signatures.Headers,
     read_body: Callable[[], Awaitable[bytes]],
 ) -> Receipt:
     """Checks a delivery, and starts its job if it asks for one. Raises a `Refusal`."""
     webhook, signer = await _listening(platform, came)
+
+    async def verify() -> None:
+        signatures.verify(webhook.signature, secret, headers, data)
+
     try:
-        secret = await _secret(platform, came, signer)
-        signatures.verify(webhook.signature, secret, headers, data := await read_body())
+        secret, data = await _secret(platform, came, signer), await read_body()
+        # Each trigger counts by itself, so a sender with an old secret holds up no other.
+        await attempt(platform, came.digest(address), secret, verify, stored_as=None)
     except (Unauthenticated, TooLarge, Unavailable) as refusal:
-        await note_stranger(platform.database, came, str(refusal))
+        if not platform.throttle.take((came, str(refusal)), _NOTES):
+            await note_stranger(platform.database, came, str(refusal))
         raise
     try:
         body = _parse(data)
@@ -63,7 +73,8 @@ async def receive(
 async def _listening(platform: Platform, came: Arrival) -> tuple[Webhook, str]:
     """Finds a webhook and its secret's name. A stranger does not learn which agents exist."""
     with suppress(NotFound, Unavailable):
-        trigger = (await deployed(platform, came.agent, came.env)).bundle.spec.trigger(came.trigger)
+        live = await deployed_for_stranger(platform, came.agent, came.env)
+        trigger = live.bundle.spec.trigger(came.trigger)
         if trigger and trigger.webhook and (signer := trigger.webhook.signer(came.env)):
             return trigger.webhook, signer
     raise NotFound("No trigger listens here. `greenroom triggers ls` shows those that do.")
@@ -85,7 +96,6 @@ async def _secret(platform: Platform, came: Arrival, name: str) -> str:
 
 def _parse(data: bytes) -> Any:
     try:
-        # Unlike `json`, this refuses deep nesting and text that cannot be stored.
-        return pydantic_core.from_json(signatures.payload(data), allow_inf_nan=False)
+        return read_json(signatures.payload(data))
     except ValueError as error:
         raise Malformed(f"The body is not JSON: {error}.") from None

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Header, Request
 from greenroom.platform.core.shapes import View
 from greenroom.platform.identity import key_management, keys, offboarding, people, roles, sign_ins
 from greenroom.server.api.routing import KeyedRouter, Who, calls, needs
-from greenroom.server.auth import token_of
+from greenroom.server.auth import checked, token_of
 
 people_api = KeyedRouter("people")
 people_api.expose("GET /people", people.list_people)
@@ -61,7 +61,8 @@ async def ways_in(request: Request) -> WaysIn:
 
 @open_api.post("/login", description=sign_ins.start_login.__doc__)
 async def login(request: Request, given: sign_ins.LoginCode) -> sign_ins.Login:
-    return await sign_ins.start_login(request.app.state.platform, given)
+    platform = request.app.state.platform
+    return await checked(request, given.bound, lambda: sign_ins.start_login(platform, given))
 
 
 ROUTERS = (people_api, credentials_api, open_api)

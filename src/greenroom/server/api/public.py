@@ -1,10 +1,12 @@
 """The routes that need no key."""
 
+from functools import cache
 from typing import Any
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
 
 from greenroom.agents.spec.schema import json_schema
+from greenroom.models.encoding import encode
 
 router = APIRouter(tags=["open"])
 
@@ -14,6 +16,12 @@ async def health(request: Request) -> dict[str, str]:
     return {"status": "ok", "version": request.app.version}
 
 
-@router.get("/spec/schema")
-async def spec_schema() -> dict[str, Any]:
-    return json_schema()
+@router.get("/spec/schema", response_model=dict[str, Any])
+async def spec_schema() -> Response:
+    return Response(_encoded_schema(), media_type="application/json")
+
+
+@cache
+def _encoded_schema() -> bytes:
+    """Anyone may ask for it, and it takes long to make."""
+    return encode(json_schema())

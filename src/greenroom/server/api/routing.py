@@ -1,11 +1,9 @@
 """What the API's routes share: the key comes first, then the scope, and only then the body."""
 
-import asyncio
 import inspect
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, get_args, get_origin
 
-import pydantic_core
 from fastapi import APIRouter, Body, Depends, Query, Request, Response, params
 from fastapi.dependencies.utils import get_flat_params
 from fastapi.routing import APIRoute
@@ -14,12 +12,14 @@ from fastapi.security import HTTPBearer
 from greenroom.agents.problems import Problem, did_you_mean
 from greenroom.agents.spec.fields import Section
 from greenroom.agents.spec.validate import validate
+from greenroom.json_values import read_json
 from greenroom.platform.core.callers import Need
 from greenroom.platform.core.operations import Actor, Operation, Tx
 from greenroom.platform.core.shapes import Page
 from greenroom.platform.errors import Invalid
 from greenroom.platform.runs.jobs import LogPage
 from greenroom.server.auth import actor_of
+from greenroom.threads import in_thread
 
 CONFIRM = "x-confirm"
 
@@ -105,7 +105,7 @@ class _KeyedRoute(APIRoute):
             request = _ParsedRequest(request.scope, request.receive)
             if self.body_field and (body := await request.body()):
                 shape = self.body_field.field_info.annotation
-                request.state.document = await asyncio.to_thread(_parse, body, shape)
+                request.state.document = await in_thread(_parse, body, shape)
             return await handle(request)
 
         return keyed
@@ -129,8 +129,7 @@ def _check_query(request: Request, known: dict[str, bool]) -> None:
 
 def _parse(body: bytes, shape: Any) -> Any:
     try:
-        # Unlike `json`, this refuses deep nesting and text that cannot be stored or sent again.
-        document = pydantic_core.from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+        document = read_json(body)
     except ValueError as error:
         raise Invalid(f"The body is not JSON: {error}.") from None
     is_section = isinstance(shape, type) and issubclass(shape, Section)

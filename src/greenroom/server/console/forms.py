@@ -14,9 +14,12 @@ from greenroom.agents.spec.validate import validate
 from greenroom.agents.yaml_text import Document
 from greenroom.platform.agents.editing import read_document
 from greenroom.platform.core.operations import Actor
-from greenroom.platform.errors import Stale
+from greenroom.platform.errors import Stale, TooLarge
 from greenroom.platform.identity.staleness import require_unchanged
+from greenroom.server.bodies import parsed
 from greenroom.server.console.rendering import fragment
+
+MAX_FIELDS = 10_000
 
 S = TypeVar("S", bound=Section)
 
@@ -50,8 +53,8 @@ class Fields(dict[str, Any]):
     ) -> S:
         """Checks the form. `lists` are words between commas or spaces, and `documents` YAML."""
         split = {name: self[name].replace(",", " ").split() for name in lists if name in self}
-        parsed = {name: self.document(name) for name in documents if name in self}
-        return validate(shape, self | split | parsed)
+        loaded = {name: self.document(name) for name in documents if name in self}
+        return validate(shape, self | split | loaded)
 
     def lines(self, name: str) -> list[str]:
         """Reads a field with one name on each line, as a name may hold spaces and commas."""
@@ -82,8 +85,13 @@ class Fields(dict[str, Any]):
 
 
 async def _fields(request: Request) -> Fields:
-    body = (await request.body()).decode(errors="replace")
-    return Fields(dict(parse_qsl(body, keep_blank_values=True)))
+    return await parsed(_read_fields, await request.body())
+
+
+def _read_fields(body: bytes) -> Fields:
+    if body.count(b"&") >= MAX_FIELDS:
+        raise TooLarge(f"A form has at most {MAX_FIELDS:,} fields.")
+    return Fields(dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True)))
 
 
 Form = Annotated[Fields, Depends(_fields)]

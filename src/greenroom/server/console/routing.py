@@ -13,12 +13,13 @@ from starlette.requests import ClientDisconnect
 
 from greenroom.platform.core.callers import Caller, Need
 from greenroom.platform.core.confirming import Unconfirmed
+from greenroom.platform.core.operations import Actor
 from greenroom.platform.errors import Forbidden, Refusal, Unauthenticated
 from greenroom.platform.identity.keys import digest_of
 from greenroom.platform.identity.sign_ins import signed_in
 from greenroom.platform.identity.staleness import newest_change
 from greenroom.server.api.routing import CONFIRM
-from greenroom.server.auth import origin_of
+from greenroom.server.auth import checked, origin_of
 from greenroom.server.console.rendering import fragment, page
 from greenroom.server.errors import as_refusal
 
@@ -58,13 +59,12 @@ class ConsoleRoute(APIRoute):
         return guarded
 
     async def _admit(self, request: Request) -> None:
-        platform, session = request.app.state.platform, request.cookies.get(COOKIE, "")
+        session = request.cookies.get(COOKIE, "")
         # With no session it is no secret, but another site still cannot set a header.
         request.state.csrf = token = digest_of(f"csrf {session}")
         if self.scope:
-            seen = await newest_change(platform)  # before all that the page reads
-            origin = origin_of(platform, request)
-            request.state.actor = actor = await signed_in(platform, session, origin)
+            actor, seen = await session_of(request)
+            request.state.actor = actor
             if request.method == "POST":
                 actor = actor.confirming(request.headers.get(CONFIRM, ""))
             posts_to_a_page = request.method == "POST" and self.scope == "view"
@@ -95,6 +95,19 @@ class ConsoleRoute(APIRoute):
         if request.url.path == "/" and isinstance(refusal, Forbidden):
             return RedirectResponse(home_of(request.state.actor.caller), 303)
         return error_page(request, refusal)
+
+
+async def session_of(request: Request) -> tuple[Actor, int]:
+    """Returns who is signed in, and the newest change from before all that their page reads."""
+    platform, session = request.app.state.platform, request.cookies.get(COOKIE, "")
+    if not session:
+        raise Unauthenticated("Your session has ended.")
+
+    async def check() -> tuple[Actor, int]:
+        seen = await newest_change(platform)
+        return await signed_in(platform, session, origin_of(platform, request)), seen
+
+    return await checked(request, session, check)
 
 
 def home_of(caller: Caller) -> str:

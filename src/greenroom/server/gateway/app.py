@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from greenroom.agents.spec.kinds import Env
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.errors import Forbidden, NotFound, Refusal, WrongMethod
-from greenroom.platform.runs.live import deployed
+from greenroom.platform.runs.live import deployed_for_stranger
 from greenroom.server.auth import identify
 from greenroom.server.errors import as_refusal, stopped
 from greenroom.server.gateway import feedback, model_list, protocols
@@ -75,8 +75,8 @@ class Gateway:
         if request.method == "OPTIONS":
             await answer_preflight(request, response, route.methods, allowed=allowed)
             return
-        actor = await identify(self._platform, request.headers)
-        actor = actor.needing(*route.needs)
+        actor = await identify(self._platform, request)
+        request.scope["state"]["actor"] = actor = actor.needing(*route.needs)
         if slug:
             actor.caller.require_agents([slug])
         if request.method not in route.methods:
@@ -106,7 +106,7 @@ async def allow_origin(
         return False
     response.add_headers({"vary": "Origin"})
     try:
-        live = await deployed(platform, slug, env)
+        live = await deployed_for_stranger(platform, slug, env)
     except Refusal:
         return False
     if allowed := origin in live.bundle.spec.cors.origins:

@@ -6,7 +6,7 @@ from greenroom.server.gateway.reading import read_body
 
 
 async def handle(exchange: Exchange) -> None:
-    new = read_body(NewFeedback, await exchange.request.body())
+    new = await read_body(NewFeedback, exchange.request)
     stored = await give_feedback(exchange.actor, exchange.slug, exchange.env, new)
     if new.comment.strip() and stored.comment is None:
         exchange.response.ignore(["comment"])

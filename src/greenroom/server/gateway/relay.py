@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
+from greenroom.platform.errors import TooLarge
 from greenroom.platform.runs.calls import MeteredRun
 from greenroom.runtime.call import Answer, Call
 from greenroom.runtime.events import Event
@@ -10,6 +11,7 @@ from greenroom.server.disconnects import while_connected
 from greenroom.server.gateway.exchange import Exchange
 
 TICK_S = 2.5  # how often a quiet stream sees whether a keep-alive is due
+MAX_UNREAD_BYTES = 64 * 2**20  # that wait for a client which reads too slowly
 
 # The frames that an event becomes, or none. It must not raise.
 Translate = Callable[[Event], bytes]
@@ -24,12 +26,17 @@ async def relay(exchange: Exchange, run: MeteredRun, call: Call, translate: Tran
     wake = asyncio.Event()
     loop = asyncio.get_running_loop()
     timer: asyncio.TimerHandle
+    unread = 0
 
     def listen(event: Event) -> None:
-        if data := translate(event):
+        nonlocal unread
+        if unread <= MAX_UNREAD_BYTES and (data := translate(event)):
             if not frames:
                 wake.set()
             frames.append(data)
+            if (unread := unread + len(data)) > MAX_UNREAD_BYTES:
+                frames.clear()
+                running.cancel()
 
     def tick() -> None:
         nonlocal timer
@@ -43,9 +50,16 @@ async def relay(exchange: Exchange, run: MeteredRun, call: Call, translate: Tran
             while frames or not running.done():
                 await wake.wait()
                 wake.clear()
-                data = b"".join(frames)
+                if unread > MAX_UNREAD_BYTES:
+                    break
+                data, unread = b"".join(frames), 0
                 frames.clear()
                 await exchange.response.stream(data)
+            if unread > MAX_UNREAD_BYTES:
+                raise TooLarge(
+                    f"Over {MAX_UNREAD_BYTES >> 20} MB of this stream were not read, so its run "
+                    "was stopped. Read faster, or ask for no stream."
+                )
             return await running
     finally:
         timer.cancel()

@@ -14,6 +14,7 @@ from greenroom.agents.spec.cases import Case, EarlierTurn
 from greenroom.agents.spec.fields import Filled
 from greenroom.agents.spec.kinds import Env
 from greenroom.evals.attempt import earlier_messages
+from greenroom.json_values import has_too_many_values
 from greenroom.models.messages import Message, UserMessage
 from greenroom.platform.agents.editing import add_case
 from greenroom.platform.agents.views import get_agent
@@ -83,6 +84,8 @@ async def save_case(request: Request, who: Who, slug: str, form: Form) -> Respon
 def _with_history(form: Fields) -> Fields:
     """Reads the earlier turns as JSON. YAML would refuse characters that a message may have."""
     if "history" in form:
+        if has_too_many_values(form["history"].encode()):
+            raise Invalid.of(Problem("history", "is too long. Start a new chat."))
         try:
             form["history"] = json.loads(form["history"])
         except (ValueError, RecursionError):

@@ -5,6 +5,8 @@ import logging
 import re
 import secrets
 from collections.abc import Awaitable
+from contextlib import suppress
+from functools import partial
 from urllib.parse import quote, unquote, urlencode
 
 from fastapi import Request, Response
@@ -13,10 +15,11 @@ from fastapi.responses import RedirectResponse
 from greenroom.platform.config import IdentityProvider
 from greenroom.platform.errors import Forbidden, Invalid, NotFound, Refusal, Unauthenticated
 from greenroom.platform.identity import sign_ins
-from greenroom.server.auth import origin_of
+from greenroom.platform.identity.guesses import attempt
+from greenroom.server.auth import address_of, checked, origin_of
 from greenroom.server.console.forms import Form, done
 from greenroom.server.console.rendering import page
-from greenroom.server.console.routing import COOKIE, console_router, home_of
+from greenroom.server.console.routing import COOKIE, console_router, home_of, session_of
 from greenroom.text import one_line
 
 router = console_router(None)
@@ -37,11 +40,10 @@ async def show(request: Request, next: str = "/") -> Response:
 @router.post("/sign-in")
 async def sign_in(request: Request, form: Form, next: str = "/") -> Response:
     platform = request.app.state.platform
+    secret = form.get("link") or form.get("key", "").strip()
+    start = sign_ins.sign_in_by_link if "link" in form else sign_ins.sign_in
     try:
-        if "link" in form:
-            session = await sign_ins.sign_in_by_link(platform, form["link"])
-        else:
-            session = await sign_ins.sign_in(platform, form.get("key", ""))
+        session = await checked(request, secret, partial(start, platform, secret))
     except Forbidden as refusal:
         raise Invalid(str(refusal)) from None  # another key will do
     return _with_session(request, done(await _arrival(request, session, next)), session)
@@ -63,7 +65,9 @@ async def callback(request: Request, state: str = "") -> Response:
 
 @router.post("/sign-out")
 async def sign_out(request: Request) -> Response:
-    await sign_ins.sign_out(request.app.state.platform, request.cookies.get(COOKIE, ""))
+    with suppress(Unauthenticated):  # A stranger must not be able to make the database write.
+        await session_of(request)
+        await sign_ins.sign_out(request.app.state.platform, request.cookies[COOKIE])
     response = done("/sign-in")
     response.delete_cookie(COOKIE)
     return response
@@ -88,8 +92,10 @@ async def _from_provider(request: Request, state: str, secret: str, next: str) -
     if "error" in sent or not sent.get("code"):
         why = one_line(sent.get("error_description") or sent.get("error") or "no code", 200)
         raise Unauthenticated(f"The identity provider did not sign you in: {why.rstrip('.')}.")
-    account = await oidc.redeem(provider, secret, _origin(request) + _CALLBACK, sent["code"])
-    session = await sign_ins.sign_in_by_account(request.app.state.platform, account)
+    platform = request.app.state.platform
+    redeem = partial(oidc.redeem, provider, secret, _origin(request) + _CALLBACK, sent["code"])
+    account = await attempt(platform, address_of(request), secret, redeem, stored_as=None)
+    session = await sign_ins.sign_in_by_account(platform, account)
     response = RedirectResponse(await _arrival(request, session, next), 303)
     return _with_session(request, response, session)
 

@@ -5,10 +5,13 @@ import asyncio
 from a2a.server.jsonrpc_models import JSONParseError
 from a2a.server.request_handlers.response_helpers import build_error_response
 from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
-from pydantic_core import from_json
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
+from greenroom.json_values import count_values, read_json
+from greenroom.platform.errors import TooLarge
+from greenroom.platform.runs.conversations import MAX_VALUES
+from greenroom.server.bodies import parsed
 from greenroom.server.gateway.a2a.handler import Handler
 from greenroom.server.gateway.exchange import Exchange
 from greenroom.server.gateway.forward import forward
@@ -17,8 +20,10 @@ from greenroom.server.gateway.forward import forward
 async def handle(exchange: Exchange) -> None:
     live = await exchange.live()
     body = await exchange.request.body()
+    if len(body) > MAX_VALUES and await parsed(count_values, body) > MAX_VALUES:
+        raise TooLarge(f"An A2A request has at most {MAX_VALUES:,} JSON values. Send a file.")
     try:  # The SDK's parser lets in text that no answer can hold, such as half a surrogate pair.
-        from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+        read_json(body)
     except ValueError as error:
         fault = JSONParseError(message=f"The body is not JSON: {error}.")
         await exchange.response.json(build_error_response(None, fault))

@@ -37,7 +37,7 @@ def read_call(earlier: Sequence[StoredTask], message: a2a.Message, *, streamed: 
         history += [read_message(_asked(task), []), AssistantMessage((Text(task.answer),))]
     files: list[Attachment] = []
     history.append(read_message(message, files))
-    return Call(history, files=files, restartable=not streamed)
+    return reading.within_limits(Call(history, files=files, restartable=not streamed))
 
 
 def read_message(message: a2a.Message, files: list[Attachment]) -> UserMessage:

@@ -36,7 +36,7 @@ _UNANSWERED = (Text("Error: the caller gave this call no result."),)
 
 async def handle(exchange: Exchange) -> None:
     actor, response, live = exchange.actor, exchange.response, await exchange.live()
-    asked = read_body(RunAgentInput, await exchange.request.body())
+    asked = await read_body(RunAgentInput, exchange.request)
     unused = {"state": asked.state, "forwardedProps": asked.forwarded_props}
     response.ignore(name for name, value in unused.items() if value)
     live = live.routed(actor.caller.user, actor.caller.key_id, asked.thread_id)
@@ -46,7 +46,7 @@ async def handle(exchange: Exchange) -> None:
         if asked.resume:
             last = await resume(exchange, live, stream, asked.resume)
         else:
-            call = read_call(asked)
+            call = reading.within_limits(read_call(asked))
             call = replace(call, messages=await restored(actor, live, call.messages))
             response.add_headers({"x-request-id": run.id})
             answer = await relay(exchange, run, call, stream.of)

@@ -20,7 +20,7 @@ _ERRORS = {
 
 
 async def create(exchange: Exchange) -> None:
-    asked, response = read_body(MessagesRequest, await exchange.request.body()), exchange.response
+    asked, response = await read_body(MessagesRequest, exchange.request), exchange.response
     turn, call = await Turn.open(exchange, asked, "messages"), asked.call()
     turn.route(call)
     response.add_headers({"request-id": turn.run.id})
@@ -34,7 +34,7 @@ async def create(exchange: Exchange) -> None:
 
 
 async def count_tokens(exchange: Exchange) -> None:
-    asked = read_body(MessagesRequest, await exchange.request.body())
+    asked = await read_body(MessagesRequest, exchange.request)
     turn, call = await Turn.open(exchange, asked, "messages"), asked.call()
     turn.route(call)
     await exchange.response.json({"input_tokens": await turn.count_tokens(call)})

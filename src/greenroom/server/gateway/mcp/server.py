@@ -16,10 +16,10 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from greenroom.agents.problems import did_you_mean
 from greenroom.models.encoding import encode, mend
 from greenroom.platform.core.operations import Actor
+from greenroom.server.bodies import MAX_CALL_BYTES
 from greenroom.server.errors import as_refusal, headers_of
 from greenroom.server.gateway.exchange import KEEP_ALIVE_S, Exchange
 from greenroom.server.gateway.forward import forward
-from greenroom.server.middleware import MAX_CALL_BYTES
 
 _VERSION = version("greenroom")
 

@@ -9,7 +9,7 @@ from greenroom.server.gateway.turns.turn import Turn
 
 
 async def complete(exchange: Exchange) -> None:
-    asked, response = read_body(ChatRequest, await exchange.request.body()), exchange.response
+    asked, response = await read_body(ChatRequest, exchange.request), exchange.response
     turn, call = await Turn.open(exchange, asked, "openai"), asked.call()
     turn.route(call)
     if asked.stream:

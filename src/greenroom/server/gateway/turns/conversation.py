@@ -30,12 +30,14 @@ class Conversation:
         self._field, self._result = field, result  # the protocol's words, for errors
         self._system: list[str] = []
         self._given = len(earlier)
-        self._unanswered: Counter[str] | None = None  # some models give all their calls one id
+        self._saying: list[Text | ToolCall] = []  # the parts of an answer that may still go on
+        self._has_spoken = False
+        self._unanswered = Counter[str]()  # some models give all their calls one id
         for message in earlier:
-            if message.role == "tool" and self._unanswered:
-                self._unanswered[message.call_id] -= 1
+            if message.role == "tool":
+                self._settle(message.call_id)
             elif message.role == "assistant":
-                self._unanswered = Counter(call.id for call in message.calls)
+                self._has_spoken, self._unanswered = True, Counter(c.id for c in message.calls)
 
     @property
     def system(self) -> str:
@@ -50,10 +52,10 @@ class Conversation:
 
         In the prompt it would void the provider's cache of all that came before.
         """
-        if self._unanswered is None or self._unanswered.total():
+        if not self._has_spoken or self._unanswered:
             self.instruct(text)
         elif text:
-            self.messages.append(UserMessage.of(text, automatic=True))
+            self._add(UserMessage.of(text, automatic=True))
 
     def attach(self, filename: str, mime_type: str | None, data_base64: str) -> Text:
         """Takes a file, and returns the text that stands for it in its message."""
@@ -62,36 +64,50 @@ class Conversation:
 
     def ask(self, parts: Sequence[Content]) -> None:
         self._require_results()
-        self.messages.append(UserMessage(tuple(parts)))
+        self._add(UserMessage(tuple(parts)))
 
     def say(self, parts: Sequence[Text | ToolCall], *, joins: bool = False) -> None:
         """Adds an answer. If it `joins`, it is the rest of one that comes right before it."""
-        last = self.messages[-1] if joins and len(self.messages) > self._given else None
-        if isinstance(last, AssistantMessage):
-            self.messages[-1] = said = AssistantMessage((*last.parts, *parts))
-        else:
+        if not (joins and self._saying):
             self._require_results()
             if not parts:
                 return
-            self.messages.append(said := AssistantMessage(tuple(parts)))
-        self._unanswered = Counter(call.id for call in said.calls)
+            self._add()
+        self._has_spoken = True
+        self._saying += parts
+        for part in parts:
+            if isinstance(part, ToolCall):
+                self._unanswered[part.id] += 1
         self.files.clear()
 
     def answer(self, result: ToolResult, *at: str | int) -> None:
-        if not (self._unanswered and self._unanswered[result.call_id] > 0):
+        if not self._settle(result.call_id):
             fault = "answers no call of the assistant's last message."
             raise Malformed.of(Problem.at((self._field, *at), fault))
-        self._unanswered[result.call_id] -= 1
-        self.messages.append(result)
+        self._add(result)
 
     def finish(self) -> None:
         self._require_results()
+        self._add()
         if not self.messages and self._system:  # as chat UIs ask for a conversation's title
             self.messages, self._system = [UserMessage.of(self.system)], []
         if len(self.messages) == self._given:
             raise Malformed.of(Problem(self._field, "must hold a message from the user."))
 
+    def _add(self, *messages: Message) -> None:
+        """Ends the answer that was going on, and adds what follows it."""
+        if self._saying:
+            self.messages.append(AssistantMessage(tuple(self._saying)))
+            self._saying = []
+        self.messages += messages
+
+    def _settle(self, call_id: str) -> bool:
+        """Takes a call off those that wait for a result, and says whether it was among them."""
+        if (waiting := self._unanswered.pop(call_id, 0)) > 1:
+            self._unanswered[call_id] = waiting - 1
+        return bool(waiting)
+
     def _require_results(self) -> None:
-        if self._unanswered and self._unanswered.total():
-            fault = f"has no {self._result} for the call '{min(+self._unanswered)[:100]}'."
+        if self._unanswered:
+            fault = f"has no {self._result} for the call '{min(self._unanswered)[:100]}'."
             raise Malformed.of(Problem(self._field, fault))

@@ -10,6 +10,7 @@ from greenroom.platform.runs.live import Live
 from greenroom.runtime.call import Call, OutputOptions
 from greenroom.runtime.served.host import taken_client_tools
 from greenroom.server.gateway.exchange import NAMEABLE
+from greenroom.server.gateway.reading import within_limits
 from greenroom.server.gateway.turns.conversation import Conversation
 from greenroom.server.gateway.turns.shape import Shape
 
@@ -22,7 +23,8 @@ class ToolChoice(NamedTuple):
         if self.mode == "none":
             return ()
         if self.among is not None:
-            tools = [tool for tool in tools if tool.name in self.among]
+            among = set(self.among)
+            tools = [tool for tool in tools if tool.name in among]
         missing = set(self.among or ()) - {tool.name for tool in tools}
         if missing or (self.mode == "required" and not tools):
             raise Malformed.of(Problem("tool_choice", "asks for a tool that is not in `tools`."))
@@ -56,7 +58,7 @@ class TurnRequest(Shape):
         conversation.finish()
         # Clients of local model servers send 0 or -1 for no limit.
         limit = min((n for n in self.limits().values() if n and n > 0), default=None)
-        return Call(
+        call = Call(
             conversation.messages,
             system=conversation.system,
             client_tools=choice.of(tools) if tools or choice != ToolChoice() else (),
@@ -64,6 +66,7 @@ class TurnRequest(Shape):
             restartable=not self.stream,
             output=OutputOptions(limit, schema, must_call_tool=choice.mode == "required"),
         )
+        return within_limits(call)
 
     def ignored(self, live: Live, call: Call) -> Iterable[str]:
         """Names the settings that have no effect. Chat UIs send some always, so none is refused."""

@@ -80,7 +80,7 @@ async def cancel(exchange: Exchange) -> None:
 
 
 async def _read(exchange: Exchange) -> tuple[ResponsesRequest, Turn, Responses, Asked]:
-    request = read_body(ResponsesRequest, await exchange.request.body())
+    request = await read_body(ResponsesRequest, exchange.request)
     request.check()
     turn = await Turn.open(exchange, request, "responses")
     responses, earlier = Responses(turn.run.actor, turn.live), _NOTHING_EARLIER

@@ -115,12 +115,11 @@ def choice_of(choice: Choice, tools: Iterable[Tool]) -> ToolChoice:
         return ToolChoice("required", [flat_name(choice.namespace, choice.name)])
     if not isinstance(choice, _Allowed):
         return ToolChoice(choice or "auto")
-    names = []
+    spaces = {str(each.get("name")) for each in choice.tools if each.get("type") == "namespace"}
+    names = {name for name, within, _ in _flat(tools) if within in spaces}
     for each in choice.tools:
-        if each.get("type") == "namespace":
-            names += [name for name, within, _ in _flat(tools) if within == each.get("name")]
-        elif each.get("type") in ("function", "custom"):
-            names.append(flat_name(each.get("namespace"), str(each.get("name"))))
+        if each.get("type") in ("function", "custom"):
+            names.add(flat_name(each.get("namespace"), str(each.get("name"))))
     return ToolChoice(choice.mode, names)
 
 
