@@ -42,7 +42,7 @@ async def has_agents(client: Client, slugs: Sequence[str]) -> bool:
 
 
 async def announce_live_writes(
-    client: Client, slugs: Sequence[str], *, ask: bool = False, **runs: bool
+    client: Client, slugs: Sequence[str], *, ask: bool = False, prefix: str = "", **runs: bool
 ) -> None:
     """Names what the agents' tests could change in production, before any is queued."""
     found, query = [], {name: "true" for name, wanted in runs.items() if wanted}
@@ -53,7 +53,7 @@ async def announce_live_writes(
             # An older server has no such route, and any other 4xx is the next request's too.
             if refused.status >= 500 or refused.status == 429:
                 raise
-    warnings = [text for each in found for text in each["warnings"]]
+    warnings = [prefix + text for each in found for text in each["warnings"]]
     announce(warnings, [tool for each in found for tool in each["tools"]], ask=ask)
 
 
@@ -113,9 +113,10 @@ async def ship(
     among_others: bool = False,
 ) -> tuple[Event, str]:
     """Ships an agent, and returns the answer and its wording. Explains a failure on stderr."""
+    prefix = f"{slug}: " * among_others
     with contextlib.suppress(ServerRefused):  # The ship itself gives the reason.
-        await _announce_gate(client, slug, f"{slug}: " * among_others)
-    await announce_live_writes(client, [slug], sub_agents=True)
+        await _announce_gate(client, slug, prefix)
+    await announce_live_writes(client, [slug], prefix=prefix, sub_agents=True)
     body = {"version": version} | _within(max_cost) | ({"canary": canary} if canary else {})
     body |= {"note": note} if note else {}
     events = client.events("POST", "agents", slug, "ship", body=body, stream="true")
