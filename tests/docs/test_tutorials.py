@@ -1,7 +1,6 @@
 """Each tutorial, followed from an empty folder to its end. Only the model is scripted."""
 
 import re
-import shutil
 
 import pytest
 
@@ -28,7 +27,6 @@ def reader(tmp_path, model_server):
 @pytest.fixture
 def follow(reader, model_server):
     """Follows a tutorial that starts a server. It offers two connections, and both are made."""
-    need("curl", shutil.which("curl"))
     reader.swaps["greenroom serve"] = f"greenroom serve --port {reader.free_port(8090)}"
     reader.swaps["anthropic"] = f"anthropic --base-url {model_server.root}"
 
@@ -151,3 +149,21 @@ def test_a_support_agent_and_then_from_a_bad_answer_to_a_canary(follow, reader, 
     assert re.findall(r"POST (\S+)", shop.read_text()) == [
         "/customers/customer-42/orders/1042/refund"
     ]
+
+
+@pytest.mark.parametrize(
+    ("commands", "shown", "complaint"),
+    [
+        ("echo one; echo two", "one", "is not what the command printed"),
+        ("echo one; echo two", "two\n...\none", "is not what the command printed"),
+        ("echo 2 passed in 0.1 s", "3 passed in 0.1 s", "is not what the command printed"),
+        ("echo 0123456789ab ba9876543210", "aaaaaaaaaaaa aaaaaaaaaaaa", "is not what"),
+        ("false | true", "...", r"\$ false"),
+        ("true  # exits with 1", "...", r"\$ true"),
+        ("true\n```\n```yaml\na: 1", "...", "is no file, command or output"),
+    ],
+)
+def test_a_page_that_is_wrong_fails(tmp_path, model_server, commands, shown, complaint):
+    (tmp_path / "page.md").write_text(f"```sh\n{commands}\n```\n```text\n{shown}\n```\n")
+    with Reader(tmp_path, model_server) as reader, pytest.raises(AssertionError, match=complaint):
+        reader.follow(str(tmp_path / "page.md"))
