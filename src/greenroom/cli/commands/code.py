@@ -31,7 +31,7 @@ class _Code(click.Command):
 
 @click.command("code", cls=_Code)
 @click.argument("model_argument", metavar="[MODEL]", required=False)
-@click.option("-p", "--prompt", is_flag=False, flag_value="", help="Run once, print and exit.")
+@click.option("-p", "--prompt", is_flag=False, flag_value="", help="Answer this message and exit.")
 @click.option(
     "-o",
     "--output",
@@ -44,7 +44,7 @@ class _Code(click.Command):
     metavar="[ID|NAME|latest]",
     is_flag=False,
     flag_value="latest",
-    help="Go on with a saved session.",
+    help="Continue a saved session.",
 )
 @click.option("--timeout", metavar="DURATION", help="Stop -p after this long, as in 90s or 10m.")
 @session_flags
@@ -56,7 +56,11 @@ def command(
     model: str | None,
     **flags: Any,
 ) -> None:
-    """Work with a coding agent in this folder."""
+    """Work with an agent in this folder.
+
+    It opens the terminal UI. With -p, it answers one message and exits. It runs the built-in coding
+    agent, unless --agent names one of yours. MODEL is the same as -m.
+    """
     if model_argument and len(model_argument.split()) > 1:
         raise ConfigError(
             f"{one_line(model_argument, 40)!r} stands where the model goes. "
