@@ -22,7 +22,13 @@ _YOUNG_OBJECTS = 20_000
 
 @click.command()
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("--port", default=8090, show_default=True, type=click.IntRange(0, 65535))
+@click.option(
+    "--port",
+    default=8090,
+    show_default=True,
+    type=click.IntRange(0, 65535),
+    help="The port to listen on.",
+)
 @with_public_url
 @with_identity_provider
 @with_data_dir
@@ -31,14 +37,14 @@ _YOUNG_OBJECTS = 20_000
     default=2048,
     show_default=True,
     type=click.IntRange(1),
-    help="Model calls at once on each connection.",
+    help="How many model calls may run at once on each connection.",
 )
 @click.option(
     "--queue",
     default=1024,
     show_default=True,
     type=click.IntRange(0),
-    help="Calls that may wait for each connection. Past it, callers get 429.",
+    help="How many more may wait for each connection. Further callers get HTTP 429.",
 )
 @with_work
 @click.option("--no-worker", is_flag=True, help="Leave tests and jobs to `greenroom worker`.")
@@ -49,7 +55,8 @@ _YOUNG_OBJECTS = 20_000
     show_default=True,
     type=click.IntRange(0),
     metavar="SECONDS",
-    help="How long to go on taking calls after SIGTERM, while /api/ready says no.",
+    help="How long to keep taking calls after SIGTERM, while /api/ready tells a load "
+    "balancer to stop sending them.",
 )
 @with_grace
 @with_logs
@@ -65,7 +72,10 @@ def command(
     as_json: bool,
     **shared: Any,
 ) -> None:
-    """Run the platform: versions, deploys and an endpoint for each agent."""
+    """Start a server that stores, tests and serves agents.
+
+    At its first start, it prints an admin key and a link to the web console.
+    """
     gc.set_threshold(_YOUNG_OBJECTS)  # before the imports, which it speeds up too
 
     import json
