@@ -189,9 +189,9 @@ TARGETS = {
     "shell": Target(
         shell,
         [
-            b"Bash(git push:*)\ncd a && env X=1 git -C 'b c' push --force \"$y\" | tee ~/*.log 2>&1",
-            b"Bash(make *)\nmake test; (for f in a{1,2}; do timeout 5 sh -c `b`; done) <<E\n$(c)\nE",
-            b"Bash(npm run test)\nif [[ -f x ]]; then npm run test; fi # \\\n xargs -n1 <(a) $((1))",
+            b"Bash(git push:*)\ncd a && env X=1 git -C 'b c' push -f \"$y\" | tee ~/*.log 2>&1",
+            b"Bash(make *)\nmake test; (for f in a{1,2}; do nice sh -c `b`; done) <<E\n$(c)\nE",
+            b"Bash(npm run test)\nif [[ -f x ]]; then npm run test; fi # \\\n xargs <(a) $((1))",
             b"Edit(src/**/*.{py,md})\nsrc/a/../b.py",
             b"WebFetch(domain:*.example.com)\nhttps://a.example.com:8/b?c",
         ],
@@ -200,7 +200,7 @@ TARGETS = {
         frontmatter,
         [
             *_files("examples/**/*.md", "examples/**/*.yaml", "tests/releases/0.1.0-agents/*.*"),
-            b"---\ndescription: >\n  a\ntools: [Read, 'Bash(a:*)']\nx: &a {b: 1}\nhooks: *a\n---\nb",
+            b"---\ndescription: >\n  a\ntools: [Read, 'Bash(a:*)']\nx: &a {}\nhooks: *a\n---\nb",
         ],
     ),
     "streams": Target(streams, list(map(_stream, WIRES))),

@@ -1,4 +1,4 @@
-"""The fuzzer's seeds, and each input with which it has found a fault. A name starts with its target."""
+"""The fuzzer's seeds, and each input that has shown a fault, named after its target."""
 
 from pathlib import Path
 

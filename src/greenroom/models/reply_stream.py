@@ -55,6 +55,9 @@ class ReplyStream:
         except _MALFORMED as error:
             self._failure = _malformed(error)
         for delta in deltas:
+            if not isinstance(delta.text, str):
+                self._failure, deltas = _malformed(_not_text()), []
+                break
             reader.size += len(delta.text)
         self._bytes += len(chunk)
         self.ended = not chunk or reader.ended or parser.done or self._failure is not None
@@ -121,9 +124,7 @@ class ReplyStream:
         if finish == "stop" and limit and reader.usage and reader.usage.output_tokens == limit:
             finish = "length"  # llama.cpp's Responses calls such an answer complete
         try:
-            parts = without_think_tags(reader.parts())
-            if len(parts) > MOST_PARTS:
-                raise too_large(f"{MOST_PARTS:,} parts")
+            parts = without_think_tags(self._parts())
             if self._parser.irregular:
                 parts = [
                     p if isinstance(p, ToolCall) else replace(p, text=mend(p.text)) for p in parts
@@ -139,6 +140,18 @@ class ReplyStream:
         usage = _counted(reader.usage, request, message)
         return Reply(message, usage, finish, explanation, estimated=usage != reader.usage)
 
+    def _parts(self) -> list[Part]:
+        parts = self._reader.parts()
+        if len(parts) > MOST_PARTS:
+            raise too_large(f"{MOST_PARTS:,} parts")
+        for part in parts:
+            texts = (
+                (part.id, part.name, part.arguments) if isinstance(part, ToolCall) else [part.text]
+            )
+            if not all(isinstance(text, str) for text in texts):
+                raise _not_text()
+        return parts
+
     def bad_call(self, request: Request, model_id: str, explanation: str) -> Reply:
         """Makes the reply for an answer that the server ended because of an unreadable call."""
         said = AssistantMessage((), model_id)
@@ -148,10 +161,14 @@ class ReplyStream:
         """Estimates the usage of a reply cut short. Most providers count only at the end."""
         said = AssistantMessage(())
         with suppress(AttemptFailed, *_MALFORMED):
-            said = AssistantMessage(tuple(self._reader.parts()))
+            said = AssistantMessage(tuple(self._parts()))
         told = _counted(self._reader.usage, request, said)
         written = max(estimate_tokens(said), self.size // BYTES_PER_TOKEN)
         return replace(told, output_tokens=max(told.output_tokens, written))
+
+
+def _not_text() -> TypeError:
+    return TypeError("a value is not text")
 
 
 def _malformed(error: Exception) -> AttemptFailed:

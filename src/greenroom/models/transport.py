@@ -34,15 +34,11 @@ class Chunks(Protocol):
         """Returns the next bytes of an answer, and none at its end."""
 
 
-def chunks_of(response: aiohttp.ClientResponse) -> Chunks:
-    """Gives an answer's bytes in a way that lets other tasks run between them."""
-    return (
-        _Unpacked(response.content) if "Content-Encoding" in response.headers else response.content
-    )
+class SmallChunks(NamedTuple):
+    """Lets other tasks run between an answer's bytes.
 
-
-class _Unpacked(NamedTuple):
-    """One read of a socket can unpack to hundreds of megabytes, and aiohttp never pauses."""
+    One read of a socket can unpack to hundreds of megabytes, in which aiohttp never pauses.
+    """
 
     content: aiohttp.StreamReader
 
@@ -55,7 +51,9 @@ class _Watched:
     """Fails a read that waits too long. aiohttp's `sock_read` would set a timer for each token."""
 
     def __init__(self, response: aiohttp.ClientResponse, stall_s: float) -> None:
-        self._response, self._chunks, self._stall_s = response, chunks_of(response), stall_s
+        self._response, self._stall_s = response, stall_s
+        packed = "Content-Encoding" in response.headers
+        self._chunks: Chunks = SmallChunks(response.content) if packed else response.content
         self._loop = asyncio.get_running_loop()
         self._waits_since = math.inf
         self._timer = self._loop.call_later(stall_s, self._look)

@@ -13,7 +13,7 @@ from greenroom.errors import GreenroomError
 from greenroom.models.encoding import EventParser, mend
 from greenroom.models.failures import http_failure
 from greenroom.models.model import ModelError
-from greenroom.models.transport import chunks_of
+from greenroom.models.transport import SmallChunks
 from greenroom.runtime.call import ExternalRun
 from greenroom.runtime.dlp.masks import Masks
 from greenroom.runtime.dlp.rules import DlpSource
@@ -122,7 +122,7 @@ async def _refusal(response: aiohttp.ClientResponse) -> ModelError:
 
 
 async def _follow(response: aiohttp.ClientResponse, reader: EventReader) -> None:
-    content, parser, size, heard = chunks_of(response), EventParser(), 0, False
+    content, parser, size, heard = SmallChunks(response.content), EventParser(), 0, False
     while size <= MOST_BYTES:
         chunk = await content.readany()
         size += len(chunk)
