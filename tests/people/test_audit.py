@@ -91,6 +91,8 @@ def test_a_long_value_is_cut_to_where_it_differs():
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 def test_a_releases_entries_can_be_searched(release, tmp_path):
     unpack_database(release, tmp_path / "data")
-    with PlatformServer(tmp_path / "data", admin_token="the-token-of-the-tests") as platform:
+    with PlatformServer(
+        tmp_path / "data", admin_token="the-token-of-the-tests", works=False
+    ) as platform:
         created = platform.get("/audit?action=agent.create")
         assert created and platform.get("/audit?q=AGENT.CREATE") == created

@@ -71,7 +71,7 @@ def test_copying_a_table_keeps_the_rows_that_refer_to_it(file, engine, add_migra
 def test_a_migration_that_leaves_orphans_is_rolled_back(file, engine, add_migration):
     before = row_counts(file)
     add_migration(' op.execute("DELETE FROM runs")')
-    with pytest.raises(GreenroomError, match="run_traces would refer"), migrate.migrated(engine):
+    with pytest.raises(GreenroomError, match=r"run_\w+ would refer"), migrate.migrated(engine):
         pass
     assert row_counts(file) == before
 

@@ -7,19 +7,40 @@ from importlib.metadata import version
 
 import pytest
 
+from greenroom.agents.mcp_server import McpServer
+from greenroom.cli.credentials import saved_login
 from greenroom.folders import state_dir
 from greenroom.local.project import load_project
 from greenroom.local.rewinding import Rewinder
+from greenroom.local.testing.failures import LastFailures
 from greenroom.platform.backup.restore import restore
 from greenroom.platform.config import Config
 from greenroom.platform.registry.vault import open_secrets
 from greenroom.platform.storage.database import Database
 from greenroom.platform.storage.migrate import migrated
+from greenroom.runtime.transcript import FORMAT
+from greenroom.tools.mcp.oauth import signed_in
+from greenroom.tui.state.draft import Draft
+from greenroom.tui.state.history import History
+from tests.support.command import Greenroom, wait_until
+from tests.support.databases import POLL_S
+from tests.support.end_users import complete
+from tests.support.jobs import answer, stopped
 from tests.support.model_server import KEY, call, say
 from tests.support.platform import PlatformServer
-from tests.support.postgres import Postgres
-from tests.support.releases import RELEASES, WORKSPACE, row_counts, unpack_database
+from tests.support.releases import (
+    RELEASES,
+    WORKSPACE,
+    as_if_just_stored,
+    row_counts,
+    unpack_database,
+    unpack_workspace,
+)
+from tests.support.sandboxes import use_backend
 from tests.support.sessions import opened
+
+# The first release had no approvals, canaries, people, checkpoints or recordings.
+since_the_second = pytest.mark.parametrize("release", RELEASES[1:], ids=lambda path: path.name)
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -33,23 +54,21 @@ def facts(release):
 
 
 @pytest.fixture(params=["database", "backup, on PostgreSQL"])
-def server(request, release, facts, tmp_path, model_server, monkeypatch):
+def server(request, release, facts, tmp_path, model_server, shop, monkeypatch):
     monkeypatch.setenv("HTTP_PROXY", model_server.root)
-    data, url = tmp_path / "data", ""
+    data = tmp_path / "data"
     if request.param == "database":
-        unpack_database(release, data)
+        url = f"sqlite:///{unpack_database(release, data)}"
     else:
         url = request.getfixturevalue("postgres").new_database()
-        engine = Database(url).engine
+    engine = Database(url).engine
+    if request.param != "database":
         restore(Config(data_dir=data, database_url=url), engine, release / "backup.jsonl.gz")
-        engine.dispose()
-    with PlatformServer(data, token=facts["admin_key"], database_url=url) as server:
-        yield server
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    with Postgres() as server:
+    if "stored_at" in facts:
+        with migrated(engine) as db:
+            as_if_just_stored(db, release, facts["stored_at"], shop.url)
+    engine.dispose()
+    with PlatformServer(data, token=facts["admin_key"], database_url=url, poll_s=POLL_S) as server:
         yield server
 
 
@@ -126,6 +145,67 @@ def test_a_server_goes_on_where_it_stopped(server, facts, model_server):
     assert server.deploy("faq", "prod", bundle="previous")["bundle"] == facts["bundle"]
 
 
+@since_the_second
+def test_what_waited_on_a_server_goes_on(server, facts, model_server, shop, monkeypatch):
+    use_backend("bubblewrap", monkeypatch)
+    model_server.respond(lambda seen: say(seen.results[-1] if seen.results else "It is 180."))
+    ana = server.with_token(facts["login"])
+
+    # The job has its log and its saved file. Its reply is sent, as is the outbox's message.
+    [approval] = ana.get("/approvals")
+    answer(ana, approval)
+    assert stopped(server, facts["job"])["result"] == "Kept."
+    wait_until(lambda: len(shop.bodies) == 2)
+    sent = [json.loads(body) for body in shop.bodies]
+    assert {each.get("type") or each["said"] for each in sent} == {"job.ended", "Kept."}
+    assert {each["name"] for each in server.get("/triggers?agent=clerk&env=prod")} == {
+        *("hook", "rare")
+    }
+    ana.post(f"/promotions/{facts['promotion']}", {"decision": "allow"})
+    assert server.deploy("held", "prod")["version"] == 2
+
+    # The canary keeps its tally, and a run its conversation, verdict and feedback.
+    canary = server.get("/agents/desk/canary")
+    [polite] = (signal for signal in canary["signals"] if signal["name"] == "polite")
+    assert polite["production"]["runs"] + polite["canary"]["runs"] == 4
+    run = server.get(f"/runs/{facts['rated_run']}")
+    assert "A train?" in json.dumps(run["conversation"]) and run["feedback"] and run["verdicts"]
+
+    # A stored response is continued, and a user token finds the documents.
+    client = server.openai("desk", "prod")
+    client.responses.create(input="Who?", previous_response_id=facts["response"], user="dana")
+    assert model_server.requests[-1].user_texts == ["My name is Dana.", "Who?"]
+    model_server.script(call("knowledge__search", query="kettle"))
+    assert "kettle is blue" in complete(server.with_token(facts["user_token"]), "desk", "prod").text
+    tested = server.post("/agents/desk/test")
+    passed = {case["name"] for case in tested["results"] if case["passed"]}
+    assert passed == {"Hotel?", "Flight?", "train"}
+
+
+@since_the_second
+async def test_a_workspace_keeps_all_that_the_terminal_stored(release, facts, tmp_path, model):
+    root = tmp_path.resolve() / "shop"
+    unpack_workspace(release / "workspace.tar.gz", root)
+    assert History(root).step(-1, Draft("")).text == "Take notes."
+    assert LastFailures(root).of("faq") == {"400"}
+    assert saved_login().token == "a-made-up-token"
+    assert await signed_in(
+        McpServer(name="docs", transport="http", url=facts["mcp_url"])
+    ).get_tokens()
+
+    async with opened(root, resume="notes", trust=True) as session:
+        assert (root / "notes.txt").exists()
+        await Rewinder(session, None).undo()
+    assert not (root / "notes.txt").exists()
+    greenroom = Greenroom(root, forking=True)
+    greenroom("worktrees", "apply", "builder")
+    assert (root / "notes.txt").read_text() == "New.\n"
+
+    replayed = greenroom("test", "faq", "--replay", "--json", status=1).json
+    assert [case["status"] for case in replayed["results"]] == ["passed", "failed"]
+    assert model.requests == []
+
+
 def test_a_session_resumes_with_its_subagent(release, facts, project, greenroom, model):
     for log in (release / "session").iterdir():
         project(log, state_dir() / "sessions" / facts["session"] / log.name)
@@ -161,8 +241,9 @@ async def test_a_resumed_session_keeps_its_lines_and_says_that_its_format_has_ch
     for _ in range(2):
         async with opened(repo.path, resume="latest"):
             assert log.read_text().startswith(written)
-    records = map(json.loads, log.read_text().splitlines())
-    assert [each["format"] for each in records if each["type"] == "header"] == [1, 2]
+    records = list(map(json.loads, log.read_text().splitlines()))
+    formats = [each["format"] for each in records if each["type"] == "header"]
+    assert formats == sorted({records[0]["format"], FORMAT})
 
 
 async def test_a_trust_record_still_trusts_its_file_and_no_other_content(release, project, repo):
