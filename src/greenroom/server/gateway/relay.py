@@ -23,16 +23,20 @@ async def relay(exchange: Exchange, run: MeteredRun, call: Call, translate: Tran
     No frame waits for another. Those that gather while a write is under way go out as one.
     """
     frames: list[bytes] = []
-    wake = asyncio.Event()
     loop = asyncio.get_running_loop()
+    woken = loop.create_future()  # An `asyncio.Event` costs several times as much for each token.
     timer: asyncio.TimerHandle
     unread = 0
+
+    def wake(*_: object) -> None:
+        if not woken.done():
+            woken.set_result(None)
 
     def listen(event: Event) -> None:
         nonlocal unread
         if unread <= MAX_UNREAD_BYTES and (data := translate(event)):
             if not frames:
-                wake.set()
+                wake()
             frames.append(data)
             if (unread := unread + len(data)) > MAX_UNREAD_BYTES:
                 frames.clear()
@@ -41,20 +45,24 @@ async def relay(exchange: Exchange, run: MeteredRun, call: Call, translate: Tran
     def tick() -> None:
         nonlocal timer
         timer = loop.call_later(TICK_S, tick)
-        wake.set()
+        wake()
+
+    async def write() -> None:
+        nonlocal woken, unread
+        while frames or not running.done():
+            await woken
+            if unread > MAX_UNREAD_BYTES:
+                return
+            woken, data, unread = loop.create_future(), b"".join(frames), 0
+            frames.clear()
+            await exchange.response.stream(data)
 
     timer = loop.call_later(TICK_S, tick)
     try:
         async with while_connected(exchange.request, run.run(call, listen)) as running:
-            running.add_done_callback(lambda _: wake.set())
-            while frames or not running.done():
-                await wake.wait()
-                wake.clear()
-                if unread > MAX_UNREAD_BYTES:
-                    break
-                data, unread = b"".join(frames), 0
-                frames.clear()
-                await exchange.response.stream(data)
+            running.add_done_callback(wake)
+            # In a task of its own, so that a token does not resume every layer above this one.
+            await asyncio.create_task(write())
             if unread > MAX_UNREAD_BYTES:
                 raise TooLarge(
                     f"Over {MAX_UNREAD_BYTES >> 20} MB of this stream were not read, so its run "
