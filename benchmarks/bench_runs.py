@@ -1,10 +1,11 @@
 """What the pages of runs and of usage cost with a million runs, against ten thousand."""
 
+import json
 import random
 import sys
 import time
 from contextlib import ExitStack, contextmanager
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 
 import sqlalchemy as sa
@@ -23,6 +24,7 @@ FEW, MANY = 10_000, 1_000_000
 AGENTS = [f"agent-{number}" for number in range(10)]
 BEFORE_TOTALS = "0016"  # The upgrade from there counts and indexes the runs.
 AT_ONCE = 10_000
+AS_TEXT = {dict: json.dumps, datetime: lambda at: at.isoformat(" ", "microseconds")[:26]}
 
 
 def made_up(chance, number, count, end):
@@ -40,15 +42,28 @@ def made_up(chance, number, count, end):
 
 
 def insert(db, table, rows):
-    """Names only the given columns, as the table has more in later revisions."""
-    columns = (sa.column(name, table.c[name].type) for name in rows[0])
-    db.execute(sa.table(table.name, *columns).insert(), rows)
+    """Fills only the given columns, through the driver: SQLAlchemy would take minutes."""
+    into = "{} ({})".format(table.name, ", ".join(f'"{name}"' for name in rows[0]))
+    values = [[*row.values()] for row in rows]
+    for place, first in enumerate(values[0]):
+        if as_text := AS_TEXT.get(type(first)):
+            for row in values:
+                row[place] = as_text(row[place])
+    cursor = db.connection.cursor()
+    if db.dialect.name == "sqlite":
+        cursor.executemany(f"INSERT INTO {into} VALUES ({', '.join('?' * len(rows[0]))})", values)
+    else:
+        with cursor.copy(f"COPY {into} FROM STDIN") as copy:
+            for row in values:
+                copy.write_row(row)
 
 
 def fill(config, count):
     chance, end, engine = random.Random(count), now(), Database(config.database).engine
     with migrating(engine) as db:
         upgrade(db, BEFORE_TOTALS)
+        if db.dialect.name == "sqlite":  # The indexes stay in memory while they are filled.
+            db.exec_driver_sql("PRAGMA cache_size = -500000")
         first = {"version": 1, "created_at": end}
         agent, saved = first | {"updated_at": end}, first | {"source": "apply", "created_by": ""}
         insert(db, tables.agents, [agent | {"slug": s, "profile": {"name": s}} for s in AGENTS])
@@ -57,7 +72,8 @@ def fill(config, count):
             numbers = range(start, min(count, start + AT_ONCE))
             runs, traces = zip(*(made_up(chance, n, count, end) for n in numbers), strict=True)
             insert(db, tables.runs, runs)
-            db.execute(tables.run_traces.insert(), [*filter(None, traces)])
+            insert(db, tables.run_traces, [*filter(None, traces)])
+    engine.dispose()  # The upgrade gets a connection as a server has it.
     started = time.monotonic()
     with migrating(engine) as db:
         upgrade(db)
