@@ -40,7 +40,7 @@ def on(url, data_dir, work, *args, **options):
 
 
 def test_two_replicas_work_through_two_sessions_and_leave_nothing_in_them(
-    postgres, model_server, tmp_path
+    postgres, model_server, tmp_path, caplog
 ):
     Echo(model_server)
     data, file = tmp_path / "data", tmp_path / "backup.jsonl.gz"
@@ -48,6 +48,7 @@ def test_two_replicas_work_through_two_sessions_and_leave_nothing_in_them(
         with ThreadPoolExecutor() as pool:  # They race to migrate.
             keys = [key for _, key, _ in pool.map(lambda _: on(url, data, prepare), range(2))]
         [key] = filter(None, keys)
+        assert caplog.messages == []
         with (
             PlatformServer(data, token=key, database_url=url, poll_s=POLL_S) as worker,
             worker.replica(works=False, poll_s=POLL_S) as replica,
@@ -65,9 +66,16 @@ def test_two_replicas_work_through_two_sessions_and_leave_nothing_in_them(
         assert on(url, data, restore, file).rows == saved.rows and saved.rows["agents"] == 17
 
 
-def test_statement_mode_is_refused_with_the_fix(postgres, tmp_path):
+@pytest.mark.parametrize(
+    ("settings", "fix"),
+    [
+        ({"size": SIZE, "pool_mode": "statement"}, "pool_mode = transaction"),
+        ({"size": SIZE - 1, "query_wait_timeout": 3}, "Raise its pool size"),
+    ],
+)
+def test_a_pool_that_cannot_work_is_refused_with_the_fix(postgres, tmp_path, settings, fix):
     with (
-        postgres.pooled(postgres.new_database(), size=SIZE, mode="statement") as url,
-        pytest.raises(GreenroomError, match="pool_mode = transaction"),
+        postgres.pooled(postgres.new_database(), **settings) as url,
+        pytest.raises(GreenroomError, match=fix),
     ):
         on(url, tmp_path, prepare)

@@ -61,19 +61,18 @@ class Postgres:
         return self._url(name)
 
     @contextmanager
-    def pooled(self, url, *, size, mode="transaction"):
+    def pooled(self, url, *, size, **settings):
         """The URL of that database through a PgBouncer, which takes its sessions in turn."""
         program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
         need("PgBouncer", program)
         name, port = psycopg.conninfo.conninfo_to_dict(url)["dbname"], next(self._ports)
-        settings = self.folder / f"{port}.ini"
-        settings.write_text(
-            f"[databases]\n{name} = host={self.folder} user=test\n[pgbouncer]\nauth_type = any\n"
-            f"unix_socket_dir = {self.folder}\nlisten_port = {port}\npool_mode = {mode}\n"
-            f"default_pool_size = {size}\nserver_round_robin = 1\nserver_login_retry = 1\n"
-        )
-        settings.chmod(0o644)
-        with self._spawn([program, settings]) as process:
+        usual = {"pool_mode": "transaction", "default_pool_size": size, "server_round_robin": 1}
+        usual |= {"auth_type": "any", "unix_socket_dir": self.folder, "listen_port": port}
+        lines = ["[databases]", f"{name} = host={self.folder} user=test", "[pgbouncer]"]
+        lines += [f"{key} = {value}" for key, value in (usual | settings).items()]
+        (file := self.folder / f"{port}.ini").write_text("\n".join(lines))
+        file.chmod(0o644)
+        with self._spawn([program, file]) as process:
             try:
                 wait_until((self.folder / f".s.PGSQL.{port}").exists)
                 yield f"{url}&port={port}"

@@ -17,6 +17,12 @@ from greenroom.platform.storage.migrate import migrated, migrating, revision_of
 from greenroom.platform.storage.queues import migrate_queues
 from greenroom.platform.storage.tables import state
 
+# PgBouncer gives all its errors one code, so only their words tell them apart.
+_POOLER_FAULTS = {
+    "statement pooling mode": "PgBouncer allows no transactions. Set `pool_mode = transaction`.",
+    "query_wait_timeout": "PgBouncer had no free connection. Raise its pool size, to 2 at least.",
+}
+
 
 def prepare(config: Config, engine: sa.Engine) -> tuple[Cipher, str | None, bool]:
     """Migrates. Returns the cipher, any new admin key, and whether this is the first start."""
@@ -43,8 +49,7 @@ def explained(engine: sa.Engine) -> Iterator[None]:
         raise ConfigError(f"Cannot use {error.filename or 'the disk'}: {error.strerror}.") from None
     except sa.exc.DBAPIError as error:
         cause = str(error.orig)
-        if "statement pooling mode" in cause:  # PgBouncer gives this no code of its own
-            cause = "its pooler allows no transactions. Set PgBouncer's `pool_mode = transaction`."
+        cause = next((fix for said, fix in _POOLER_FAULTS.items() if said in cause), cause)
         raise GreenroomError(f"Cannot use the database at {place_of(engine)}: {cause}") from None
 
 

@@ -16,7 +16,7 @@ from greenroom.errors import ConfigError, GreenroomError
 from greenroom.platform.storage.database import begin
 
 _ADVISORY_LOCK = int.from_bytes(b"greenrm")
-MIGRATION_FROZEN_S = 120
+_FROZEN_S = 120
 
 
 def alembic_config(connection: sa.Connection) -> Config:
@@ -45,7 +45,7 @@ def migrating(engine: sa.Engine) -> Iterator[sa.Connection]:
             connection.detach()
             connection.exec_driver_sql("PRAGMA foreign_keys = OFF")
         # Another's migration may take any time, and a restore reads its file between statements.
-        begin(connection, writing=True, wait_s=0, frozen_s=MIGRATION_FROZEN_S)
+        begin(connection, writing=True, wait_s=0, frozen_s=_FROZEN_S)
         if engine.dialect.name == "postgresql":
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
         yield connection

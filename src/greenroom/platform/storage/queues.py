@@ -16,7 +16,6 @@ import sqlalchemy as sa
 
 from greenroom.errors import GreenroomError
 from greenroom.platform.storage.database import FROZEN_S, OUTAGE, announce, begin, open_engine
-from greenroom.platform.storage.migrate import MIGRATION_FROZEN_S
 
 # DBOS reads this when it is imported, and would then connect to its maker's service.
 os.environ.pop("DBOS__CLOUD", None)
@@ -31,6 +30,7 @@ _APPLICATION, _VERSION, _WORKFLOW = "greenroom", "1", "work"
 _ACTIVE = ("ENQUEUED", "PENDING")
 _ENDED = ("SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED")
 _MESSAGES_AT_ONCE = 32  # They only wait, and a silent receiver must not hold up the others.
+_MIGRATION_S = 300  # longer than PgBouncer lets DBOS wait for a second connection
 _TRY_MIGRATION_LOCK = f"SELECT pg_try_advisory_xact_lock({int.from_bytes(b'queues')})"
 
 _perform: Callable[[str], Coroutine[Any, Any, None]]
@@ -70,7 +70,7 @@ def _migrating(engine: sa.Engine) -> Iterator[sa.URL]:
     # the lock would keep one, and so would a last statement with parameters.
     while True:
         with engine.connect() as db:
-            begin(db, writing=True, frozen_s=MIGRATION_FROZEN_S)
+            begin(db, writing=True, frozen_s=_MIGRATION_S)
             if db.exec_driver_sql(_TRY_MIGRATION_LOCK).scalar():
                 yield pooler.for_migration(engine.url)
                 return
@@ -191,6 +191,8 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
     error = record.exc_info[1] if record.exc_info else None
     if isinstance(error, dbos_errors.DBOSNonExistentWorkflowError):
         return False  # its work had ended, and it was forgotten just as a worker took it
+    if "to verify existence" in record.getMessage():
+        return False  # of the database that we are in, by way of one that a pooler may not have
     if isinstance(error, OUTAGE):
         record.msg, record.args, record.exc_info = f"{record.getMessage()} {error}", (), None
     return record.module != "_scheduler"
