@@ -64,6 +64,14 @@ def test_another_replica_goes_on_from_a_mixed_round(
     assert b"Private thought." in last.raw and b'"theirs"' in last.raw
 
 
+def test_a_round_that_a_caller_repeats_is_put_back_once(stage, model_server):
+    model_server.script(MIXED, "Done.")
+    client = stage()
+    messages = answered([user("Go")], ask(client, "Go", tools=TOOLS))
+    ask(client, messages * 3, tools=TOOLS)
+    assert model_server.requests[1].raw.count(b'"42"') == 1
+
+
 def test_a_round_with_nothing_hidden_is_not_stored(platform, stage, model_server):
     model_server.script(call("read", path="a"), "Done.")
     client = stage()

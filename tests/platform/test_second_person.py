@@ -227,6 +227,9 @@ def test_a_lead_does_not_take_a_guarded_subagent_past_its_rule(platform, faq, an
     [request] = ana.post("/agents/lead/ship", status=409)["waiting"]
     assert request["agent"] == "lead"
     answer(platform.key("approve", agents=["lead"]), request, status=404)
+    assert platform.key("approve", agents=["lead"]).get("/promotions") == []
+    assert len(platform.key("approve", agents=["lead", "faq"]).get("/promotions")) == 1
+    assert platform.get("/promotions?offset=1") == []
     answer(bo, request)  # which has shown the subagent's change too
     ana.post("/agents/lead/ship")
     assert live(platform) == 3

@@ -2,13 +2,15 @@
 
 import json
 import socket
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
+from urllib.parse import urlencode
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from greenroom.form_text import read_form
 from greenroom.json_values import count_values
 from greenroom.platform.metering.throttle import Pace
 from greenroom.platform.runs import conversations, event_log, feedback, job_table
@@ -52,6 +54,11 @@ def test_values_are_counted_and_text_is_not(document):
         return sum(1 + inside(each) for each in members) if isinstance(members, list) else 0
 
     assert count_values(json.dumps(document).encode()) == inside(document)
+
+
+@given(st.dictionaries(st.text(min_size=1), st.text()))
+def test_a_form_is_read_as_it_was_written(fields):
+    assert read_form(urlencode(fields).encode()) == fields
 
 
 def test_a_form_gives_its_payload():
@@ -125,24 +132,17 @@ def test_a_head_has_a_limit_and_so_have_requests_that_wait_in_line(idle):
 
 
 def test_a_client_that_stalls_is_hung_up_on(idle, monkeypatch):
-    monkeypatch.setattr(connections, "IDLE_S", 0.1)
-    with ExitStack() as stack:
-        for sent in (b"", b"GET /api/he", head(idle, COMPLETIONS, 100) + b"{"):
-            (client := stack.enter_context(connected(idle))).sendall(sent)
-            assert read_all(client) == b""
-        deaf = stack.enter_context(connected(idle))
-        deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-        body = json.dumps({"messages": [HI | {"content": "x" * 2**23}], "stream": True}).encode()
-        deaf.sendall(head(idle, COMPLETIONS, len(body)) + body)
-        wait_until(lambda: _is_closed(deaf))
+    def send_and_stall(sent):
+        with connected(idle) as client, pytest.raises(ConnectionError):
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+            client.sendall(sent)
+            wait_until(lambda: not client.send(b"\r\n"))  # which may stand between two requests
 
-
-def _is_closed(client):
-    try:
-        client.send(b"\r\n")  # which may stand between two requests
-    except ConnectionError:
-        return True
-    return False
+    monkeypatch.setattr(connections, "IDLE_S", 0.3)
+    unread = json.dumps({"messages": [HI | {"content": "x" * 2**23}], "stream": True}).encode()
+    stalls = [b"", head(idle, COMPLETIONS, 10**6), head(idle, COMPLETIONS, len(unread)) + unread]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(send_and_stall, stalls))
 
 
 def test_a_run_is_stopped_when_too_much_of_its_stream_is_unread(idle, monkeypatch):

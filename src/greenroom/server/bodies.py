@@ -1,6 +1,7 @@
 """The one door of every request's body: its bytes, its JSON values, and the memory of them all."""
 
 import asyncio
+import re
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -15,12 +16,14 @@ from greenroom.threads import in_thread
 MAX_API_BYTES = 8 * 2**20
 MAX_CALL_BYTES = 32 * 2**20  # a conversation may hold images, and an upload a large file
 MAX_HOOK_BYTES = 2 * 2**20  # which anyone may send, with no key
-MAX_SIGN_IN_BYTES = 64 * 2**10
+MAX_BRIEF_BYTES = 64 * 2**10  # a sign-in, or feedback
 LINGER_S = 2.0
 
 SMALL_BYTES = MAX_VALUES  # A body of this size cannot have too many values, and takes no room.
 ROOM_BYTES = 256 * 2**20  # for the larger bodies of all requests that have not ended
 VALUE_BYTES = 200  # the room that one JSON value takes
+
+_FEEDBACK = re.compile(r"/+gw(-stage)?/[^/]+/feedback/*")
 
 T = TypeVar("T")
 
@@ -31,8 +34,8 @@ async def parsed(parse: Callable[[bytes], T], body: bytes) -> T:
 
 
 def _most_bytes(path: str) -> int:
-    if path.startswith(("/sign-", "/api/login")):
-        return MAX_SIGN_IN_BYTES
+    if path.startswith(("/sign-", "/api/login")) or _FEEDBACK.fullmatch(path):
+        return MAX_BRIEF_BYTES
     if path.lstrip("/").startswith(("gw", "v1", "mcp")) or path == "/api/files":
         return MAX_CALL_BYTES
     return MAX_HOOK_BYTES if path.startswith("/hooks") else MAX_API_BYTES

@@ -18,6 +18,7 @@ from greenroom.platform.releases.second_person import Waiting
 from greenroom.platform.storage.database import OUTAGE
 
 _CRASHED = "Greenroom failed. The server's log has the cause."
+_MOST_PROBLEMS = 200
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +54,8 @@ def as_refusal(error: Exception) -> Refusal:
         return Invalid.of(*error.errors)
     if isinstance(error, RequestValidationError):
         # The first part of a location is `body`, `query` or `path`.
-        return Invalid.of(*(Problem.at(e["loc"][1:] or e["loc"], _said(e)) for e in error.errors()))
+        found = error.errors()[:_MOST_PROBLEMS]
+        return Invalid.of(*(Problem.at(e["loc"][1:] or e["loc"], _said(e)) for e in found))
     if isinstance(error, OUTAGE):
         log.error("The database failed: %s", error)
         return DatabaseDown("The database does not answer. Try again.")

@@ -1,6 +1,5 @@
 """How each kind of sender signs a delivery, and what in it tells a repeat."""
 
-import binascii
 import hashlib
 import hmac
 import time
@@ -11,6 +10,7 @@ from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook, WebhookV
 
 from greenroom.agents.spec.templates import as_text, value_at
 from greenroom.agents.spec.triggers import Signature
+from greenroom.form_text import unquoted
 from greenroom.platform.errors import Unauthenticated
 
 TOLERANCE_S = 300  # which both Slack and Standard Webhooks advise
@@ -28,9 +28,7 @@ def payload(data: bytes) -> bytes:
     """Returns a request's JSON, which is all of its body unless that is a form."""
     if not data.startswith(_FORM):
         return data
-    # As quoted-printable, which is decoded in C. A stranger could keep `unquote` busy for a second.
-    quoted = data.removeprefix(_FORM).replace(b"=", b"%3D")
-    return binascii.a2b_qp(quoted.translate(bytes.maketrans(b"%+", b"= ")))
+    return unquoted(data.removeprefix(_FORM))
 
 
 def identity(signature: Signature, headers: Headers, data: bytes, body: Any) -> str:

@@ -22,6 +22,7 @@ from greenroom.server.auth import actor_of
 from greenroom.threads import in_thread
 
 CONFIRM = "x-confirm"
+_MOST_FIELDS = 1000
 
 
 class KeyedRouter(APIRouter):
@@ -132,5 +133,7 @@ def _parse(body: bytes, shape: Any) -> Any:
         document = read_json(body)
     except ValueError as error:
         raise Invalid(f"The body is not JSON: {error}.") from None
+    if isinstance(document, dict) and len(document) > _MOST_FIELDS:  # Each would be an error.
+        raise Invalid(f"The body has more than {_MOST_FIELDS:,} fields, which no route takes.")
     is_section = isinstance(shape, type) and issubclass(shape, Section)
     return validate(shape, document) if is_section else document

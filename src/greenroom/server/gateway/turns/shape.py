@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
@@ -27,6 +28,7 @@ _DEFAULTS = {
     "service_tier": "auto",
     "truncation": "disabled",
 }
+_MOST_UNREAD = 100  # of one object
 _DATA_URL = re.compile(r"data:([\w.+/-]*)[^,]{0,200};base64,")
 
 Tokens = Annotated[int, Field(le=2**31)]
@@ -49,7 +51,7 @@ class Shape(BaseModel):
 
     def unread(self) -> Iterator[str]:
         """Yields the dotted name of each field, at any depth, that is set and not declared."""
-        for name, value in (self.__pydantic_extra__ or {}).items():
+        for name, value in islice((self.__pydantic_extra__ or {}).items(), _MOST_UNREAD):
             if (value or name in _DEFAULTS) and value not in (None, _DEFAULTS.get(name), []):
                 yield from filter(NAMEABLE.fullmatch, [name])
         for name, value in self.__dict__.items():
