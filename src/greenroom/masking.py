@@ -2,11 +2,13 @@
 
 import base64
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from typing import Any
 from urllib.parse import unquote
 
 from greenroom.errors import GreenroomError
+from greenroom.text import LONG_TEXT
 
 # Each starts at the edge of a word and has bounded or possessive repeats, so a scan is linear.
 _TOKENS = (
@@ -39,12 +41,21 @@ def redact(text: str) -> str:
     """Masks what has the shape of a credential, such as a key pasted into a message."""
     mask = "[REDACTED]"
     text = redact_keys(text, mask)
-    return re.sub(_LABELLED, lambda found: "".join(filter(None, found.groups())) + mask, text)
+    return _sub(_LABELLED, lambda found: "".join(filter(None, found.groups())) + mask, text)
 
 
 def redact_keys(text: str, mask: str) -> str:
     """Masks only what has the shape of a vendor's key, so source code stays as it is."""
-    return re.sub(_TOKENS, mask, text, flags=re.ASCII)
+    return _sub(f"(?a){_TOKENS}", mask, text)
+
+
+def _sub(pattern: str, replacement: str | Callable[[Any], str], text: str) -> str:
+    """Lets other threads run while it scans a long text, which `re` does not."""
+    if len(text) <= LONG_TEXT:
+        return re.sub(pattern, replacement, text)
+    import regex  # slow to import
+
+    return regex.sub(pattern, replacement, text, concurrent=True)
 
 
 def labelled_values(text: str) -> list[str]:

@@ -5,6 +5,8 @@ import unicodedata
 from itertools import pairwise
 from typing import Literal
 
+LONG_TEXT = 100_000  # characters. A scan of more leaves the event loop.
+
 # Every control character but tab and newline, direction overrides, and halves of surrogate pairs.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # Letters, marks and symbols that draw nothing.

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from greenroom.agents.frontmatter import is_markdown
 from greenroom.agents.problems import Problem, Unreadable
+from greenroom.threads import in_thread
 
 FILE_NAME = "AGENTS.md"
 MAX_DEPTH = 5
@@ -83,7 +84,9 @@ class _Reader:
 
     async def _imports(self, source: Path, text: str, depth: int) -> tuple[Instructions, ...]:
         found = []
-        for name in dict.fromkeys(_mentions(text)):
+        if not any(map(_PATH.search, _MENTION.findall(text))):
+            return ()
+        for name in await in_thread(lambda: dict.fromkeys(_mentions(text))):
             self._mentions += 1
             if self._mentions > _MOST_MENTIONS:
                 self._leave_out(source, f"only the first {_MOST_MENTIONS} @ names are looked up")
@@ -98,8 +101,6 @@ class _Reader:
 
 def _mentions(text: str) -> Iterator[str]:
     """Finds each `@path` that stands outside code and comments."""
-    if not any(map(_PATH.search, _MENTION.findall(text))):
-        return
     from markdown_it import MarkdownIt  # slow to import, and most files have no import
 
     # With these on, `__init__.md` would be bold and `a\ b` would lose its escape.

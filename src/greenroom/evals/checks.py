@@ -14,7 +14,7 @@ from greenroom.evals.answers import contains, plain
 from greenroom.evals.calls import SeenCall, names_tool
 from greenroom.evals.results import LOST, Check
 from greenroom.json_values import TOO_MANY_VALUES, has_too_many_values
-from greenroom.text import one_line
+from greenroom.text import LONG_TEXT, one_line
 from greenroom.threads import in_thread
 from greenroom.tools.workspace.matching import has_huge_repeats
 
@@ -28,7 +28,8 @@ _PATTERN_PART = re.compile(r"\\N\{.*?\}|\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{(?!\d*,
 
 async def run_checks(checks: Checks, answer: str, calls: Sequence[SeenCall]) -> list[Check]:
     """Runs every check that is set, other than the judge."""
-    found = list(_text_checks(checks, answer))
+    texts = _text_checks(checks, answer)
+    found = await in_thread(list, texts) if len(answer) > LONG_TEXT else list(texts)
     if checks.expect_regex:
         found.append(await _matches(checks.expect_regex, answer))
     if checks.expect_json is not None:
@@ -71,9 +72,10 @@ async def _matches(pattern: str, answer: str) -> Check:
     if has_huge_repeats(pattern):
         return _undecided("regex", f"The regex /{pattern}/ has too large counts. Use * or +.")
     try:
-        try:
-            found = _search(pattern, answer, _AT_ONCE_S)
-        except TimeoutError:
+        found = None
+        with suppress(TimeoutError):
+            found = _search(pattern, answer, _AT_ONCE_S) if len(answer) <= LONG_TEXT else None
+        if found is None:
             found = await in_thread(_search, pattern, answer, REGEX_CPU_S)
     except TimeoutError:
         slow = f"did not finish within {REGEX_CPU_S:g} s. Avoid nested repeats."

@@ -21,6 +21,7 @@ from greenroom.runtime.loop import Setup, run_loop
 from greenroom.runtime.served.runner import Runner
 from greenroom.runtime.thread import Thread
 from greenroom.text import one_line
+from greenroom.threads import in_thread
 
 NO_JUDGE = "No model is there to judge it. Set `judge.connection` in the spec."
 TIMEOUT_S = 60.0  # for one verdict. In a case, its own `timeout_s` holds.
@@ -96,7 +97,8 @@ class JudgeModel:
             options=Options(output_schema=_VERDICT, prompt_cache=False),
             max_turns=1,
         )
-        record = json.dumps(_record(evidence, self.masked), ensure_ascii=False, indent=1)
+        fields = await in_thread(_record, evidence, self.masked)
+        record = json.dumps(fields, ensure_ascii=False, indent=1)
         thread = Thread(self.listener, [UserMessage.of(f"Rubric:\n{rubric}\n\nRecord:\n{record}")])
         thread.budget = self.budget
         outcome = await run_loop(setup, thread, self.timeout_s)

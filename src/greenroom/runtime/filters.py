@@ -1,6 +1,7 @@
 """Wrappers around a model. What they hide is hidden from every request, a summary's too."""
 
 from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,8 @@ from greenroom.masking import redact
 from greenroom.models.messages import Image, Message, Text
 from greenroom.models.model import Model, Request, StreamItem
 from greenroom.models.wrappers import ModelWrapper
+from greenroom.text import LONG_TEXT
+from greenroom.threads import in_thread
 
 _UNSEEN = Text("[An image is attached here. You cannot see images.]")
 
@@ -26,11 +29,19 @@ class WithoutImages(ModelWrapper):
 
 
 class Redacting(ModelWrapper):
-    def stream(self, request: Request) -> AsyncGenerator[StreamItem, None]:
-        messages = _with_parts(
-            request, lambda p: replace(p, text=redact(p.text)) if isinstance(p, Text) else p
-        )
-        return self.model.stream(replace(request, system=redact(request.system), messages=messages))
+    async def stream(self, request: Request) -> AsyncGenerator[StreamItem, None]:
+        is_long = sum(len(each.text) for each in request.messages) + len(request.system) > LONG_TEXT
+        request = await in_thread(_redacted, request) if is_long else _redacted(request)
+        async with aclosing(self.model.stream(request)) as items:
+            async for item in items:
+                yield item
+
+
+def _redacted(request: Request) -> Request:
+    messages = _with_parts(
+        request, lambda p: replace(p, text=redact(p.text)) if isinstance(p, Text) else p
+    )
+    return replace(request, system=redact(request.system), messages=messages)
 
 
 def _with_parts(request: Request, change: Callable[[Any], Any]) -> list[Message]:

@@ -6,6 +6,7 @@ it fetches nothing and has a short time limit.
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from contextvars import ContextVar
 from fractions import Fraction
 from functools import cache, lru_cache, partial
@@ -31,7 +32,7 @@ from greenroom.tools.tool import ToolError
 from greenroom.tools.workspace.matching import has_huge_repeats
 
 _LIMIT_S = 0.2  # of processor time, for one call
-_SCHEMA_LIMIT_S = 1.0  # for the check of a schema itself, which is made once
+_SCHEMA_LIMIT_S = 0.5  # for the check of a schema itself, which is made once
 _LONGEST_PATTERN = 10_000
 _MOST_DEPTH = 40  # of references within references
 _MOST_FAULTS = 5
@@ -97,12 +98,9 @@ def _validator(text: str) -> Any:
     """Returns a schema's validator, or else what is wrong with it, so that this too is cached."""
     schema = json.loads(text)
     dialect = validators.validator_for(schema, default=Draft202012Validator)
-    try:
-        with time_limit(_SCHEMA_LIMIT_S):
-            if fault := fault_in(schema, dialect):
-                return _described(fault)
-    except TimeoutError:
-        return "it is too large to check"
+    with suppress(TimeoutError), time_limit(_SCHEMA_LIMIT_S):  # A large one fails where it is used.
+        if fault := fault_in(schema, dialect):
+            return _described(fault)
     # With a registry of our own, jsonschema follows no `$ref` to an address or a file.
     return _bounded(dialect, '"patternProperties"' in text)(schema, registry=Registry())
 

@@ -15,6 +15,7 @@ from greenroom.policy.scope import Scope
 from greenroom.spelling import closest
 
 _AS_A_CLI = tuple(map(canonical, ("Bash", "Read", "Edit", "Write")))
+_MOST_CHECKED = 200  # entries of a list, for slips
 _CHAT_ONLY = {"parallel_tools", "compact", "context_budget", "light_model"}
 
 
@@ -70,7 +71,7 @@ def _slips_in_tool_lists(spec: Spec) -> Iterator[str]:
     own = (*(tool.name for tool in spec.tools), *(f"ask_{slug}" for slug in spec.sub_agents))
     given = spec.permissions or Permissions()
     for key in ("tools", "disallowed_tools", "ask"):
-        for entry in getattr(given, key) or ():
+        for entry in (getattr(given, key) or [])[:_MOST_CHECKED]:
             name = entry.partition("(")[0].strip()
             if "," in name or ("(" in entry and not entry.endswith(")")):
                 yield f"permissions.{key}: {entry!r} is not one tool. Make each its own item."

@@ -1,5 +1,6 @@
 """A form's fields, and the three answers that static/forms.js knows."""
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Annotated, Any, TypeVar
@@ -17,7 +18,7 @@ from greenroom.platform.core.operations import Actor
 from greenroom.platform.errors import Stale, TooLarge
 from greenroom.platform.identity.staleness import require_unchanged
 from greenroom.server.bodies import parsed
-from greenroom.server.console.rendering import fragment
+from greenroom.server.console.rendering import Rendered, fragment
 
 MAX_FIELDS = 10_000
 
@@ -109,4 +110,6 @@ def accepted() -> Response:
 
 def shown(request: Request, template: str, /, **context: Any) -> Response:
     """Keeps the browser on its page, which shows this with the form."""
-    return JSONResponse({"html": fragment(request, template, **context)})
+    return Rendered(
+        lambda: json.dumps({"html": fragment(request, template, **context)}), "application/json"
+    )

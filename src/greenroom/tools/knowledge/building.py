@@ -5,6 +5,7 @@ It reads pickled lists of paths and contents from standard input, up to an empty
 
 import os
 import pickle
+import signal
 import sqlite3
 import sys
 from collections import Counter
@@ -17,6 +18,7 @@ from greenroom.tools.knowledge.passages import Passage, passages_of
 from greenroom.tools.knowledge.stems import Stemmer
 
 PAGE_BYTES = 6000
+_MOST_CPU_S = 1800
 _HEADING_WEIGHT = 2  # A word of the path or of a heading counts so many times.
 _TOPIC_COUNT = 3  # A passage that says a word so often is about it.
 
@@ -67,4 +69,5 @@ def _received() -> Iterator[tuple[str, bytes]]:
 
 if __name__ == "__main__":
     os.nice(5)
+    signal.setitimer(signal.ITIMER_PROF, _MOST_CPU_S)  # Its signal ends the process.
     build(sys.argv[1], _received())

@@ -100,7 +100,10 @@ class _Page(HTMLParser):
         page = cls()
         # Some Pythons raise at a marked section that they do not know, such as Word writes.
         page.feed(html.replace("<![", "<!"))
-        page.close()
+        # A tag or a comment that never ends hides the rest, as in a browser. Some Pythons would
+        # read to the end again from each `<` in it.
+        if not page.rawdata.startswith("<"):
+            page.close()
         return "".join(page._parts), page._headings
 
     def __init__(self) -> None:

@@ -17,8 +17,8 @@ from greenroom.server.api.routing import Who
 from greenroom.server.console.forms import Fields, Form, done, shown
 from greenroom.server.console.rendering import page
 from greenroom.server.console.routing import Paged, console_router
-from greenroom.threads import in_thread
 from greenroom.server.disconnects import for_client
+from greenroom.threads import in_thread
 
 E = TypeVar("E", NewConnection, InlineSkill, CatalogMcp, Plugin)
 

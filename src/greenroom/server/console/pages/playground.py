@@ -2,6 +2,8 @@
 
 import json
 import secrets
+import time
+from functools import partial
 from typing import Any
 
 from fastapi import Request, Response
@@ -35,6 +37,9 @@ from greenroom.server.console.routing import console_router
 from greenroom.server.errors import as_refusal
 from greenroom.server.gateway import exchange
 from greenroom.server.gateway.relay import relay
+from greenroom.threads import in_thread
+
+_LONG_HTML = 100_000
 
 router = console_router("user", prefix="/agents/{slug}")
 
@@ -100,6 +105,7 @@ class _Stream(Response):
         super().__init__()
         self._request, self._run, self._call = request, run, call
         self._conversation = Conversation()
+        self._rest_until = 0.0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         run, response = self._run, exchange.Response(send)
@@ -111,17 +117,24 @@ class _Stream(Response):
         except ClientDisconnect:
             return
         except Exception as error:
-            last = {"html": self._html(refusal=as_refusal(error))}
+            last = {"html": await in_thread(partial(self._html, refusal=as_refusal(error)))}
         else:
             said = waiting_note(answer) if answer.job else answer.text
-            last = {"html": self._html(answer=answer), "answer": said}
+            last = {"html": await in_thread(partial(self._html, answer=answer)), "answer": said}
         await run.actor.platform.meter.flush()  # Its links and buttons may reach another replica.
         await response.stream(exchange.frame(last), last=True)
 
     def _translate(self, event: Event) -> bytes:
         if isinstance(event, TextDelta) and event.task is None:
             return exchange.frame({"text": event.text})
-        return exchange.frame({"html": self._html()}) if self._conversation.see(event) else b""
+        if not self._conversation.see(event) or time.monotonic() < self._rest_until:
+            return b""
+        began = time.thread_time()
+        html = self._html()
+        # Each event draws the whole turn again, so a long one is drawn less often.
+        if len(html) > _LONG_HTML:
+            self._rest_until = time.monotonic() + 10 * (time.thread_time() - began)
+        return exchange.frame({"html": html})
 
     def _html(self, **ending: Any) -> str:
         entries = [entry for entry in self._conversation.entries if entry.kind != "user"]

@@ -1,0 +1,77 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from greenroom.errors import GreenroomError
+from greenroom.platform.core import slow_work
+from greenroom.platform.core.operations import changes, reads
+from greenroom.platform.errors import TooLarge
+from greenroom.threads import end_if_stopped
+
+
+def test_it_keeps_no_transaction_open_and_waits_for_no_other_caller(platform):
+    begun, release = threading.Event(), threading.Event()
+
+    def held():
+        begun.set()
+        assert release.wait(60)
+        return "done"
+
+    @changes("user")
+    def operation(tx):
+        tx.audit("slow.work", "once")
+        return tx.apart(held)
+
+    other = platform.key("user")
+    with ThreadPoolExecutor(1) as pool:
+        result = pool.submit(platform.run, operation(platform.actor()))
+        try:
+            assert begun.wait(60)
+            assert other.agent("meanwhile")["version"] == 1
+        finally:
+            release.set()
+    assert result.result() == "done"
+    assert [each["action"] for each in platform.get("/audit")].count("slow.work") == 1
+
+
+def test_work_that_can_wait_is_done_together_and_may_refuse(platform):
+    runs = []
+
+    def half(number):
+        if number % 2:
+            raise GreenroomError("odd")
+        return number // 2
+
+    @reads("view")
+    def operation(tx):
+        runs.append(found := [tx.apart(half, number, meanwhile="later") for number in (2, 4)])
+        try:
+            tx.apart(half, 3, meanwhile="later")
+        except GreenroomError as error:
+            found.append(str(error))
+        return found
+
+    assert platform.run(operation(platform.actor())) == [1, 2, "odd"]
+    assert runs == [["later", "later"], [1, 2, "odd"]]
+
+
+def test_a_result_for_data_that_has_changed_is_not_used(platform):
+    seen = []
+
+    @reads("view")
+    def operation(tx):
+        seen.append(len(seen))
+        return tx.apart(str, seen[-1])
+
+    assert platform.run(operation(platform.actor())) == str(seen[-1])
+
+
+def test_it_ends_at_its_time_limit(platform, monkeypatch):
+    def endless():
+        while True:
+            end_if_stopped()
+
+    monkeypatch.setattr(slow_work, "CPU_S", 0.01)
+    with pytest.raises(TooLarge, match="Send fewer agents"):
+        platform.run(reads("view")(lambda tx: tx.apart(endless))(platform.actor()))
