@@ -6,6 +6,9 @@ import unicodedata
 import pytest
 
 from greenroom.agents.file_store import Member, read_manifest, reference_to, write_manifest
+from greenroom.agents.spec.dataset import Dataset
+from greenroom.agents.spec.rows import frozen
+from greenroom.agents.spec.schema import Spec
 from greenroom.agents.spec.triggers import Trigger, UnfitBody
 from greenroom.agents.variables import expand
 from greenroom.agents.yaml_text import read_yaml
@@ -94,3 +97,11 @@ def test_a_tag_that_never_ends_hides_the_rest_of_a_page():
 )
 def test_unique_items_are_compared_as_json(items, unique):
     assert (schema_faults({"uniqueItems": True}, items) == []) == unique
+
+
+def test_a_dataset_cannot_multiply_its_defaults(monkeypatch):
+    monkeypatch.setattr(frozen, "_MOST_DEFAULTS", 1500)
+    checker = frozen.RowChecker(Spec(), Dataset(file="rows.csv", system="x" * 1000))
+    assert checker.case_of({"input": "One"}).system == "x" * 1000
+    with pytest.raises(GreenroomError, match="every row is given"):
+        checker.case_of({"input": "Two"})

@@ -128,8 +128,9 @@ def _limits_lifted(old: Spec, new: Spec, *, is_subagent: bool) -> Iterator[str]:
         allowed = set(was.allowlists[0])
         added = (rule for rule in now.allowlists[0] if not allowed & {rule, Rule(rule.tool)})
         yield from (f"Allows {rule}" for rule in added)
-    yield from (f"No longer denies {rule}" for rule in was.denied if rule not in now.denied)
-    yield from (f"No longer asks about {rule}" for rule in was.asked if rule not in now.asked)
+    denied, asked = set(now.denied), set(now.asked)
+    yield from (f"No longer denies {rule}" for rule in was.denied if rule not in denied)
+    yield from (f"No longer asks about {rule}" for rule in was.asked if rule not in asked)
     # A subagent with no mode has its lead's, which may be any.
     mode = new.mode or (Mode.BYPASS if is_subagent else DEFAULT_MODE)
     if new.mode != old.mode and mode.rank > (old.mode or DEFAULT_MODE).rank:

@@ -200,12 +200,15 @@ def attach_bundle(tx: Tx, bundle: Bundle) -> None:
         sections = (member.spec, *member.skills.values(), *member.plugins.values())
         fields = [field for section in sections for field in path_fields(section)]
         if member is not bundle:  # An agent has held what its own rows name since it was saved.
-            fields += paths_in_rows(
-                fields, contents_of(tx.db, (d.file for d in member.spec.datasets))
-            )
+            fields += _named_by_rows(tx, member.spec)
         folders = contents_of(tx.db, (field.value for field in fields if field.content.folder))
         refs = {each.ref for data in folders.values() for each in read_manifest(data).values()}
         attach_to_agent(tx, bundle.slug, refs | {field.value for field in fields}, member.slug)
+
+
+def _named_by_rows(tx: Tx, spec: Spec) -> list[PathField]:
+    rows = contents_of(tx.db, (each.file for each in spec.datasets))
+    return tx.apart(paths_in_rows, path_fields(spec), rows, meanwhile=[]) if rows else []
 
 
 def _files_of(tx: Tx, field: PathField, counted: list[int]) -> set[str]:

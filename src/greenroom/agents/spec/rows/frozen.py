@@ -7,7 +7,7 @@ from typing import Any
 
 from greenroom.agents.json_text import load_object
 from greenroom.agents.limits import TOO_LARGE
-from greenroom.agents.problems import Location, SpecError, Unreadable, quoted
+from greenroom.agents.problems import Location, Problem, SpecError, Unreadable, quoted
 from greenroom.agents.spec.cases import Case
 from greenroom.agents.spec.dataset import (
     JOINED,
@@ -27,6 +27,11 @@ from greenroom.threads import TooSlow, end_if_stopped
 
 TOO_MANY = f"has more than {MOST_ROWS:,} rows. Split it into several files."
 NO_ROWS = "has no row. Add a case, or remove the entry that names it."
+_MOST_DEFAULTS = 200 << 20
+_TOO_MANY_DEFAULTS = (
+    f"With this row, the fields that every row is given come to over {_MOST_DEFAULTS >> 20} MB. "
+    "Shorten them, or move the files of a workspace into `dir`."
+)
 _AROUND = {"sandbox", "triggers"}  # the keys of a spec that a row can refer to
 
 
@@ -37,9 +42,13 @@ class RowChecker:
         self._around = spec.model_dump(mode="json", exclude_unset=True, include=_AROUND)
         self._defaults = dataset.defaults()
         self._allowed: set[str] = set()
+        self._rows_left = _MOST_DEFAULTS // len(json.dumps(self._defaults))
 
     def case_of(self, row: Fields) -> Case:
         """Returns the row's case, or raises `SpecError`."""
+        self._rows_left -= 1
+        if self._rows_left < 0:
+            raise SpecError([Problem("", _TOO_MANY_DEFAULTS)])
         case = validate(Case, fields := with_defaults(row, self._defaults))
         # Only these keys refer to the rest of the spec, and few rows differ in them.
         workspace, trigger = (fields.get(key) or {} for key in ("workspace", "trigger"))
