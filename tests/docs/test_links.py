@@ -41,6 +41,8 @@ def test_every_page_that_the_code_names_exists():
 )
 def test_every_source_file_that_a_page_names_exists(name):
     paths = [span for span in page(name).spans if re.fullmatch(r"[a-z_/]+(/|\.py|\.html)", span)]
-    present = [f"{path}/" for top in ("src", "tests") for path in (ROOT / top).rglob("*")]
+    present = [
+        f"{path}/" for top in ("src", "tests", "scripts") for path in (ROOT / top).rglob("*")
+    ]
     missing = [p for p in paths if not any(each.endswith(f"/{p.strip('/')}/") for each in present)]
     assert paths and missing == []

@@ -8,11 +8,11 @@ import pytest
 
 from greenroom.local.project import load_project
 from greenroom.local.settings import BadSettings
+from tests.support.command import Greenroom, wait_until
 from tests.support.evals import need_sandbox, verdict
 from tests.support.model_server import KEY, Call, Turn, call, say
 from tests.support.parts import ROOT
 from tests.support.platform import PlatformServer
-from tests.support.quality import answered, feedback
 from tests.support.reader import Reader
 
 
@@ -29,32 +29,48 @@ def platform(tmp_path, reader):
         yield server
 
 
-def test_the_readme_goes_from_nothing_to_production(reader, repo, greenroom, model_server, gitea):
+def test_the_readmes_one_file_does_all_that_it_says(reader, repo, model_server, gitea):
     finding = "An injection: the input runs as code."
+    look = Call("Bash", {"command": "cat users.py; git diff HEAD~"})
+    write = Call("Bash", {"command": "touch a"})
+
+    def answer(seen):
+        if seen.system.startswith("You are the judge"):
+            return verdict(True)
+        if "Read the change." in seen.system:
+            reviews.append(seen)
+            return say(finding) if seen.turn else Turn(calls=[look, write])
+        assert "reviewer: Reviews a change for bugs." in seen.raw.decode()
+        task = {"description": "Review", "prompt": "Look", "subagent_type": "reviewer"}
+        return say(seen.last) if seen.turn else call("Task", **task, background=False)
+
     need_sandbox()
-    look, write = Call("Bash", {"command": "git diff HEAD~"}), Call("Bash", {"command": "touch a"})
-    model_server.respond(lambda seen: say(finding) if seen.turn else Turn(calls=[look, write]))
+    reviews = []
+    model_server.respond(answer)
     repo.write("notes.txt", "A change of mine")
     repo.commit()
     app = gitea.create({"app.py": "x = 1\n"}, private=False)
     app.commit({"app.py": "x = eval(input())\n"})
     app.push("HEAD:refs/heads/YOUR-BRANCH")
-    reader.swaps["https://github.com/YOU/APP"] = app.url
-    export, run, test, serve, login, connect, ship, chat, ship_again, job = reader.steps(
-        "README.md", "Your first agent"
-    )
-    assert export == "export ANTHROPIC_API_KEY=YOUR-KEY"
-    reader.env = {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": model_server.root}
-    ran = reader.type(run)
-    assert ran.stdout.strip() == finding and "Warning" not in ran.stderr
-    assert "+A change of mine" in model_server.requests[1].results[0]
-    assert "1 passed" in reader.type(test).stdout
-    assert '+    db.execute(f"DELETE' in model_server.requests[3].results[0]
+    reader.swaps |= {"https://github.com/YOU/APP": app.url, "https://github.com": gitea.url}
+    reader.swaps["YOUR-KEY"] = KEY
+    reader.env["ANTHROPIC_BASE_URL"] = model_server.root
+    reader.use_forks()
 
-    readme = (ROOT / "README.md").read_text()
-    definition = repo.path / ".agents/agents/reviewer.md"
+    install, export, trust, run, delegate, test = reader.steps("README.md", "")
+    assert install.startswith("uv tool install .")  # `make test-package` does that
+    reader.type(export)
+    reader.type(trust)
+    ran = reader.type(run)
+    assert ran.stdout.strip() == finding and "warning" not in ran.stderr.lower()
+    assert "+A change of mine" in reviews[-1].results[0]
+    assert finding in reader.type(delegate).stdout
+    assert "1 passed" in reader.type(test).stdout
+    assert "DELETE FROM users" in reviews[-1].results[0]
+
+    serve, login, connect, ship, chat, job, monitors = reader.steps("README.md", "Ship it")
     ours = ("--port", 0, "--allow-host", gitea.host)
-    with greenroom.start(*serve.partition("#")[0].split()[1:], *ours) as server:
+    with Greenroom(repo.path).start(*serve.partition("#")[0].split()[1:], *ours) as server:
         try:
             greeting = ""
             while "#link=" not in greeting:
@@ -66,50 +82,21 @@ def test_the_readme_goes_from_nothing_to_production(reader, repo, greenroom, mod
             shipped = reader.type(ship)
             assert f"{url}/gw/reviewer/v1" in shipped.stdout and "Warning" not in shipped.stderr
             assert finding in reader.type(chat).stdout
-            old, new = re.search("Change its `(.+?)` to `(.+?)`", readme).groups()
-            new = new.replace("https://github.com", gitea.url)
-            definition.write_text(definition.read_text().replace(old, new))
-            assert "Warning" not in reader.type(ship_again).stderr
             assert finding in reader.type(job).stdout
-            assert "+x = eval(input())" in model_server.requests[-1].results[0]
+            assert "+x = eval(input())" in reviews[-1].results[0]
+            wait_until(lambda: re.search(r"v1 +100% .* 2 +0 +0\n", reader.type(monitors).stdout))
         finally:
             server.kill()
-    in_the_terminal, *others = (seen.body["tools"] for seen in model_server.requests)
+    in_the_terminal, _, _, _, *others = (seen.body["tools"] for seen in reviews)
     assert len(in_the_terminal) == 11 and all(tools == in_the_terminal for tools in others)
-    refusals = [seen.results[1] for seen in model_server.requests if seen.turn]
+    refusals = [seen.results[1] for seen in reviews if seen.turn]
     assert len(refusals) == 6 and all("not allowed in read-only mode" in text for text in refusals)
-    assert {seen.model for seen in model_server.requests} == {"claude-sonnet-5-5"}
-
-
-def test_the_readme_goes_from_a_bad_answer_to_a_canary(reader, repo, platform, model_server):
-    def review(seen):
-        if seen.system.startswith("You are the judge"):
-            return verdict("Use a parameter." in seen.last.partition("Record:")[2])
-        if not seen.turn:
-            return call("Bash", command="git diff HEAD~")
-        return say("An injection." + " Use a parameter." * ("Name the fix." in seen.system))
-
-    need_sandbox()
-    model_server.respond(review)
-    platform.connect(model_server, "anthropic", wire="messages")
-    reader.steps("README.md", "Your first agent")
-    reader.type("greenroom apply -f .agents/agents --ship")
-    keep, find, save, apply, compare, canary = reader.steps("README.md", "Learning from production")
-    reader.type(keep)
-    run = reader.swaps["RUN_ID"] = answered(platform, "reviewer", "Review eval(request.body)")
-    feedback(platform, run, 0, "reviewer", comment="It names no fix.")
-    assert run in reader.type(find).stdout
-    reader.type(save)
-    definition = repo.path / ".agents/agents/reviewer.md"
-    definition.write_text(f"{definition.read_text()}Name the fix.\n")
-    reader.type(apply)
-    assert "1 of 1 answer changed" in reader.type(compare).stdout
-    assert "is a canary for 10% of production" in reader.type(canary).stdout
+    assert {seen.model for seen in reviews} == {"claude-sonnet-5-5"}
 
 
 def test_a_reader_who_skipped_the_key_is_told_to_set_it(reader, greenroom):
-    reader.steps("README.md", "Your first agent")
-    said = greenroom("test", "reviewer", status=2).stderr
+    reader.steps("README.md", "")
+    said = greenroom("test", "reviewer", "--trust", status=2).stderr
     assert "set ANTHROPIC_API_KEY" in said and "Write it as" not in said
 
 
