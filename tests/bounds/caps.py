@@ -29,7 +29,12 @@ def cpu_s(process):
 
 
 def memory_mb(process):
-    return _total(process, lambda each: each.memory_info().rss) / MB
+    def own(each):
+        # Until it starts its program, a child shows its parent's memory as its own.
+        forked = each != process and each.cmdline() == process.cmdline()
+        return 0 if forked else each.memory_info().rss
+
+    return _total(process, own) / MB
 
 
 def _total(process, measure):

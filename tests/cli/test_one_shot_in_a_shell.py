@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 import threading
 
 import pytest
@@ -127,3 +128,38 @@ def test_a_session_that_was_not_saved_is_not_offered_for_resuming(greenroom, hom
     (home / ".local").write_text("a file where the state folder should be")
     stderr = greenroom("code", "mock", "-p", "go").stderr
     assert "not being saved" in stderr and "--resume" not in stderr
+
+
+def test_the_time_limit_covers_a_silent_pipe(greenroom):
+    flags = ("--timeout", "1s", "-o", "json")
+    with greenroom.start("code", "mock", "-p", "go", *flags, stdin=subprocess.PIPE) as process:
+        assert process.wait() == 3 and json.load(process.stdout)["status"] == "limit"
+
+
+STUCK = """
+import asyncio, threading
+from greenroom.cli import stopping
+
+stopping.THREADS_S, stopping.READER_S, stopping.CLEAN_UP_S = 0, 0.1, {}
+
+async def main():
+    stopping.exit_soon_after(0, 3)
+    {}
+
+stopping.run(main())
+"""
+
+
+@pytest.mark.parametrize(
+    ("work", "clean_up_s", "status"),
+    [
+        ("asyncio.get_running_loop().run_in_executor(None, threading.Event().wait)", 600, 0),
+        ("print('x' * 2**20)", 600, 3),
+        ("while True: pass", 0.3, 3),
+    ],
+)
+def test_nothing_keeps_a_stopped_process_alive(work, clean_up_s, status):
+    starts("a process")
+    command = [sys.executable, "-c", STUCK.format(clean_up_s, work)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        assert process.wait() == status

@@ -149,3 +149,21 @@ def test_a_descent_covers_what_its_globs_cover(tmp_path):
         answers.append(descent.covered)
         assert descent.covered == any(glob.covers(path) for glob in globs)
     assert 0.2 < sum(answers) / len(answers) < 0.8
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["ls && " * 200 + "ls", "ls" + " a/b" * 5000, "xargs " * 2000],
+    ids=["deep", "wide", "wrapped"],
+)
+def test_a_deny_rule_holds_against_a_command_that_is_too_large_to_follow(tmp_path, text):
+    rights = main_agent(tmp_path, "bypass-permissions", deny=["Bash(git push:*)"])
+    assert runs(rights, text) == "deny" and runs(rights, "ls && " * 190 + "ls") == "allow"
+
+
+@pytest.mark.parametrize("limit", ["disk.CHECK_CPU_S", "policy.syntax._PARSE_CPU_S"])
+async def test_a_command_that_takes_too_long_to_check_does_not_run(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(f"greenroom.{limit}", -1)
+    rights = main_agent(tmp_path, "bypass-permissions")
+    result = await use(rights, "Bash", command="touch ran" + " a" * 1000)
+    assert "takes too long" in result.text and not (tmp_path / "ran").exists()

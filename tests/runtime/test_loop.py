@@ -4,7 +4,14 @@ import threading
 import pytest
 
 from greenroom.models.client import ModelClient
-from greenroom.models.messages import AssistantMessage, Reasoning, Text, ToolResult, UserMessage
+from greenroom.models.messages import (
+    AssistantMessage,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
 from greenroom.models.model import ToolSpec
 from greenroom.runtime.loop import Setup, run_loop
 from greenroom.runtime.thread import Thread
@@ -356,3 +363,21 @@ async def test_a_refusal_is_not_taken_for_a_summary(loop, model_server):
     await running
     assert thread.messages[:2] == history
     assert "could not be summarised: the model refused" in events.notices
+
+
+async def test_a_turn_runs_a_bounded_number_of_calls_and_few_at_once_in_a_lane(monkeypatch):
+    monkeypatch.setattr("greenroom.runtime.toolbox.MOST_CALLS", 21)
+    running = []
+
+    async def count():
+        running.append(1)
+        await asyncio.sleep(0)
+        seen = len(running)
+        running.pop()
+        return str(seen)
+
+    toolbox = Toolbox([Function("count", count, "lane", concurrent=True)], unlimited())
+    made = [ToolCall(str(n), "count", "{}" if n else "[" * 100_000) for n in range(22)]
+    deep, *ran, refused = await toolbox.run(made, Thread(lambda event: None))
+    assert max(int(result.text) for result in ran) <= 8
+    assert "not JSON" in deep.text and "only its first 21 calls" in refused.text

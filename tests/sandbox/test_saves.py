@@ -114,3 +114,10 @@ async def test_limits_and_unreadable_saves_are_named(bubblewrap, worker, monkeyp
         store.stored = [save]
         with pytest.raises(RepositoryError, match=words):
             await worker.open(store=store)
+
+
+async def test_a_folder_that_is_too_deep_is_named(bubblewrap, worker):
+    tracked, run = await worker.start(store=MemoryStore(), files={})
+    await run(f"mkdir -p {'a/' * 202}")
+    with pytest.raises(RepositoryError, match="over 200 folders deep"):
+        await tracked.save()

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from greenroom.policy.actions import Edit, Read
 from greenroom.sandbox.local import LocalWorkspace
 from greenroom.tools.tool import CallContext, ToolError
+from greenroom.tools.workspace import edits
 from greenroom.tools.workspace.edits import replace_text, unified_diff
 from greenroom.tools.workspace.files import EditFile, ReadFile, WriteFile
 from greenroom.tools.workspace.paging import Pager
@@ -269,3 +270,40 @@ async def test_a_file_past_the_limit_is_not_changed(on, file):
 def test_permissions_judge_the_path_that_is_used(tmp_path, home):
     tool = ReadFile(LocalWorkspace(tmp_path))
     assert tool.action(tool.parse({"path": "~/notes"})) == Read(home / "notes")
+
+
+_LINES = st.lists(st.sampled_from([b"a", b"b", b"\n", b"\r\n"]), max_size=20).map(b"".join)
+
+
+@given(_LINES, _LINES.filter(bool))
+def test_an_edit_replaces_what_a_pattern_for_either_line_end_would(content, old):
+    pattern = rb"\r?\n".join(re.split(rb"\r?\n", old))
+    if re.search(pattern, content):
+        assert replace_text(content, old, b"X", every=True) == re.subn(pattern, b"X", content)
+
+
+@pytest.mark.parametrize(
+    ("content", "new"),
+    [(b";" * 1_000_001, b","), (b";" * 1000, b"x" * 34_000)],
+    ids=["many", "large"],
+)
+def test_an_edit_that_is_too_large_is_refused(content, new):
+    with pytest.raises(ToolError, match="Change the file with a command"):
+        replace_text(content, b";", new, every=True)
+
+
+def test_a_diff_of_two_far_changes_shows_only_those():
+    before = b"".join(b"%d\n" % number for number in range(20_000))
+    after = before.replace(b"\n9\n", b"\nx\n").replace(b"\n19990\n", b"\ny\n")
+    diff = unified_diff("f", before, after)
+    assert re.findall("(?m)^(?:@@.*|[-+]\\w+)", diff) == [
+        *("@@ -7,7 +7,7 @@", "-9", "+x"),
+        *("@@ -19988,7 +19988,7 @@", "-19990", "+y"),
+    ]
+
+
+def test_a_diff_says_when_it_did_not_compare_all(monkeypatch):
+    monkeypatch.setattr(edits, "_COMPARED_LINES", 50)
+    before = b"".join(b"%d\n" % number for number in range(100))
+    diff = unified_diff("f", before, b"new\n" + before + b"end\n")
+    assert diff.endswith("@@ -1,3 +1,4 @@\n+new\n 0\n 1\n 2\n[diff cut]\n")

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from greenroom.policy.actions import Read
+from greenroom.sandbox import listing
 from greenroom.sandbox.backends import open_sandbox
 from greenroom.sandbox.confined import confined_workspace
 from greenroom.sandbox.local import LocalWorkspace
@@ -296,3 +297,31 @@ async def test_bad_searches_say_what_to_do(repo, glob, grep, monkeypatch):
     ]:
         with pytest.raises(ToolError, match=cause):
             await attempt
+
+
+@pytest.mark.parametrize(
+    ("pattern", "huge"),
+    [
+        ("(" * 30 + "a" + ")+" * 30, True),
+        ("(?x)a{1 000 000 000}", True),
+        ("(?:" + "a.|" * 1000 + "b){5000}", True),
+        ("(a[)]{500}(?#x)){500}", True),
+        (r"\d{4}-" * 20 + "(a|b)+" * 30 + "a{0,999999}", False),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_repeats_are_huge_by_what_they_unroll_to(pattern, huge):
+    assert matching.has_huge_repeats(pattern) is huge
+
+
+async def test_a_search_ends_at_its_time_limit(grep, glob, monkeypatch):
+    monkeypatch.setattr(search, "SEARCH_S", 0)
+    for find in (grep, glob):
+        with pytest.raises(ToolError, match="the search takes too long"):
+            await find("a")
+
+
+async def test_a_listing_ends_at_too_many_files(repo, glob, monkeypatch):
+    monkeypatch.setattr(listing, "MOST_ENTRIES", 1)
+    with pytest.raises(ToolError, match="too many files to list"):
+        await glob()

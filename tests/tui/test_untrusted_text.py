@@ -79,3 +79,14 @@ async def test_it_stays_text_on_the_whole_screen(repo, model):
         await ui.sees("file " + SHOWN.removeprefix(r"\x1b[2J"))  # Bash drops escape codes.
         await ui.sees(*(f"{place} {SHOWN}" for place in places), f"  make '{SHOWN}'", "Allow once")
         assert printable(ui.text) == ui.text
+
+
+def test_text_that_is_nested_too_deeply_for_markdown_is_still_shown():
+    rows = entry_rows(80, entries.AgentText(">" * 30 + " the end"))
+    assert "the end" in rows[0].text
+
+
+def test_a_huge_text_shows_its_ends_and_says_what_is_left_out():
+    rows = entry_rows(80, entries.AgentText("start" + "x" * 200_000 + "end"))
+    text = "".join(row.text.strip() for row in rows)
+    assert text.startswith("start") and text.endswith("end") and "[8 characters are not" in text

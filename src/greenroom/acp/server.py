@@ -35,28 +35,31 @@ async def serve(options: SessionOptions) -> None:
     server = _Server(options)
     try:
         piped, writer = await acp.stdio_streams(limit=_MOST_MESSAGE_MB << 20)
+        messages = _Messages(piped)
         # The SDK refuses the methods that we lack.
-        await acp.run_agent(
-            cast(acp.Agent, server), writer, _Messages(piped), observers=[server.observe]
-        )
+        await acp.run_agent(cast(acp.Agent, server), writer, messages, observers=[server.observe])
+        if messages.overran:
+            raise GreenroomError(
+                f"the editor sent a message of over {_MOST_MESSAGE_MB} MiB. Attach less."
+            )
     finally:
         await asyncio.gather(*(each.aclose() for each in server.conversations.values()))
 
 
 class _Messages(asyncio.StreamReader):
-    """Holds each line to the reader's limit, past which the SDK would read on."""
+    """Ends at a line that is past the reader's limit, where the SDK would read on."""
 
     def __init__(self, piped: asyncio.StreamReader) -> None:
         super().__init__()
         self._piped = piped
+        self.overran = False
 
     async def readuntil(self, separator: Any = b"\n") -> bytes:
         try:
             return await self._piped.readuntil(separator)
         except asyncio.LimitOverrunError:
-            raise GreenroomError(
-                f"the editor sent a message of over {_MOST_MESSAGE_MB} MiB. Attach less."
-            ) from None
+            self.overran = True
+            return b""
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import os
 import select
 import signal
 import sys
+import time
 from collections.abc import Callable, Coroutine
 from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -63,7 +64,7 @@ def exit_soon_after(seconds: float, status: int) -> None:
 
     Output that nobody reads is dropped after `READER_S`, and the process ends after `CLEAN_UP_S`.
     """
-    rounds = iter(range(CLEAN_UP_S // READER_S - 1, -1, -1))
+    end = time.monotonic() + seconds + CLEAN_UP_S
 
     def look(*_: object) -> None:
         outputs = {stream.fileno() for stream in (sys.stdout, sys.stderr) if stream}
@@ -71,7 +72,7 @@ def exit_soon_after(seconds: float, status: int) -> None:
             _cut_short.append(status)
             with open(os.devnull, "w") as nowhere:  # The write that waits is made again, to here.
                 os.dup2(nowhere.fileno(), output)
-        if not next(rounds):
+        if time.monotonic() >= end:
             _exit_now(status)
 
     delay_s = seconds + READER_S

@@ -3,16 +3,17 @@
 import glob
 import os
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase, translate
+from itertools import pairwise
 from pathlib import Path
 
 from greenroom.disk import Disk
+from greenroom.text import normalized
 
 Segments = tuple[str, ...]
-_BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+_BRACES = re.compile(r"\{([^{},]*+,[^{}]*+)\}")
 _ESCAPED = re.compile(r"\\([][*?()!# ])")  # as in a .gitignore
 
 
@@ -66,23 +67,23 @@ class Descent:
 
 
 def _fold(name: str) -> str:
-    return name.lower() if name.isascii() else unicodedata.normalize("NFC", name).lower()
+    return name.lower() if name.isascii() else normalized("NFC", name).lower()
 
 
 def _skip_stars(rests: Iterable[Segments]) -> set[Segments]:
     """`**` may also stand for no folder at all."""
-    found = set()
+    found: set[Segments] = set()
     for rest in rests:
-        found.add(rest)
-        while rest[:1] == ("**",):
-            found.add(rest := rest[1:])
+        while rest not in found:
+            found.add(rest)
+            rest = rest[1:] if rest[:1] == ("**",) else rest
     return found
 
 
 def path_globs(pattern: str, root: Path, disk: Disk, *, denial: bool) -> Iterator[PathGlob]:
     """Compiles a rule's path. A denial holds in any case, through links, and with `/x` as `./x`."""
     unescaped = _ESCAPED.sub(lambda found: glob.escape(found[1]), pattern.replace("[^", "[!"))
-    for text in _expand_braces(unescaped):
+    for text in expand_braces(unescaped):
         if text == "~" or text.startswith("~/"):
             anchored = [(disk.resolve(Path(disk.home)), text[1:])]
         elif text.startswith("/"):
@@ -94,7 +95,8 @@ def path_globs(pattern: str, root: Path, disk: Disk, *, denial: bool) -> Iterato
         else:
             anchored = [(root, f"**/{text}"), (root, text)]
         for base, rest in anchored:
-            segments = [segment for segment in rest.split("/") if segment]
+            parts = pairwise(["", *filter(None, rest.split("/"))])
+            segments = [part for last, part in parts if not last == part == "**"]
             while segments and not glob.has_magic(segments[0]):
                 base /= segments.pop(0)
             yield PathGlob(Path(os.path.normpath(base)), tuple(segments), denial)
@@ -104,9 +106,11 @@ def path_globs(pattern: str, root: Path, disk: Disk, *, denial: bool) -> Iterato
                 yield PathGlob(base.joinpath(*segments), (), denial)
 
 
-def _expand_braces(pattern: str) -> list[str]:
-    found = _BRACES.search(pattern)
-    if not found:
-        return [pattern]
-    before, after = pattern[: found.start()], pattern[found.end() :]
-    return [text for part in found[1].split(",") for text in _expand_braces(before + part + after)]
+def expand_braces(pattern: str) -> Iterator[str]:
+    todo = [pattern]
+    while todo:
+        if found := _BRACES.search(text := todo.pop()):
+            before, after = text[: found.start()], text[found.end() :]
+            todo += [before + part + after for part in reversed(found[1].split(","))]
+        else:
+            yield text

@@ -5,8 +5,10 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from fnmatch import fnmatchcase
+from itertools import islice
 
 from greenroom.errors import ConfigError
+from greenroom.policy.globs import expand_braces
 from greenroom.policy.mcp_names import PREFIX, without_digests
 from greenroom.policy.names import (
     ALIASES,
@@ -20,6 +22,9 @@ from greenroom.policy.names import (
 
 _RULE = re.compile(r"(mcp__[^\s(),]+|[\w.*-]+)\s*(?:\((.*)\))?", re.DOTALL)
 _TAKE_A_PATTERN = (*READERS, *EDITORS, "Bash", "WebFetch", "Task", "Skill")
+_LONGEST_PATH = 5000  # characters of a path's pattern
+_MOST_SPELLINGS = 1000  # that its braces make
+_MOST_OPEN_BRACKETS = 20  # fnmatch reads from each one to the end
 IN_BACKGROUND = "run_in_background:true"  # the one argument that a deny or ask rule can match
 # Claude Code can match others too, as in `Bash(timeout:5000)`. Read as our own patterns, these
 # would match nothing. `Bash(timeout:*)` is a command, and is left alone.
@@ -53,7 +58,7 @@ class Rule:
         if tool in ("Bash", "Task") and pattern.replace(" ", "") == IN_BACKGROUND:
             return cls(tool, IN_BACKGROUND)
         if fault := _pattern_fault(tool, pattern):
-            raise ConfigError(f"cannot read the rule {text!r}: {fault}")
+            raise ConfigError(f"cannot read the rule {text[:200]!r}: {fault}")
         return cls(tool, pattern)
 
     def names(self, tool: str) -> bool:
@@ -99,6 +104,13 @@ def _pattern_fault(tool: str, pattern: str) -> str | None:
         return (
             f"a rule cannot match one argument. Give a command, path or name, or write {tool} alone"
         )
+    if pattern.rpartition("]")[2].count("[") > _MOST_OPEN_BRACKETS:
+        return f"it has over {_MOST_OPEN_BRACKETS} [ that are never closed. Put * in their place"
+    if tool in (*READERS, *EDITORS):
+        if len(pattern) > _LONGEST_PATH:
+            return f"its path has over {_LONGEST_PATH:,} characters. Name a folder, or use *"
+        if next(islice(expand_braces(pattern), _MOST_SPELLINGS, None), None) is not None:
+            return f"its braces make over {_MOST_SPELLINGS:,} paths. Use * instead"
     if tool == "WebFetch" and not re.fullmatch(r"domain:\s*[^\s/]+", pattern):
         return "name a host, as in WebFetch(domain:example.com)"
     return None

@@ -1,12 +1,14 @@
 """Checks the values of a settings file, so that each complaint names its line and the fix."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from greenroom.agents.json_text import line_of
 from greenroom.agents.problems import Problem, did_you_mean, quoted
 from greenroom.local.settings import BadSettings
+
+_MOST_LOCATED = 200
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,10 @@ class Node:
         return BadSettings(self.say(message))
 
     def warn(self, message: str) -> None:
-        self.file.warnings.append(self.say(message))
+        # Finding a line reads the whole file, so only the first warnings get theirs.
+        few = len(self.file.warnings) < _MOST_LOCATED
+        node = self if few else replace(self, file=replace(self.file, text=""))
+        self.file.warnings.append(node.say(message))
 
     def expected(self, what: str) -> BadSettings:
         return self.error(f"must be {what}, not {quoted(self.value)}")

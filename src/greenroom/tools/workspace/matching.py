@@ -92,10 +92,11 @@ class LineSearch:
     def __init__(self, pattern: str, *, ignore_case: bool, mode: str) -> None:
         if has_huge_repeats(pattern):
             raise ToolError("the pattern's repeat counts are too large. Use * or + instead.")
-        if any(len(each) > _LONGEST_BRANCH for each in re.findall(r"(?s)(?:\\.|[^|])+", pattern)):
+        branches = re.findall(r"(?s)(?:\\.|[^|])+", pattern)
+        if sum(len(each) ** 3 for each in branches) > _LONGEST_BRANCH**3:
             raise ToolError(
-                f"the pattern has over {_LONGEST_BRANCH:,} characters with no | between them. "
-                "Search for a part of it."
+                f"the pattern has over {_LONGEST_BRANCH:,} characters with no | between them, or "
+                "several stretches nearly as long. Search for a part of it."
             )
         try:
             self._pattern = regex.compile(pattern, regex.M | (regex.I if ignore_case else 0))
