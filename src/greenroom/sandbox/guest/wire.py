@@ -27,7 +27,8 @@ def parse_header(header: bytes) -> tuple[int, int, int]:
 
 
 def parse_body(body: bytes, most_fields: float = float("inf")) -> list[bytes]:
-    fields, start = [], 0
+    fields: list[bytes] = []
+    start = 0
     while start < len(body):
         if len(fields) >= most_fields:
             raise ValueError("too many fields")
