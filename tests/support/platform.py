@@ -23,10 +23,25 @@ from greenroom.platform.config import Config
 from greenroom.platform.identity.keys import authenticate
 from greenroom.platform.storage import tables
 from greenroom.platform.storage.types import now
-from greenroom.server.serving import open_server
+from greenroom.server import serving
+from greenroom.server.app import create_app
 from tests.support.quick import starts
 
 _IN_BACKGROUND = ContextVar("in_background", default=False)
+_idle_apps = []
+
+
+def _app_for(platform):
+    """Takes the app of a server that has stopped, as preparing its routes is slow."""
+    try:
+        app = _idle_apps.pop()
+    except IndexError:
+        return create_app(platform)
+    app.state.platform = platform
+    return app
+
+
+serving.create_app = _app_for
 
 
 class Api:
@@ -117,11 +132,13 @@ class PlatformServer(Api):
         self.http.close()
         self.server.stop()
         self._thread.join()
+        if self.server.app.state.platform is self.core and self.server.app not in _idle_apps:
+            _idle_apps.append(self.server.app)
 
     async def _serve(self, started):
         try:
             _IN_BACKGROUND.set(True)  # Tasks inherit it from where they are started.
-            async with open_server(self.config, "127.0.0.1", 0) as server:
+            async with serving.open_server(self.config, "127.0.0.1", 0) as server:
                 _IN_BACKGROUND.set(False)
                 started.set_result((server, asyncio.get_running_loop()))
                 await server.serve()

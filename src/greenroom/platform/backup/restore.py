@@ -31,7 +31,7 @@ def restore(config: Config, engine: sa.Engine, file: Path) -> Copied:
                     f"{place_of(engine)} already holds a Greenroom database, which a restore never "
                     "replaces. Give a new --data-dir, or a new database in GREENROOM_DATABASE_URL."
                 )
-            if manifest.revision not in known_revisions(db):
+            if manifest.revision not in known_revisions():
                 raise ConfigError(f"{file} is of a later release. Upgrade Greenroom.")
             key = _key_to_write(config, manifest)
             upgrade(db, manifest.revision)

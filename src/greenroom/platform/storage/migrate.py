@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -21,9 +22,12 @@ _FROZEN_S = 120
 
 def alembic_config(connection: sa.Connection) -> Config:
     config = Config(attributes={"connection": connection})
-    folder = Path(__file__).with_name("migrations")
-    config.set_main_option("script_location", str(folder).replace("%", "%%"))
+    config.set_main_option("script_location", str(_folder()).replace("%", "%%"))
     return config
+
+
+def _folder() -> Path:
+    return Path(__file__).with_name("migrations")
 
 
 @contextmanager
@@ -63,7 +67,8 @@ def _prepare_file(engine: sa.Engine) -> None:
 
 
 def upgrade(connection: sa.Connection, to: str = "head") -> None:
-    before = revision_of(connection)
+    if (before := revision_of(connection)) == known_revisions()[0]:
+        return
     command.upgrade(alembic_config(connection), to)
     if revision_of(connection) != before and (table := table_with_orphans(connection)):
         raise GreenroomError(
@@ -79,14 +84,18 @@ def table_with_orphans(connection: sa.Connection) -> str | None:
     return connection.exec_driver_sql("PRAGMA foreign_key_check").scalar()
 
 
-def known_revisions(connection: sa.Connection) -> list[str]:
+def known_revisions() -> tuple[str, ...]:
     """Lists this release's revisions, the latest first."""
-    scripts = ScriptDirectory.from_config(alembic_config(connection))
-    return [script.revision for script in scripts.walk_revisions()]
+    return _revisions_in(_folder())
+
+
+@cache
+def _revisions_in(folder: Path) -> tuple[str, ...]:
+    return tuple(script.revision for script in ScriptDirectory(folder).walk_revisions())
 
 
 def require_current(connection: sa.Connection) -> None:
-    if revision_of(connection) != known_revisions(connection)[0]:
+    if revision_of(connection) != known_revisions()[0]:
         raise ConfigError(
             "The database is of an earlier release. Start `greenroom serve` to upgrade it first."
         )
@@ -95,7 +104,7 @@ def require_current(connection: sa.Connection) -> None:
 def revision_of(connection: sa.Connection) -> str | None:
     """Returns the database's revision. Refuses a database of a later release."""
     current = MigrationContext.configure(connection).get_current_revision()
-    if current is not None and current not in known_revisions(connection):
+    if current is not None and current not in known_revisions():
         raise ConfigError(
             f"The database is at revision {current}, which this release does not know. "
             "Upgrade Greenroom, or use another database."
