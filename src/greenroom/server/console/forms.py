@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Annotated, Any, TypeVar
-from urllib.parse import parse_qsl
 
 from fastapi import Depends, Request, Response
 from fastapi.responses import JSONResponse
@@ -13,6 +12,7 @@ from greenroom.agents.problems import Problem, SpecError
 from greenroom.agents.spec.fields import Section
 from greenroom.agents.spec.validate import validate
 from greenroom.agents.yaml_text import Document
+from greenroom.form_text import read_form
 from greenroom.platform.agents.editing import read_document
 from greenroom.platform.core.operations import Actor
 from greenroom.platform.errors import Stale, TooLarge
@@ -92,7 +92,7 @@ async def _fields(request: Request) -> Fields:
 def _read_fields(body: bytes) -> Fields:
     if body.count(b"&") >= MAX_FIELDS:
         raise TooLarge(f"A form has at most {MAX_FIELDS:,} fields.")
-    return Fields(dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True)))
+    return Fields(read_form(body))
 
 
 Form = Annotated[Fields, Depends(_fields)]
