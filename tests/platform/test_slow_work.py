@@ -6,7 +6,7 @@ import pytest
 from greenroom.errors import GreenroomError
 from greenroom.platform.core import slow_work
 from greenroom.platform.core.operations import changes, reads
-from greenroom.platform.errors import TooLarge
+from greenroom.platform.errors import Busy, TooLarge
 from greenroom.threads import end_if_stopped
 
 
@@ -61,10 +61,30 @@ def test_a_result_for_data_that_has_changed_is_not_used(platform):
 
     @reads("view")
     def operation(tx):
-        seen.append(len(seen))
+        seen.append(min(len(seen), 20))
         return tx.apart(str, seen[-1])
 
-    assert platform.run(operation(platform.actor())) == str(seen[-1])
+    assert platform.run(operation(platform.actor())) == "20"
+
+
+def test_data_that_never_stops_changing_brings_no_work_into_the_transaction(platform):
+    threads = set()
+
+    def work(_):
+        threads.add(threading.current_thread().name)
+
+    with pytest.raises(Busy, match="Others keep changing"):
+        platform.run(changes("user")(lambda tx: tx.apart(work, object()))(platform.actor()))
+    assert threads and not any(name.startswith("database") for name in threads)
+
+
+def test_the_edits_of_one_key_do_not_overtake_each_other(platform, monkeypatch):
+    monkeypatch.setattr(slow_work, "_MOST_RUNS", 2)
+    platform.agent("a")
+    patches = [{"instructions": str(number)} for number in range(10)]
+    with ThreadPoolExecutor(10) as pool:
+        saved = pool.map(lambda patch: platform.patch("/agents/a", patch)["version"], patches)
+    assert sorted(saved) == list(range(2, 12))
 
 
 def test_it_ends_at_its_time_limit(platform, monkeypatch):

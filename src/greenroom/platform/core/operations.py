@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 import sqlalchemy as sa
@@ -19,7 +20,7 @@ from greenroom.agents.problems import Problem, SpecError
 from greenroom.platform.core.callers import Caller, Need, included
 from greenroom.platform.core.confirming import Confirmation
 from greenroom.platform.core.platform import Platform
-from greenroom.platform.core.slow_work import SlowWork, Unfinished
+from greenroom.platform.core.slow_work import SlowWork
 from greenroom.platform.errors import Invalid, Malformed
 from greenroom.platform.storage import tables
 from greenroom.platform.storage.types import now
@@ -93,7 +94,7 @@ class Tx:
     trail: list[dict[str, Any]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     dry_run: bool = False  # it will be discarded, so its files need not have been uploaded
-    slow: SlowWork = field(default_factory=SlowWork)
+    slow: SlowWork | None = None  # without it, slow work is done in the transaction
     loaded: Counter[str] = field(default_factory=Counter)  # bytes of files, by their kind
 
     def apart(self, work: Callable[..., T], *args: Any, meanwhile: T | None = None) -> T:
@@ -102,7 +103,7 @@ class Tx:
         The operation runs again for it. Until then this one goes on with `meanwhile`, if that is
         given, so that all its slow work is done at once.
         """
-        result: T = self.slow.result(work, args, meanwhile)
+        result: T = self.slow.result(work, args, meanwhile) if self.slow else work(*args)
         return result
 
     def audit(self, action: str, target: str, **detail: Any) -> None:
@@ -138,7 +139,6 @@ class Operation(Generic[P, T]):
         slow = SlowWork()
 
         def work(connection: sa.Connection) -> T:
-            slow.begin()
             caller = actor.caller.as_of(connection).needing(self.scope)
             tx = Tx(actor.platform, caller, actor.origin, connection, slow=slow)
             for condition in actor.conditions if self.changing else ():
@@ -152,14 +152,11 @@ class Operation(Generic[P, T]):
             return result
 
         database = actor.platform.database
-        while True:
-            try:
-                result = await (database.change if self.changing else database.read)(work)
-                break
-            except Unfinished:
-                await slow.finish((id(actor.platform), actor.caller.key_id))
-            except SpecError as error:
-                raise Invalid.of(*error.errors) from None
+        transaction = partial(database.change if self.changing else database.read, work)
+        try:
+            result: T = await slow.run((id(actor.platform), actor.caller.key_id), transaction)
+        except SpecError as error:
+            raise Invalid.of(*error.errors) from None
         if self.changing:
             actor.conditions.clear()  # or its later steps would trip over this one
         return result
