@@ -6,7 +6,6 @@ import ssl
 import sys
 from contextlib import suppress
 from functools import lru_cache
-from importlib import import_module
 from pathlib import Path
 
 # Where Linux distributions keep their store: Debian and Arch, Fedora, SUSE, Alpine.
@@ -56,7 +55,7 @@ def import_aiohttp() -> None:
     given = os.environ.get("SSL_CERT_FILE")
     os.environ["SSL_CERT_FILE"] = os.devnull
     try:
-        import_module("aiohttp")
+        import aiohttp  # noqa: F401
     finally:
         del os.environ["SSL_CERT_FILE"]
         if given is not None:

@@ -209,7 +209,9 @@ def upsert(connection: sa.Connection, table: sa.Table, rows: Sequence[dict[str, 
 def _upsert(dialect: str, table: sa.Table) -> sa.Insert:
     insert = (sqlite if dialect == "sqlite" else postgresql).insert(table)
     replaced = {c.name: insert.excluded[c.name] for c in table.columns if not c.primary_key}
-    return insert.on_conflict_do_update(index_elements=table.primary_key, set_=replaced)
+    key = table.primary_key
+    statement: sa.Insert = insert.on_conflict_do_update(index_elements=key, set_=replaced)
+    return statement
 
 
 def insert_new(
@@ -222,8 +224,9 @@ def insert_new(
 @lru_cache
 def _insert_new(dialect: str, table: sa.Table) -> sa.Insert:
     """RETURNING has SQLAlchemy send several rows as one statement, which FTS5 indexes together."""
-    insert = (sqlite if dialect == "sqlite" else postgresql).insert(table).on_conflict_do_nothing()
-    return insert.returning(sa.null()).execution_options(insertmanyvalues_page_size=16)
+    insert = (sqlite if dialect == "sqlite" else postgresql).insert(table)
+    statement: sa.Insert = insert.on_conflict_do_nothing()
+    return statement.returning(sa.null()).execution_options(insertmanyvalues_page_size=16)
 
 
 def _lost_as_outage(context: sa.engine.ExceptionContext) -> Exception | None:
