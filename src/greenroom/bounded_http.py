@@ -6,23 +6,19 @@ from collections.abc import AsyncIterator
 import anyio
 import httpx2
 
-from greenroom.json_values import count_values
+from greenroom.json_values import has_too_many_values
 
 MOST_MESSAGE_BYTES = 32 * 2**20
 TOO_LARGE = f"it is larger than {MOST_MESSAGE_BYTES >> 20} MiB"
-_MOST_VALUES = 100_000  # fewer than elsewhere, as the MCP SDK makes a model of each object
-TOO_MANY_VALUES = f"it has more than {_MOST_VALUES:,} values"
+MOST_MESSAGE_VALUES = 100_000  # fewer than elsewhere, as the MCP SDK makes a model of each object
+TOO_MANY_VALUES = f"it has more than {MOST_MESSAGE_VALUES:,} values"
 
 _EVENT_END = re.compile(rb"\n\n|\r\r|\n\r\n")
 _DATA = re.compile(rb"\ndata:(.*)")
 
 
-def has_too_many_values(message: bytes) -> bool:
-    return len(message) > _MOST_VALUES and count_values(message) > _MOST_VALUES
-
-
 async def bound(response: httpx2.Response) -> None:
-    """A response hook. It limits a body or, in an event stream, each event."""
+    """Limits a body or, in an event stream, each event. Give it to a client as a response hook."""
     packed = httpx2.Response(response.status_code, headers=response.headers, stream=response.stream)
     response.headers.pop("Content-Encoding", None)  # The limit counts the unpacked size.
     response.stream = _Bounded(packed)
@@ -54,7 +50,7 @@ class _Bounded(httpx2.AsyncByteStream):
 
 
 def _check(message: bytes) -> None:
-    if has_too_many_values(message):
+    if has_too_many_values(message, MOST_MESSAGE_VALUES):
         raise _refused(TOO_MANY_VALUES)
 
 

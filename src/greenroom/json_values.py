@@ -1,4 +1,7 @@
-"""Reads JSON that someone else sent. Memory goes by its number of values, not by its bytes."""
+"""Reads JSON that someone else sent, within a limit on its number of values.
+
+Parsing needs memory for each value, so a limit on bytes alone is not enough.
+"""
 
 from typing import Any
 
@@ -11,19 +14,22 @@ _ALL_BUT_MARKS = bytes(set(range(256)) - set(b'",[{'))
 
 
 def read_json(data: bytes) -> Any:
-    """Raises `ValueError` for too many values, over 200 levels, and text that cannot be stored."""
+    """Parses JSON. Raises `ValueError` for too many values, over 200 levels or broken text."""
     if has_too_many_values(data):
         raise ValueError(TOO_MANY_VALUES)
     return from_json(data.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
 
 
-def has_too_many_values(data: bytes) -> bool:
-    return len(data) > MAX_VALUES and count_values(data) > MAX_VALUES
+def has_too_many_values(data: bytes | str, most: int = MAX_VALUES) -> bool:
+    if len(data) <= most:
+        return False
+    encoded = data.encode(errors="replace") if isinstance(data, str) else data
+    return count_values(encoded, most) > most
 
 
-def count_values(data: bytes) -> int:
-    """Counts commas and opening brackets outside strings. Past the limit, it may count too few."""
+def count_values(data: bytes, most: int = MAX_VALUES) -> int:
+    """Counts commas and opening brackets outside strings. Past `most`, it may count too few."""
     marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _ALL_BUT_MARKS)
-    if (least := marks.count(b'"') // 4) > MAX_VALUES:  # A value and its key have four quotes.
+    if (least := marks.count(b'"') // 4) > most:  # A value and its key have four quotes.
         return least
     return sum(map(len, marks.split(b'"')[::2]))

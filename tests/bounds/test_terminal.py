@@ -11,6 +11,7 @@ from PIL import Image
 
 from tests.bounds.caps import HANG_S, capped, run_capped
 from tests.support.model_server import Turn, call
+from tests.support.pty_screen import PtyScreen, pasted
 from tests.support.sessions import calls, play, task
 
 pytestmark = pytest.mark.bounds
@@ -111,6 +112,29 @@ def test_hundreds_of_subagents_in_one_turn(greenroom, model):
     assert run_capped(greenroom, "code", "-p", "go", max_cpu_s=30).stdout == "Done.\n"
     *ran, refused = model.requests[-1].results
     assert all("Part." in each for each in ran) and "only its first 500" in refused
+
+
+def test_resuming_a_very_long_session(greenroom, model, home):
+    model.script("First.", *["Later."] * 5)
+    run_capped(greenroom, "code", "-p", "go")
+    (log,) = home.rglob("main.jsonl")
+    run = [line for line in log.read_text().splitlines(True) if '"header"' not in line]
+    with log.open("a") as file:
+        file.writelines([*run * 2000, "[" * MIB + "\n"])
+    done = run_capped(greenroom, "code", "-p", "again", "--resume", log.parent.name)
+    assert done.stdout == "Later.\n" and "is damaged, and was left out" in done.stderr
+
+
+@pytest.mark.parametrize("line", ["word " * 20 + "\r", "a"], ids=["many lines", "one line"])
+def test_a_huge_paste(repo, model, line):
+    text = line * (2 * MIB // len(line)) + "end"
+    model.script("Read it.")
+    with PtyScreen(repo.path, "code") as pty:
+        pty.sees("openai/scripted")
+        with capped(pty.process.pid, max_cpu_s=15, max_memory_mb=400):
+            pty.send(pasted(text) + "\r")
+            pty.sees("Read it.")
+    assert model.requests[0].last == text.replace("\r", "\n")
 
 
 def test_an_image_with_too_many_pixels(repo, greenroom, model):

@@ -8,7 +8,7 @@ import pytest
 
 from tests.bounds.caps import run_capped, while_serving
 from tests.support.floods import Answer, flooding, mcp, mcp_text, sse
-from tests.support.model_server import call
+from tests.support.model_server import Call, Turn, call
 from tests.support.remote_agents import event, run, text, tool
 
 pytestmark = pytest.mark.bounds
@@ -150,6 +150,17 @@ def test_an_http_tools_answer(server, model_server, name):
     with flooding(lambda body: answer) as url:
         tools = [{"name": "get", "url": url}]
         assert said in result_of(server, model_server, "get", tools=tools)
+
+
+def test_many_calls_whose_arguments_are_slow_to_check(server, model_server):
+    parameters = {"type": "object", "properties": {"a": {"type": "string", "pattern": "(a|aa)+$"}}}
+    model_server.script(Turn(calls=[Call("get", {"a": "a" * 60 + "!"})] * 25), "Done.")
+    server.connect(model_server, connection := next(_slugs))
+    with flooding(lambda body: Answer([b""], "text/plain")) as url:
+        tools = [{"name": "get", "url": url, "parameters": parameters}]
+        assert "Done." in chat(server, llm={"connection": connection}, tools=tools)
+    results = model_server.requests[-1].results
+    assert ["takes too long" in each for each in results] == [True] * 25
 
 
 PAGES = {

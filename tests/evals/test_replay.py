@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 import threading
@@ -311,6 +312,10 @@ async def test_what_cannot_be_recorded_or_read_says_why(suite, model, repo):
     assert "(agent.steps.0.reply: Field required)" in (await suite(replay=True))["one"].detail
     file.write_text("<<<<<<< HEAD")
     assert "cannot be read" in (await suite(replay=True))["one"].detail
+    file.write_text("[" + "0," * 2_000_000 + "0]")
+    assert "over 2,000,000 values" in (await suite(replay=True))["one"].detail
+    os.truncate(file, (64 << 20) + 1)
+    assert "over 64 MiB" in (await suite(replay=True))["one"].detail
     await suite(record=True)
     file.write_text(file.read_text().replace('"format": 1', '"format": 2'))
     assert "Upgrade Greenroom" in (await suite(replay=True))["one"].detail

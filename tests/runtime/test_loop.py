@@ -365,6 +365,24 @@ async def test_a_refusal_is_not_taken_for_a_summary(loop, model_server):
     assert "could not be summarised: the model refused" in events.notices
 
 
+@pytest.mark.parametrize("parallel", [True, False])
+async def test_other_callers_run_between_slow_checks_of_arguments(monkeypatch, parallel):
+    monkeypatch.setattr("greenroom.runtime.toolbox._PAUSE_AFTER_S", -1)
+    order = []
+
+    class Refusing(Function):
+        def parse(self, arguments):
+            order.append("check")
+            asyncio.get_running_loop().call_soon(order.append, "other")
+            raise ToolError("no")
+
+    toolbox = Toolbox([Refusing("echo", echo)], unlimited(), parallel=parallel)
+    made = [ToolCall(str(n), "echo", "{}") for n in range(3)]
+    results = await toolbox.run(made, Thread(lambda event: None))
+    assert [result.text for result in results] == ["Error: no"] * 3
+    assert order == ["check", "other"] * 3
+
+
 async def test_a_turn_runs_a_bounded_number_of_calls_and_few_at_once_in_a_lane(monkeypatch):
     monkeypatch.setattr("greenroom.runtime.toolbox.MOST_CALLS", 21)
     running = []

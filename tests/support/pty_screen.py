@@ -10,6 +10,11 @@ from tests.support.command import EXECUTABLE, wait_until
 from tests.support.quick import starts
 
 
+def pasted(text):
+    """Puts a terminal's marks of a paste around a text."""
+    return f"\x1b[200~{text}\x1b[201~"
+
+
 class PtyScreen:
     def __init__(self, cwd, *args, size=(80, 24), env=None):
         starts("the installed command")

@@ -8,15 +8,18 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import anyio
+import psutil
 import pytest
 
 from greenroom.agents.mcp_server import McpServer, parse_mcp_server
 from greenroom.policy.actions import External
 from greenroom.tools.mcp.connection import CONNECT_TIMEOUT_VARIABLE, McpConnection
+from greenroom.tools.mcp.stdio import StdioTransport
 from greenroom.tools.own.credentials import Credentials
 from greenroom.tools.own.outbound_mcp import McpOutbound
 from greenroom.tools.tool import CallContext, ToolError
-from tests.support.command import until
+from tests.support.command import until, wait_until
 from tests.support.mcp_servers import HttpServer, running, sqlite_entry, started, stdio_server
 from tests.support.mcp_servers.server import ODD_NAMES, PIXEL
 
@@ -223,6 +226,27 @@ async def test_closing_while_connecting_frees_the_waiters_and_ends_the_server(tm
     await connection.aclose()
     await asyncio.gather(*waiters)
     assert (connection.state, len(started(pids)), running(pids)) == ("closed", 3, [])
+
+
+@pytest.mark.parametrize("steps", range(3))
+async def test_a_server_that_is_cancelled_as_it_starts_leaves_no_child(tmp_path, steps):
+    pids, before = tmp_path / "pids", set(psutil.Process().children())
+    script = f"sleep 60 & echo $$ $! > {pids}; cat"
+    server = McpServer(name="s", transport="stdio", command="sh", args=("-c", script))
+
+    async def keep_open():
+        async with StdioTransport(server, None).open():
+            await anyio.sleep_forever()
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(keep_open)
+        while set(psutil.Process().children()) <= before:
+            await asyncio.sleep(0)
+        wait_until(lambda: started(pids))  # The event loop stands still meanwhile.
+        for _ in range(steps):
+            await asyncio.sleep(0)
+        tasks.cancel_scope.cancel()
+    assert (len(started(pids)), running(pids)) == (2, [])
 
 
 async def test_closing_from_another_task_ends_children_and_daemons(connect, tmp_path):

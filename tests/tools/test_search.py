@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from greenroom import regexes
 from greenroom.policy.actions import Read
 from greenroom.sandbox import listing
 from greenroom.sandbox.backends import open_sandbox
@@ -290,6 +291,7 @@ async def test_bad_searches_say_what_to_do(repo, glob, grep, monkeypatch):
     for attempt, cause in [
         (grep("f("), "Escape special characters"),
         (grep("(a{9999}){9999}"), "too large"),
+        (grep("(?R)"), "calls itself"),
         (grep("^(a|aa|aaa)+$"), "takes too long"),
         (grep("a", path="missing"), "No such file"),
         (glob(path="f"), "is a file"),
@@ -311,7 +313,23 @@ async def test_bad_searches_say_what_to_do(repo, glob, grep, monkeypatch):
     ids=lambda value: str(value)[:20],
 )
 def test_repeats_are_huge_by_what_they_unroll_to(pattern, huge):
-    assert matching.has_huge_repeats(pattern) is huge
+    assert regexes.has_huge_repeats(pattern) is huge
+
+
+def test_recursion_is_told_from_what_only_looks_like_it():
+    calls = ["(?R)", "(a(?1))", "(a(?-1))", "(?<n>(?&n))", "(?P<n>(?P>n))", "(?x)(?1 )(a)"]
+    others = [r"\(?R\)", "[(?1)]", r"(a)\1", "(?P<n>a)(?P=n)", "(?-i:a)"]
+    assert [each for each in calls + others if regexes.has_recursion(each)] == calls
+
+
+async def test_a_repeated_group_is_not_tried_on_a_very_long_line(repo, grep, monkeypatch):
+    monkeypatch.setattr(regexes, "_MOST_STEPS", 100)
+    repo.write("f", "ab" * 26 + "\n" + "ab" * 25 + "\n")
+    found, note = (await grep("^(ab)+$", path="f")).splitlines()
+    assert found == "f:2:" + "ab" * 25
+    assert note.startswith("f [lines of over 50 characters were not searched.")
+    for pattern in ("^[ab]+$", "^(ab)?a", r"b\)*"):
+        assert await grep(pattern, path="f", output_mode="count") == "f:2"
 
 
 async def test_a_search_ends_at_its_time_limit(grep, glob, monkeypatch):

@@ -9,7 +9,7 @@ from PIL import Image
 
 from tests.support.command import wait_until
 from tests.support.model_server import call
-from tests.support.pty_screen import PtyScreen
+from tests.support.pty_screen import PtyScreen, pasted
 from tests.support.sessions import calls, play, seen_by, task
 
 
@@ -67,10 +67,6 @@ def test_bad_usage_is_an_ordinary_error(repo):
 
 def test_with_no_terminal_it_says_what_to_do(greenroom):
     assert "greenroom code -p" in greenroom("code", status=2).stderr
-
-
-def pasted(text):
-    return f"\x1b[200~{text}\x1b[201~"
 
 
 def editor(home, script):

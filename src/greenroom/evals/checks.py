@@ -14,9 +14,9 @@ from greenroom.evals.answers import contains, plain
 from greenroom.evals.calls import SeenCall, names_tool
 from greenroom.evals.results import LOST, Check
 from greenroom.json_values import TOO_MANY_VALUES, has_too_many_values
+from greenroom.regexes import has_huge_repeats
 from greenroom.text import LONG_TEXT, one_line
 from greenroom.threads import in_thread
-from greenroom.tools.workspace.matching import has_huge_repeats
 
 REGEX_CPU_S = SCHEMA_CPU_S = 2.0
 _AT_ONCE_S = 0.01  # A search that takes longer leaves the event loop for a thread.
@@ -117,7 +117,7 @@ def _compiled(pattern: str) -> "regex.Pattern[str]":
 def _meets(schema: dict[str, Any], answer: str) -> Check:
     from greenroom.tools.schema_check import Uncheckable, schema_faults  # slow to import
 
-    if has_too_many_values(answer.encode(errors="replace")):
+    if has_too_many_values(answer):
         return _undecided("json", f"The answer cannot be checked, as {TOO_MANY_VALUES}.")
     try:
         value = json.loads(unfenced(answer), parse_constant=_not_json)

@@ -17,9 +17,9 @@ HOOK_EVENTS = (
     *("SessionStart", "UserPromptSubmit", *TOOL_EVENTS, "Notification"),
     *("SubagentStart", "SubagentStop", "Stop", "PreCompact", "PostCompact", "SessionEnd"),
 )
+GUARD_EVENTS = ("UserPromptSubmit", "PreToolUse", "PermissionRequest")  # before the step is taken
 LONGEST_MATCHER = 2000
 _MATCH_S = 0.1
-GUARD_EVENTS = ("UserPromptSubmit", "PreToolUse", "PermissionRequest")  # before the step is taken
 
 
 class BadSettings(ConfigError):
@@ -87,14 +87,14 @@ class Settings:
     subagent_model: str | None = None
 
 
-def finds(matcher: str, name: str) -> bool:
-    """Whether a hook's matcher is found in a name. One that takes too long to tell counts."""
+def matcher_finds(matcher: str, name: str) -> bool:
+    """Searches a name for a hook's matcher. A search that takes too long counts as a match."""
     if re.fullmatch(r"[\w\s|,-]*", matcher):
         return bool(re.search(matcher, name))
 
     import regex
 
-    from greenroom.tools.workspace.matching import has_huge_repeats
+    from greenroom.regexes import has_huge_repeats
 
     try:
         return has_huge_repeats(matcher) or bool(regex.search(matcher, name, timeout=_MATCH_S))

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from greenroom.json_values import MAX_VALUES, has_too_many_values
+from greenroom.json_values import TOO_MANY_VALUES, has_too_many_values
 from greenroom.models.encoding import mend
 from greenroom.models.messages import AssistantMessage, Part, ToolCall, ToolResult
 from greenroom.models.model import Request
@@ -51,8 +51,22 @@ def clean_name(name: str) -> str:
     return name if len(name) <= 64 else f"{name[:55]}_{_digest(name.encode())[:8]}"
 
 
+def read_arguments(call: ToolCall) -> Any:
+    """Parses a call's arguments for its tool, or raises a `ValueError` that says what is wrong.
+
+    It takes what Python does, such as NaN, so that the tool can tell the model what to correct.
+    """
+    if has_too_many_values(call.arguments):
+        raise ValueError(TOO_MANY_VALUES)
+    try:
+        return json.loads(call.arguments or "{}")
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
 def parse_arguments(text: str) -> dict[str, Any] | None:
-    if len(text) > MAX_VALUES and has_too_many_values(text.encode(errors="replace")):
+    """Parses a JSON object as strictly as a provider does. Returns None for any other text."""
+    if has_too_many_values(text):
         return None
     try:
         value = from_json(text, allow_inf_nan=False)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from greenroom.errors import GreenroomError
+from greenroom.models.calls import read_arguments
 from greenroom.models.connection import Connection
 from greenroom.models.messages import Image, ToolCall, UserMessage
 from greenroom.models.mock import MockModel
@@ -25,7 +26,6 @@ from greenroom.models.model import (
 from greenroom.models.names import takes_tools
 from greenroom.models.prices import Price
 from greenroom.models.wrappers import Fallback, ModelWrapper, Watched
-from greenroom.runtime.labels import read_arguments
 from greenroom.runtime.models import Models
 from greenroom.runtime.thread import Thread
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import replace
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from greenroom.errors import GreenroomError, origin
+from greenroom.models.calls import read_arguments
 from greenroom.models.messages import Content, FileView, Text, ToolCall, ToolResult
 from greenroom.policy.actions import Action, Allow, Decision, Delegate
 from greenroom.policy.modes import Mode
@@ -17,7 +19,6 @@ from greenroom.policy.rights import Policy, Rights
 from greenroom.runtime.approvals import Approvals, ask_ahead, refusal
 from greenroom.runtime.events import ToolAllowed, ToolFinished, ToolStarted
 from greenroom.runtime.history import clip
-from greenroom.runtime.labels import read_arguments
 from greenroom.runtime.thread import CallState, Thread, Waiting
 from greenroom.tools.tool import RESULT_LIMIT, CallContext, Tool, ToolError, ToolOutput
 
@@ -28,6 +29,7 @@ INTERRUPTED = (
 NO_USER = "it acts for an end user, and this run has none whose name is believed"
 MOST_CALLS = 500  # that one turn runs
 _LANE_WIDTH = 8  # calls that overlap in one lane
+_PAUSE_AFTER_S = 0.02  # of processor time spent on checking arguments
 
 _log = logging.getLogger(__name__)
 
@@ -88,6 +90,7 @@ class Toolbox:
         self._surround = surround
         self._parallel = parallel
         self._result_limit = result_limit
+        self._checking, self._checked_s = asyncio.Lock(), 0.0
 
     @classmethod
     def empty(cls) -> "Toolbox":
@@ -185,7 +188,26 @@ class Toolbox:
     async def _ask_ahead(self, call: ToolCall, thread: Thread) -> None:
         with suppress(ToolError, GreenroomError):  # It fails when its turn comes.
             if (tool := self.tools.get(call.name)) and (thread.user or not tool.needs_user):
-                await ask_ahead(self.rights, thread, call, tool, tool.parse(_arguments(call)))
+                args = await self._parse(tool, _arguments(call))
+                await ask_ahead(self.rights, thread, call, tool, args)
+
+    async def _parse(self, tool: Tool[Any], arguments: dict[str, Any]) -> Any:
+        """Has a tool check its arguments.
+
+        A check holds the event loop, and a turn may have hundreds. So they take turns, and slow
+        ones leave the loop to other callers for as long as they have held it.
+        """
+        async with self._checking:
+            started = time.thread_time()
+            try:
+                return tool.parse(arguments)
+            except ToolError as error:
+                raise _BadArguments(str(error)) from None
+            finally:
+                self._checked_s += time.thread_time() - started
+                if self._checked_s > _PAUSE_AFTER_S:
+                    pause_s, self._checked_s = self._checked_s, 0.0
+                    await asyncio.sleep(pause_s)
 
     def _in_order(self, first: ToolCall, second: ToolCall) -> bool:
         one, other = self.tools.get(first.name), self.tools.get(second.name)
@@ -209,7 +231,7 @@ class Toolbox:
     async def _dispatch(self, call: ToolCall, thread: Thread, context: CallContext) -> ToolOutput:
         tool, state = self.tools.get(call.name), thread.calls.get(call.id)
         if state and state.allowed:
-            return await _take_up(call, tool, context)
+            return await self._take_up(call, tool, context)
         if tool is None:
             if reason := self.rights.withheld(call.name):
                 raise _Unavailable(str(refusal(thread, call, reason)))
@@ -219,7 +241,8 @@ class Toolbox:
             raise refusal(thread, call, NO_USER)
         arguments, rights = _arguments(call), self.rights
         hooks = await self._hooks.before(call, tool, arguments, rights) if self._hooks else None
-        call, args = (hooks.call, hooks.args) if hooks else (call, _parsed(tool, arguments))
+        args = hooks.args if hooks else await self._parse(tool, arguments)
+        call = hooks.call if hooks else call
         review = hooks.review if hooks else None
         allow = await self._approvals.authorize(rights, thread, call, tool, args, context, review)
         if state and thread.store:
@@ -241,20 +264,16 @@ class Toolbox:
                 return await hooks.after(ToolOutput(str(error), is_error=True), ran=False)
             return await hooks.after(output)
 
-
-async def _take_up(call: ToolCall, tool: Tool[Any] | None, context: CallContext) -> ToolOutput:
-    """Answers for a call that began in an earlier run. A subagent goes on from its own events."""
-    with suppress(ToolError):
-        if tool and isinstance(tool.action(args := tool.parse(_arguments(call))), Delegate):
-            return await tool.run(args, replace(context, resumed=True))
-    return ToolOutput(INTERRUPTED, is_error=True)
-
-
-def _parsed(tool: Tool[Any], arguments: dict[str, Any]) -> Any:
-    try:
-        return tool.parse(arguments)
-    except ToolError as error:
-        raise _BadArguments(str(error)) from None
+    async def _take_up(
+        self, call: ToolCall, tool: Tool[Any] | None, context: CallContext
+    ) -> ToolOutput:
+        """Answers for a call that an earlier run began. A subagent goes on from its own events."""
+        with suppress(ToolError):
+            if tool:
+                args = await self._parse(tool, _arguments(call))
+                if isinstance(tool.action(args), Delegate):
+                    return await tool.run(args, replace(context, resumed=True))
+        return ToolOutput(INTERRUPTED, is_error=True)
 
 
 def _arguments(call: ToolCall) -> dict[str, Any]:

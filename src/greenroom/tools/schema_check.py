@@ -28,8 +28,8 @@ from greenroom.json_schema import (
     stoppable,
     time_limit,
 )
+from greenroom.regexes import has_huge_repeats, has_recursion
 from greenroom.tools.tool import ToolError
-from greenroom.tools.workspace.matching import has_huge_repeats
 
 _LIMIT_S = 0.2  # of processor time, for one call
 _SCHEMA_LIMIT_S = 0.5  # for the check of a schema itself, which is made once
@@ -127,6 +127,8 @@ def _matches(pattern: str, text: str) -> bool:
         raise _broken(f"a pattern has more than {_LONGEST_PATTERN:,} characters")
     if has_huge_repeats(pattern):
         raise _broken(f"the repeat counts of {pattern} are too large")
+    if has_recursion(pattern):
+        raise _broken(f"{pattern} calls itself or one of its groups")
     try:
         compiled = regex.compile(pattern)
     except regex.error as error:

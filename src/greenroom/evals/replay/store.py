@@ -12,9 +12,11 @@ from greenroom.atomic import write_whole
 from greenroom.errors import GreenroomError
 from greenroom.evals.replay.shape import check_shape
 from greenroom.folders import RECORDINGS
+from greenroom.json_values import has_too_many_values
 from greenroom.text import slugify
 
 FORMAT = 1
+MOST_BYTES, _MOST_VALUES = 64 << 20, 2_000_000  # of one file
 Document = dict[str, Any]
 
 # Most cases of an agent have the same of these, so each is written once, under its hash.
@@ -56,7 +58,7 @@ class RecordingStore:
         if not path.exists():
             return None
         try:
-            document = _decoded(path.read_bytes())
+            document = _read(path)
             if document["format"] > FORMAT:
                 raise GreenroomError(
                     f"{path.name} has format {document['format']}, and this version of Greenroom "
@@ -104,7 +106,7 @@ class RecordingStore:
         if name not in self._shared:
             if not _SHARED_FILE.fullmatch(name):
                 raise ValueError(f"`{key}` names no shared file")
-            self._shared[name] = _decoded((self.folder / name).read_bytes())
+            self._shared[name] = _read(self.folder / name)
         return self._shared[name]
 
     def _share(self, key: str, value: Any) -> str:
@@ -116,6 +118,8 @@ class RecordingStore:
         return name
 
     def _write(self, path: Path, text: str) -> None:
+        if excess := _excess(text.encode()):
+            raise GreenroomError(f"Cannot write {path}: {excess}. Make the case shorter.")
         self._changed = True
         try:
             write_whole(path, text)
@@ -152,8 +156,19 @@ def _encoded(value: Any) -> str:
     return text.encode(errors="backslashreplace").decode() + "\n"  # half a surrogate pair
 
 
-def _decoded(data: bytes) -> Any:
+def _read(path: Path) -> Any:
     def joined(fields: Document) -> Any:
         return "\n".join(fields[_LINES]) if fields.keys() == {_LINES} else fields
 
+    with path.open("rb") as file:
+        data = file.read(MOST_BYTES + 1)
+    if excess := _excess(data):
+        raise ValueError(excess)
     return json.loads(data, object_hook=joined)
+
+
+def _excess(data: bytes) -> str:
+    """Says how a file is too large for a recording, if it is."""
+    if len(data) > MOST_BYTES or has_too_many_values(data, _MOST_VALUES):
+        return f"it has over {MOST_BYTES >> 20} MiB, or over {_MOST_VALUES:,} values and lines"
+    return ""

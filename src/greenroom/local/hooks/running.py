@@ -15,7 +15,7 @@ from greenroom.errors import ConfigError
 from greenroom.local.hooks import claude
 from greenroom.local.hooks.answers import HookResult, combined, failure, read_answer, title_of
 from greenroom.local.hooks.env_file import BadEnvFile, env_file
-from greenroom.local.settings import GUARD_EVENTS, Hook, finds
+from greenroom.local.settings import GUARD_EVENTS, Hook, matcher_finds
 from greenroom.policy.names import ALIASES, canonical
 from greenroom.sandbox.workspace import Workspace
 
@@ -180,4 +180,4 @@ def matches(hook: Hook, name: str) -> bool:
     spellings = [name, *(alias for alias, ours in ALIASES.items() if ours == name)]
     if hook.dialect == "claude":  # so that `^(?!Read$)` leaves ReadFile out
         spellings = [theirs, *(["Task"] if name == "Task" else [])]
-    return any(finds(matcher, spelling) for spelling in spellings)
+    return any(matcher_finds(matcher, spelling) for spelling in spellings)

@@ -18,7 +18,7 @@ from greenroom.local.settings import (
     LONGEST_MATCHER,
     TOOL_EVENTS,
     Hook,
-    finds,
+    matcher_finds,
 )
 from greenroom.policy.names import ALIASES, is_known, suggest
 from greenroom.policy.rules import Rule
@@ -155,7 +155,7 @@ class _HookReader:
         pattern = self._matcher(matcher) if matcher else ""
         if matcher and pattern not in ("", "*") and (known := _SUBJECTS.get(self._event)):
             alternatives = re.sub(r"\s*[|,]\s*", "|", pattern)
-            if not any(finds(alternatives, subject) for subject in known):
+            if not any(matcher_finds(alternatives, subject) for subject in known):
                 matcher.warn(f"{pattern} is never met: here it can be {' or '.join(known)}")
                 return None
         on_failure, in_background = fields.get("onFailure"), bool(aside and aside.value)

@@ -16,7 +16,7 @@ from greenroom.agents.problems import Problem, Unreadable
 from greenroom.agents.values import MODE_SPELLINGS
 from greenroom.agents.variables import UnsetVariable
 from greenroom.errors import ConfigError
-from greenroom.json_values import count_values
+from greenroom.json_values import has_too_many_values
 from greenroom.local.loading.claude_settings import RECORD
 from greenroom.local.loading.connection_reader import read_connection
 from greenroom.local.loading.files import decode
@@ -34,8 +34,8 @@ KEYS = (
     *("hooks", "worktreeSetup", "agentDirs", "subagentDepth", "subagentConcurrency"),
     *("subagentModel", "fallbackModel", "allowedTools", "$schema", RECORD),
 )
-# A key that resembles one of these, and is not in its place, would drop a limit if it were ignored.
 _MOST_VALUES = 20_000
+# A key that resembles one of these, and is not in its place, would drop a limit if it were ignored.
 _LIMITS = {
     "permissions": "permissions",
     "permissionMode": "permissionMode",
@@ -93,7 +93,7 @@ def read_layer(path: str, content: bytes, warnings: list[str]) -> Layer:
     """Checks a file's content, and adds to `warnings` each part of it that has no effect."""
     try:
         text = decode(content)
-        if len(content) > _MOST_VALUES and count_values(content) > _MOST_VALUES:
+        if has_too_many_values(content, _MOST_VALUES):
             raise Unreadable(1, f"it has over {_MOST_VALUES:,} values: make it shorter")
         written = load_object(text) if text.strip() else {}
     except Unreadable as error:

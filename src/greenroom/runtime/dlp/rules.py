@@ -19,7 +19,7 @@ def _pattern(text: str) -> str:
         return text
     import regex  # slow to import
 
-    from greenroom.tools.workspace.matching import has_huge_repeats
+    from greenroom.regexes import has_huge_repeats
 
     if has_huge_repeats(check_regex(text)):
         raise ValueError("has too large repeat counts. Use * or +.")

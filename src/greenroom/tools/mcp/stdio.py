@@ -22,11 +22,12 @@ from mcp.shared.message import SessionMessage
 from greenroom.agents.mcp_server import McpServer
 from greenroom.bounded_http import (
     MOST_MESSAGE_BYTES,
+    MOST_MESSAGE_VALUES,
     TOO_LARGE,
     TOO_MANY_VALUES,
-    has_too_many_values,
 )
 from greenroom.errors import GreenroomError
+from greenroom.json_values import has_too_many_values
 from greenroom.models.encoding import encode
 from greenroom.sandbox.process_tree import ProcessTree
 from greenroom.tools.mcp.masking import looks_secret, masked_line
@@ -88,13 +89,15 @@ class StdioTransport:
         received, incoming = anyio.create_memory_object_stream[SessionMessage]()
         outgoing, to_send = anyio.create_memory_object_stream[SessionMessage]()
         with self._stderr.capture() as errors, received, incoming, outgoing, to_send:
-            process = await anyio.open_process(
-                argv,
-                stderr=errors,
-                env=tree.environment(env),
-                cwd=self._cwd,
-                start_new_session=True,
-            )
+            # Cancelled halfway, asyncio would kill the process and leave its children running.
+            with anyio.CancelScope(shield=True):
+                process = await anyio.open_process(
+                    argv,
+                    stderr=errors,
+                    env=tree.environment(env),
+                    cwd=self._cwd,
+                    start_new_session=True,
+                )
             assert process.stdin and process.stdout
             tree.leader = process.pid
             try:
@@ -130,7 +133,7 @@ class StdioTransport:
                 except anyio.DelimiterNotFound:
                     self._refused = TOO_LARGE
                     return
-                if has_too_many_values(line):
+                if has_too_many_values(line, MOST_MESSAGE_VALUES):
                     self._refused = TOO_MANY_VALUES
                     return
                 if message := _message(line):

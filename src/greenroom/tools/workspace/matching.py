@@ -9,24 +9,18 @@ from pathlib import Path
 
 import regex
 
+from greenroom.regexes import has_huge_repeats, has_recursion, longest_text
 from greenroom.sandbox.workspace import MAX_FILE_BYTES
 from greenroom.threads import end_if_stopped
 from greenroom.tools.tool import ToolError
 
 MATCH_TIMEOUT_S = 5.0
-_MOST_UNROLLED = 100_000  # pieces that repeats add to a pattern, as `regex` unrolls them in memory
 _LONGEST_BRANCH = 1000  # `regex` prepares a plain text such as aaa… in cubic time
 _MOST_EXPANDED = 20_000  # characters of a glob, with its braces written out
 _MOST_LINES = 5000
 _SHOWN_CHARACTERS = 300
 # These see past the end of a line, so a search of the whole text could miss a match.
 _SEES_PAST_A_LINE = regex.compile(r"\\[AZz]|\(\?(<?!|>)|[*+?}]\+")
-_ATOM = r"\\.|\[\^?+\]?+(?:\\.|\[:\^?\w+:\]|[^\]\\])*+\]?"  # an escape, or a set of characters
-_TOKEN = re.compile(
-    rf"(?s)(?P<repeat>[*+?]|\{{(?P<least>\d*+)(?:,\d*+)?\}})[?+]?|(?P<comment>\(\?#[^)]*+\)?)|{_ATOM}|."
-)
-_VERBOSE = re.compile(r"\(\?\w*x")
-_BLANK = re.compile(rf"(?s)({_ATOM})|\s|#[^\n]*")  # to a verbose pattern
 _TOO_SLOW = "the pattern takes too long to match. Simplify it, and avoid nested repeats."
 
 
@@ -92,6 +86,8 @@ class LineSearch:
     def __init__(self, pattern: str, *, ignore_case: bool, mode: str) -> None:
         if has_huge_repeats(pattern):
             raise ToolError("the pattern's repeat counts are too large. Use * or + instead.")
+        if has_recursion(pattern):
+            raise ToolError("the pattern calls itself or one of its groups. Write that part out.")
         branches = re.findall(r"(?s)(?:\\.|[^|])+", pattern)
         if sum(len(each) ** 3 for each in branches) > _LONGEST_BRANCH**3:
             raise ToolError(
@@ -105,6 +101,8 @@ class LineSearch:
                 f"bad regular expression ({error}). Escape special characters with a backslash."
             ) from None
         self._mode = mode
+        self._longest_line = longest_text(pattern)
+        self._left_out_a_line = False  # of the file that is being searched
         self._can_skip = not _SEES_PAST_A_LINE.search(pattern)
 
     def scan(self, files: list[tuple[Path, bytes]]) -> list[tuple[Path, list[str]]]:
@@ -116,6 +114,7 @@ class LineSearch:
 
     def _rows(self, data: bytes) -> list[str]:
         end_if_stopped()
+        self._left_out_a_line = False
         lines = self._lines(data.decode("utf-8-sig", "replace").replace("\r\n", "\n"))
         if self._mode == "content":
             rows = [f":{number}:{line}" for number, line in islice(lines, _MOST_LINES)]
@@ -125,6 +124,11 @@ class LineSearch:
             rows = ["" for _ in islice(lines, 1)]
         if len(data) > MAX_FILE_BYTES:
             rows.append(f" [only its first {MAX_FILE_BYTES >> 20} MiB were searched]")
+        if self._left_out_a_line:
+            rows.append(
+                f" [lines of over {self._longest_line:,} characters were not searched. "
+                "A pattern that repeats no group can search them]"
+            )
         return rows
 
     def _lines(self, text: str) -> Iterator[tuple[int, str]]:
@@ -138,14 +142,17 @@ class LineSearch:
             end_if_stopped()
             if time.monotonic() > deadline:
                 raise TimeoutError
-            match = self._pattern.search(line, concurrent=True, timeout=MATCH_TIMEOUT_S)
-            if match and start < len(text):
+            if len(line) > self._longest_line:
+                self._left_out_a_line = True
+            elif start < len(text) and (
+                match := self._pattern.search(line, concurrent=True, timeout=MATCH_TIMEOUT_S)
+            ):
                 yield number, _excerpt(line, match.start())
             start, number = start + len(line) + 1, number + 1
 
     def _next_chance(self, text: str, start: int) -> int | None:
         """A position in the next line that may match, or None if no more can."""
-        if self._can_skip:
+        if self._can_skip and len(text) - start <= self._longest_line:
             worth_s = 0.005 + (len(text) - start) * 1e-7  # about what it takes line by line
             try:
                 hit = self._pattern.search(text, start, concurrent=True, timeout=worth_s)
@@ -153,28 +160,6 @@ class LineSearch:
             except TimeoutError:  # Such as [^#]*, which runs on to the end from every line.
                 self._can_skip = False
         return start
-
-
-def has_huge_repeats(pattern: str) -> bool:
-    """Whether compiling a regular expression could fill the memory."""
-    readings = [pattern, _BLANK.sub(r"\1", pattern)] if _VERBOSE.search(pattern) else [pattern]
-    return any(_unrolls_past(len(pattern) + _MOST_UNROLLED, each) for each in readings)
-
-
-def _unrolls_past(most: int, pattern: str) -> bool:
-    groups, last = [0], 0  # the size of each open group, and of what a repeat would apply to
-    for token in _TOKEN.finditer(pattern):
-        if token[0] == "(":
-            groups.append(last := 0)
-        elif token["repeat"]:
-            last *= int((token["least"] or "0").lstrip("0")[:20] or token["repeat"] == "+")
-            groups[-1] += last
-        elif not token["comment"]:
-            last = 1 + groups.pop() if token[0] == ")" and groups[1:] else 1
-            groups[-1] += last
-        if groups[-1] > most:
-            return True
-    return False
 
 
 def _excerpt(line: str, position: int) -> str:
