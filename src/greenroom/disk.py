@@ -36,18 +36,18 @@ class Disk:
         return await in_thread(work, cpu_s=CHECK_CPU_S) if long else work()
 
     def link(self, path: str) -> str | None:
-        """Where a link points, or None for anything else."""
+        """Returns where a link points, or None for anything else."""
         try:
             return os.readlink(path)
         except (OSError, ValueError):
             return None
 
     def exists(self, path: Path | str) -> bool:
-        """Whether something has this name. A broken link counts."""
+        """Says whether something has this name. A broken link counts."""
         return os.path.lexists(path)
 
     def is_folder(self, path: Path | str) -> bool:
-        """Whether this is a folder, or a link to one."""
+        """Says whether this is a folder, or a link to one."""
         return os.path.isdir(path)
 
     def entries(self, folder: Path | str) -> list[tuple[str, bool]]:
@@ -89,7 +89,7 @@ class Disk:
             yield real
 
     def checkout_of(self, folder: Path) -> Path:
-        """The top of the git checkout that holds a folder, or else the folder."""
+        """Returns the top of the git checkout that holds a folder, or else the folder."""
         tops = chain([folder], folder.parents)
         return next((top for top in tops if self.exists(top / ".git")), folder)
 

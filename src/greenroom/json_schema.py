@@ -23,7 +23,7 @@ _deadline = ContextVar("deadline", default=math.inf)
 
 @contextmanager
 def time_limit(cpu_s: float) -> Iterator[None]:
-    """Has the validators of this module raise `TimeoutError` after so much processor time."""
+    """Makes this module's validators raise `TimeoutError` after so much processor time."""
     token = _deadline.set(time.thread_time() + cpu_s)
     try:
         yield
@@ -81,7 +81,10 @@ def clipped(text: str) -> str:
 
 
 def _shortened(fault: ValidationError) -> ValidationError:
-    """`anyOf` keeps a fault for each of its choices, and each quotes the whole value."""
+    """Shortens a fault's message.
+
+    `anyOf` keeps a fault for each of its choices, and each quotes the whole value.
+    """
     fault.message, fault.args = clipped(fault.message), ()
     return fault
 
@@ -92,7 +95,10 @@ def _unique_items(validator: Any, wanted: Any, instance: Any, schema: Any) -> Fa
 
 
 def _key(value: Any) -> Hashable:
-    """Is equal for equal JSON values: 1 is 1.0, and not true. A sender cannot choose its hash."""
+    """Makes a key that is equal for equal JSON values: 1 is 1.0, and not true.
+
+    A sender cannot choose its hash.
+    """
     if isinstance(value, dict):
         return frozenset((name, _key(item)) for name, item in value.items())
     if isinstance(value, list):

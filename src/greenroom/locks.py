@@ -17,7 +17,7 @@ _WAIT_S = 120
 
 @asynccontextmanager
 async def locked_folder(folder: Path, error: type[GreenroomError]) -> AsyncIterator[None]:
-    """Has a private folder to itself, and makes it if need be. Raises `error` after a long wait."""
+    """Locks a private folder, and makes it if need be. Raises `error` after a long wait."""
     from filelock import FileLock, Timeout  # slow to import
 
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)

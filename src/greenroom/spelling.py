@@ -8,7 +8,7 @@ _LIKELIEST = 20  # of more
 
 
 def closest(word: str, known: tuple[str, ...], likeness: float = 0.8) -> str | None:
-    """The known word that differs from this one only in case, punctuation or a slip."""
+    """Returns the known word that differs from this one only in case, punctuation or a slip."""
     letters = _letters(word[:_LONGEST])
     if len(known) > _FEW:
         pairs = _pairs(letters)

@@ -72,7 +72,10 @@ class Editor:
         return await self._choose({**fields, "content": content}, choices) or Approval("deny")
 
     async def answer(self, questions: Sequence[Question]) -> list[str] | None:
-        """The protocol has buttons only, so each question gets one of its options."""
+        """Asks the editor's user the model's questions.
+
+        The protocol has buttons only, so each question gets one of its options.
+        """
         answers = []
         for question in questions:
             choices: list[tuple[str, Kind, str | None]] = [
@@ -94,7 +97,7 @@ class Editor:
         return PlanVerdict(await self._prompt("Approve this plan?", plan, choices))
 
     async def _prompt(self, title: str, text: str, choices: Sequence[tuple[str, Kind, Any]]) -> Any:
-        """On a card of its own, since one call may ask several things."""
+        """Asks for a choice on a card of its own, since one call may ask several things."""
         fields: dict[str, Any] = {"tool_call_id": f"ask-{secrets.token_hex(4)}", "title": title}
         content: list[Any] = [prose(text)] if text else []
         self.show([schema.ToolCallStart(session_update="tool_call", content=content, **fields)])

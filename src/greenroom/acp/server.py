@@ -81,7 +81,7 @@ class _Server:
         self._client = conn
 
     def observe(self, event: StreamEvent) -> None:
-        """A new session's updates start once the answer with its id has gone out."""
+        """Starts a new session's updates once the answer with its id has gone out."""
         if event.direction is StreamDirection.OUTGOING:
             announced = (event.message.get("result") or {}).get("sessionId")
             if conversation := self.conversations.get(announced or ""):

@@ -81,7 +81,10 @@ def _attempts(text: str, path: Path, name: str, case: dict[str, Any]) -> Iterato
 
 
 def _in_definition(text: str, path: Path, case: dict[str, Any], one_line: bool) -> str:
-    """Frontmatter need not be YAML as a whole, so only the field that holds the cases is read."""
+    """Adds a case to a markdown definition.
+
+    Frontmatter need not be YAML as a whole, so only the field that holds the cases is read.
+    """
     document = split_document(text, is_field)
     assert document is not None
     lines = _LINE.findall(text)

@@ -103,7 +103,10 @@ def _by_column(case: Fields, places: dict[str, int]) -> Iterator[tuple[str, Any]
 
 
 def _line(cells: Sequence[str], separator: str) -> str:
-    """A space keeps a formula text in a spreadsheet. A cell is read without it."""
+    """Writes a row of CSV.
+
+    A space keeps a formula text in a spreadsheet. A cell is read without it.
+    """
     line = io.StringIO()
     safe = [f" {cell}" if cell.startswith(_FORMULA) else cell for cell in cells]
     csv.writer(line, delimiter=separator, quoting=csv.QUOTE_ALL, lineterminator="").writerow(safe)

@@ -72,7 +72,10 @@ class DefinitionReading:
 
 
 def read_definition(text: str, path: str | Path) -> DefinitionReading:
-    """Never raises. Trust is the caller's to apply, as `load_project` does."""
+    """Reads a markdown definition into an agent and its problems.
+
+    Never raises. Trust is the caller's to apply, as `load_project` does.
+    """
     path = str(path)
     try:
         document = split_document(text, is_field)
@@ -95,7 +98,7 @@ def unreadable_definition(text: str, path: str, error: Unreadable) -> Definition
 def read_fields(
     fields: Sequence[Field], body: str, path: str, name: str, found: Iterable[Problem] = ()
 ) -> DefinitionReading:
-    """`name` is used when no field gives one."""
+    """Reads a definition's fields and body. `name` is used when no field gives one."""
     problems = [*found, *key_problems(fields, path)]
     by_key = {field.key: field for field in fields}
     lines = {field.key: field.line for field in fields}

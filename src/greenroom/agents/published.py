@@ -208,7 +208,7 @@ class _Draft:
         document |= {"skills": list(filter(None, skills))} if skills else {}
 
     def servers(self) -> list[Any]:
-        """From the text as written, so that no variable of this machine reaches the spec."""
+        """Lists the MCP servers as written, so that no local variable's value reaches the spec."""
         inline = self.reading.inline_servers
         for skipped in self.agent.mcp_skipped:
             if not skipped.startswith(tuple(f"{name} (" for name in inline)):

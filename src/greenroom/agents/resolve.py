@@ -64,7 +64,7 @@ def resolve_file(content: ApplyFile, path: str) -> dict[str, Agent]:
 
 
 def _from_file(agent: Agent, path: str) -> Agent:
-    """A skill's folder is written relative to the file."""
+    """Gives an agent its file's path, from which the folders of its skills are found."""
     skills = {
         name: replace(skill, folder=skill.folder and Path(path).parent / skill.folder)
         for name, skill in agent.own_skills.items()
@@ -154,7 +154,10 @@ def _model_id(connection: str, model: str) -> str:
 
 
 def _server(entry: InlineMcp, has_sandbox: bool) -> McpServer:
-    """Without a sandbox, the request holds no more than the spec asks for, and nothing waits."""
+    """Makes an MCP server's settings from its entry in a spec.
+
+    Without a sandbox, the request holds no more than the spec asks for, and nothing waits.
+    """
     grant = None
     if client := entry.client_credentials:
         grant = Grant(

@@ -49,7 +49,10 @@ class Loaded:
 def load_files(
     paths: Iterable[Path], publishing: Publishing | None = None, store: LocalFiles | None = None
 ) -> Loaded:
-    """`-` is standard input. Raises `SpecError` with every problem of every file."""
+    """Loads agents from files and folders.
+
+    `-` is standard input. Raises `SpecError` with every problem of every file.
+    """
     publishing = publishing or Publishing()
     reader = _Loader(publishing, store or LocalFiles(publishing.skills.values()))
     for path in paths:

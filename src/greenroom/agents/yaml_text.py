@@ -116,7 +116,7 @@ class _Reader:
                 yield self._document
 
     def items(self) -> Iterator[Document]:
-        """A document that is no list is one item."""
+        """Yields the items of each document. A document that is not a list is one item."""
         for event in self._events:
             if isinstance(event, yaml.DocumentStartEvent):
                 top = next(self._events)

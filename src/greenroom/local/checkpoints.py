@@ -39,7 +39,10 @@ class _Step:
 
 
 class Checkpoints:
-    """`eager` records at each prompt too, so that the first write has less to wait for."""
+    """Records a session's checkpoints.
+
+    `eager` records at each prompt too, so that the first write has less to wait for.
+    """
 
     def __init__(
         self, root: Path, store: SessionStore, log: Log, warn: Callable[[str], None], eager: bool

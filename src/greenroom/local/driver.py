@@ -53,7 +53,7 @@ class Driver:
                 self.wake()
 
     async def wait(self) -> Outcome:
-        """How the latest run ends. Cancelling the wait interrupts it."""
+        """Waits for the latest run to end. Cancelling the wait interrupts the run."""
         if self._runner is None:
             return Outcome("done", "")
         try:

@@ -270,7 +270,10 @@ class LocalHost(Host):
 
 
 def _sign_in_rules(root: Path) -> list[str]:
-    """A workspace such as the home folder holds the tokens, so its boundary does not guard them."""
+    """Returns rules that deny reading the saved sign-ins.
+
+    A workspace such as the home folder holds the tokens, so its boundary does not guard them.
+    """
     return [
         f"ReadFile(/{glob.escape(str(path))})"
         for path in (sign_ins_dir().resolve(), login_file().resolve())

@@ -160,7 +160,7 @@ async def _report(entry: McpEntry, root: Path, trusted: bool) -> dict[str, Any]:
 
 
 def _as_written(entry: McpEntry) -> McpServer:
-    """With each `${VAR}` left standing, so that no variable's value is shown."""
+    """Makes a server's settings with each `${VAR}` left in, so that no value is shown."""
     written = entry.written
     kind = written.get("type", "http" if written.get("url") else "stdio")
     return McpServer(

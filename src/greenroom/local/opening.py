@@ -47,7 +47,10 @@ async def open_session(
     user: User | None = None,
     replay: Listener | None = None,
 ) -> Session:
-    """Start-up warnings reach `listener` as notices. `replay` gets a resumed session's past."""
+    """Opens a new session, or resumes a saved one.
+
+    Start-up warnings reach `listener` as notices. `replay` gets a resumed session's past.
+    """
 
     def warn(text: str) -> None:
         listener(Notice(text))

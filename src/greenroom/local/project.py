@@ -162,7 +162,7 @@ class Project:
         return f"greenroom trust --agent {item.path}" if by_path else "greenroom trust"
 
     def warnings_for(self, name: str) -> list[str]:
-        """The lint of one agent's definition, to show when it is used."""
+        """Returns the lint of one agent's definition, to show when it is used."""
         path = self.agents[name].path if name in self.agents else None
         own = (p for p in self.problems if p.file == path and p.severity == "warning")
         return [self.shorten(str(problem)) for problem in own]
@@ -246,7 +246,10 @@ def _off_until(command: str, item: Untrusted) -> str:
 
 
 def _project_above(root: Path) -> list[str]:
-    """Starting in a subfolder loses the project's deny rules and agents, which needs saying."""
+    """Warns if the session starts below a project's folder.
+
+    Starting in a subfolder loses the project's deny rules and agents, which needs saying.
+    """
     top = git_top(root)
     for folder in (root, *(parent for parent in root.parents if parent.is_relative_to(top))):
         if any(os.path.exists(folder / ".agents" / name) for name in ("agents", "settings.json")):

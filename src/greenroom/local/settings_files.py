@@ -87,7 +87,10 @@ def own_folder(root: Path, name: str) -> Path:
 
 
 def _require_inside(root: Path, path: Path) -> None:
-    """A repository's link must not turn a write for this project into one for all of them."""
+    """Refuses a settings file that is a link to another place.
+
+    A repository's link must not turn a write for this project into one for all of them.
+    """
     target = Path(os.path.realpath(path))
     if not target.is_relative_to(root) or target.name != path.name:
         raise ConfigError(f"{path} is a link to {target}: change that by hand, or remove the link")

@@ -62,7 +62,7 @@ def _record_path(path: Path) -> Path:
 
 
 def _load(record: Path) -> tuple[Path, list[str]]:
-    """A record that is missing, damaged or of another format trusts nothing."""
+    """Reads a trust record. One that is missing, damaged or of another format trusts nothing."""
     try:
         entry = json.loads(record.read_bytes())
         if entry["version"] == FORMAT_VERSION:

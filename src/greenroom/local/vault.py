@@ -22,7 +22,7 @@ USER_VARIABLE = "GREENROOM_USER"
 
 
 class LocalVault:
-    """Has the keys of the connections in settings, and secrets from the environment."""
+    """The terminal's vault: the keys of its connections, and secrets from the environment."""
 
     def __init__(self, connections: Mapping[str, Connection]) -> None:
         self._connections = connections

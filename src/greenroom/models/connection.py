@@ -190,7 +190,7 @@ def _first(variables: tuple[str, ...], environ: Mapping[str, str]) -> str:
 
 
 def _ollama_url(host: str) -> str:
-    """Ollama takes `host`, `host:port`, `:port` or a URL."""
+    """Makes a base URL of Ollama's `host`, `host:port`, `:port` or URL."""
     if "://" not in host:
         address, slash, path = host.partition("/")
         if address.startswith(":"):

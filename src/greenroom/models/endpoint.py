@@ -95,7 +95,7 @@ class Endpoint:
         return url, self.headers
 
     def redact(self, text: str) -> str:
-        """One short, printable line without this endpoint's secrets."""
+        """Makes one short, printable line of a text, without this endpoint's secrets."""
         text = Scrubber(self.secrets, "[redacted]", shortest=_SHORTEST_SECRET).scrub(text)
         line = " ".join(text.split())[:_MOST_MESSAGE_CHARACTERS]
         return "".join(filter(str.isprintable, line))
@@ -195,7 +195,10 @@ class Endpoint:
 
 
 def _proxy_for(scheme: str, hostname: str, host: str) -> str | None:
-    """Read once: aiohttp's `trust_env` costs two thread hops a request, and reads ~/.netrc."""
+    """Finds the proxy that the environment names for a host.
+
+    aiohttp's `trust_env` would cost two thread hops a request, and read ~/.netrc.
+    """
     from urllib.request import getproxies, proxy_bypass
 
     proxies = getproxies()

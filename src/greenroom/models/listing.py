@@ -120,7 +120,10 @@ def _window(entry: object) -> int | None:
 
 
 def _prices(pricing: Any) -> tuple[Price, ...]:
-    """OpenRouter gives dollars a token, as text, and -1 where the price depends on the route."""
+    """Reads a listed model's prices.
+
+    OpenRouter gives dollars a token, as text, and -1 where the price depends on the route.
+    """
     with suppress(*_UNREADABLE):
         usual = float(pricing["prompt"]), float(pricing["completion"])
         cached = (pricing.get(key, usual[0]) for key in ("input_cache_read", "input_cache_write"))

@@ -24,7 +24,7 @@ class Image:
         return cls(f"data:{media_type};base64,{base64}")
 
     def embedded(self) -> tuple[str, str] | None:
-        """The media type and the data. None for an image that is only an address."""
+        """Returns the media type and the data, or None for an image that is only an address."""
         if self.url[:5].lower() != "data:":
             return None
         header, _, data = self.url.partition(",")

@@ -180,7 +180,10 @@ def _lacks(connection: Connection, published: ModelFacts, prompt_tokens: int) ->
 
 
 def _listing_key(connection: Connection, name: str) -> tuple[Connection, str]:
-    """Ollama lists only what is loaded, so it is asked for each model."""
+    """Returns the key under which a provider's list is kept.
+
+    Ollama lists only what is loaded, so it is asked for each model.
+    """
     return connection, name if connection.provider_name == "ollama" else ""
 
 

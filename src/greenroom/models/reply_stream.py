@@ -94,7 +94,7 @@ class ReplyStream:
             self._failure, self.ended = AttemptFailed(stall), True
 
     def _leftovers(self) -> list[Any]:
-        """A last line with no newline, or an answer that was never a stream."""
+        """Reads a last line that has no newline, or an answer that was never a stream."""
         events = self._parser.feed(b"\n")
         if events or self._began or not self._parser.stray:
             return events

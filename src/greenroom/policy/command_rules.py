@@ -46,7 +46,10 @@ def allows(pattern: str, call: Invocation) -> bool:
 
 
 def _fits(rule: _Pattern, words: Sequence[Word]) -> bool:
-    """Between words, `*` stands for one and `**` for one or more. A last wildcard may repeat."""
+    """Matches a command's words against a rule's.
+
+    Between words, `*` stands for one and `**` for one or more. A last wildcard may repeat.
+    """
     wanted, matched = rule.words, {0}
     for word in words:
         if rule.open_ended and len(wanted) in matched:

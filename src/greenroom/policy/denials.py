@@ -230,7 +230,10 @@ class Denials:
                 yield Breach(self.unreadable.any_rule, _PLAIN_FORM, certain=False)
 
     def _in_other_call(self, call: Invocation) -> Iterator[Breach]:
-        """Any program is refused a closed path by name. One on the list is held to more."""
+        """Yields the ways in which a command could break a deny rule.
+
+        Any program is refused a closed path by name. One on the list is held to more.
+        """
         program = PurePosixPath(call.words[0].text or "").name
         usage = COMMANDS.get(program)
         if usage and usage.shows is Shows.NOTHING:
@@ -274,7 +277,10 @@ class Denials:
 
     @property
     def _no_changes(self) -> Rule | None:
-        """Denying a whole edit tool takes that tool away, and leaves `rm` to the rules on Bash."""
+        """Returns the rule that covers every change by a command. No deny rule does.
+
+        Denying a whole edit tool takes that tool away, and leaves `rm` to the rules on Bash.
+        """
         return None
 
 

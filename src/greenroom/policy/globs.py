@@ -71,7 +71,7 @@ def _fold(name: str) -> str:
 
 
 def _skip_stars(rests: Iterable[Segments]) -> set[Segments]:
-    """`**` may also stand for no folder at all."""
+    """Adds each glob without its leading `**`, which may stand for no folder at all."""
     found: set[Segments] = set()
     for rest in rests:
         while rest not in found:

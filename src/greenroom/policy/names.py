@@ -62,12 +62,12 @@ def canonical(name: str) -> str:
 
 
 def is_known(name: str) -> bool:
-    """Whether a tool could have this name. MCP tools are only known once they connect."""
+    """Says whether a tool could have this name. MCP tools are only known once they connect."""
     return name == "*" or name.startswith("mcp__") or canonical(name) in BUILTIN_TOOLS
 
 
 def suggest(name: str) -> str | None:
-    """The built-in tool that a misspelt name probably means."""
+    """Returns the built-in tool that a misspelt name probably means."""
     if name in FOREIGN_TOOLS:
         return None
     meant = closest(name, (*BUILTIN_TOOLS, *ALIASES), likeness=0.75)

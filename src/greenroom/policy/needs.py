@@ -156,7 +156,7 @@ def is_domain(pattern: str, host: str | None, *, or_below: bool = False) -> bool
 
 
 def lists_agent(pattern: str, agent: str, *, denial: bool = False) -> bool:
-    """Whether a list of names has an agent. A denial also reads `*` and Claude Code's name."""
+    """Says whether a list of names has an agent. A denial also reads `*` and Claude Code's name."""
     names = [name.strip() for name in pattern.split(",")]
     spellings = (agent, GENERAL_AGENT) if agent == DEFAULT else (agent,)
     widely = (fnmatchcase(each, name) for each in spellings for name in names)
@@ -164,7 +164,7 @@ def lists_agent(pattern: str, agent: str, *, denial: bool = False) -> bool:
 
 
 def is_skill(pattern: str, load: LoadSkill) -> bool:
-    """Whether `name`, `name *` or `name:*` matches. A name alone covers any arguments."""
+    """Says whether `name`, `name *` or `name:*` matches. A name alone covers any arguments."""
     pattern = re.sub(r"^(skill\s*:\s*)?/?", "", pattern)
     return any(
         fnmatchcase(text, each)

@@ -197,14 +197,14 @@ class Rights:
         return not isinstance(self.decide("Task", Delegate(agent)), Deny)
 
     def may_read(self, path: Path, answered: Sequence[Rule] = ()) -> bool:
-        """Whether an allowed search may show a file that it meets. Call it in `Disk.run`."""
+        """Says whether an allowed search may show a file that it meets. Call it in `Disk.run`."""
         denials = self._last_denials
         if denials is None or denials.rules != self._closing_rules(answered):
             denials = self._denials(answered)
         return not (denials.unreadable.rule_for(path) or denials.area.is_off_limits(path))
 
     def closed_paths(self, answered: Sequence[Rule] = ()) -> tuple[PathGlob, ...]:
-        """What git must leave out of its output. Call it in `Disk.run`."""
+        """Returns what git must leave out of its output. Call it in `Disk.run`."""
         return self._denials(answered).unreadable.globs
 
     def grant(self, rules: Iterable[str]) -> None:
@@ -311,13 +311,13 @@ class Rights:
         return tool in link.own_tools and (tool in self.own_tools or not is_known(tool))
 
     def _lifting_rules(self, need: Need) -> Sequence[Rule]:
-        """The allow rules that lift this agent's own read-only ceiling."""
+        """Returns the allow rules that lift this agent's own read-only ceiling."""
         if self.parent is None:
             return self.policy.command_line
         return [rule for rule in self.policy.allow if need.marked_read_only and rule.tool != "*"]
 
     def _asks(self, need: Need) -> bool:
-        """For a need that nothing forbids."""
+        """Says whether a need that nothing forbids must be approved by a person."""
         if self.policy.confined or self.mode is Mode.BYPASS:
             return False
         if need.guard:
@@ -341,11 +341,14 @@ class Rights:
         return sum(own, self.policy.rules.deny)
 
     def _closing_rules(self, answered: Sequence[Rule]) -> tuple[Rule, ...]:
-        """A search cannot stop to ask, so it leaves out what nobody has approved for this call."""
+        """Returns the rules whose paths a search must leave out.
+
+        A search cannot stop to ask, so it leaves out what nobody has approved for this call.
+        """
         return (*self._deny_rules(), *(rule for rule in self.ask_rules if rule not in answered))
 
     def _denials(self, answered: Sequence[Rule]) -> Denials:
-        """Made afresh for each call, as links change. A search reuses them for every file."""
+        """Works out the closed paths afresh, as links change. A search reuses the result."""
         self._last_denials = Denials(self._closing_rules(answered), self._area())
         return self._last_denials
 
@@ -371,7 +374,7 @@ def _forbids(mode: Mode, need: Need, lifting: Iterable[Rule]) -> bool:
 
 
 def _unlisted(tool: str, needs: list[Need], allowlist: Sequence[Rule]) -> list[Need]:
-    """What falls outside a list that has the tool with patterns only."""
+    """Returns what falls outside a list that has the tool with patterns only."""
     if any(rule.names(tool) and rule.pattern is None for rule in allowlist):
         return []
     patterns = [rule for rule in allowlist if rule.names(tool)]
@@ -387,7 +390,7 @@ def _paths(action: Action, script: Script | None) -> list[Path]:
 
 
 def _outside(switch: Switch, action: Action, script: Script | None, area: WorkArea) -> list[Path]:
-    """The paths of a call that a switch closes."""
+    """Returns the paths of a call that a switch closes."""
     match switch, action:
         case Switch.NO_WRITES_OUTSIDE, Edit(path):
             return [] if area.is_inside(path) or area.is_plan_file(path) else [path]

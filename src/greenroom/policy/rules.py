@@ -71,7 +71,7 @@ class Rule:
         return self.pattern is None and (under or self.names(tool))
 
     def bans(self, tool: str) -> bool:
-        """Whether, as a deny rule, it takes the whole tool away."""
+        """Says whether, as a deny rule, it takes the whole tool away."""
         if self.pattern is not None:
             # No pattern can be matched against a file's own tool, so it might cover any call.
             return self.names(tool) and not is_known(tool)

@@ -19,11 +19,11 @@ class Scope:
     ask: tuple[str, ...] = ()  # calls that wait for a person
 
     def covers(self, tool: str) -> bool:
-        """Whether some call of the tool is within this scope."""
+        """Says whether some call of the tool is within this scope."""
         return self.lists(tool) and not any(rule.bans(tool) for rule in self.denied)
 
     def lists(self, tool: str) -> bool:
-        """Whether a tool is listed or, for a name such as `mcp__s__*`, any such tool."""
+        """Says whether a tool is listed or, for a name such as `mcp__s__*`, any such tool."""
         names = (tool, "Bash") if tool in SHELL_COMPANIONS else (tool,)
         return all(
             any(any(map(rule.names, names)) or Rule(tool).names(rule.tool) for rule in allowlist)
@@ -39,7 +39,7 @@ class Scope:
         return any(rules and all(rule.pattern for rule in rules) for rules in listed)
 
     def asks_about(self, tool: str) -> bool:
-        """Whether an ask rule covers some call of the tool."""
+        """Says whether an ask rule covers some call of the tool."""
         return any(rule.asks_before(tool) or _has_pattern_for(rule, tool) for rule in self.asked)
 
     def intersect(self, other: "Scope") -> "Scope":
@@ -86,13 +86,16 @@ class Scope:
 
 
 def _has_pattern_for(rule: Rule, tool: str) -> bool:
-    """A path that one file tool may not touch is as closed to the others of its sort."""
+    """Says whether a rule's pattern applies to a tool.
+
+    A path that one file tool may not touch is as closed to the others of its sort.
+    """
     alike = next((sort for sort in (READERS, EDITORS) if tool in sort), (tool,))
     return bool(rule.pattern) and any(map(rule.names, alike))
 
 
 def _readable(entries: tuple[str, ...]) -> tuple[Rule, ...]:
-    """An entry that cannot be read grants nothing."""
+    """Parses allow entries. One that cannot be read grants nothing."""
     rules = []
     for entry in entries:
         with suppress(ConfigError):
@@ -101,7 +104,7 @@ def _readable(entries: tuple[str, ...]) -> tuple[Rule, ...]:
 
 
 def _denial(entry: str) -> Rule:
-    """An entry whose pattern cannot be read covers the whole tool."""
+    """Parses a deny entry. One whose pattern cannot be read covers the whole tool."""
     try:
         return Rule.parse(entry)
     except ConfigError:

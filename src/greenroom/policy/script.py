@@ -133,7 +133,7 @@ class _Walk:
             self._group(node)
 
     def _construct(self, node: "Node") -> None:
-        """An assignment, function, test or the like: a step that only a rule can allow."""
+        """Records an assignment, function, test or the like. Only a rule can allow such a step."""
         text = self._text(node)
         if node.type in ("declaration_command", "unset_command", "variable_assignments"):
             self._add(tuple(map(self._word, node.children)))
@@ -215,7 +215,7 @@ class _Walk:
         return words
 
     def _input(self, expansions: Sequence["Node"]) -> list[Word]:
-        """Input that cannot be told counts as an argument that cannot."""
+        """Visits the expansions in a command's input. They count as an unknown argument."""
         for expansion in expansions:
             self.visit(expansion)
         return [Word("")] if expansions else []

@@ -65,7 +65,7 @@ _UNKNOWN = Word("")
 
 
 def everything_run(call: Invocation, nesting: int = 0, guess: bool = False) -> Iterator[Invocation]:
-    """The call, and all that it may run through wrappers such as `sudo`, `xargs` and `sh -c`.
+    """Yields a call, and all that it may run through wrappers such as `sudo` and `sh -c`.
 
     `guess` says that the words may well be another program's arguments.
     """
@@ -108,7 +108,10 @@ def everything_run(call: Invocation, nesting: int = 0, guess: bool = False) -> I
 def _wrapped(
     name: str, words: Sequence[Word], call: Invocation, nesting: int
 ) -> Iterator[Invocation]:
-    """Wrappers' own options vary, so the command may start at any word."""
+    """Yields the commands that a wrapper might run.
+
+    Wrappers' own options vary, so the command may start at any word.
+    """
     if name in ("xargs", "parallel"):
         words = (*words, _UNKNOWN)
     elif name == "find":

@@ -184,7 +184,7 @@ def _result_limit(agent: Agent, budget: int) -> int:
 
 
 def _by_name(*groups: Sequence[Tool[Any]]) -> tuple[dict[str, Tool[Any]], list[str]]:
-    """The first tool of each name, and a notice for each that loses its name."""
+    """Returns the first tool of each name, and a notice for each that loses its name."""
     tools: dict[str, Tool[Any]] = {}
     notices = []
     for group, noun in zip(groups, ("A tool", "A tool of its own", "An MCP tool"), strict=True):

@@ -30,7 +30,7 @@ def new_attachments(call: Call) -> list[Attachment]:
 
 
 def _as_file(image: Image) -> Attachment | None:
-    """None for an image that is only an address, which is never fetched from here."""
+    """Makes a file of an image. One that is only an address is not fetched, and gives None."""
     if not (head := _DATA_URL.match(image.url)):
         return None
     data = image.url[head.end() :]

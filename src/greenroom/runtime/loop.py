@@ -207,7 +207,10 @@ class _Run:
                     return self.outcome("done")
 
     def context_budget(self) -> int | None:
-        """A provider may tell its window late, and a fallback may have a smaller one."""
+        """Returns the context budget, lowered if the model's window is smaller.
+
+        A provider may tell its window late, and a fallback may have a smaller one.
+        """
         budget, window = self.setup.context_budget, self.setup.model.context_window
         return window * 3 // 4 if budget and window and budget > window else budget
 

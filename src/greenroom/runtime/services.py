@@ -78,7 +78,10 @@ class Services:
 
     @cached_property
     def credentials(self) -> "Credentials":
-        """One for all, so that what one agent sent, another cannot read back."""
+        """Returns the credentials that all agents of the call share.
+
+        One for all, so that what one agent sent, another cannot read back.
+        """
         from greenroom.tools.own.credentials import Credentials
 
         return Credentials(self.vault.secret)

@@ -232,7 +232,10 @@ class Tasks(dict[str, Task]):
             self._end(task, outcome)
 
     def _end_unstarted(self, task: Task, runner: asyncio.Task[None]) -> None:
-        """A runner that is cancelled before its first step never enters `_run`."""
+        """Ends a task that was cancelled before it began.
+
+        A runner that is cancelled before its first step never enters `_run`.
+        """
         if task.runner is runner and task.info.active:
             self._end(task, Outcome("cancelled", ""))
 
@@ -257,7 +260,7 @@ def _report(outcome: Outcome) -> str:
 
 
 def report_text(info: TaskInfo) -> str:
-    """What the delegating model reads when a task ends."""
+    """Returns what the delegating model reads when a task ends."""
     lines = [f"task_id: {info.id} ({info.type}: {info.description}), status: {info.status}"]
     lines += [f"note: {note}" for note in info.notes]
     if info.worktree:

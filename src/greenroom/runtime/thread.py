@@ -154,13 +154,13 @@ class Thread:
         self.emit(UsageReported(model, usage, duration_s))
 
     def send(self, message: UserMessage) -> None:
-        """The model gets it at its next turn."""
+        """Queues a message, which the model gets at its next turn."""
         if self.store:
             self.emit(MessageQueued(message))
         self.receive(message)
 
     def receive(self, message: UserMessage) -> None:
-        """Like `send`, for a message that the event log already has."""
+        """Queues a message that the event log already has, and so emits no event."""
         self.inbox.append(message)
         if self.on_mail:
             self.on_mail()
@@ -194,13 +194,13 @@ class Thread:
         return self._scope is not None
 
     def end_if_halted(self) -> None:
-        """Raises `Halted` at once, where the cancellation would come after a request had left."""
+        """Raises `Halted` now if the run was halted, before another request can leave."""
         if self._halt:
             raise self._halt
 
     @asynccontextmanager
     async def running(self, timeout_s: float | None = None) -> AsyncIterator[None]:
-        """The span of one run. Raises `Halted` after `halt`, or when the time is up."""
+        """Surrounds one run. Raises `Halted` after `halt`, or when the time is up."""
         self.run_usage, self._halt, timer = Usage(), None, None
         taken, self.seconds_taken = self.seconds_taken, 0
         if timeout_s is not None:

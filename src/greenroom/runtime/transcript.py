@@ -59,7 +59,7 @@ def _event_adapter() -> TypeAdapter[Event]:
 
 
 def repaired(log: Iterable[Event]) -> Iterator[Event]:
-    """One agent's events, with a result for each call that a crash left without one."""
+    """Yields one agent's events, with a result for each call that a crash left without one."""
     open_calls: dict[str, ToolCall] = {}
     task = None
 

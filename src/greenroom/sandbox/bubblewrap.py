@@ -153,7 +153,10 @@ def _binding(mounts: Iterable[Mount]) -> list[str]:
 
 
 def _parents(path: Path) -> list[str]:
-    """Left to itself, bubblewrap makes them private to whoever starts it."""
+    """Returns the options that make a path's parent folders.
+
+    Left to itself, bubblewrap makes them private to whoever starts it.
+    """
     return ["--dir", str(path.parent)]
 
 

@@ -71,7 +71,7 @@ def _own_groups() -> dict[str, Path]:
 
 
 def _remove_abandoned(parent: Path) -> None:
-    """Left by a Greenroom that was killed. The kernel refuses to remove one that is in use."""
+    """Removes the groups that a killed Greenroom left. The kernel keeps one that is in use."""
     for folder in parent.glob(f"{_PREFIX}*"):
         with suppress(OSError):
             if folder.stat().st_mtime < time.time() - 600:

@@ -89,7 +89,7 @@ class _Confined(Workspace):
         self._followers: set[asyncio.Task[None]] = set()
 
     async def sandbox(self, *, acting: bool = False) -> Sandbox:
-        """A new one, if the last has ended or no longer protects every repository."""
+        """Returns the sandbox, or a new one if it has ended or leaves a repository unguarded."""
         async with self._changing:
             if self._open and await self._is_stale(*self._open, acting):
                 await self._retire()

@@ -116,7 +116,7 @@ class Container(Backend):
 
 
 async def _controllers_in_force(channel: Channel, limits: SandboxLimits) -> frozenset[str]:
-    """An engine may ignore a limit, so the container is asked."""
+    """Asks a container which of its limits are in force, as an engine may ignore one."""
     expected = {
         "memory": (("memory.max", "memory/memory.limit_in_bytes"), limits.memory_mb << 20),
         "pids": (("pids.max", "pids/pids.max"), limits.pids),

@@ -118,7 +118,7 @@ class GitGuard:
         self._held.close()
 
     def _identity(self, path: Path) -> os.stat_result:
-        """Held open, so that no later file gets the same inode."""
+        """Returns a path's status, and holds it open so that no later file gets its inode."""
         # With O_PATH it need not be readable, as another account's nested repository is not.
         handle = os.open(path, getattr(os, "O_PATH", os.O_RDONLY | os.O_NONBLOCK))
         self._held.callback(os.close, handle)

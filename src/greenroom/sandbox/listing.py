@@ -33,7 +33,7 @@ async def list_files(workspace: Workspace, folder: Path) -> list[Path]:
 async def list_names(
     workspace: Workspace, top: Path, wanted: Callable[[str], object] | None = None
 ) -> list[str]:
-    """The same, as paths from `top`, and only those that are `wanted`. It suits a large tree."""
+    """Lists the `wanted` files below `top`, as paths from there. It suits a large tree."""
     return await _Walk(workspace, top, wanted).run()
 
 
@@ -119,7 +119,7 @@ class _Walk:
         self._hidden = []
 
     def _tracks_all(self, paths: list[str]) -> bool:
-        """A quick way to tell, which says no if other tracked paths lie between these."""
+        """Says quickly whether git tracks all these paths. It says no if others lie between."""
         start = bisect_left(self._tracked, paths[0])
         return self._tracked[start : start + len(paths)] == paths
 

@@ -150,7 +150,7 @@ async def _kill(processes: list[LocalProcess]) -> None:
 
 
 def _input(data: bytes | None) -> IO[bytes]:
-    """A file rather than a pipe: a command that never reads it blocks nobody."""
+    """Puts a command's input in a file. A pipe would block if the command never read it."""
     if data is None:
         return open(os.devnull, "rb")
     import tempfile

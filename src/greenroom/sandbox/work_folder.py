@@ -17,7 +17,7 @@ _removals: set[asyncio.Task[None]] = set()
 
 
 class WorkFolder:
-    """Is locked for as long as its process lives, which tells it from one that was abandoned."""
+    """A folder that is locked while its process lives, which tells it from an abandoned one."""
 
     def __init__(self, parent: Path) -> None:
         self._lock = ExitStack()

@@ -18,7 +18,10 @@ _AT_ONCE = 2
 
 
 async def page_text(html: bytes, charset: str | None) -> str:
-    """Raises `ValueError` for a page that needs too much memory. Cancelling ends the work."""
+    """Converts a page in a child process.
+
+    Raises `ValueError` for a page that needs too much memory. Cancelling ends the work.
+    """
     async with _turns(asyncio.get_running_loop()):
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", __file__, charset or ""),

@@ -17,7 +17,7 @@ async def read_at_most(response: "ClientResponse", size: int) -> bytes:
 
 
 def decoded(body: bytes, response: "ClientResponse") -> str:
-    """Raises `LookupError` if the response names no character set that exists."""
+    """Decodes a body. Raises `LookupError` if the response names an unknown character set."""
     charset = codecs.lookup(response.charset or "utf-8-sig").name
     if charset in ("punycode", "idna"):  # Python's, for host names, and quadratic
         raise LookupError(f"unknown encoding: {charset}")

@@ -160,7 +160,7 @@ class Controller:
                 await self.session.submit(self.message(text), command=command)
 
     async def shell(self, command: str) -> None:
-        """The person's own command. The model reads it, and its output, at its next turn."""
+        """Runs the user's own command. The model reads it, and its output, at its next turn."""
         self._allow_interrupt()
         session, entry = (
             self.session,

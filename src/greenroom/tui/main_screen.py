@@ -102,7 +102,7 @@ class MainScreen(Screen[None]):
             self.composer.put(edited, draft.command and edited[:1] == draft.text[:1])
 
     async def ask(self, prompt: Prompt) -> Response | None:
-        """One at a time. Cancelling withdraws the question."""
+        """Asks the user a question, one at a time. Cancelling withdraws the question."""
         async with self._asking:
             self.controller.changed.set()
             await self.composer.pause_in_typing()

@@ -67,7 +67,10 @@ def _slips_with_the_user(spec: Spec) -> Iterator[str]:
 
 
 def _slips_in_tool_lists(spec: Spec) -> Iterator[str]:
-    """An unknown name may be a caller's tool, so only one that is nearly a known name is named."""
+    """Warns of misspelt names in the lists of tools.
+
+    An unknown name may be a caller's tool, so only one that is nearly a known name is named.
+    """
     own = (*(tool.name for tool in spec.tools), *(f"ask_{slug}" for slug in spec.sub_agents))
     given = spec.permissions or Permissions()
     for key in ("tools", "disallowed_tools", "ask"):

@@ -36,7 +36,10 @@ def behaviours(bundle: Bundle) -> dict[str, str]:
 
 
 def _set_in(section: Section, leaving: set[str] | None = None) -> dict[str, Any]:
-    """To write a default out is no edit, and neither is a tool's stub, which only tests use."""
+    """Returns the fields of a section that affect how the agent behaves.
+
+    To write a default out is no edit, and neither is a tool's stub, which only tests use.
+    """
     fields = section.model_dump(mode="json", exclude_defaults=True, exclude=leaving)
     for tool in fields.get("tools", ()):
         tool.pop("stub", None)

@@ -21,7 +21,10 @@ class ClosedDocuments(NamedTuple):
 
     @classmethod
     def by(cls, scopes: Iterable[Scope], root: Path) -> Self:
-        """A search cannot stop to ask, so an ask rule closes a document as a deny rule does."""
+        """Collects the documents that these scopes close.
+
+        A search cannot stop to ask, so an ask rule closes a document as a deny rule does.
+        """
         rules = (rule for scope in scopes for rule in (*scope.denied, *scope.asked))
         patterns = (rule.pattern for rule in rules if rule.tool in READERS and rule.pattern)
         globs = (g for each in patterns for g in path_globs(each, root, HOST_DISK, denial=True))

@@ -51,7 +51,7 @@ class _OnAConnection(Section):
     """Without it, the connection's default model is used."""
 
     def at(self, env: Env) -> Self:
-        """With that environment's overrides in place."""
+        """Returns a copy with that environment's overrides in place."""
         override: ModelOverride | None = getattr(self, env)
         return self.model_copy(update=override.document()) if override else self
 

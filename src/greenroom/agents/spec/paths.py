@@ -72,7 +72,10 @@ def _visit(
     holder: Section,
     change: Callable[[PathField], str],
 ) -> Any:
-    """No closure: one that calls itself would keep each row of a dataset until a collection."""
+    """Applies `change` to each path in a value.
+
+    No closure: one that calls itself would keep each row of a dataset until a collection.
+    """
     if isinstance(value, Section):
         return with_paths(value, change, at)
     if isinstance(value, list):

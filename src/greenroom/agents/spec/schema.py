@@ -43,7 +43,7 @@ UNPRICED_TOKENS = 20_000_000  # what bounds a `sandbox` run in place of `max_cos
 
 
 def _origin(origin: str) -> str:
-    """Spelled as a browser sends it."""
+    """Checks an origin, and spells it as a browser sends it."""
     if "*" in origin:
         raise ValueError("must not have a wildcard. List each site.")
     parts = urlsplit(check_url(origin))
@@ -64,7 +64,7 @@ def _is_loopback(host: str) -> bool:
 
 
 def _not_a_switch(model: Any) -> Any:
-    """Or `light_model: false` would ask the provider for a model of that name."""
+    """Reads `false` as `off` and refuses `true`, so that neither is taken for a model's name."""
     if str(model).lower() in ("true", "yes", "on"):
         raise ValueError("must be `auto`, `off` or the name of a model.")
     return "off" if str(model).lower() in ("false", "no", "off", "none") else model

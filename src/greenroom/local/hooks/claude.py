@@ -138,6 +138,9 @@ def response_text(response: Any) -> str:
 
 
 def _is_translated(use: ToolUse) -> bool:
-    """An agent's own tool may have a built-in tool's name, and other fields."""
+    """Says whether a call's arguments have a spelling in Claude Code's hooks.
+
+    An agent's own tool may have a built-in tool's name, and other fields.
+    """
     is_own = use.call.name in use.rights.own_tools
     return use.call.name in _TOOLS and not is_own and isinstance(use.args, Arguments)

@@ -78,7 +78,7 @@ class _Calls:
         return reply
 
     async def approve(self, model: str, priced: bool) -> None:
-        """No budget applies."""
+        """Approves every call, as no budget applies."""
 
     def spend(self, model: str, usage: Usage, duration_s: float = 0.0) -> None:
         self.usage += usage
@@ -154,7 +154,10 @@ async def _image(calls: _Calls) -> Verdict:
 
 
 async def _schema(calls: _Calls) -> Verdict:
-    """The model is told to break the schema, so that only enforcement can make it fit."""
+    """Checks that the provider enforces an output schema.
+
+    The model is told to break the schema, so that only enforcement can make it fit.
+    """
     code = _code()
     schema = {
         "type": "object",

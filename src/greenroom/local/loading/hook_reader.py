@@ -182,7 +182,10 @@ class _HookReader:
         node.warn(f"{what}, so it is ignored")
 
     def _command(self) -> str:
-        """With `args`, every word is quoted, so that the shell reads nothing into it."""
+        """Returns a hook's command line.
+
+        With `args`, every word is quoted, so that the shell reads nothing into it.
+        """
         command = self._fields["command"]
         if self._is_guard and "CLAUDE_PLUGIN_ROOT" in str(self._entry.value):
             raise command.error("there are no plugins here: write the path of the guard's script")

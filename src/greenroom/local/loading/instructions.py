@@ -36,7 +36,10 @@ async def _read(sources: Sources, first: Path, path: Path) -> tuple[Path, str] |
 
 
 def _admitted(sources: Sources, file: Instructions) -> Instructions:
-    """An import could show the model a key, so all but the project's markdown need trust."""
+    """Returns an instruction file with only the imports that are allowed.
+
+    An import could show the model a key, so all but the project's markdown need trust.
+    """
 
     def is_harmless(each: Instructions) -> bool:
         return is_markdown(each.real) and sources.in_workspace(str(each.real))

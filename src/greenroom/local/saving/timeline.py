@@ -19,7 +19,7 @@ class SentPrompt:
 
 @dataclass(frozen=True)
 class Step:
-    """Is the time between two checkpoints in which an agent could write."""
+    """The time between two checkpoints in which an agent could write."""
 
     line: int
     prompt: SentPrompt  # the latest as it began
@@ -63,7 +63,7 @@ class Timeline:
                         self.prompts = list(rewind.prompts_before)
 
     def can_restore_conversation(self, rewind: Rewind) -> bool:
-        """A prompt that was sent since the rewind would be lost."""
+        """Says whether a rewind of the conversation can be undone without losing a later prompt."""
         return rewind.saved.prompt is not None and self.prompts == rewind.prompts_after
 
     def messages_before(self, line: int, fingerprint: str) -> list[Message]:

@@ -36,7 +36,10 @@ class LastFailures:
             self._changed = True
 
     def save(self) -> None:
-        """A home that cannot be written, as in some CI systems, costs no run its report."""
+        """Saves the names of the failed cases, if it can.
+
+        A home that cannot be written, as in some CI systems, costs no run its report.
+        """
         if self._changed:
             agents = {slug: sorted(names) for slug, names in self._names.items() if names}
             with contextlib.suppress(OSError):

@@ -185,7 +185,10 @@ async def _baselines(
 
 
 def _counterpart(slug: str, targets: Targets, baselines: Targets) -> str | None:
-    """Two versions of a bare spec are in files of different names, and so differ in slug."""
+    """Finds the baseline with which an agent is compared.
+
+    Two versions of a bare spec are in files of different names, and so differ in slug.
+    """
     if len(targets.slugs) == len(baselines.slugs) == 1:
         return baselines.slugs[0]
     return slug if slug in baselines.slugs else None

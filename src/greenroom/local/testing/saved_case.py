@@ -60,7 +60,10 @@ class SavedCase:
 
     @classmethod
     async def of(cls, session: Session) -> Self:
-        """Raises `GreenroomError` if there is no exchange, or no file whose tests could run."""
+        """Makes a case of a session's last exchange.
+
+        Raises `GreenroomError` if there is no exchange, or no file whose tests could run.
+        """
         path = _file_of(session)
         *earlier, last = _exchanges(whole_history(session)) or [_Exchange()]
         if session.busy or not last.answer:

@@ -42,7 +42,10 @@ async def import_changes(
 
 
 async def _apply(worktree: Worktree, changes: Changes) -> None:
-    """Git refuses a path that has `..` or `.git` in it, or that leads through a link."""
+    """Applies a job's diff to a worktree.
+
+    Git refuses a path that has `..` or `.git` in it, or that leads through a link.
+    """
     folder = worktree.workdir.relative_to(worktree.path)
     within = [f"--directory={folder}"] if folder.parts else []
     diff = (changes.diff or "").encode(errors="replace")

@@ -46,7 +46,7 @@ async def remove_worktree(root: Path, wanted: str, *, force: bool = False) -> st
 
 
 def _choose(store: WorktreeStore, wanted: str) -> Record:
-    """By name, branch, path or the start of a name."""
+    """Finds a worktree by its name, branch or path, or by the start of its name."""
     names, name = store.names(), Path(wanted).name
     matches = [name] if name in names else [n for n in names if name and n.startswith(name)]
     if len(matches) == 1:
@@ -157,7 +157,7 @@ class Review:
             return await self._merge_from(str(self.record.applied))
 
     async def _merge_from(self, start: str) -> bytes:
-        """A patch for the checkout as it is now, by a three-way merge in a copy of its index."""
+        """Makes a patch for the current checkout, by a three-way merge in a copy of its index."""
         checkout, end = self.store.checkout, self.changes.tree
         names = await changed_paths(checkout, start, end)
         async with scratch_index(checkout) as env:

@@ -119,7 +119,10 @@ class ChatReader(Reader):
             self._read_call(piece)
 
     def _read_detail(self, detail: dict[str, Any]) -> None:
-        """OpenRouter streams a signed block in pieces, and wants it back whole."""
+        """Adds a piece of reasoning to the block that it continues.
+
+        OpenRouter streams a signed block in pieces, and wants it back whole.
+        """
         self.size += len(detail.get("data") or "") + len(detail.get("signature") or "")
         last = self._details[-1] if self._details else {}
         continues = all(last.get(key) == detail.get(key) for key in ("type", "index"))

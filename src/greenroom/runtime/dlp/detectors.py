@@ -40,7 +40,10 @@ def _compact(text: str) -> str:
 
 
 def _numbers(is_valid: Callable[[str], bool], *shapes: str) -> Detector:
-    """Each shape is tried at each place, since a number may stand right beside another."""
+    """Makes a detector for numbers of these shapes.
+
+    Each shape is tried at each place, since a number may stand right beside another.
+    """
     patterns = [regex.compile(rf"(?<!\d){shape}(?!\d)", regex.ASCII) for shape in shapes]
 
     def find(text: str) -> Iterator[Found]:
@@ -90,7 +93,10 @@ def _ibans(text: str) -> Iterator[Found]:
 
 @cache
 def _iban_shape(country: str) -> regex.Pattern[str] | None:
-    """A country's IBANs have one length, so each place in a text needs one check at most."""
+    """Returns the pattern of a country's IBANs, if it has any.
+
+    A country's IBANs have one length, so each place in a text needs one check at most.
+    """
     fields = numdb.get("iban").info(country)[0][1].get("bban", "")
     length = sum(map(int, regex.findall(r"\d+", fields)))
     return regex.compile(rf".{{4}}(?:[ -]?\w){{{length}}}\b") if length else None
@@ -113,7 +119,10 @@ _INTERNATIONAL = regex.compile(r"\+(?<!\d\+) ?\(?[1-9](?:[ ().-]{0,3}[0-9]){7,17
 
 
 def _international_phones(text: str) -> Iterator[Found]:
-    """The prefix says that it is a phone number, so the right length is enough."""
+    """Finds phone numbers that start with a country's prefix.
+
+    The prefix says that it is a phone number, so the right length is enough.
+    """
     for match in _INTERNATIONAL.finditer(text):
         end_if_stopped()
         fitting = [(n, len(written)) for written in _beginnings(match) if (n := _phone(written))]

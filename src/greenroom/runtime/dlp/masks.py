@@ -65,7 +65,7 @@ class Masks:
         return len(begun[0]) if begun else 0
 
     def _find(self, text: str) -> list[tuple[str, Found]]:
-        """In order. Values that overlap become one, so that no part of either is left."""
+        """Finds the values in order. Those that overlap become one, so that no part is left."""
         plain = PlainText(text)
         found = [(label, each) for label, find in self._detectors for each in find(text)]
         if plain.text != text:

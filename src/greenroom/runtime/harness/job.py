@@ -222,7 +222,10 @@ class HarnessRun:
         )
 
     def _judged(self, verdict: CliResult, failure: GreenroomError | None) -> Outcome:
-        """When its last call to the model failed, the job did, whatever the CLI makes of that."""
+        """Decides the job's outcome from the CLI's result.
+
+        When its last call to the model failed, the job did, whatever the CLI makes of that.
+        """
         if isinstance(failure, ModelError):
             failed = self._outcome("error", str(failure))
             return replace(failed, failure=failure.kind, retry_after_s=failure.retry_after_s)

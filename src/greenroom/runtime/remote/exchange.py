@@ -102,7 +102,7 @@ class RemoteRun:
         )
 
     def _settle(self, outcome: Outcome, duration_s: float) -> Outcome:
-        """However it ended, what is open is closed, and what was used is counted."""
+        """Closes what is open and counts what was used, however the run ended."""
         if (reader := self._reader) is None:
             return outcome
         thread, pending = self._run.thread, reader.close()

@@ -152,7 +152,7 @@ def _text_in(file: Attachment) -> str | None:
 
 
 def _content(parts: Sequence[_Part]) -> Any:
-    """A plain string where one will do, which every server takes."""
+    """Makes a message's content: a plain string where one will do, as every server takes it."""
     texts = [part.text for part in parts if isinstance(part, agui.TextPart)]
     return "\n\n".join(texts) if len(texts) == len(parts) else list(parts)
 

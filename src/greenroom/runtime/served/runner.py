@@ -65,7 +65,10 @@ class Runner:
     async def run(
         self, bundle: Bundle, env: Env, call: Call, listener: Listener | None = None
     ) -> Answer:
-        """A failure is an `Answer` too. Cancelling it cancels its tools and subagents."""
+        """Runs a bundle's agent on one call.
+
+        A failure is an `Answer` too. Cancelling it cancels its tools and subagents.
+        """
         thread = _CallThread(listener or (lambda event: None), call.messages, call.durability)
         thread.user = believed_name(call.user)
         # Anybody may write a case's user, so a test must not use up that user's rate.

@@ -21,7 +21,7 @@ Doubt = Literal["edited", "shared", "moved"]
 
 
 class Entry(NamedTuple):
-    """Is what a path holds."""
+    """What a path holds."""
 
     mode: int  # as `stat` gives it, with the kind
     blob: str = ""

@@ -226,7 +226,10 @@ class _Survey:
         return fits and os.access(self._root + path, os.R_OK)
 
     def _is_reachable(self, path: str) -> bool:
-        """A file in a folder that cannot be entered is not gone."""
+        """Says whether every folder above a path can be entered.
+
+        A file in a folder that cannot be entered is not gone.
+        """
         closed = (
             self._is_folder(folder) and not os.access(self._root + folder, os.X_OK)
             for folder in lineage(path.rpartition("/")[0])

@@ -30,7 +30,7 @@ _AT_ONCE = 64  # files that are held in memory
 
 @dataclass(frozen=True, slots=True)
 class Conflict:
-    """Is a file that only a person can decide about."""
+    """A file that only a person can decide about."""
 
     path: str
     doubt: Doubt

@@ -94,7 +94,7 @@ class CheckpointStore:
 
     @asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
-        """Has the store to itself, and makes it if there is none."""
+        """Locks the store, and makes it if there is none."""
         async with locked_folder(self.folder, CheckpointError):
             os.utime(self.folder)
             (self.git_dir / "index.lock").unlink(missing_ok=True)  # of a git that was killed

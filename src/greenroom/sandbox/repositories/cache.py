@@ -87,7 +87,10 @@ class CloneCache:
         return folder
 
     async def require_git(self, git: GitFolder) -> None:
-        """An older git would pass over the setting that ties it to the checked address."""
+        """Refuses a git that is too old.
+
+        An older git would pass over the setting that ties it to the checked address.
+        """
         if not self._git_checked:
             said = await git.text("version")
             if [int(part) for part in re.findall(r"\d+", said)[:2]] < [2, 38]:

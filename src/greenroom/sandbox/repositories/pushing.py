@@ -96,7 +96,7 @@ class Push:
         return True
 
     async def _take_commits(self, sandbox: Workspace, folder: Path) -> None:
-        """Has the sandbox pack them, and reads the pack as a server would a stranger's."""
+        """Fetches commits from the sandbox as a pack, and checks it as a server would."""
         known = filter(None, (self._source.head, self._source.base))
         stdin = "".join(f"^{each.commit}\n" for each in known).encode()
         done = await sandbox.run(_PACK_COMMITS, stdin=stdin, timeout_s=600)

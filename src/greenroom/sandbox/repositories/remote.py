@@ -89,7 +89,10 @@ class Remote:
         raise failure  # outside the handler, so that it carries no unmasked original
 
     def _masked(self, text: str) -> str:
-        """Git prints what the server says, which may repeat what it was sent."""
+        """Masks the login in git's output.
+
+        Git prints what the server says, which may repeat what it was sent.
+        """
         token = base64.b64decode(self.login).decode("latin-1").partition(":")[2]
         for secret in filter(None, (self.login, token)):
             text = text.replace(secret, "***")

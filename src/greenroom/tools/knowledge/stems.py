@@ -48,7 +48,10 @@ class Stemmer:
         )
 
     def stems(self, text: str, *, question: bool = False) -> list[str]:
-        """A question loses its English filler words, unless it has no others."""
+        """Returns the stems of a text's words.
+
+        A question loses its English filler words, unless it has no others.
+        """
         words = terms(_OPTIONAL.sub("", text))
         if question:
             words = [word for word in words if word not in _ASKING] or words

@@ -65,7 +65,10 @@ def _output(parts: Sequence[str | Image], is_error: bool = False) -> ToolOutput:
 
 
 def _repeats(structured: object, content: Sequence[types.ContentBlock]) -> bool:
-    """Most servers send a result twice, and wrap a plain value or a list under one key."""
+    """Says whether a result's structured content only repeats its text.
+
+    Most servers send a result twice, and wrap a plain value or a list under one key.
+    """
     forms = [structured]
     if isinstance(structured, dict) and list(structured) in (["result"], ["content"]):
         forms += structured.values()

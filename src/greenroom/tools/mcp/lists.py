@@ -95,7 +95,10 @@ class Lists:
                 await anyio.sleep(_PATIENCE_S)
 
     async def _listen(self, client: Client, names: list[str], listening: anyio.Event) -> None:
-        """From revision 2026-07-28 on, changes come only on a stream that the client opens."""
+        """Listens for changes to the server's lists.
+
+        From revision 2026-07-28 on, changes come only on a stream that the client opens.
+        """
         wanted: dict[str, Any] = {f"{name}_list_changed": True for name in names}
         pause_s = 1.0
         while True:

@@ -165,7 +165,10 @@ async def _write(
     input: ByteSendStream,
     received: MemoryObjectSendStream[SessionMessage],
 ) -> None:
-    """If the server takes no more, `received` closes, so that no call waits for an answer."""
+    """Sends messages to the server.
+
+    If the server takes no more, `received` closes, so that no call waits for an answer.
+    """
     with received, suppress(*_GONE):
         async for each in messages:
             line = each.message.model_dump_json(by_alias=True, exclude_unset=True)
@@ -173,7 +176,10 @@ async def _write(
 
 
 async def _end_with_server(process: Process, tree: ProcessTree) -> None:
-    """A child that holds the pipes of a dead server would make it look slow instead."""
+    """Kills the server's descendants once it has exited.
+
+    A child that holds the pipes of a dead server would make it look slow instead.
+    """
     await _exit_of(process, _WATCH_S)
     await tree.kill()
 
@@ -191,6 +197,6 @@ async def _stop(process: Process, tree: ProcessTree) -> None:
 
 
 async def _exit_of(process: Process, poll_s: float) -> None:
-    """Polls, as `wait` would also wait for every child that has the process's pipes."""
+    """Waits for an exit by polling. `wait` would also wait for each child that has the pipes."""
     while process.returncode is None:
         await anyio.sleep(poll_s)

@@ -104,7 +104,7 @@ class HttpRequestTool(Tool[dict[str, Any]]):
         return ToolOutput(text, is_error=response.status >= 300, detail={"status": response.status})
 
     def _url(self, args: dict[str, Any], user: str) -> URL:
-        """An argument stays inside its own part of the address, whatever it holds."""
+        """Fills in the address. An argument stays inside its own part, whatever it holds."""
         values = {name: _as_text(args[name]) for name in self._in_url}
         if self.needs_user:
             values[CALLER_USER] = user
@@ -136,7 +136,7 @@ def _without_user(schema: dict[str, Any], url: str) -> dict[str, Any]:
 
 
 def _query(arguments: dict[str, Any], fixed: URL) -> list[tuple[str, str]]:
-    """An argument never doubles a parameter that the spec's address already sets."""
+    """Makes a query of the arguments, without those that the spec's address already sets."""
     return [
         (name, _as_text(item))
         for name, value in arguments.items()

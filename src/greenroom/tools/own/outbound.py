@@ -125,4 +125,4 @@ class GuardedResolver(AbstractResolver):
         ]
 
     async def close(self) -> None:
-        """It holds nothing."""
+        """Does nothing, as there is nothing to release."""

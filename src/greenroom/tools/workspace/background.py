@@ -82,7 +82,7 @@ class BackgroundCommands(dict[str, BackgroundCommand]):
         return self[id]
 
     def ended(self, command: BackgroundCommand) -> None:
-        """Is called once, when a command ends."""
+        """Lets a subclass act when a command ends. It is called once for each."""
 
     def end_seen(self, command: BackgroundCommand) -> None:
         """Is called when a tool's result tells the model that a command has ended."""

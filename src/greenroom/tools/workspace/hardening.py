@@ -80,7 +80,7 @@ def harden(
 
 
 def _changes(call: Invocation, reading: Reading, exclusions: list[str]) -> Iterator[Change]:
-    """Word by word, as a redirect may stand between any two."""
+    """Yields the edits to a git command word by word, as a redirect may stand between any two."""
     git, *options, subcommand = call.words[: (reading.subcommand_at or 0) + 1]
     texts = iter(word.text or "" for word in options)
     folder = os.path.join(".", *(next(texts) for text in texts if text == "-C"))

@@ -62,7 +62,7 @@ class Glob:
 
 
 def _roughly(glob: str) -> str:
-    """An expression for all that a glob matches, and more. It runs in linear time, and quickly."""
+    """Makes a quick, linear expression that matches all that a glob does, and more."""
     import bracex
 
     readings = [re.sub("^/+|(?<=/)/+", "", each) for each in bracex.expand(glob, keep_escapes=True)]
@@ -151,7 +151,7 @@ class LineSearch:
             start, number = start + len(line) + 1, number + 1
 
     def _next_chance(self, text: str, start: int) -> int | None:
-        """A position in the next line that may match, or None if no more can."""
+        """Finds a position in the next line that may match. Returns None if no more can."""
         if self._can_skip and len(text) - start <= self._longest_line:
             worth_s = 0.005 + (len(text) - start) * 1e-7  # about what it takes line by line
             try:

@@ -103,7 +103,7 @@ class GlobArguments(Arguments):
 
     @model_validator(mode="after")
     def _move_folders_to_path(self) -> Self:
-        """A pattern that points elsewhere must show in `path`, which permissions judge."""
+        """Moves the start of a pattern that points elsewhere to `path`, which permissions judge."""
         if start := re.match(r"(?:/|~/|\.\./)(?:[^*?\[{/\0]*/)*", self.pattern):
             self.path = start[0] if start[0][0] in "/~" else str(Path(self.path, start[0]))
             self.pattern = "./" + (self.pattern[start.end() :] or "**")

@@ -144,7 +144,10 @@ def _split(kinds: re.Pattern[str], text: str) -> list[re.Match[str]]:
 
 
 def _character(text: str) -> str:
-    """Punctuation is given by its number, since the engines differ on what needs a backslash."""
+    """Spells one character for ripgrep and grep.
+
+    Punctuation is given by its number, since the engines differ on what needs a backslash.
+    """
     character = text[-1]
     if text == r"\v":  # To PCRE, that is any vertical space.
         return r"\x0b"

@@ -31,7 +31,7 @@ def diff_counts(diff: str) -> tuple[int, int]:
 
 
 def _lines(diff: str) -> Iterator[tuple[str, str, str]]:
-    """Gutter, text and style."""
+    """Yields the gutter, the text and the style of each line of a diff."""
     hunks = 0
     for kind, text, old, new in read_diff(diff):
         if sign := _SIGNS.get(kind):

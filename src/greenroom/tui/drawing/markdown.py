@@ -97,7 +97,7 @@ def _cells(text: str) -> int:
 
 
 def _blocks(text: str) -> Iterator[str]:
-    """Read a piece at a time, so that those pieces which have not grown come from the cache."""
+    """Splits a text into blocks a piece at a time, so that unchanged pieces come from the cache."""
     last = unread = ""
     for piece in _PIECE.finditer(text):
         unread += piece[0]
@@ -120,7 +120,10 @@ def _split(text: str) -> list[str]:
 
 
 def _parts(source: str) -> list[str]:
-    """A list is drawn by items. Code is coloured in parts until its fence closes."""
+    """Splits a block into parts that are drawn separately.
+
+    A list is drawn by items. Code is coloured in parts until its fence closes.
+    """
     if source.startswith(("- ", "* ")):
         return re.split(r"\n+(?=[-*] )", source.rstrip())
     if not source.startswith("```") or source.rstrip().endswith("```"):

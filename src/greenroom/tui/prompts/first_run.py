@@ -90,14 +90,14 @@ class ModelSetUp:
         return replace(here.without_credentials(), api_key=key) if key else None
 
     def _custom(self, address: str, key: str) -> Connection:
-        """Named so that it replaces no other server."""
+        """Makes a connection to a custom server, under a name that replaces no other."""
         url = _base_url(address, has_key=bool(key))
         names = (f"custom-{number}" if number > 1 else "custom" for number in count(1))
         taken = {name for name, other in self.connections.items() if other.url != url}
         return Connection(next(name for name in names if name not in taken), "openai", url, key)
 
     async def _line(self, title: str, help: str, start: str | None = "") -> str | None:
-        """With no `start`, the line is a secret."""
+        """Asks for one line of text. With no `start`, the line is a secret."""
         body = [Verbatim(help, "dim")]
         reply = await self.ask(
             Prompt(title, body, (), "secret" if start is None else "text", start or "", "back")

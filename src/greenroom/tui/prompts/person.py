@@ -20,7 +20,7 @@ _TELL_WHY = "Say what to do instead, or just press enter"
 
 
 class Terminal(Protocol):
-    """Has what a `Person` needs of the terminal."""
+    """What a `Person` needs of the terminal."""
 
     session: Session
     conversations: Conversations

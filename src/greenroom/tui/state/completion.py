@@ -32,7 +32,10 @@ def complete_command(word: str, summaries: Mapping[str, str]) -> list[Completion
 
 
 def complete_file(word: str, paths: Iterable[str]) -> list[Completion]:
-    """The letters must come in order. A match in the file's own name ranks first."""
+    """Finds the files that match what was typed.
+
+    The letters must come in order. A match in the file's own name ranks first.
+    """
     typed = folded(word[1:])
     # Possessive, so that a long path is read once.
     in_order = re.compile("".join(f"[^{c}]*+{c}" for c in map(re.escape, typed)))

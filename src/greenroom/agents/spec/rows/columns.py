@@ -110,7 +110,7 @@ def _put(fields: Fields, field: str, value: Any) -> None:
 
 
 def _value(field: str, text: str) -> Any:
-    """Text stays as it is written, unless the field takes a list or a mapping."""
+    """Reads a cell. Text stays as it is written, unless the field takes a list or a mapping."""
     shape = _shape(field)
     if shape is str:
         return text

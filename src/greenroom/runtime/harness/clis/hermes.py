@@ -81,7 +81,7 @@ def _launch(options: CliOptions) -> Launch:
 
 
 def _verdict(output: str) -> CliResult | None:
-    """The usage report, then the answer. It exits with 0 after an API failure too."""
+    """Reads the usage report and then the answer. Hermes exits with 0 after an API failure too."""
     head, end, text = output.partition("\n}\n")
     if (report := parse_arguments(head + end)) is None:
         return None
