@@ -11,7 +11,7 @@ from itertools import count
 
 from benchmarks.measure import clean_folder, cost_of, least, report
 from greenroom.folders import state_dir
-from greenroom.sandbox.checkpoints.recording import Recorder
+from greenroom.sandbox.checkpoints.recording import CheckpointRecorder
 from greenroom.sandbox.checkpoints.store import CheckpointStore
 from tests.support.command import until
 from tests.support.model_server import ModelServer, say
@@ -43,7 +43,7 @@ def cpu_s():
 
 
 def one_change(root, folder):
-    recorder, edits = Recorder(CheckpointStore(root, folder)), count()
+    recorder, edits = CheckpointRecorder(CheckpointStore(root, folder)), count()
 
     def checkpoint(clock):
         (root / "package0" / "part0" / "module0.py").write_text(f"value = {next(edits)}\n")

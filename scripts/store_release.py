@@ -33,7 +33,7 @@ from greenroom.platform.storage.tables import metadata
 from greenroom.platform.storage.types import now
 from greenroom.policy.modes import Mode
 from greenroom.tui.state.draft import Draft
-from greenroom.tui.state.history import History
+from greenroom.tui.state.history import InputHistory
 from tests.support import triggers
 from tests.support.command import Greenroom, wait_until
 from tests.support.end_users import complete
@@ -191,7 +191,7 @@ async def store_workspace(home, out, model):
     async with opened(repo.path, mode=Mode.BYPASS, trust=True) as session:
         assert (await session.run("Take notes.")).text == "Done."
         session.rename("notes")
-    History(repo.path).add(Draft("Take notes."))
+    InputHistory(repo.path).add(Draft("Take notes."))
     save_login(Login("https://greenroom.invalid", "a-made-up-token"))
     with OAuthServer() as mcp:
         await signed_in(mcp)

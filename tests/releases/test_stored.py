@@ -21,7 +21,7 @@ from greenroom.platform.storage.migrate import migrated
 from greenroom.runtime.transcript import FORMAT
 from greenroom.tools.mcp.oauth import signed_in
 from greenroom.tui.state.draft import Draft
-from greenroom.tui.state.history import History
+from greenroom.tui.state.history import InputHistory
 from tests.support.command import Greenroom, wait_until
 from tests.support.databases import POLL_S
 from tests.support.end_users import complete
@@ -186,7 +186,7 @@ def test_what_waited_on_a_server_goes_on(server, facts, model_server, shop, monk
 async def test_a_workspace_keeps_all_that_the_terminal_stored(release, facts, tmp_path, model):
     root = tmp_path.resolve() / "shop"
     unpack_workspace(release / "workspace.tar.gz", root)
-    assert History(root).step(-1, Draft("")).text == "Take notes."
+    assert InputHistory(root).step(-1, Draft("")).text == "Take notes."
     assert LastFailures(root).of("faq") == {"400"}
     assert saved_login().token == "a-made-up-token"
     assert await signed_in(

@@ -11,7 +11,7 @@ import pytest
 
 from greenroom.sandbox.checkpoints import recording, store
 from greenroom.sandbox.checkpoints.changes import changes
-from greenroom.sandbox.checkpoints.recording import Recorder, TooLarge
+from greenroom.sandbox.checkpoints.recording import CheckpointRecorder, TooLarge
 from greenroom.sandbox.checkpoints.restoring import Restore
 from greenroom.sandbox.checkpoints.store import CheckpointError, CheckpointStore
 from tests.support.repository import Repository
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.usefixtures("much_git")
 
 @pytest.fixture
 def recorder(repo, tmp_path):
-    return Recorder(CheckpointStore(repo.path, tmp_path / "stores" / "one"))
+    return CheckpointRecorder(CheckpointStore(repo.path, tmp_path / "stores" / "one"))
 
 
 def sh(root, line):
@@ -106,14 +106,14 @@ async def test_no_program_of_the_repository_runs_and_none_of_its_files_changes(r
 async def test_ignored_files_are_not_copied_wherever_the_rule_is(repo, tmp_path):
     sh(repo.path, "echo '*.a' > .gitignore; mkdir -p .git/info app; echo '*.b' > .git/info/exclude")
     sh(repo.path / "app", "echo '*.c' > .gitignore; touch 1.a 1.b 1.c 1.d")
-    recorder = Recorder(CheckpointStore(repo.path / "app", repo.path / "app" / "store"))
+    recorder = CheckpointRecorder(CheckpointStore(repo.path / "app", repo.path / "app" / "store"))
     listed = await recorder.store.git("ls-tree", "-r", "--name-only", await recorder.record())
     assert listed.split() == [b".gitignore", b"1.d"]
 
 
 async def test_a_folder_that_its_repository_ignores_is_recorded(repo, tmp_path):
     sh(repo.path, "echo scratch > .gitignore; mkdir scratch; echo a > scratch/f")
-    recorder = Recorder(CheckpointStore(repo.path / "scratch", tmp_path / "store"))
+    recorder = CheckpointRecorder(CheckpointStore(repo.path / "scratch", tmp_path / "store"))
     assert (await (await step(recorder, "rm f")).apply()).written == ["f"]
 
 
@@ -184,7 +184,7 @@ async def test_two_recorders_share_a_store_that_a_killed_git_left_locked(repo, r
     await recorder.record()
     (recorder.store.git_dir / "index.lock").touch()
     repo.write("new", "a")
-    other = Recorder(CheckpointStore(repo.path, recorder.store.folder))
+    other = CheckpointRecorder(CheckpointStore(repo.path, recorder.store.folder))
     assert len(set(await asyncio.gather(*(r.record() for r in (recorder, other) * 3)))) == 1
 
 
@@ -199,7 +199,7 @@ async def test_a_checkpoint_fills_another_folder(repo, recorder, tmp_path):
     saved = await recorder.record()
     shutil.copytree(recorder.store.folder, tmp_path / "copy")
     (root := tmp_path / "elsewhere").mkdir()
-    there = Recorder(CheckpointStore(root, tmp_path / "copy"))
+    there = CheckpointRecorder(CheckpointStore(root, tmp_path / "copy"))
     await Restore(there, await changes(there.store, saved, await there.record())).apply()
     assert tree(root) == tree(repo.path)
 
@@ -228,7 +228,7 @@ async def test_old_checkpoints_go_and_then_the_oldest_of_a_full_store(repo, reco
 async def test_a_store_that_nobody_uses_is_removed(recorder, tmp_path):
     other = Repository.create(tmp_path / "other")
     unused = CheckpointStore(other.path, tmp_path / "stores" / "unused")
-    await asyncio.gather(recorder.record(), Recorder(unused).record())
+    await asyncio.gather(recorder.record(), CheckpointRecorder(unused).record())
     age(unused.folder, 31)
     store.remove_unused(tmp_path / "stores")
     assert list((tmp_path / "stores").iterdir()) == [recorder.store.folder]

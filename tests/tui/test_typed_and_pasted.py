@@ -14,7 +14,7 @@ from greenroom.folders import state_dir
 from greenroom.tui.keyboard import InputParser
 from greenroom.tui.state.completion import complete_file
 from greenroom.tui.state.draft import Draft
-from greenroom.tui.state.history import History
+from greenroom.tui.state.history import InputHistory
 from tests.support.model_server import Turn, call
 from tests.support.terminal import terminal
 
@@ -75,17 +75,17 @@ async def test_a_typed_mark_runs_a_paste_in_sight_and_again_when_recalled(repo):
 
 
 def test_a_message_is_found_as_the_command_that_sent_it(repo):
-    history = History(repo.path)
+    history = InputHistory(repo.path)
     history.add(typed := Draft("/skill:plan  a trip", True))
     assert history.as_sent("/plan a trip") == typed
     assert history.as_sent("/plan another") == Draft("/plan another")
 
 
 def test_the_history_of_an_earlier_release_recalls_its_commands_but_not_its_pastes(repo):
-    History(repo.path).add(Draft("x"))
+    InputHistory(repo.path).add(Draft("x"))
     (path,) = (state_dir() / "history").iterdir()
     path.write_text("".join(json.dumps({"format": 1, "text": t}) + "\n" for t in (LOG, "!ls")))
-    history = History(repo.path)
+    history = InputHistory(repo.path)
     assert [history.step(-1, Draft("")) for _ in "12"] == [Draft("!ls", True), Draft(LOG)]
 
 

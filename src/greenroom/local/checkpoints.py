@@ -24,7 +24,7 @@ from greenroom.tools.workspace.background import BackgroundCommand, BackgroundCo
 
 if TYPE_CHECKING:
     from greenroom.local.saving.marks import SavedCheckpoint
-    from greenroom.sandbox.checkpoints.recording import Recorder
+    from greenroom.sandbox.checkpoints.recording import CheckpointRecorder
 
 SLOW_STEP_S = 5  # In a longer one, the user may well have saved a file too.
 _HEAD_START_S = 0.05  # for the request to the model
@@ -70,13 +70,14 @@ class Checkpoints:
         return bool(self._last and self._last.at_work)
 
     @cached_property
-    def recorder(self) -> "Recorder":
-        from greenroom.sandbox.checkpoints.recording import Recorder  # Many runs only read.
+    def recorder(self) -> "CheckpointRecorder":
+        # Imported here, as many runs only read.
+        from greenroom.sandbox.checkpoints.recording import CheckpointRecorder
         from greenroom.sandbox.checkpoints.store import CheckpointStore
 
         name = hashlib.sha256(os.fsencode(self._root)).hexdigest()[:16]
         folder = state_dir().absolute() / "checkpoints" / name
-        return Recorder(CheckpointStore(self._root, folder), private=state_dir())
+        return CheckpointRecorder(CheckpointStore(self._root, folder), private=state_dir())
 
     def prompted(self) -> None:
         """Takes note of a new prompt. The model does not wait for its checkpoint."""

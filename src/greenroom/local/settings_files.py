@@ -19,7 +19,7 @@ from greenroom.local.loading.settings_merge import (
     personal_layer,
     read_settings,
 )
-from greenroom.local.loading.settings_reader import Layer, read_layer
+from greenroom.local.loading.settings_reader import SettingsLayer, read_layer
 from greenroom.local.loading.sources import Sources
 from greenroom.local.loading.trust_check import TrustCheck, named_scripts, trust_request
 from greenroom.local.trust import record_trust
@@ -100,7 +100,7 @@ def _content(path: Path) -> bytes:
     return read_settings(DiskFiles(), path) if os.path.exists(path) else b""
 
 
-def _is_admitted(root: Path, path: Path, content: bytes, layer: Layer) -> bool:
+def _is_admitted(root: Path, path: Path, content: bytes, layer: SettingsLayer) -> bool:
     sources = Sources(TrustCheck(root))
     _, withheld = narrow(layer, own_choices(personal_layer(sources)), sources.in_workspace)
     return sources.trust.admits(path, content, withheld, commands_of(layer))

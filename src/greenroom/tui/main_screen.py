@@ -19,7 +19,7 @@ from greenroom.tui.drawing import status, subagents
 from greenroom.tui.drawing.lines import BLANK, POINTER, SPINNER_STEP_S, Rows, joined, row
 from greenroom.tui.editor import edit
 from greenroom.tui.prompts.prompt import Prompt, Response
-from greenroom.tui.state.history import History
+from greenroom.tui.state.history import InputHistory
 from greenroom.tui.widgets.canvas import Canvas, Panel
 from greenroom.tui.widgets.composer import Composer
 from greenroom.tui.widgets.dialog import Dialog
@@ -47,7 +47,9 @@ class MainScreen(Screen[None]):
         self.transcript = Transcript()
         self.switcher = Switcher(controller)
         self.menu = Menu(controller)
-        self.composer = Composer(self.menu, History(controller.options.root), controller.images)
+        self.composer = Composer(
+            self.menu, InputHistory(controller.options.root), controller.images
+        )
         self.dialog: Dialog | None = None
         self.flashed = ""
         self.editing = False

@@ -11,7 +11,7 @@ from greenroom.agents.problems import Unreadable
 from greenroom.folders import config_dir
 from greenroom.local.loading.claude_settings import note_changed_at_home, note_unimported
 from greenroom.local.loading.files import Files
-from greenroom.local.loading.settings_reader import Layer, read_layer
+from greenroom.local.loading.settings_reader import SettingsLayer, read_layer
 from greenroom.local.loading.sources import Sources
 from greenroom.local.settings import BadSettings, Connections, Hook, Settings
 from greenroom.models.connection import environment_connections
@@ -21,10 +21,10 @@ from greenroom.policy.modes import DEFAULT_MODE, Mode
 WORKSPACE_FILES = (".mcp.json", ".agents/settings.json", ".agents/settings.local.json")
 
 
-def personal_layer(sources: Sources) -> Layer:
+def personal_layer(sources: Sources) -> SettingsLayer:
     """Reads what the user has chosen outside any workspace."""
     location = sources.personal(config_dir() / "settings.json")
-    layer = Layer(connections=dict(environment_connections(os.environ)))
+    layer = SettingsLayer(connections=dict(environment_connections(os.environ)))
     if location.files.has(location.path):
         layer = layer.then(
             read_layer(
@@ -35,12 +35,12 @@ def personal_layer(sources: Sources) -> Layer:
     return layer
 
 
-def own_choices(personal: Layer) -> Layer:
+def own_choices(personal: SettingsLayer) -> SettingsLayer:
     """Adds the environment's model, to give what an untrusted file is measured against."""
-    return personal.then(Layer(model=os.environ.get("GREENROOM_MODEL") or None))
+    return personal.then(SettingsLayer(model=os.environ.get("GREENROOM_MODEL") or None))
 
 
-def merge_workspace(sources: Sources, personal: Layer) -> Layer:
+def merge_workspace(sources: Sources, personal: SettingsLayer) -> SettingsLayer:
     """Lays the workspace's files over the user's, an untrusted one with only its safe part."""
     merged = personal
     own = own_choices(personal)
@@ -66,7 +66,7 @@ def read_settings(files: Files, path: Path) -> bytes:
         raise BadSettings(f"{path}: {error}") from None
 
 
-def to_settings(layer: Layer, warnings: list[str]) -> Settings:
+def to_settings(layer: SettingsLayer, warnings: list[str]) -> Settings:
     """Gives the merged files their defaults, and warns of each server that is skipped."""
     hooks: dict[str, list[Hook]] = {}
     for event, hook in layer.hooks:
@@ -88,8 +88,8 @@ def to_settings(layer: Layer, warnings: list[str]) -> Settings:
 
 
 def narrow(
-    layer: Layer, own: Layer, in_workspace: Callable[[str], bool]
-) -> tuple[Layer, list[str]]:
+    layer: SettingsLayer, own: SettingsLayer, in_workspace: Callable[[str], bool]
+) -> tuple[SettingsLayer, list[str]]:
     """Returns the safe part and a description of the rest. `own` is what the user has chosen."""
     off = {n: s for n, s in layer.mcp_servers.items() if not isinstance(s, str) and s.disabled}
     started = [name for name in layer.mcp_servers if name not in off]
@@ -107,8 +107,10 @@ def narrow(
             withheld.append(description)
         return is_safe
 
-    # A new field of Layer is off for untrusted files until it is named here.
-    safe = Layer(ask=layer.ask, deny=layer.deny, subagent_concurrency=layer.subagent_concurrency)
+    # A new field of SettingsLayer is off for untrusted files until it is named here.
+    safe = SettingsLayer(
+        ask=layer.ask, deny=layer.deny, subagent_concurrency=layer.subagent_concurrency
+    )
     safe.mcp_servers |= off
     safe.switches, safe.unresolved = layer.switches, layer.unresolved
     safe.hooks = [(at, replace(h, waits=True)) for at, h in layer.hooks if h.is_imported_guard(at)]
@@ -141,7 +143,7 @@ def narrow(
     return safe, withheld
 
 
-def commands_of(layer: Layer) -> list[str]:
+def commands_of(layer: SettingsLayer) -> list[str]:
     """Lists the command lines that a file's servers, hooks and worktree setup would run."""
     return [
         *(command_line(layer.written["mcpServers"][name]) for name in layer.mcp_servers),
@@ -150,14 +152,14 @@ def commands_of(layer: Layer) -> list[str]:
     ]
 
 
-def _narrows(mode: Mode, own: Layer) -> bool:
+def _narrows(mode: Mode, own: SettingsLayer) -> bool:
     own_mode = own.permission_mode or DEFAULT_MODE
     if (mode, own_mode) == (Mode.READ_ONLY, Mode.PLAN):
         return not own.allow  # allow rules lift read-only, and never lift plan
     return mode.rank <= own_mode.rank
 
 
-def _stays(id: str, chosen: str | None, known: Layer) -> bool:
+def _stays(id: str, chosen: str | None, known: SettingsLayer) -> bool:
     """Says whether the work would still go to the provider that the user chose, if any."""
 
     def connection(model: str) -> str:
@@ -166,7 +168,7 @@ def _stays(id: str, chosen: str | None, known: Layer) -> bool:
     return chosen is None or connection(id) == connection(chosen)
 
 
-def _describe_connection(layer: Layer, name: str) -> str:
+def _describe_connection(layer: SettingsLayer, name: str) -> str:
     """Says where an entry sends its calls, and with which of this machine's secrets."""
     written = layer.written["connections"][name]
     provider = (written.get("provider") or "").strip()

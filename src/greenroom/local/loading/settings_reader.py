@@ -50,7 +50,7 @@ _LIMITS = {
 
 
 @dataclass(kw_only=True)
-class Layer:
+class SettingsLayer:
     """Holds what one settings file says, or several once they are merged."""
 
     model: str | None = None
@@ -75,7 +75,7 @@ class Layer:
 
     written: dict[str, Any] = field(default_factory=dict)  # the JSON, with no variable expanded
 
-    def then(self, later: "Layer") -> "Layer":
+    def then(self, later: "SettingsLayer") -> "SettingsLayer":
         """Merges the two: lists accumulate, tables merge by name, and a later value wins."""
         merged: dict[str, Any] = {}
         for name, earlier in vars(self).items():
@@ -86,10 +86,10 @@ class Layer:
                 merged[name] = earlier | value
             else:
                 merged[name] = earlier if value is None else value
-        return Layer(**merged)
+        return SettingsLayer(**merged)
 
 
-def read_layer(path: str, content: bytes, warnings: list[str]) -> Layer:
+def read_layer(path: str, content: bytes, warnings: list[str]) -> SettingsLayer:
     """Checks a file's content, and adds to `warnings` each part of it that has no effect."""
     try:
         text = decode(content)
@@ -99,7 +99,7 @@ def read_layer(path: str, content: bytes, warnings: list[str]) -> Layer:
     except Unreadable as error:
         raise BadSettings(str(Problem("", str(error), error.line, path))) from None
     known = ("mcpServers", "$schema") if path.endswith(".mcp.json") else KEYS
-    layer = Layer(written=written)
+    layer = SettingsLayer(written=written)
     for key, node in _members(Node(SettingsFile(path, text, warnings), (), written), known).items():
         match key:
             case "model":

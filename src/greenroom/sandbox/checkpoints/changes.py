@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 from greenroom.sandbox.checkpoints.store import (
     MAX_AGE_DAYS,
     CheckpointError,
+    CheckpointNotes,
     CheckpointStore,
-    Notes,
     lineage,
 )
 from greenroom.sandbox.git import split_paths
@@ -101,7 +101,7 @@ async def entries(
     return found
 
 
-def _entry(notes: Notes, path: str, git_mode: str, blob: str) -> Entry:
+def _entry(notes: CheckpointNotes, path: str, git_mode: str, blob: str) -> Entry:
     mode = int(git_mode, 8)
     if not mode:
         return UNRECORDED if notes.passes_over(path) else ABSENT

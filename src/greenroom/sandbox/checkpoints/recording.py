@@ -15,8 +15,8 @@ from greenroom.atomic import write_whole
 from greenroom.sandbox.checkpoints.ignoring import Ignoring
 from greenroom.sandbox.checkpoints.store import (
     CheckpointError,
+    CheckpointNotes,
     CheckpointStore,
-    Notes,
     lineage,
 )
 from greenroom.sandbox.git import GitError, join_paths, split_paths
@@ -37,14 +37,14 @@ class TooLarge(CheckpointError):
 class _State:
     """Says what the index holds."""
 
-    notes: Notes
+    notes: CheckpointNotes
     checkpoint: str | None = None  # None while the index is being changed
     # Git tells time in whole seconds, so it can miss a second change to these. Each has its
     # exact time of change and its size.
     recent: dict[str, list[int]] = field(default_factory=dict)
 
 
-class Recorder:
+class CheckpointRecorder:
     """Makes checkpoints of a store's folder. Nothing under `private` is recorded."""
 
     def __init__(self, store: CheckpointStore, private: Path | None = None) -> None:
@@ -105,7 +105,7 @@ class Recorder:
             notes.left_out |= ignored
             level = await asyncio.to_thread(survey.descend, set(level) - ignored)
 
-    async def _commit(self, survey: "_Survey", notes: Notes) -> str:
+    async def _commit(self, survey: "_Survey", notes: CheckpointNotes) -> str:
         run, update = self.store.git, ("update-index", "-z")
         if survey.removed:
             await run(*update, "--force-remove", "--stdin", stdin=join_paths(survey.removed))
@@ -119,10 +119,12 @@ class Recorder:
     def _load(self) -> _State:
         try:
             saved = json.loads(self._state_file.read_bytes())
-            return _State(Notes.parse(saved["notes"]), saved["checkpoint"], saved["recent"])
+            return _State(
+                CheckpointNotes.parse(saved["notes"]), saved["checkpoint"], saved["recent"]
+            )
         except (FileNotFoundError, ValueError):
             (self.store.git_dir / "index").unlink(missing_ok=True)
-            return _State(Notes(umask=~self.store.git_dir.stat().st_mode & 0o777))
+            return _State(CheckpointNotes(umask=~self.store.git_dir.stat().st_mode & 0o777))
 
     def _save(self, state: _State) -> None:
         write_whole(self._state_file, json.dumps({**vars(state), "notes": state.notes.text()}))

@@ -21,7 +21,7 @@ from greenroom.sandbox.checkpoints.changes import (
     Entry,
     entries,
 )
-from greenroom.sandbox.checkpoints.recording import Recorder
+from greenroom.sandbox.checkpoints.recording import CheckpointRecorder
 from greenroom.sandbox.checkpoints.store import CheckpointError, lineage
 from greenroom.sandbox.git import GitError
 
@@ -54,7 +54,7 @@ class Restored:
 class Restore:
     """Takes back `changes`, which are listed in the order in which they were made."""
 
-    def __init__(self, recorder: Recorder, changes: Sequence[Change]) -> None:
+    def __init__(self, recorder: CheckpointRecorder, changes: Sequence[Change]) -> None:
         self._recorder = recorder
         self._store = recorder.store
         self._merged: dict[str, bytes] = {}

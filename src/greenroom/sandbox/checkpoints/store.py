@@ -1,7 +1,7 @@
 """Where a folder's checkpoints are kept: a git directory of our own, which nothing else uses.
 
 A checkpoint is a commit with no parent. Its tree holds the files, and its message holds the
-`Notes`: what a tree cannot say.
+`CheckpointNotes`: what a tree cannot say.
 """
 
 import asyncio
@@ -47,7 +47,7 @@ class CheckpointError(GreenroomError):
 
 
 @dataclass
-class Notes:
+class CheckpointNotes:
     umask: int
     modes: dict[str, int] = field(default_factory=dict)  # those that the umask does not give
     empty: set[str] = field(default_factory=set)  # folders
@@ -57,7 +57,7 @@ class Notes:
     arrived: dict[str, int] = field(default_factory=dict)
 
     @classmethod
-    def parse(cls, text: str | bytes) -> "Notes":
+    def parse(cls, text: str | bytes) -> "CheckpointNotes":
         found = json.loads(text)
         return cls(**found | {key: set(found[key]) for key in ("empty", "left_out", "missing")})
 
@@ -122,8 +122,11 @@ class CheckpointStore:
             at = start + int(size) + 1
         return contents
 
-    async def notes(self, *checkpoints: str) -> list[Notes]:
-        return [Notes.parse(text.partition(b"\n\n")[2]) for text in await self.read(checkpoints)]
+    async def notes(self, *checkpoints: str) -> list[CheckpointNotes]:
+        return [
+            CheckpointNotes.parse(text.partition(b"\n\n")[2])
+            for text in await self.read(checkpoints)
+        ]
 
     async def prune(self) -> None:
         """Drops the checkpoints that are too old, and then the oldest while the store is full."""

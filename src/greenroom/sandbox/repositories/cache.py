@@ -24,7 +24,7 @@ from pathlib import Path
 
 from greenroom.locks import new_locked_folder, try_lock
 from greenroom.sandbox.repositories.host_git import GitFailed, GitFolder, TooMuchOutput
-from greenroom.sandbox.repositories.remote import BRIEF_PATIENCE_S, Access, Remote, reach
+from greenroom.sandbox.repositories.remote import BRIEF_PATIENCE_S, Access, GitRemote, reach
 from greenroom.sandbox.repositories.urls import RepositoryError, RepoUrl, check_ref
 
 FORMAT = 1
@@ -72,7 +72,7 @@ class CloneCache:
         holding.callback(shutil.rmtree, folder, ignore_errors=True)
         return folder
 
-    async def entry(self, remote: Remote, holding: ExitStack) -> Path:
+    async def entry(self, remote: GitRemote, holding: ExitStack) -> Path:
         """Returns the folder of an address and a credential, which no other credential shares."""
         key = hashlib.sha256(f"{remote.url} {remote.login}".encode()).hexdigest()[:32]
         folder = self.kept / key
@@ -174,7 +174,7 @@ class Clone:
                     env = {"GIT_OBJECT_DIRECTORY": str(entry / "objects")}
                     await git.run("repack", "-dqn", "--geometric=2", "--window=0", env=env)
 
-    async def _get(self, remote: Remote, names: list[str]) -> dict[str, Revision]:
+    async def _get(self, remote: GitRemote, names: list[str]) -> dict[str, Revision]:
         first = not self._entries
         try:
             return await self._get_through_cache(remote, names)
@@ -187,7 +187,7 @@ class Clone:
         self.git.create()
         return await self._get_through_cache(remote, names)
 
-    async def _get_through_cache(self, remote: Remote, names: list[str]) -> dict[str, Revision]:
+    async def _get_through_cache(self, remote: GitRemote, names: list[str]) -> dict[str, Revision]:
         entry = await self.cache.entry(remote, self._using)
         if entry not in self._entries:
             self._entries.append(entry)
@@ -205,7 +205,7 @@ class Clone:
                 self._keep(entry, found.values())
             return found
 
-    async def _fetch(self, remote: Remote, names: list[str]) -> dict[str, Revision]:
+    async def _fetch(self, remote: GitRemote, names: list[str]) -> dict[str, Revision]:
         trace, env = self.git.path / "trace", {}
         if "" in names:  # The trace names the default branch, which spares a second request.
             env["GIT_TRACE_PACKET"] = str(trace)

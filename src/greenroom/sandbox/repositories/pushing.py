@@ -10,7 +10,7 @@ from pathlib import Path
 from greenroom.sandbox.checkpoints.store import lineage
 from greenroom.sandbox.repositories.checkout import GITLINK, Source, submodule_urls
 from greenroom.sandbox.repositories.host_git import GitFailed, TooMuchOutput
-from greenroom.sandbox.repositories.remote import LONG_PATIENCE_S, Remote, reach
+from greenroom.sandbox.repositories.remote import LONG_PATIENCE_S, GitRemote, reach
 from greenroom.sandbox.repositories.saves import Layer
 from greenroom.sandbox.repositories.survey import MAX_CHANGED_BYTES
 from greenroom.sandbox.repositories.trees import MAX_DIFF_BYTES, TreeBuilder, is_gits_own
@@ -170,7 +170,7 @@ class Push:
     async def _offer(self, commit: str, ref: str, may_retry: bool) -> bool:
         """Pushes. Returns False if someone else has just moved the branch."""
 
-        async def push(remote: Remote) -> bool:
+        async def push(remote: GitRemote) -> bool:
             try:
                 await remote.run(self._git, ["push", "--quiet"], [f"{commit}:{ref}"])
             except GitFailed as error:

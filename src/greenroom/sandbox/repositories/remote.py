@@ -49,7 +49,7 @@ class Access:
 
 
 @dataclass(frozen=True, slots=True)
-class Remote:
+class GitRemote:
     url: RepoUrl
     addresses: Sequence[str]
     login: str = field(repr=False)  # as Basic authentication spells it, or empty
@@ -121,7 +121,7 @@ async def reach(
     access: Access,
     git: GitFolder,
     action: str,
-    work: Callable[[Remote], Awaitable[T]],
+    work: Callable[[GitRemote], Awaitable[T]],
     patience_s: float,
 ) -> T:
     """Does `work` on a repository, and tries it again while the server is down."""
@@ -143,7 +143,7 @@ async def _following_redirects(
     access: Access,
     git: GitFolder,
     action: str,
-    work: Callable[[Remote], Awaitable[T]],
+    work: Callable[[GitRemote], Awaitable[T]],
 ) -> T:
     """Treats each target of a redirect as if it had been named."""
     for _ in range(_MAX_REDIRECTS + 1):
@@ -158,7 +158,7 @@ async def _following_redirects(
     raise RepositoryError(f"Cannot {action} {url}: it redirects over {_MAX_REDIRECTS} times.")
 
 
-async def _checked(url: RepoUrl, access: Access) -> Remote:
+async def _checked(url: RepoUrl, access: Access) -> GitRemote:
     try:
         addresses = await access.resolve(url.host.strip("[]"), url.port)
     except OSError as error:
@@ -167,10 +167,10 @@ async def _checked(url: RepoUrl, access: Access) -> Remote:
     login = await access.credential(str(url)) or ""
     if login and ":" not in login:
         login = f"x-access-token:{login}"
-    return Remote(url, addresses, base64.b64encode(login.encode()).decode())
+    return GitRemote(url, addresses, base64.b64encode(login.encode()).decode())
 
 
-def _explain(error: GitFailed, remote: Remote) -> str:
+def _explain(error: GitFailed, remote: GitRemote) -> str:
     if not _DENIED.search(error.said):
         return error.cause
     if remote.login:

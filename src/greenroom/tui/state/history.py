@@ -15,7 +15,7 @@ FORMAT = 1
 _RECALLED = 500
 
 
-class History:
+class InputHistory:
     def __init__(self, root: Path) -> None:
         self._path = state_dir() / "history" / f"{sha256(bytes(root))[:16]}.jsonl"
         self._sent: list[Draft] = []

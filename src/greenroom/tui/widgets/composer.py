@@ -16,7 +16,7 @@ from greenroom.tui.commands.table import reads_as_command
 from greenroom.tui.keyboard import typed_text
 from greenroom.tui.state.completion import word_to_complete
 from greenroom.tui.state.draft import Draft, Pastes
-from greenroom.tui.state.history import History
+from greenroom.tui.state.history import InputHistory
 from greenroom.tui.widgets.menu import Menu
 
 _NEW_LINE_KEYS = ("shift+enter", "alt+enter", "ctrl+j")
@@ -39,7 +39,7 @@ class Composer(TextArea):
     class LeftDownwards(Message):
         pass
 
-    def __init__(self, menu: Menu, history: History, images: HeldImages) -> None:
+    def __init__(self, menu: Menu, history: InputHistory, images: HeldImages) -> None:
         super().__init__(compact=True, highlight_cursor_line=False)
         self.cursor_blink = False
         self._menu = menu
