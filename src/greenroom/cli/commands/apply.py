@@ -7,7 +7,7 @@ import click
 from greenroom.cli.answers import Answer, table, with_server
 from greenroom.cli.client import Client
 from greenroom.errors import ConfigError
-from greenroom.text import counted
+from greenroom.text import counted, printable
 
 _PATH = click.Path(path_type=Path, allow_dash=True)
 
@@ -113,8 +113,11 @@ async def command(
     # Subagents last: most will have gone with the agent that lists them.
     listed = {slug for agent in loaded.content.agents for slug in agent.spec.needs(agent.slug)}
     saved = sorted(result["agents"], key=lambda agent: agent["slug"] in listed)
+    if saved and not click.get_current_context().params["as_json"]:
+        click.echo(printable(text))  # now, since the tests may take minutes
+        text = ""
     fared, lines = await ship_each(client, {a["slug"]: a["version"] for a in saved})
     result["warnings"] += [f"{s['agent']}: {w}" for s in fared["shipped"] for w in s["warnings"]]
     failed = bool(fared["refused"])
     waits = bool(fared["waiting"]) and not failed
-    return Answer(result | fared, "\n".join([text, *lines]), failed=failed, waiting=waits)
+    return Answer(result | fared, "\n".join(lines) or text, failed=failed, waiting=waits)
