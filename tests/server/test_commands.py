@@ -178,6 +178,14 @@ def test_keys_and_secrets_are_made_listed_and_removed(platform, greenroom):
     assert "crn" in greenroom("secrets", "rm", "crn", "--json", status=1).json["detail"]
 
 
+def test_a_secret_warns_that_its_hosts_have_no_ports(platform, greenroom):
+    greenroom.env = platform.env
+    with_port = ["a.example:3000", "https://b.example:8443/acme", "[2001:db8::1]:80"]
+    hosts = [*with_port, "c.example", "d.example/v:1", "2001:db8::2"]
+    saved = greenroom("secrets", "set", "crm", *(f"--host={h}" for h in hosts), input="s3cret")
+    assert [h for h in hosts if f"The port in {h} is ignored." in saved.stderr] == with_port
+
+
 @pytest.mark.parametrize(
     ("command", "variable", "flag"),
     [

@@ -1,3 +1,4 @@
+import re
 from typing import Any
 
 import click
@@ -7,8 +8,10 @@ from greenroom.cli.client import Client
 from greenroom.cli.credentials import from_variable
 from greenroom.cli.flags.teams import chosen_teams, with_teams
 from greenroom.cli.stdin import read_hidden
+from greenroom.cli.warnings import warn
 
 _UNBOUND = "none yet: an admin's first deploy binds it"
+_WITH_PORT = re.compile(r"(\w+://)?(\[[^/]*\]|[^/:]+):\d+(/|$)")
 
 
 @click.group()
@@ -66,6 +69,8 @@ async def set_(
     if not keep_value:
         new["value"] = from_variable(variable) if variable else read_hidden("Value")
     secret = await client.request("PUT", "secrets", body=new)
+    for host in filter(_WITH_PORT.match, hosts):
+        warn(f"The port in {host} is ignored. The secret may be sent to any port of that host.")
     limit = f" Teams: {_teams(secret)}." if secret.get("teams") else ""
     return Answer(secret, f"Saved {name}. Hosts: {_hosts(secret)}.{limit}")
 
