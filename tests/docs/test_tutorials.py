@@ -1,6 +1,7 @@
 """Each tutorial, followed from an empty folder to its end. Only the model is scripted."""
 
 import re
+import shutil
 
 import pytest
 
@@ -27,6 +28,7 @@ def reader(tmp_path, model_server):
 @pytest.fixture
 def follow(reader, model_server):
     """Follows a tutorial that starts a server. It offers two connections, and both are made."""
+    need("curl", shutil.which("curl"))
     reader.swaps["greenroom serve"] = f"greenroom serve --port {reader.free_port(8090)}"
     reader.swaps["anthropic"] = f"anthropic --base-url {model_server.root}"
 
