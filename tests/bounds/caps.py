@@ -75,16 +75,26 @@ def capped(pid, *, max_cpu_s, max_memory_mb):
 
 
 @contextmanager
-def while_serving(server, *, max_cpu_s=10, max_memory_mb=300, max_held_up_s=1):
-    """Caps a server, while another caller has turns with the agent `bystander` and reads it."""
+def while_serving(server, *, max_cpu_s=10, max_memory_mb=300, max_held_up_s=1, writing=False):
+    """Caps a server, while another caller has turns with the agent `bystander` and reads it.
+
+    With `writing`, that caller also makes changes, which take turns with all others.
+    """
     process, done = psutil.Process(server.process.pid), threading.Event()
 
     def own_cpu_s():
         return sum(process.cpu_times()[:2])
 
+    requests = [lambda: server.chat("bystander", "Hi"), lambda: server.get("/agents")]
+    if writing:  # It lists no agents, since these tests store large ones.
+        requests[1:] = [
+            lambda: server.get("/agents/bystander"),
+            lambda: server.put("/secrets", {"name": "bystander", "value": "x" * 32}),
+        ]
+
     def call(cost):
         while True:
-            for request in (lambda: server.chat("bystander", "Hi"), lambda: server.get("/agents")):
+            for request in requests:
                 before = own_cpu_s()
                 request()
                 cost.held_up_s = max(cost.held_up_s, own_cpu_s() - before)

@@ -9,7 +9,7 @@ from greenroom.agents.file_store import Member, reference_to, write_manifest
 from greenroom.agents.spec.dataset import write_rows
 from tests.bounds.caps import while_serving
 from tests.support.console import Console
-from tests.support.files import upload
+from tests.support.files import manifest_of, upload
 from tests.support.remote_agents import RemoteAgent, run, text
 from tests.support.triggers import SECRET, deliver, webhook
 
@@ -108,6 +108,63 @@ def test_a_bundle_past_its_size(server):
     server.agent("heavy", skills=names)
     with while_serving(server, max_memory_mb=400):
         assert "larger than 32 MB" in str(server.deploy("heavy", status=422))
+
+
+@pytest.mark.parametrize(("members", "status"), [(5, 200), (6, 422)])
+def test_a_bundle_of_many_values(server, members, status):
+    slugs = [f"valued-{members}-{n}" for n in range(members)]
+    cases = [{"name": f"c{n}", "input": "Hi", "expect_tools": ["t"] * 195} for n in range(500)]
+    for slug in slugs:
+        server.agent(slug, tests=cases)
+    server.agent(lead := f"valued-{members}", sub_agents=slugs)
+    with while_serving(server, max_held_up_s=2, writing=True):
+        answer = server.deploy(lead, status=status)
+    assert status == 200 or "500,000 values" in str(answer)
+    for slug in (lead, *slugs):
+        server.delete(f"/agents/{slug}")
+
+
+def test_folder_listings_are_saved_deployed_and_compared(server):
+    def with_listings(content, folders):
+        member = Member(reference_to(content), executable=False)
+        listed = ({f"{k}/{n}.md": member for n in range(10_000)} for k in range(folders))
+        upload(server, content, *(listings := [write_manifest(each) for each in listed]))
+        refs = enumerate(map(reference_to, listings))
+        skills = [{"name": f"s{n}", "content": "Text", "files": ref} for n, ref in refs]
+        return {"skills": skills, "sandbox": True}
+
+    first, second, past = with_listings(b"a", 13), with_listings(b"b", 13), with_listings(b"c", 16)
+    with while_serving(server, max_cpu_s=25, writing=True):
+        server.staged("listed", **first)
+        server.patch("/agents/listed", second)
+        assert "are not shown: 129,800." in server.get("/agents/listed/diff")["diff"]
+        assert "16 MB of folder listings" in str(server.patch("/agents/listed", past, status=413))
+
+
+def test_compared_files_past_their_size(server):
+    def with_files(letter):
+        files = {f"{n}.txt": (letter * 99 + b"\n") * 100_000 + b"%d" % n for n in range(5)}
+        for content in files.values():
+            upload(server, content)
+        upload(server, manifest_of(files))
+        skill = {"name": "s", "content": "Text", "files": reference_to(manifest_of(files))}
+        return {"skills": [skill], "sandbox": True}
+
+    server.agent("compared", **with_files(b"a"))
+    server.patch("/agents/compared", with_files(b"b"))
+    with while_serving(server, writing=True):
+        assert "are not shown: 4." in server.get("/agents/compared/diff")["diff"]
+
+
+def test_the_gate_compares_large_datasets(server):
+    rows = ({"name": f"r{n}", "input": "Hi", "stubs": {"a": [1] * 600}} for n in range(10_000))
+    upload(server, frozen := write_rows(rows))
+    server.agent("gated", tests=[{"name": "first", "input": "Hi"}])
+    server.post("/agents/gated/ship")
+    server.patch("/agents/gated", {"tests": [{"file": reference_to(frozen)}]})
+    with while_serving(server, writing=True):
+        assert "has no test run" in str(server.deploy("gated", "prod", status=409))
+        assert server.get("/agents/gated/gate")["cases_removed"] == ["first"]
 
 
 @pytest.mark.parametrize(("rows", "status"), [(10_000, 200), (10_001, 422)])

@@ -6,7 +6,8 @@ import pytest
 from greenroom.errors import GreenroomError
 from greenroom.platform.core import slow_work
 from greenroom.platform.core.operations import changes, reads
-from greenroom.platform.errors import Busy, TooLarge
+from greenroom.platform.errors import Busy, Conflict, TooLarge
+from greenroom.platform.registry import bundles
 from greenroom.threads import end_if_stopped
 
 
@@ -85,6 +86,36 @@ def test_the_edits_of_one_key_do_not_overtake_each_other(platform, monkeypatch):
     with ThreadPoolExecutor(10) as pool:
         saved = pool.map(lambda patch: platform.patch("/agents/a", patch)["version"], patches)
     assert sorted(saved) == list(range(2, 12))
+
+
+def test_work_with_a_key_is_done_once_and_what_stood_in_for_it_refuses_nothing(platform):
+    done = []
+
+    def work(thing):
+        done.append(thing)
+        return "found"
+
+    @reads("view")
+    def operation(tx):
+        found = {tx.apart(work, object(), key="same", meanwhile="") for _ in range(3)}
+        if found == {""}:
+            raise Conflict("There is nothing.")
+        return found
+
+    assert platform.run(operation(platform.actor())) == {"found"}
+    assert len(done) == 1
+
+
+def test_a_bundle_past_a_limit_is_refused_before_it_is_parsed(platform, monkeypatch):
+    platform.post("/catalog/skills", {"name": "long", "content": "x" * 1000})
+    platform.agent("member", skills=["long"], tests=[{"input": "Hi", "stubs": {"a": [1] * 50}}])
+    platform.agent("lead", sub_agents=["member"])
+    monkeypatch.setattr(bundles, "with_subagents", None)
+    monkeypatch.setattr(bundles, "MAX_BUNDLE_BYTES", 1000)
+    assert "larger than" in platform.deploy("lead", status=422)["detail"]
+    monkeypatch.setattr(bundles, "MAX_BUNDLE_BYTES", 2000)
+    monkeypatch.setattr(bundles, "MAX_BUNDLE_VALUES", 50)
+    assert "values" in platform.deploy("lead", status=422)["detail"]
 
 
 def test_it_ends_at_its_time_limit(platform, monkeypatch):

@@ -137,7 +137,7 @@ class GateMachine(RuleBasedStateMachine):
         context = TrialContext(tx.platform.runner)
         cases = [
             OpenCase(place, CaseRun(CaseRunner(bundle, "stage", case, context)))
-            for place, case in enumerate(stored_cases(tx.db, bundle, order.keywords, order.repeat))
+            for place, case in enumerate(stored_cases(tx, bundle, order.keywords, order.repeat))
         ]
         run = Run(
             run_id, agent, self.files(agent), order == testing.TestOrder(), next(self.clock), cases

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, dataclass
 
 from greenroom.errors import GreenroomError
@@ -76,6 +76,9 @@ def is_portable(path: str) -> bool:
     if len(path) > 1000 or re.search(r"[\x00-\x1f\x7f\\\ud800-\udfff]", path):
         return False
     return all(0 < len(part.encode()) <= 255 and part[0] != "." for part in path.split("/"))
+
+
+ReadFiles = Callable[[Collection[str]], Mapping[str, bytes]]  # gives content by reference
 
 
 class FileStore(ABC):

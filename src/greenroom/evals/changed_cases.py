@@ -1,14 +1,15 @@
-"""Which of one bundle's cases another bundle has dropped or changed."""
+"""Finds the cases of one bundle that another bundle has dropped or changed."""
 
 import hashlib
 import json
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Iterator
 
+from greenroom.agents.file_store import ReadFiles
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.cases import Case
 from greenroom.agents.spec.dataset import Dataset, Fields, row_lines, with_defaults
+from greenroom.threads import end_if_stopped
 
-ReadFiles = Callable[[Collection[str]], Mapping[str, bytes]]
 _Entries = dict[tuple[str, bytes], Case]  # by the prefix of its cases' names, and its digest
 
 
@@ -48,6 +49,7 @@ def _cases(entries: _Entries, read: ReadFiles) -> Iterator[tuple[str, bytes, Cas
             continue
         defaults = entry.defaults()
         for row in map(json.loads, row_lines(read([entry.file])[entry.file])):
+            end_if_stopped()
             yield prefix + row["name"], _digest(with_defaults(row, defaults)), entry
 
 

@@ -16,7 +16,7 @@ from greenroom.models.connection import Connection, ProtocolName
 from greenroom.models.providers import PROVIDERS
 
 MAX_BUNDLE_BYTES = 32 << 20
-_TOO_LARGE = (
+BUNDLE_TOO_LARGE = (
     f"With its subagents and skills, the agent is larger than {MAX_BUNDLE_BYTES >> 20} MB. "
     "Move long texts into `knowledge`, and cases into a dataset."
 )
@@ -69,7 +69,7 @@ def freeze(slug: str, catalog: Catalog) -> Bundle:
     for name in TopologicalSorter(graph).static_order():
         bundles[name] = _bundle(entries[name], catalog, bundles)
         if (size := size + bundles[name].size) > MAX_BUNDLE_BYTES:
-            raise SpecError([Problem("", _TOO_LARGE)])
+            raise SpecError([Problem("", BUNDLE_TOO_LARGE)])
     return bundles[slug]
 
 

@@ -8,7 +8,7 @@ delete_agent.within(tx, "faq")      # as a step of a larger transaction
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
@@ -21,7 +21,7 @@ from greenroom.platform.core.callers import Caller, Need, included
 from greenroom.platform.core.confirming import Confirmation
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.core.slow_work import SlowWork
-from greenroom.platform.errors import Invalid, Malformed
+from greenroom.platform.errors import Conflict, Invalid, Malformed
 from greenroom.platform.storage import tables
 from greenroom.platform.storage.types import now
 from greenroom.policy.end_users import EndUser, check_name, claimed
@@ -97,13 +97,16 @@ class Tx:
     slow: SlowWork | None = None  # without it, slow work is done in the transaction
     loaded: Counter[str] = field(default_factory=Counter)  # bytes of files, by their kind
 
-    def apart(self, work: Callable[..., T], *args: Any, meanwhile: T | None = None) -> T:
-        """Returns `work(*args)`, which is computed outside the transaction and makes no query.
+    def apart(
+        self, work: Callable[..., T], *args: Any, key: Hashable = None, meanwhile: T | None = None
+    ) -> T:
+        """Returns `work(*args)`, which is computed outside the transaction and must not use it.
 
         The operation runs again for it. Until then this one goes on with `meanwhile`, if that is
-        given, so that all its slow work is done at once.
+        given, so that all its slow work is done at once. `key` stands for arguments that cannot be
+        compared between runs, and must determine the result.
         """
-        result: T = self.slow.result(work, args, meanwhile) if self.slow else work(*args)
+        result: T = self.slow.result(work, args, key, meanwhile) if self.slow else work(*args)
         return result
 
     def audit(self, action: str, target: str, **detail: Any) -> None:
@@ -143,7 +146,11 @@ class Operation(Generic[P, T]):
             tx = Tx(actor.platform, caller, actor.origin, connection, slow=slow)
             for condition in actor.conditions if self.changing else ():
                 condition(tx)
-            result = self.body(tx, *args, **kwargs)
+            try:
+                result = self.body(tx, *args, **kwargs)
+            except (Conflict, Invalid):
+                slow.require_finished()  # It may have refused what only stood in for a result.
+                raise
             slow.require_finished()
             if actor.confirmation:
                 actor.confirmation.require(tx.warnings)

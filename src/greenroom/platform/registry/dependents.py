@@ -164,8 +164,7 @@ def _secrets_of(entry: AgentEntry, catalog: Catalog) -> list[tuple[str, str]]:
 
 def _mentioning(db: sa.Connection, names: Collection[str]) -> dict[str, AgentEntry]:
     """Loads the agents whose specs have one of the names anywhere, which is all that may use it."""
-    is_current = (versions.c.agent == agents.c.slug) & (versions.c.version == agents.c.version)
-    query = sa.select(agents.c.slug, versions.c.spec).join(versions, is_current)
+    query = sa.select(agents.c.slug, versions.c.spec).select_from(tables.current_versions)
     if len(names) <= _MOST_SEARCHED:
         text = sa.cast(versions.c.spec, sa.Text)
         found = (text.contains(name, autoescape=True) for name in names)

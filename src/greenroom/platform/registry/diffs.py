@@ -1,11 +1,10 @@
 """Shows how two versions differ: their specs, and the files that those name by hash."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-import sqlalchemy as sa
-
-from greenroom.agents.file_store import Manifest, Member, read_manifest
+from greenroom.agents.file_store import Member, read_manifest
 from greenroom.agents.problems import Problem
 from greenroom.agents.spec.fields import Section
 from greenroom.agents.spec.paths import PathField, path_fields
@@ -34,7 +33,11 @@ def _yaml_diff(before: Any, after: Any, names: tuple[str, str]) -> str:
 
 def files_diff(tx: Tx, before: Section, after: Section) -> str:
     """Returns a unified diff of each file that changed, named by its field and its path."""
-    changes = list(_changes(tx.db, path_fields(before), path_fields(after)))
+    changes = [
+        change
+        for old, new in _pairs(path_fields(before), path_fields(after))
+        for change in _changes(tx, old, new)
+    ]
     contents: dict[str, bytes] = {}
     for _, *members in changes[:_MOST_FILES]:
         if tx.loaded["compared"] > _MOST_COMPARED:
@@ -56,33 +59,44 @@ def _files_diff(changes: list[_Change], contents: dict[str, bytes]) -> str:
     return text
 
 
-def _changes(
-    db: sa.Connection, before: list[PathField], after: list[PathField]
-) -> Iterator[_Change]:
+def _pairs(
+    before: list[PathField], after: list[PathField]
+) -> Iterator[tuple[PathField, PathField]]:
     """Pairs each new hash with one that is gone, so that a case that only moved shows nothing."""
     was, now = ({field.value for field in fields} for fields in (before, after))
-    gone = [field for field in before if field.value not in now]
+    gone = was - now
+    at = {(field.content, field.location): field for field in before}
+    alike = defaultdict(list)
+    for field in reversed(before):
+        alike[field.content].append(field)
     for field in after:
-        alike = [each for each in gone if each.content == field.content]
-        if field.value in was or not alike:
+        others = alike[field.content]
+        while others and others[-1].value not in gone:
+            others.pop()
+        if field.value in was or not others:
             continue
         was.add(field.value)  # several cases may share it
-        earlier = next((each for each in alike if each.location == field.location), alike[0])
-        gone = [each for each in gone if each.value != earlier.value]
-        old, new, label = (
-            _files(db, earlier),
-            _files(db, field),
-            Problem.at(field.location, "").path,
-        )
-        for path in sorted({*old, *new}):
-            if old.get(path) != new.get(path):
-                yield f"{label}/{path}".rstrip("/"), old.get(path), new.get(path)
+        same = at.get((field.content, field.location))
+        earlier = same if same and same.value in gone else others[-1]
+        gone.remove(earlier.value)
+        yield earlier, field
 
 
-def _files(db: sa.Connection, field: PathField) -> Manifest:
-    if field.content.folder:
-        return read_manifest(contents_of(db, [field.value])[field.value])
-    return {"": Member(field.value, executable=False)}
+def _changes(tx: Tx, before: PathField, after: PathField) -> list[_Change]:
+    """Lists the files that differ. A folder that is past the request's limit counts as one."""
+    label = Problem.at(after.location, "").path
+    if not after.content.folder or tx.loaded["compared"] > _MOST_COMPARED:
+        return [(label, Member(before.value, False), Member(after.value, False))]
+    found = contents_of(tx.db, (before.value, after.value))
+    tx.loaded["compared"] += sum(map(len, found.values()))
+    listings = found[before.value], found[after.value]
+    return tx.apart(_changes_in_folder, label, *listings, meanwhile=[])
+
+
+def _changes_in_folder(label: str, before: bytes, after: bytes) -> list[_Change]:
+    old, new = read_manifest(before), read_manifest(after)
+    paths = (path for path in sorted({*old, *new}) if old.get(path) != new.get(path))
+    return [(f"{label}/{path}", old.get(path), new.get(path)) for path in paths]
 
 
 def _what_changed(old: Member | None, new: Member | None) -> str:

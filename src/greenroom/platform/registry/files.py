@@ -16,6 +16,8 @@ from greenroom.agents.file_store import (
     MAX_FILE_BYTES,
     MAX_FOLDER_FILES,
     REFERENCE,
+    Manifest,
+    ReadFiles,
     is_reference,
     read_manifest,
     reference_to,
@@ -31,7 +33,7 @@ from greenroom.platform.core.operations import Tx, changes, reads
 from greenroom.platform.core.shapes import Input, View
 from greenroom.platform.errors import Invalid, NotFound, TooLarge
 from greenroom.platform.storage.database import upsert
-from greenroom.platform.storage.files import batches, contents_of
+from greenroom.platform.storage.files import batches, contents_of, reader_beside
 from greenroom.platform.storage.tables import agent_files, catalog_files, file_uploads, files, links
 
 MAX_UPLOADED_BYTES = 2 << 30  # by one key, within the life of an upload
@@ -113,7 +115,7 @@ def download(tx: Tx, asked: References) -> Contents:
 def list_folders(tx: Tx, refs: list[str]) -> list[dict[str, int]]:
     """Gives the size of each file, by its path, in each of these folders that the key has."""
     found = contents_of(tx.db, _sizes(tx, refs))
-    manifests = [read_manifest(found[ref]) for ref in refs if ref in found]
+    manifests = [manifest_of(tx, ref, found[ref]) for ref in refs if ref in found]
     sizes = _sizes(tx, (each.ref for manifest in manifests for each in manifest.values()))
     return [{path: sizes.get(each.ref, 0) for path, each in listed.items()} for listed in manifests]
 
@@ -152,6 +154,11 @@ def load_files(tx: Tx, kind: str, refs: Iterable[str]) -> dict[str, bytes]:
                 "names them. Save fewer agents at once, or give each fewer."
             )
     return found
+
+
+def manifest_of(tx: Tx, ref: str, data: bytes) -> Manifest:
+    """Parses a folder's listing, outside the transaction."""
+    return tx.apart(read_manifest, data, key=ref, meanwhile={})
 
 
 def _read_rows(spec: Spec, rows: Mapping[str, bytes], earlier: Mapping[str, Any]) -> _Rows:
@@ -196,19 +203,26 @@ def attach_to_entries(tx: Tx, kind: str, refs: Mapping[str, set[str]]) -> None:
 
 def attach_bundle(tx: Tx, bundle: Bundle) -> None:
     """Keeps a bundle's files, which must outlive the catalog entries and subagents it froze."""
+    read = reader_beside(tx.db)
     for member in bundle.walk():
         sections = (member.spec, *member.skills.values(), *member.plugins.values())
         fields = [field for section in sections for field in path_fields(section)]
-        if member is not bundle:  # An agent has held what its own rows name since it was saved.
-            fields += _named_by_rows(tx, member.spec)
-        folders = contents_of(tx.db, (field.value for field in fields if field.content.folder))
-        refs = {each.ref for data in folders.values() for each in read_manifest(data).values()}
-        attach_to_agent(tx, bundle.slug, refs | {field.value for field in fields}, member.slug)
+        # An agent has held what its own rows name since it was saved.
+        datasets = [] if member is bundle else [each.file for each in member.spec.datasets]
+        refs = {field.value for field in fields}
+        if datasets or any(field.content.folder for field in fields):
+            key = member.hash, bool(datasets)
+            refs = tx.apart(_files_named, fields, datasets, read, key=key, meanwhile=refs)
+        attach_to_agent(tx, bundle.slug, refs, member.slug)
 
 
-def _named_by_rows(tx: Tx, spec: Spec) -> list[PathField]:
-    rows = contents_of(tx.db, (each.file for each in spec.datasets))
-    return tx.apart(paths_in_rows, path_fields(spec), rows, meanwhile=[]) if rows else []
+def _files_named(fields: list[PathField], datasets: list[str], read: ReadFiles) -> set[str]:
+    """Returns the files that some fields name, with those in their folders and their datasets."""
+    fields = [*fields, *(paths_in_rows(fields, read(datasets)) if datasets else ())]
+    refs = {field.value for field in fields}
+    for folder in {field.value for field in fields if field.content.folder}:
+        refs.update(each.ref for each in read_manifest(read([folder])[folder]).values())
+    return refs
 
 
 def _files_of(tx: Tx, field: PathField, counted: list[int]) -> set[str]:
@@ -226,7 +240,7 @@ def _files_of(tx: Tx, field: PathField, counted: list[int]) -> set[str]:
         raise GreenroomError(f"names {ref}, {_NOT_UPLOADED}")
     members = [ref]
     if field.content.folder:
-        manifest = read_manifest(load_files(tx, "folder listings", [ref])[ref])
+        manifest = manifest_of(tx, ref, load_files(tx, "folder listings", [ref])[ref])
         members = [each.ref for each in manifest.values()]
         sizes = _sizes(tx, members[: field.content.most_files])
     counted += (sizes.get(each, 0) for each in members)

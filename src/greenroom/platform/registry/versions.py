@@ -21,7 +21,7 @@ from greenroom.platform.registry.files import attach_to_agent, check_files
 from greenroom.platform.registry.membership import after_moving, assign_teams, near_misses
 from greenroom.platform.storage.agent_ids import new_ids
 from greenroom.platform.storage.database import upsert
-from greenroom.platform.storage.tables import agents, links, versions
+from greenroom.platform.storage.tables import agents, current_versions, links, versions
 
 Source = Literal["create", "patch", "replace", "rollback", "apply", "case"]
 AgentRow = sa.Row[*tuple[Any, ...]]
@@ -29,8 +29,8 @@ AgentRow = sa.Row[*tuple[Any, ...]]
 _MOST_PROBLEMS = 50
 
 # Each agent, with its current version.
-CURRENT = sa.select(agents, versions.c.spec, versions.c.source, versions.c.created_by).join(
-    versions, (versions.c.agent == agents.c.slug) & (versions.c.version == agents.c.version)
+CURRENT = sa.select(agents, versions.c.spec, versions.c.source, versions.c.created_by).select_from(
+    current_versions
 )
 
 
@@ -59,11 +59,16 @@ def document_of(row: AgentRow) -> dict[str, Any]:
 
 def with_subagents(db: sa.Connection, slugs: Iterable[str]) -> dict[str, AgentRow]:
     """Loads those of the agents that exist and all their subagents, in one query."""
+    rows = db.execute(CURRENT.where(agents.c.slug.in_(reached_from(slugs))))
+    return {row.slug: row for row in rows}
+
+
+def reached_from(slugs: Iterable[str]) -> sa.Select[*tuple[Any, ...]]:
+    """Selects the slugs of some agents and of all their subagents."""
     start = sa.select(agents.c.slug).where(agents.c.slug.in_(set(slugs)))
     reached = start.cte("reached", recursive=True)
     step = sa.select(links.c.name).where(links.c.agent == reached.c.slug, links.c.kind == "agent")
-    rows = db.execute(CURRENT.where(agents.c.slug.in_(sa.select(reached.union(step)))))
-    return {row.slug: row for row in rows}
+    return sa.select(reached.union(step))
 
 
 def save_agents(tx: Tx, entries: Sequence[AgentEntry], source: Source) -> list[SavedAgent]:

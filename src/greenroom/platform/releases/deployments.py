@@ -222,7 +222,7 @@ def deploy_bundle(
         gate.require_open()
         evidence |= gate.model_dump(mode="json", exclude={"bundle", "open", "mock", "obstacles"})
         if not _shrinks(running_canary(tx.db, bundle.slug), bundle.hash, rollout):
-            require_approval(tx.db, bundle)
+            require_approval(tx, bundle)
         notes += tx.warn(*undone_rollbacks(tx.db, bundle))
     if store_bundle(tx, bundle, version):
         deployment_changed(tx.db, bundle.slug, "prod")  # which may run the same hash

@@ -1,22 +1,19 @@
 """What a bundle changes in production, beyond its text: cases, checks and rights, and by whom."""
 
 from collections.abc import Iterator
-from functools import partial
 
 import sqlalchemy as sa
 from pydantic import Field
 
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.gains import checks_changed, rights_gained
-from greenroom.evals.changed_cases import changed_cases
 from greenroom.evals.results import LOST
 from greenroom.evals.selection import ANSWERS
 from greenroom.platform.core.callers import Caller
 from greenroom.platform.core.operations import Tx
 from greenroom.platform.core.shapes import View, some_of
 from greenroom.platform.registry.edits import Author, author_id, authors_since, frozen_at
-from greenroom.platform.releases.since_production import stored_cases
-from greenroom.platform.storage.files import contents_of
+from greenroom.platform.releases.since_production import compare_cases, stored_cases
 from greenroom.platform.storage.tables import agents, test_cases, test_runs
 from greenroom.platform.storage.teams import teams_of_ids
 from greenroom.text import counted
@@ -53,25 +50,23 @@ class Impact(View):
             yield f"This removes {counted(len(rest), 'case')} of production's: {some_of(rest)}."
 
 
-def impact_of(db: sa.Connection, before: Bundle | None, after: Bundle) -> Impact:
+def impact_of(tx: Tx, before: Bundle | None, after: Bundle) -> Impact:
     """Compares a bundle with production's last, which a first release does not have."""
-    removed, changed = (
-        changed_cases(before, after, partial(contents_of, db)) if before else ([], [])
-    )
-    diluted = _more_may_fail(db, before, after) if before else ()
+    removed, changed = compare_cases(tx, before, after) if before else ([], [])
+    diluted = _more_may_fail(tx, before, after) if before else ()
     return Impact(
         cases_removed=removed,
         cases_changed=changed,
-        failed_cases_removed=list(_failed_and_removed(db, before, after)),
+        failed_cases_removed=list(_failed_and_removed(tx, before, after)),
         checks_changed=[*checks_changed(before, after), *diluted],
         rights_gained=rights_gained(before, after),
-        authors=authors_since(db, before, after),
+        authors=authors_since(tx.db, before, after),
     )
 
 
 def shown_impact(tx: Tx, before: Bundle | None, after: Bundle) -> Impact:
     """Like `impact_of`, but only numbers the cases that go with another team's subagent."""
-    impact, roles = impact_of(tx.db, before, after), tx.caller.roles
+    impact, roles = impact_of(tx, before, after), tx.caller.roles
     if before and impact.cases_removed and not roles.everywhere:
         teams = teams_of_ids(tx.db, before.agent_ids)
         own = {agent_id for agent_id, team in teams.items() if roles.in_team(team)}
@@ -82,7 +77,7 @@ def shown_impact(tx: Tx, before: Bundle | None, after: Bundle) -> Impact:
     return impact
 
 
-def _failed_and_removed(db: sa.Connection, before: Bundle | None, after: Bundle) -> Iterator[str]:
+def _failed_and_removed(tx: Tx, before: Bundle | None, after: Bundle) -> Iterator[str]:
     members = after.walk()
     living = sa.select(agents.c.slug).where(agents.c.id.in_(after.agent_ids))
     lost = (
@@ -97,11 +92,11 @@ def _failed_and_removed(db: sa.Connection, before: Bundle | None, after: Bundle)
             test_cases.c.name != ANSWERS.name,
         )
     )
-    rows = db.execute(lost.distinct()).all()
+    rows = tx.db.execute(lost.distinct()).all()
     for member in members:
         if names := {_own_name(row.name) for row in rows if row.agent == member.slug}:
             prefix = "" if member is after else f"{member.slug}: "
-            gone = names - set(stored_cases(db, member).names)
+            gone = names - set(stored_cases(tx, member).names)
             yield from (prefix + name for name in sorted(gone))
 
 
@@ -109,11 +104,11 @@ def _own_name(name: str) -> str:
     return name.rpartition(" (fallback ")[0] or name
 
 
-def _more_may_fail(db: sa.Connection, before: Bundle, after: Bundle) -> Iterator[str]:
+def _more_may_fail(tx: Tx, before: Bundle, after: Bundle) -> Iterator[str]:
     """With a `min_pass_rate`, easy new rows make room for the old ones to fail."""
 
     def may_fail(bundle: Bundle) -> int:
-        return sum(each.may_fail for each in stored_cases(db, bundle).quotas.values())
+        return sum(each.may_fail for each in stored_cases(tx, bundle).quotas.values())
 
     earlier = {member.slug: member for member in before.walk()}
     for member in after.walk():

@@ -40,4 +40,4 @@ def list_live_writes(
 def _cases(tx: Tx, bundle: Bundle, author: Bundle) -> Sequence[Case]:
     """Reads a dataset's rows only if their own stubs could matter."""
     matter = author.spec.datasets and live_writes(bundle, author)
-    return stored_cases(tx.db, author) if matter else ()
+    return stored_cases(tx, author) if matter else ()

@@ -50,7 +50,7 @@ def preview_promotion(tx: Tx, slug: str) -> Preview:
     """Shows what promoting an agent as it is now would change, and what that waits for."""
     bundle, version = freeze_current(tx, slug)
     approvals = []
-    for each in to_review(tx.db, bundle) or list(guarded_in(tx.db, bundle))[:1]:
+    for each in to_review(tx, bundle) or list(guarded_in(tx, bundle))[:1]:
         request = shown(tx, each.asked) if each.asked and each.status != "withdrawn" else None
         approvals.append(NeededApproval(each.bundle.slug, each.why, request))
     found = differences(tx, production_bundle(tx.db, slug), bundle)

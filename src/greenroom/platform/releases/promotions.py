@@ -86,7 +86,7 @@ def answer_promotion(tx: Tx, id: str, answer: Decision) -> Promotion:
             "You asked for this promotion or made some of its edits, so someone else must approve "
             "it. If nobody else can, an admin gives another person the approve role."
         )
-    guarded = list(guarded_in(tx.db, load_bundle(tx.db, row.agent, row.bundle)[0]))
+    guarded = list(guarded_in(tx, load_bundle(tx.db, row.agent, row.bundle)[0]))
     lead = next((each for each in guarded if each.bundle.slug == row.agent), None)
     for each in guarded:
         if lead and lead.shows(each) and each.status != "allowed":

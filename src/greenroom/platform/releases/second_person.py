@@ -103,34 +103,34 @@ class Guarded:
         )
 
 
-def require_approval(db: sa.Connection, bundle: Bundle) -> None:
+def require_approval(tx: Tx, bundle: Bundle) -> None:
     """Refuses a bundle, if a rule guards it or one of its subagents and no approval lifts that."""
-    lacking = any(each.status != "allowed" for each in guarded_in(db, bundle))
-    if lacking and not released_as(db, bundle):  # Production has then run its subagents too.
+    lacking = any(each.status != "allowed" for each in guarded_in(tx, bundle))
+    if lacking and not released_as(tx.db, bundle):  # Production has then run its subagents too.
         raise Unapproved(bundle)
 
 
-def guarded_in(db: sa.Connection, bundle: Bundle) -> Iterator[Guarded]:
+def guarded_in(tx: Tx, bundle: Bundle) -> Iterator[Guarded]:
     """Yields the members of a bundle that need an approval, each before its subagents."""
     members = bundle.walk()
-    rules = rules_of(db, [member.slug for member in members])
+    rules = rules_of(tx.db, [member.slug for member in members])
     for member in reversed(members):
         # What production has run could as well be restored, which never waits.
-        if member.slug not in rules or released_as(db, member):
+        if member.slug not in rules or released_as(tx.db, member):
             continue
-        released = last_released(db, member.slug)
+        released = last_released(tx.db, member.slug)
         against = released[0] if released else None
-        if why := _why(db, rules[member.slug], against, member):
+        if why := _why(tx, rules[member.slug], against, member):
             same = {"bundle": member.hash, "against_bundle": against and against.hash}
             asked = promotions.select().filter_by(agent=member.slug, **same)
-            latest = db.execute(asked.order_by(promotions.c.number.desc()).limit(1)).first()
+            latest = tx.db.execute(asked.order_by(promotions.c.number.desc()).limit(1)).first()
             yield Guarded(member, against, why, latest)
 
 
-def to_review(db: sa.Connection, bundle: Bundle) -> list[Guarded]:
+def to_review(tx: Tx, bundle: Bundle) -> list[Guarded]:
     """Lists what lacks an approval, without the subagents that a lead's review will show."""
     found: list[Guarded] = []
-    for each in guarded_in(db, bundle):
+    for each in guarded_in(tx, bundle):
         if each.status != "allowed" and not any(lead.shows(each) for lead in found):
             found.append(each)
     return found
@@ -141,7 +141,7 @@ def ask_for_approval(tx: Tx, bundle: Bundle, note: str) -> list[Promotion]:
     """Returns the requests that a bundle waits for, and makes those that are missing."""
     review(tx, bundle).require_open()
     waiting, note = [], note.strip()
-    for each in to_review(tx.db, bundle):
+    for each in to_review(tx, bundle):
         row = each.asked
         if row and row.status == "denied" and not _is_new(note, row):
             declined = f"{row.answered_by} declined '{row.agent}' v{row.version}"
@@ -230,10 +230,10 @@ def _withdraw(tx: Tx, slug: str, reason: str, *only: sa.ColumnElement[bool]) -> 
         tx.audit("promotion.withdraw", slug, promotion=id, reason=reason)
 
 
-def _why(db: sa.Connection, rule: When, against: Bundle | None, bundle: Bundle) -> str:
+def _why(tx: Tx, rule: When, against: Bundle | None, bundle: Bundle) -> str:
     if against is None:  # as also after the agent was deleted and made again
         return "It is its first release."
-    if risks := impact_of(db, against, bundle).risks():
+    if risks := impact_of(tx, against, bundle).risks():
         return f"It {', '.join(risks[:-1])}{' and ' * (len(risks) > 1)}{risks[-1]}."
     return "Its rule asks for one every time." if rule == "always" else ""
 

@@ -1,18 +1,20 @@
 """Compares a new run's cases with those of the last bundle that production ran."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import sqlalchemy as sa
 
+from greenroom.agents.file_store import ReadFiles
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.kinds import Env
+from greenroom.agents.spec.schema import Spec
 from greenroom.evals.changed_cases import changed_cases
 from greenroom.evals.results import SinceProduction
 from greenroom.evals.selection import Selection, cases_of, dataset_files
+from greenroom.platform.core.operations import Tx
 from greenroom.platform.registry.bundles import load_bundle
 from greenroom.platform.releases.case_rows import Document, cases_in
-from greenroom.platform.storage.files import contents_of
+from greenroom.platform.storage.files import reader_beside
 from greenroom.platform.storage.tables import releases, test_cases, test_runs
 
 MOST_REMOVED = 100  # that a run names
@@ -33,24 +35,42 @@ def released_as(db: sa.Connection, bundle: Bundle) -> int | None:
 
 
 def stored_cases(
-    db: sa.Connection, bundle: Bundle, keywords: Sequence[str] = (), repeat: int | None = None
+    tx: Tx, bundle: Bundle, keywords: Sequence[str] = (), repeat: int | None = None
 ) -> Selection:
-    files = contents_of(db, dataset_files(bundle.spec))
-    return cases_of(bundle.spec, keywords, repeat, files=files)
+    """Selects a bundle's cases. Its datasets are read outside the transaction."""
+    if not bundle.spec.datasets:
+        return cases_of(bundle.spec, keywords, repeat)
+    args = bundle.spec, keywords, repeat, reader_beside(tx.db)
+    key, no_cases = (bundle.hash, tuple(keywords), repeat), Selection(bundle.spec, [], None)
+    return tx.apart(_with_rows, *args, key=key, meanwhile=no_cases)
+
+
+def _with_rows(
+    spec: Spec, keywords: Sequence[str], repeat: int | None, read: ReadFiles
+) -> Selection:
+    return cases_of(spec, keywords, repeat, files=read(dataset_files(spec)))
+
+
+def compare_cases(tx: Tx, before: Bundle, after: Bundle) -> tuple[list[str], list[str]]:
+    """Names the cases that are gone and those that differ, like `changed_cases`."""
+    args = before, after, reader_beside(tx.db)
+    if not any(member.spec.datasets for member in (*before.walk(), *after.walk())):
+        return changed_cases(*args)
+    return tx.apart(changed_cases, *args, key=(before.hash, after.hash), meanwhile=([], []))
 
 
 def since_production(
-    db: sa.Connection, bundle: Bundle, models: Env, names: Sequence[str]
+    tx: Tx, bundle: Bundle, models: Env, names: Sequence[str]
 ) -> tuple[SinceProduction | None, dict[str, Document]]:
     """Compares all of a bundle's cases. Also returns each one's columns, by its name."""
-    if (released := last_released(db, bundle.slug)) is None:
+    if (released := last_released(tx.db, bundle.slug)) is None:
         return None, {}
     live, version = released
-    known = dict.fromkeys(stored_cases(db, live).names)
-    edited = set(changed_cases(live, bundle, partial(contents_of, db))[1])
-    run = _last_pass(db, live, models)
+    known = dict.fromkeys(stored_cases(tx, live).names)
+    edited = set(compare_cases(tx, live, bundle)[1])
+    run = _last_pass(tx.db, live, models)
     verdicts = cases_in(run or "", "name", "status").where(test_cases.c.status != "skipped")
-    passed = {row.name: row.status == "passed" for row in db.execute(verdicts)}
+    passed = {row.name: row.status == "passed" for row in tx.db.execute(verdicts)}
 
     def columns(name: str) -> Document:
         if name not in known:

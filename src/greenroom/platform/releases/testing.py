@@ -86,13 +86,13 @@ def queue_test(
 ) -> str:
     """Queues a test run of a bundle that is stored, and returns its id."""
     require_rights_over(tx, bundle)
-    every = stored_cases(tx.db, bundle)
-    cases = _chosen(tx.db, bundle, order) if order.keywords or order.failed else every
+    every = stored_cases(tx, bundle)
+    cases = _chosen(tx, bundle, order) if order.keywords or order.failed else every
     baselines = [_in_production(tx, bundle.slug)] if order.against else []
     live_tools = [
         text for each in (bundle, *baselines) for text in live_tool_warnings(each, bundle, cases)
     ]
-    since, compared = since_production(tx.db, bundle, order.models, every.names)
+    since, compared = since_production(tx, bundle, order.models, every.names)
     plan = TestPlan(
         key_id=tx.caller.key_id,
         repeat=order.repeat,
@@ -129,10 +129,10 @@ def queue_test(
     return run_id
 
 
-def _chosen(db: sa.Connection, bundle: Bundle, order: TestOrder) -> Selection:
-    cases = stored_cases(db, bundle, order.keywords)
+def _chosen(tx: Tx, bundle: Bundle, order: TestOrder) -> Selection:
+    cases = stored_cases(tx, bundle, order.keywords)
     if order.failed:
-        cases = cases.only(_last_failed(db, bundle.slug, order.models))
+        cases = cases.only(_last_failed(tx.db, bundle.slug, order.models))
     if not cases:
         why = none_chosen(order.keywords, failed=order.failed)
         raise Invalid(why, [Problem("failed" if order.failed else "keywords", why)])

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import sqlalchemy as sa
 
-from greenroom.agents.file_store import FileStore
+from greenroom.agents.file_store import FileStore, ReadFiles
 from greenroom.errors import GreenroomError
 from greenroom.platform.storage.database import Database
 from greenroom.platform.storage.tables import agent_files, catalog_files, file_uploads, files
@@ -22,12 +22,24 @@ class StoredFiles(FileStore):
         self._database = database
 
     async def read_each(self, refs: Collection[str]) -> Mapping[str, bytes]:
-        found = await self._database.read(lambda db: contents_of(db, refs))
-        if lost := next((ref for ref in refs if ref not in found), None):
-            raise GreenroomError(
-                f"The server no longer has the file {lost}. Apply the agent again."
-            )
-        return found
+        return await self._database.read(lambda db: _all_of(db, refs))
+
+
+def reader_beside(db: sa.Connection) -> ReadFiles:
+    """Returns a reader for slow work, which has no transaction. A file's content never changes."""
+
+    def read(refs: Collection[str]) -> Mapping[str, bytes]:
+        with db.engine.connect() as own:
+            return _all_of(own, refs)
+
+    return read
+
+
+def _all_of(db: sa.Connection, refs: Collection[str]) -> Mapping[str, bytes]:
+    found = contents_of(db, refs)
+    if lost := next((ref for ref in refs if ref not in found), None):
+        raise GreenroomError(f"The server no longer has the file {lost}. Apply the agent again.")
+    return found
 
 
 def contents_of(db: sa.Connection, refs: Iterable[str]) -> dict[str, bytes]:

@@ -10,6 +10,7 @@ from greenroom.platform.storage.schema.registry import (
     catalog,
     catalog_files,
     connection_keys,
+    current_versions,
     deleted_agents,
     edits,
     file_uploads,

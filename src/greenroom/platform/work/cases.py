@@ -16,12 +16,12 @@ from greenroom.evals.case import CaseRun
 from greenroom.evals.context import TrialContext
 from greenroom.evals.results import LOST, CaseResult, Trial
 from greenroom.evals.schedule import CostCap, Ledger, OpenCase, TrialKey, run_trials
+from greenroom.evals.selection import cases_of, dataset_files
 from greenroom.evals.trial import CaseRunner
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.registry.bundles import load_bundle
 from greenroom.platform.releases import case_rows
 from greenroom.platform.releases.case_rows import PAGE, Batch, Verdict
-from greenroom.platform.releases.since_production import stored_cases
 from greenroom.platform.releases.trial_meter import metered_trial
 from greenroom.platform.releases.verdicts import (
     TestPlan,
@@ -32,6 +32,7 @@ from greenroom.platform.releases.verdicts import (
 )
 from greenroom.platform.runs.work_table import TESTS, Row
 from greenroom.platform.storage.database import OUTAGE
+from greenroom.platform.storage.files import contents_of
 from greenroom.platform.storage.tables import test_cases
 from greenroom.platform.work.assignment import Assignment
 from greenroom.platform.work.leases import holds_lease
@@ -50,7 +51,8 @@ class Cases(Assignment):
         self._baseline = load_bundle(db, row.agent, plan.baseline)[0] if plan.baseline else None
         left = case_rows.cases_in(row.id, "name", "place").where(test_cases.c.ended.is_(None))
         self._places: dict[str, int] = dict(db.execute(left).all())
-        self._left = stored_cases(db, self._bundle, repeat=plan.repeat).only(self._places)
+        files = contents_of(db, dataset_files(self._bundle.spec))
+        self._left = cases_of(self._bundle.spec, repeat=plan.repeat, files=files).only(self._places)
         self._earlier: dict[tuple[int, bool], dict[int, Trial]] = defaultdict(dict)
         for key, trial in case_rows.open_trials(db, row.id):
             self._earlier[key.place, key.baseline][key.number] = trial

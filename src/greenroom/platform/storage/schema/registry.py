@@ -87,6 +87,11 @@ versions = sa.Table(
     column("created_at", Time),
 )
 
+# Each agent, joined with its current version.
+current_versions = agents.join(
+    versions, (versions.c.agent == agents.c.slug) & (versions.c.version == agents.c.version)
+)
+
 # The cases of each agent's spec that were saved on the server, and that no file has had yet.
 saved_cases = sa.Table(
     "saved_cases",
