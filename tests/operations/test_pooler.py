@@ -1,5 +1,6 @@
 """PostgreSQL behind a real PgBouncer. tests/faults does the same under load."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -10,6 +11,7 @@ from greenroom.platform.backup.restore import restore
 from greenroom.platform.backup.save import back_up
 from greenroom.platform.config import Config
 from greenroom.platform.maintenance.startup import prepare
+from greenroom.platform.storage import pooler
 from greenroom.platform.storage.database import open_engine
 from tests.support.databases import POLL_S
 from tests.support.platform import PlatformServer
@@ -64,6 +66,24 @@ def test_two_replicas_work_through_two_sessions_and_leave_nothing_in_them(
 
     with postgres.pooled(postgres.new_database(), size=SIZE) as url:
         assert on(url, data, restore, file).rows == saved.rows and saved.rows["agents"] == 17
+
+
+def test_what_dbos_asks_of_its_session_ends_with_the_transaction(postgres, tmp_path, monkeypatch):
+    """The pooler's cursor rewrites DBOS's SQL, so this fails if a later DBOS words it otherwise."""
+    sent, execute = [], psycopg.Cursor.execute
+
+    def noted(cursor, query, *args, **options):
+        if isinstance(cursor, pooler._MigrationCursor):
+            sent.append(query)
+        return execute(cursor, query, *args, **options)
+
+    monkeypatch.setattr(psycopg.Cursor, "execute", noted)
+    with postgres.pooled(postgres.new_database(), size=SIZE) as url:
+        on(url, tmp_path, prepare)
+    assert any("pg_try_advisory_xact_lock(" in query for query in sent)
+    assert any("SET LOCAL idle_in_transaction" in query for query in sent)
+    of_a_session = re.compile(r"advisory_lock|^\s*(LISTEN|SET\s+(?!LOCAL))", re.IGNORECASE)
+    assert list(filter(of_a_session.search, sent)) == []
 
 
 @pytest.mark.parametrize(
