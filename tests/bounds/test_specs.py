@@ -10,6 +10,7 @@ from greenroom.agents.spec.dataset import write_rows
 from tests.bounds.caps import while_serving
 from tests.support.console import Console
 from tests.support.files import manifest_of, upload
+from tests.support.model_server import Call, Turn
 from tests.support.remote_agents import RemoteAgent, run, text
 from tests.support.triggers import SECRET, deliver, webhook
 
@@ -217,3 +218,14 @@ def test_dlp_on_numbers_that_all_overlap(server):
         with while_serving(server):
             assert server.chat("masked", "4242 " * 18_000)["reply"] == "Done"
         assert "4242" not in remote.requests[-1].said
+
+
+def test_the_playground_draws_a_long_turn(server, model_server):
+    calls = tuple(Call("calculator", {"expression": f"{n}", "x": [0] * 2000}) for n in range(500))
+    model_server.script(Turn(calls=calls), "Done.")
+    server.connect(model_server)
+    tools = [{"type": "builtin", "name": "calculator"}]
+    server.staged("drawn", llm={"connection": "main"}, tools=tools)
+    console = Console(server.url, server.token)
+    with while_serving(server, max_cpu_s=20):
+        assert "Steps" in console.post("/agents/drawn/playground", env="stage", input="Hi").text

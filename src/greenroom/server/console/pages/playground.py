@@ -1,6 +1,7 @@
 """A streamed chat with a deployed agent, and turning one exchange into a test case."""
 
 import json
+import math
 import secrets
 import time
 from functools import partial
@@ -22,13 +23,14 @@ from greenroom.platform.agents.editing import add_case
 from greenroom.platform.agents.views import get_agent
 from greenroom.platform.core.shapes import Input
 from greenroom.platform.errors import Invalid
+from greenroom.platform.metering.trace import MAX_TEXT
 from greenroom.platform.releases.staging import preview_staging
 from greenroom.platform.runs.calls import MeteredRun
 from greenroom.platform.runs.feedback import NewFeedback, give_feedback
 from greenroom.platform.runs.live import live_agent
 from greenroom.platform.runs.suspension import waiting_note
 from greenroom.runtime.call import Call
-from greenroom.runtime.events import Event, TextDelta
+from greenroom.runtime.events import Event, TextDelta, ToolStarted
 from greenroom.server.api.routing import Who
 from greenroom.server.console.conversation import Conversation
 from greenroom.server.console.forms import Fields, Form, shown
@@ -40,6 +42,7 @@ from greenroom.server.gateway.relay import relay
 from greenroom.threads import in_thread
 
 _LONG_HTML = 100_000
+_MOST_REDRAWN = 500_000  # characters of arguments, past which a turn is drawn only at its end
 
 router = console_router("user", prefix="/agents/{slug}")
 
@@ -106,6 +109,7 @@ class _Stream(Response):
         self._request, self._run, self._call = request, run, call
         self._conversation = Conversation()
         self._rest_until = 0.0
+        self._argument_characters = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         run, response = self._run, exchange.Response(send)
@@ -127,6 +131,10 @@ class _Stream(Response):
     def _translate(self, event: Event) -> bytes:
         if isinstance(event, TextDelta) and event.task is None:
             return exchange.frame({"text": event.text})
+        if isinstance(event, ToolStarted):
+            self._argument_characters += min(len(event.call.arguments), MAX_TEXT)
+            if self._argument_characters > _MOST_REDRAWN:  # Indenting them would hold up the loop.
+                self._rest_until = math.inf
         if not self._conversation.see(event) or time.monotonic() < self._rest_until:
             return b""
         began = time.thread_time()
