@@ -38,6 +38,7 @@ def test_an_admin_grants_lists_and_offboards(platform, greenroom):
     assert len(greenroom("roles", "ls").stdout.splitlines()) == 2
     assert "1 command-line login, 1 role" in greenroom("people", "offboard", "Zoé").stdout
     assert "can sign in again" in greenroom("people", "restore", "Zoé").stdout
+    assert "has a `/` in it" in greenroom("people", "offboard", "a/b", status=2).stderr
     greenroom("people", "link", "bot", "--subject", "7")
     found = greenroom("audit", "--person", "admin", "bot", "subject").stdout.splitlines()[1]
     assert found.split()[3:7] == ["admin", "(key)", "person.link", "bot"]

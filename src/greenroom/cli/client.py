@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import aiohttp
 
 _PAGE = 1000
+_NAMED_WITH_SLASHES = ("keys", "catalog")
 _PAUSES_S = (0.2, 1, 3)  # before a request that is safe to repeat is sent again
 
 
@@ -118,6 +119,9 @@ class Client:
 
         if any(part in ("", ".", "..") for part in path):
             raise ConfigError("A name cannot be empty, `.` or `..`.")
+        # The server decodes a path before it routes it, so a slash would lead to another route.
+        if path[0] not in _NAMED_WITH_SLASHES and (name := next((p for p in path if "/" in p), "")):
+            raise ConfigError(f"No name or id here has a `/` in it. Check {name[:100]!r}.")
         url = "/".join([self.url, "api", *(quote(p, safe="", errors="replace") for p in path)])
         params = {name: value for name, value in query.items() if value is not None}
         try:
