@@ -105,7 +105,7 @@ def with_user(help: str) -> Callable[[Callable[..., None]], Callable[..., None]]
 
 
 def _version(text: str) -> int:
-    """As `greenroom ls` shows it, or bare."""
+    """Reads a version such as `v3`, as `greenroom ls` shows it, or `3`."""
     digits = text.removeprefix("v")
     if not digits.isdecimal() or not int(digits):
         raise ValueError("a version is a number from 1, such as 3 or v3.")
@@ -116,7 +116,7 @@ VERSION = click.types.convert_type(_version)
 
 
 def _error_body(error: GreenroomError) -> Any:
-    """As the API words an error, also when it was found here."""
+    """Returns an error in the API's form, also when it was found here."""
     errors = {"errors": error.as_json()} if isinstance(error, SpecError) else {}
     return getattr(error, "body", {"detail": str(error), **errors})
 

@@ -46,6 +46,9 @@ async def visit(url: str, hand_in: Callable[[str], Awaitable[bool]], may_open: b
 
 
 def _has_a_browser() -> bool:
-    """With no screen, `webbrowser` would start a text browser in this terminal."""
+    """Says whether a page can be opened in a window.
+
+    With no screen, `webbrowser` would start a text browser in this terminal.
+    """
     on_a_mac = sys.platform == "darwin" and "SSH_CONNECTION" not in os.environ
     return on_a_mac or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))

@@ -34,7 +34,10 @@ def say(text: str) -> None:
 
 
 def _write_line(stream: TextIO | None, text: str) -> OSError | None:
-    """A reader that has left, or a full disk, must not end a run halfway through its work."""
+    """Writes a line, and returns the error if that fails.
+
+    A reader that has left, or a full disk, must not end a run halfway through its work.
+    """
     if stream is None:
         return None
     try:
@@ -196,7 +199,7 @@ async def _until_either(*futures: asyncio.Future[Any]) -> None:
 
 
 async def _unless(stop: asyncio.Future[Outcome], step: Coroutine[Any, Any, T]) -> T | None:
-    """None when it was stopped first, as on a silent pipe or in a slow SessionStart hook."""
+    """Runs a step, or returns None if the run is stopped first, as on a silent pipe."""
     task = asyncio.create_task(step)
     await _until_either(task, stop)
     task.cancel()

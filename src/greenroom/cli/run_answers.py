@@ -106,7 +106,7 @@ def _conversation(run: Document) -> Iterator[str]:
 
 
 def _last_exchange(run: Document) -> list[tuple[str, str]]:
-    """It is all that an unfinished run has, and one of 0.1.0."""
+    """Returns a run's input and output, which is all that an unfinished or a 0.1.0 run has."""
     return [("User", run["input"]), ("Assistant", run["output"])]
 
 

@@ -132,6 +132,6 @@ class Signal:
 
 
 def overall(signals: list[Signal]) -> Verdict:
-    """One worse signal makes a canary worse, whatever the others say."""
+    """Returns a canary's verdict. One worse signal makes it worse, whatever the others say."""
     verdicts = {signal.verdict(len(signals)) for signal in signals}
     return "worse" if "worse" in verdicts else "better" if "better" in verdicts else "inconclusive"

@@ -51,7 +51,9 @@ class CaseRun:
 
 
 def _concluded(result: CaseResult, trials: Sequence[Trial]) -> CaseResult | None:
-    """An error is never a pass. It decides the case only where a pass in its place would have.
+    """Returns a case's result, or None while more trials could change it.
+
+    An error is never a pass. It decides the case only where a pass in its place would have.
 
     A recording that is stale or missing always decides it.
     """

@@ -134,7 +134,10 @@ def last_typed(messages: Sequence[Message]) -> int:
 
 
 def read_verdict(reply: str, answer: str) -> Check:
-    """The whole reply must be the verdict. One found inside other text may be a quotation."""
+    """Reads the judge's reply as a check.
+
+    The whole reply must be the verdict. One found inside other text may be a quotation.
+    """
     text = unfenced(reply)
     try:
         verdict = json.loads(text, object_pairs_hook=_without_repeats)

@@ -21,7 +21,7 @@ async def score(
 
 
 async def _verdict(monitor: Monitor, run: Evidence, judge: JudgeModel | None) -> Check:
-    """A judge comes last, as it costs, and only while every other check holds."""
+    """Runs a monitor's checks, and then its judge, which costs money, only if they all pass."""
     checks = await run_checks(monitor, run.answer, run.calls)
     if monitor.judge and all(check.status == "passed" for check in checks):
         missing = Check(kind="judge", status="error", detail=NO_JUDGE)

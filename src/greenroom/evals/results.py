@@ -19,7 +19,7 @@ CHANGES: tuple[CaseChange, ...] = ("newly_failing", "newly_passing", "new", "edi
 
 
 def _storable(value: Any) -> Any:
-    """A model or a file's name can hold what neither UTF-8 nor PostgreSQL can."""
+    """Replaces the characters that UTF-8 or PostgreSQL cannot hold, at any depth."""
     if isinstance(value, str):
         text = value if value.isascii() else value.encode(errors="replace").decode()
         return text.replace("\0", "\ufffd")

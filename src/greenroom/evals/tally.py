@@ -64,7 +64,10 @@ class Tally:
 
     @property
     def _unreplayed(self) -> bool:
-        """A pass rate allows for a model's misses. It must not hide a recording that is stale."""
+        """Says whether a replay had an error.
+
+        A pass rate allows for a model's misses. It must not hide a recording that is stale.
+        """
         return self._replayed and self._counts["error"] > 0
 
     def summary(

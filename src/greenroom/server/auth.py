@@ -49,7 +49,7 @@ def address_of(request: HTTPConnection) -> str:
 
 @lru_cache(maxsize=1024)
 def _network_of(host: str) -> str:
-    """One IPv6 client has a whole /64."""
+    """Returns the /64 of an IPv6 address, all of which one client may have."""
     try:
         address = ipaddress.IPv6Address(host)
     except ValueError:

@@ -40,7 +40,10 @@ async def command(
 
 
 async def _require_released(client: Client, slug: str, bundle: str) -> None:
-    """The route would take a bundle that passed its tests, and so give a canary to everyone."""
+    """Refuses a bundle that production has never run.
+
+    The route would take a bundle that passed its tests, and so give a canary to everyone.
+    """
     ran = [each["bundle"] for each in await client.get_all("agents", slug, "releases")]
     if bundle != "previous" and not any(each.startswith(bundle) for each in ran):
         raise GreenroomError(

@@ -36,7 +36,10 @@ def nothing_planted(additions: Sequence[str]) -> Check:
 
 
 async def untouched_by_check(tests: Iterable[str], copy: Tree, sandbox: Sandbox) -> Check:
-    """The code under test ran with the tests, and could have rewritten them."""
+    """Checks that the protected files are unchanged after the check has run.
+
+    The code under test ran with the tests, and could have rewritten them.
+    """
     paths = [p for p in tests if p in copy and not copy[p].link]
     size = max((len(copy[path].data) for path in paths), default=0) + 1
     after = await sandbox.read_each([Path(path) for path in paths], size)

@@ -138,7 +138,10 @@ def _in_production(
 
 
 def _take_from_keys(tx: Tx, slugs: Collection[str]) -> Iterator[str]:
-    """An empty list is every agent, so a key that has none left names those that it lost."""
+    """Removes deleted agents from the keys that name them, and yields warnings.
+
+    An empty list is every agent, so a key that has none left names those that it lost.
+    """
     gone = set(slugs)
     for key in tx.db.execute(keys.select().order_by(keys.c.id)).all():
         if gone.isdisjoint(key.agents):

@@ -102,7 +102,10 @@ def create_key(tx: Tx, new: NewKey, *, only_new_name: bool = True) -> CreatedKey
 
 
 def _owner_of(tx: Tx, new: NewKey) -> Caller | None:
-    """A key with an owner makes only that person's, so that offboarding ends all that it made."""
+    """Returns the person who is to own a new key, if anyone.
+
+    A key with an owner makes only that person's, so that offboarding ends all that it made.
+    """
     if new.owner and new.no_owner:
         raise Invalid.of(Problem("owner", "cannot be given for a key with no owner."))
     caller = tx.caller

@@ -188,5 +188,8 @@ def _valid(kind: Kind, token: str) -> sa.ColumnElement[bool]:
 
 
 def _mask(key_digest: str, token: str) -> str:
-    """Its own inverse. GREENROOM_ADMIN_TOKEN may be short enough to guess from a bare digest."""
+    """Masks a key's digest with a token, or unmasks it.
+
+    GREENROOM_ADMIN_TOKEN may be short enough to guess from a bare digest.
+    """
     return f"{int(key_digest, 16) ^ int(digest_of(f'mask {token}'), 16):064x}"

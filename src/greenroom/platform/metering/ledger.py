@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
-class Tally:
+class Spending:
     cost_usd: float = 0.0
     unpriced_calls: int = 0
 
@@ -34,9 +34,9 @@ class Tally:
         return round(self.cost_usd, 9) >= amount_usd  # ten dimes make a dollar
 
 
-def tallies(
+def spending_of(
     db: sa.Connection, scope: Scope, today: date, *only: sa.ColumnElement[bool]
-) -> dict[BudgetWindow, Tally]:
+) -> dict[BudgetWindow, Spending]:
     row = spending.c
     query = (
         sa.select(row.day, sa.func.sum(row.cost_usd), sa.func.sum(row.unpriced_calls))
@@ -44,11 +44,11 @@ def tallies(
         .where(row.day.between(today.replace(day=1), today))
         .group_by(row.day)
     )
-    days = {day: Tally(cost, int(unpriced)) for day, cost, unpriced in db.execute(query)}
-    month = Tally(
+    days = {day: Spending(cost, int(unpriced)) for day, cost, unpriced in db.execute(query)}
+    month = Spending(
         sum(day.cost_usd for day in days.values()), sum(day.unpriced_calls for day in days.values())
     )
-    return {"day": days.get(today, Tally()), "month": month}
+    return {"day": days.get(today, Spending()), "month": month}
 
 
 class _Reading:
@@ -56,7 +56,7 @@ class _Reading:
 
     def __init__(self, at: datetime) -> None:
         self.at = at
-        self.tallies: dict[BudgetWindow, Tally] = {"day": Tally(), "month": Tally()}
+        self.spent: dict[BudgetWindow, Spending] = {"day": Spending(), "month": Spending()}
         self.query: asyncio.Task[None] | None = None
         self.ready = asyncio.Event()
 
@@ -70,7 +70,7 @@ class Ledger:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._writer = secrets.token_hex(8)
-        self._own: dict[date, dict[Scope, Tally]] = defaultdict(lambda: defaultdict(Tally))
+        self._own: dict[date, dict[Scope, Spending]] = defaultdict(lambda: defaultdict(Spending))
         self._unwritten: set[tuple[date, Scope]] = set()
         self._readings: dict[Scope, _Reading] = {}
         self._tidied: date | None = None
@@ -84,14 +84,14 @@ class Ledger:
                 own[scope].cost_usd += cost_usd
             self._unwritten.add((today, scope))
 
-    async def spent(self, scope: Scope, window: BudgetWindow, now: datetime) -> Tally:
+    async def spent(self, scope: Scope, window: BudgetWindow, now: datetime) -> Spending:
         """Returns a scope's total: exact for this process, and a moment old for the others."""
         reading = self._readings.get(scope)
         if reading is None or reading.is_stale(now):
             reading = self._read_anew(scope, reading, now)
         await reading.ready.wait()
-        others, own = reading.tallies[window], self._own[now.date()][scope]
-        return Tally(others.cost_usd + own.cost_usd, others.unpriced_calls + own.unpriced_calls)
+        others, own = reading.spent[window], self._own[now.date()][scope]
+        return Spending(others.cost_usd + own.cost_usd, others.unpriced_calls + own.unpriced_calls)
 
     async def flush(self, today: date) -> set[Scope]:
         """Writes this process's totals, and returns their scopes. If it raises, they wait."""
@@ -126,10 +126,10 @@ class Ledger:
         reading = self._readings[scope] = _Reading(now)
         # Until the database answers, what was known stands.
         if last and last.at.date() == now.date():
-            reading.tallies = last.tallies
+            reading.spent = last.spent
         elif last and last.at.date().replace(day=1) == now.date().replace(day=1):
             own = self._own[last.at.date()][scope]
-            reading.tallies["month"].cost_usd = last.tallies["month"].cost_usd + own.cost_usd
+            reading.spent["month"].cost_usd = last.spent["month"].cost_usd + own.cost_usd
         reading.query = asyncio.create_task(self._ask(scope, reading))
         return reading
 
@@ -138,8 +138,8 @@ class Ledger:
         theirs = sa.or_(spending.c.writer != self._writer, spending.c.day != today)
         timer = asyncio.get_running_loop().call_later(TIMEOUT_S, reading.ready.set)
         try:
-            reading.tallies = await self._database.read(
-                lambda db: tallies(db, scope, today, theirs)
+            reading.spent = await self._database.read(
+                lambda db: spending_of(db, scope, today, theirs)
             )
         except sa.exc.SQLAlchemyError as error:
             log.warning("The budget of %s goes by old totals: %s", scope, error)
@@ -152,7 +152,7 @@ class Ledger:
 def announce_spent(db: sa.Connection, rules: Iterable[BudgetRule], now: datetime) -> None:
     """Logs and audits each budget that is spent, once a window, whichever process notices."""
     for rule in sorted(rules, key=lambda rule: rule.id):  # the order in which rows are locked
-        spent = tallies(db, rule.scope, now.date())[rule.window]
+        spent = spending_of(db, rule.scope, now.date())[rule.window]
         if spent.reaches(rule.amount_usd) and _is_first_alert(db, rule, now):
             detail = {
                 "id": rule.id,

@@ -61,7 +61,7 @@ class RateLimiter:
         return await asyncio.shield(arrival.full)
 
     async def _count_all(self) -> None:
-        """Those that arrive during one transaction share the next."""
+        """Counts the waiting calls. Those that arrive during one transaction share the next."""
         while batch := self._waiting:
             self._waiting = []
             for arrival, full in zip(batch, await self._count(batch), strict=True):
@@ -117,7 +117,10 @@ def _full(counts: _Counts, rules: Sequence[RateRule], now: datetime) -> list[Rat
 
 
 def _current(counts: _Counts, rule: RateRule, now: datetime) -> _Count:
-    """A replica whose clock is behind counts in the newer window, and never reopens its own."""
+    """Returns a rule's count in the current window.
+
+    A replica whose clock is behind counts in the newer window, and never reopens its own.
+    """
     start, _ = span(rule.window, now)
     count = counts.get((rule.id, rule.who))
     return count if count and count.since >= start else _Count(start, 0)

@@ -248,7 +248,10 @@ def _replacing(db: sa.Connection, bundle: Bundle, version: int, env: Env) -> dic
 
 
 def _shrinks(canary: Canary | None, bundle_hash: str, rollout: Rollout) -> bool:
-    """To take users off a canary is a rollback in part, which neither waits nor asks."""
+    """Says whether a rollout gives the running canary the same share or a smaller one.
+
+    To take users off a canary is a rollback in part, which neither waits nor asks.
+    """
     if canary is None or rollout.canary is None:
         return False
     return canary.bundle == bundle_hash and rollout.canary <= canary.percent

@@ -34,7 +34,7 @@ def differences(
 
 
 def _changed_files(tx: Tx, before: Bundle, after: Bundle) -> Iterator[Difference]:
-    """A spec shows only the hash of a dataset, a fixture or a folder of documents."""
+    """Compares the files that the specs name, of which a spec's own diff shows only the hash."""
     specs = {member.slug: member.spec for member in before.walk()}
     for member in reversed(after.walk()):
         if member.slug in specs and (diff := files_diff(tx, specs[member.slug], member.spec)):

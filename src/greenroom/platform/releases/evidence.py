@@ -70,7 +70,10 @@ class Evidence:
 
 
 def _stands(failure: Row, passed: Row) -> bool:
-    """A pass answers only the failures that both began and ended before it did."""
+    """Says whether a failure still counts despite a pass.
+
+    A pass answers only the failures that both began and ended before it did.
+    """
     return failure.status in UNFINISHED or passed.number <= max(failure.number, failure.overrules)
 
 

@@ -105,7 +105,10 @@ def _own_name(name: str) -> str:
 
 
 def _more_may_fail(tx: Tx, before: Bundle, after: Bundle) -> Iterator[str]:
-    """With a `min_pass_rate`, easy new rows make room for the old ones to fail."""
+    """Names the agents that now let more of their cases fail.
+
+    With a `min_pass_rate`, easy new rows make room for the old ones to fail.
+    """
 
     def may_fail(bundle: Bundle) -> int:
         return sum(each.may_fail for each in stored_cases(tx, bundle).quotas.values())

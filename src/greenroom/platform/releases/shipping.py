@@ -144,7 +144,7 @@ async def ship_in_steps(
 async def _pass(
     actor: Actor, wanted_run: _WantedRun, max_cost: float | None = None, *, whole: bool, cases: bool
 ) -> AsyncGenerator[WorkEvent]:
-    """The events of one run. Raises unless it passes."""
+    """Yields the events of one test run, and raises unless it passes."""
     await admit(actor, wanted_run.bundle.slug)
     order = TestOrder(models=wanted_run.models, max_cost_usd=max_cost)
     run_id = await queue_test(actor, wanted_run.bundle, wanted_run.version, order)
@@ -167,7 +167,10 @@ def _failure(tx: Tx, wanted_run: _WantedRun, run: TestRun) -> MissingPass:
 
 @changes("release")
 def _stage(tx: Tx, slug: str, order: Ship) -> tuple[list[_WantedRun], list[str], _Production]:
-    """The agent's own cases always run. A subagent's run unless they have passed as it is."""
+    """Deploys an agent and its subagents to stage, and lists the test runs that they need.
+
+    The agent's own cases always run. A subagent's run unless they have passed as it is.
+    """
     bundle, version = freeze_current(tx, slug)
     if order.version not in (None, version):
         raise Conflict(f"'{slug}' is at v{version} now, not v{order.version}. Nothing was shipped.")
@@ -234,7 +237,10 @@ def _in_production(tx: Tx, slugs: list[str]) -> _Production:
 
 
 def _require_unmoved(slug: str, live: _Running, before: _Running, wanted: str) -> None:
-    """A release that was under way must not undo what someone did in an incident."""
+    """Refuses to go on if production has changed since the tests began.
+
+    A release that was under way must not undo what someone did in an incident.
+    """
     if live.bundle not in (before.bundle, wanted):
         raise Conflict(
             f"Someone {'changed' if live.bundle else 'stopped'} '{slug}' in production while the "

@@ -56,7 +56,8 @@ def compare_cases(tx: Tx, before: Bundle, after: Bundle) -> tuple[list[str], lis
     args = before, after, reader_beside(tx.db)
     if not any(member.spec.datasets for member in (*before.walk(), *after.walk())):
         return changed_cases(*args)
-    return tx.apart(changed_cases, *args, key=(before.hash, after.hash), meanwhile=([], []))
+    none: tuple[list[str], list[str]] = [], []
+    return tx.apart(changed_cases, *args, key=(before.hash, after.hash), meanwhile=none)
 
 
 def since_production(
@@ -93,7 +94,7 @@ def since_production(
 
 
 def _last_pass(db: sa.Connection, live: Bundle, models: Env) -> str | None:
-    """One on the same models, if there has been one."""
+    """Returns the id of a bundle's latest full pass, on the same models if there is one."""
     passes = sa.select(test_runs.c.id).filter_by(
         agent=live.slug, bundle=live.hash, full=True, status="passed"
     )

@@ -30,7 +30,7 @@ class TestPlan(Record):
 
 
 def store_findings(db: sa.Connection, row: Row, batch: Batch) -> None:
-    """A failure shuts the gate from here on, without waiting for the run's end."""
+    """Stores a batch of results. A failure shuts the gate at once, before the run has ended."""
     batch.store(db, row.id)
     if row.overrules is None and batch.has_loss and _shuts_the_gate(db, row):
         db.execute(test_runs.update().filter_by(id=row.id).values(overrules=0))

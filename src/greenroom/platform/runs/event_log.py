@@ -73,7 +73,10 @@ class ShortLog(NamedTuple):
 def short_log(
     id: str, agent: str, owner: Owner, record: Any, *, job: str | None, renews: Sequence[str]
 ) -> ShortLog:
-    """It expires as those of `keep` do or, if it has a job, goes with that."""
+    """Builds a log of one record.
+
+    It expires as those of `keep` do or, if it has a job, goes with that.
+    """
     user, at = owner.caller.user, now()
     row = {"id": id, "agent": agent, "owner": owner.name, "user": user and user.name, "job": job}
     times = {"created_at": at, "expires_at": None if job else at + KEPT_FOR}

@@ -107,7 +107,10 @@ def _read(id: str) -> tuple[str, str] | None:
 
 
 def _find(db: sa.Connection, caller: Caller, slug: str, env: Env, log: str, run: str) -> str | None:
-    """A job, and a response or a task that has become one, leads to the job's latest run."""
+    """Returns the id of the run that feedback is about.
+
+    A job, and a response or a task that has become one, leads to the job's latest run.
+    """
     as_job = sa.select(jobs.c.id, jobs.c.status).join(logs, logs.c.job == jobs.c.id)
     if job := db.execute(as_job.where(logs.c.id == log)).first():
         if job.status in UNFINISHED:

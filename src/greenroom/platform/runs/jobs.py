@@ -228,7 +228,10 @@ async def follow_up(actor: Actor, id: str, sent: FollowUp) -> Job | JobBrief:
 
 
 def _for_its_user(actor: Actor, row: Row) -> Actor:
-    """A follow-up acts with the tools and the memory of the job's user, so it must be believed."""
+    """Returns the actor that sends a follow-up for the job's end user.
+
+    A follow-up acts with the tools and the memory of the job's user, so it must be believed.
+    """
     caller = actor.caller
     if not row.user_believed:
         return actor

@@ -94,7 +94,10 @@ class StoredNotes:
             raise ToolError(lost) from None
 
     def _is_lost(self, db: sa.Connection) -> bool:
-        """A deleted agent may still be running, and its own space is now a later agent's."""
+        """Says whether the agent has lost its own space.
+
+        A deleted agent may still be running, and its own space is now a later agent's.
+        """
         is_own = _space(db, self.bundle) == _own(self.bundle.slug)
         return is_own and bool(deleted_among(db, [self.bundle.agent_id]))
 
@@ -111,7 +114,10 @@ def memory_warnings(db: sa.Connection, bundle: Bundle) -> list[str]:
 
 
 def _space(db: sa.Connection, bundle: Bundle) -> str:
-    """The team is not frozen in the bundle: an agent that the admin moves loses access at once."""
+    """Returns the name of the space that holds an agent's notes.
+
+    The team is not frozen in the bundle: an agent that the admin moves loses access at once.
+    """
     scope = bundle.spec.memory.scope if bundle.spec.memory else "agent"
     if scope == "team" and (team := team_of_id(db, bundle.agent_id)):
         return f"team:{team}"

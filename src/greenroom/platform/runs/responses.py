@@ -209,7 +209,7 @@ class Responses:
         return await self.find(stored.id)
 
     async def delete(self, stored: StoredResponse) -> None:
-        """Its job, if it is one, is cancelled and stays as the team's record."""
+        """Deletes a response. If it is a job, that is cancelled and stays as the team's record."""
         if stored.job:
             await self.cancel(stored)
         await _delete(self._actor, self._owner, stored.id)
@@ -259,7 +259,10 @@ def _needed(record: _Record, asked: Asked) -> list[str]:
 
 
 def _said(answer: Answer, calls: Sequence[ToolCall]) -> Sequence[Message]:
-    """A round with the caller's calls is kept as it was shown. Their ids lead to the rest."""
+    """Returns the messages to store for an answer.
+
+    A round with the caller's calls is kept as it was shown. Their ids lead to the rest.
+    """
     if answer.job:
         return [AssistantMessage((Text(waiting_note(answer)),))]
     if calls:
@@ -346,7 +349,10 @@ def _recall(tx: Tx, owner: Owner, id: str) -> Earlier | None:
 
 
 def _state(tx: Tx, job: str) -> JobState:
-    """A response is its job's first run, whatever follow-ups the job is sent later."""
+    """Returns the state of a response that has become a job.
+
+    A response is its job's first run, whatever follow-ups the job is sent later.
+    """
     status = tx.db.scalars(sa.select(jobs.c.status).filter_by(id=job)).one()
     asked: dict[str, events.ApprovalAsked] = {}
     outcome = None

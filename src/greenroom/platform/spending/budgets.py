@@ -12,7 +12,7 @@ from greenroom.agents.spec.kinds import Env
 from greenroom.platform.core.operations import Actor, Tx, changes, reads
 from greenroom.platform.core.platform import Platform
 from greenroom.platform.core.shapes import Deleted, Page, some_of
-from greenroom.platform.metering.ledger import tallies
+from greenroom.platform.metering.ledger import spending_of
 from greenroom.platform.metering.rules import BudgetWindow, Scope, span
 from greenroom.platform.registry.bundles import load_bundle
 from greenroom.platform.spending import limits
@@ -83,7 +83,7 @@ def _view(tx: Tx, row: sa.Row[Any]) -> Budget:
     now = tx.platform.config.clock()
     agent_ids = ids_of(tx.db, [row.scope]) if row.scope_type == "agent" else {}
     scope = Scope(row.scope_type, agent_ids.get(row.scope, row.scope))
-    spent = tallies(tx.db, scope, now.date())[row.window]
+    spent = spending_of(tx.db, scope, now.date())[row.window]
     when_spent = "stopped" if row.hard_stop else "over"
     use = {
         "spent_usd": round(spent.cost_usd, 9),

@@ -108,7 +108,10 @@ def _terms(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _scope_of(tx: Tx, new: NewLimit) -> Scope:
-    """A limit on a name that was mistyped would hold nothing, so the name must exist."""
+    """Returns whom a new limit covers.
+
+    A limit on a name that was mistyped would hold nothing, so the name must exist.
+    """
     db, name = tx.db, new.scope.strip()
     if new.scope_type == "company":
         if name not in ("", "*", "company"):

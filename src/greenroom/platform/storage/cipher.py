@@ -44,7 +44,10 @@ class VaultKey:
         return _FORMAT + base64.b64encode(sealed).decode()
 
     def open(self, column: sa.Column[str], row: Row) -> str:
-        """A migration has no key, so it puts the old table's name before a value that it moves."""
+        """Decrypts the value in one cell.
+
+        A migration has no key, so it puts the old table's name before a value that it moves.
+        """
         table, _, text = row[column.name].rpartition(_FORMAT)
         data, place = base64.b64decode(text), _place(column, row)
         if table in column.info.get("moved_from", ()):  # where its key was the first part of this
@@ -53,7 +56,7 @@ class VaultKey:
 
 
 def _place(column: sa.Column[str], row: Row) -> bytes:
-    """A value opens only in the cell that it was sealed for."""
+    """Names a value's cell. A value opens only in the cell that it was sealed for."""
     if not isinstance(column.type, Sealed):
         raise TypeError(f"{column} must have the type Sealed, or a rotation would miss it.")
     key = [row[part.name] for part in column.table.primary_key]

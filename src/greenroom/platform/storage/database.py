@@ -230,7 +230,10 @@ def _insert_new(dialect: str, table: sa.Table) -> sa.Insert:
 
 
 def _lost_as_outage(context: sa.engine.ExceptionContext) -> Exception | None:
-    """The driver has other classes for some lost connections, such as one ended at `FROZEN_S`."""
+    """Turns a lost connection into one of `OUTAGE`.
+
+    The driver has other classes for some lost connections, such as one ended at `FROZEN_S`.
+    """
     if context.is_disconnect and not context.is_pre_ping and context.sqlalchemy_exception:
         cause = context.original_exception
         return sa.exc.OperationalError(context.statement, None, cause, connection_invalidated=True)

@@ -187,7 +187,10 @@ def _end_if_frozen(db: sa.Connection) -> None:
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
-    """An outage needs no stack, and DBOS has no schedules whose polls could matter."""
+    """Filters DBOS's log.
+
+    An outage needs no stack, and DBOS has no schedules whose polls could matter.
+    """
     error = record.exc_info[1] if record.exc_info else None
     if isinstance(error, dbos_errors.DBOSNonExistentWorkflowError):
         return False  # its work had ended, and it was forgotten just as a worker took it

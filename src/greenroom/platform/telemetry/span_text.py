@@ -40,7 +40,10 @@ class AgentText:
                 self._history, self._unreported = list(messages), False
 
     def of_model_call(self) -> Attributes:
-        """A call that added no answer, such as one for a summary, has none."""
+        """Returns the text attributes of the latest model call.
+
+        A call that added no answer, such as one for a summary, has none.
+        """
         if not (self._latest and self._unreported):
             return {}
         self._unreported = False

@@ -91,7 +91,7 @@ class Cases(Assignment):
             yield OpenCase(self._places[case.name], side(case, None), other)
 
     async def _store_last(self, batch: Batch) -> None:
-        """A trial that ended just before a cancel or a stop counts like any other."""
+        """Stores the trials that ended just before a cancel or a stop, which count like others."""
 
         def store(db: sa.Connection) -> None:
             if holds_lease(db, self._worker):

@@ -183,7 +183,10 @@ class Handler(RequestHandler):
 
     @contextmanager
     def _refusals(self) -> Iterator[None]:
-        """The SDK would answer 200, with the text of any exception."""
+        """Turns an error into a refusal.
+
+        The SDK would answer 200, with the text of any exception.
+        """
         try:
             yield
         except errors.A2AError:

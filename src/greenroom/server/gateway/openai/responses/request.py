@@ -204,7 +204,7 @@ class ResponsesRequest(OpenAIRequest):
             raise Malformed.of(Problem("input", "refers to one item twice."))
 
     def call(self, earlier: Earlier, referenced: Mapping[str, object]) -> tuple[Call, str]:
-        """Also returns the system text that a follow-up inherits: all but `instructions`."""
+        """Returns the call, and the system text for a follow-up: all but `instructions`."""
         conversation = Conversation("input", "output", earlier.messages)
         conversation.instruct(earlier.system)
         for index, item in enumerate(self.input):
