@@ -1,6 +1,8 @@
 """Slow work in a thread of its own, which ends when nobody waits for it any more.
 
 Python cannot stop a thread from outside, so the work calls `end_if_stopped` as it goes.
+Use this where the time depends on what someone sent. `asyncio.to_thread` is for short file
+operations, as its few threads are shared by all callers.
 """
 
 import asyncio

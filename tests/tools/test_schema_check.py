@@ -64,6 +64,7 @@ def doubling(levels):
     ("schema", "value", "words"),
     [
         (of({"pattern": SLOW}), STUBBORN, "too long"),
+        (of({"pattern": "(?R)"}), "a", "calls itself"),
         (of({"pattern": SLOW, "$schema": DRAFT_7}), STUBBORN, "too long"),
         (of({"patternProperties": {SLOW: {}}}), {STUBBORN: 1}, "too long"),
         (
