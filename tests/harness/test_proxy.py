@@ -21,6 +21,7 @@ from greenroom.runtime.harness.relay import Relay
 from greenroom.runtime.harness.translator import EventTranslator
 from greenroom.runtime.harness.wires import ROUTES
 from greenroom.runtime.thread import Thread
+from tests.support.command import until
 from tests.support.model_server import KEY, MODEL, WIRES, Call, Turn
 from tests.support.model_streams import responses
 
@@ -213,3 +214,31 @@ async def test_a_patch_is_a_tool_call_and_repeated_ids_are_kept_apart(model_serv
     ended = [event.result for event in job.events if event.type == "tool_finished"]
     assert [call.arguments for call in calls] == ['{"input": "*** Begin Patch"}'] * 2
     assert {r.call_id: r.text for r in ended} == {calls[0].id: "1", calls[1].id: "2"}
+
+
+async def test_a_job_has_few_requests_at_once_and_none_with_too_many_values():
+    running, counts, go_on = [], [], asyncio.Event()
+
+    async def route(request, body):
+        running.append(request)
+        counts.append(len(running))
+        await go_on.wait()
+        running.remove(request)
+        return web.Response()
+
+    async with (
+        open_proxy() as proxy,
+        proxy.serving({"/model": route}) as token,
+        aiohttp.ClientSession(connector=aiohttp.UnixConnector(str(proxy.socket))) as session,
+    ):
+
+        async def post(body):
+            headers = {"Authorization": f"Bearer {token}"}
+            async with session.post("http://proxy/model", json=body, headers=headers) as response:
+                return response.status
+
+        assert await post([0] * 250_001) == 413
+        posting = asyncio.gather(*(post({}) for _ in range(40)))
+        await until(lambda: len(running) >= 16)
+        go_on.set()
+        assert (await posting, max(counts)) == ([200] * 40, 16)

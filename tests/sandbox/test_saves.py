@@ -121,3 +121,11 @@ async def test_a_folder_that_is_too_deep_is_named(bubblewrap, worker):
     await run(f"mkdir -p {'a/' * 202}")
     with pytest.raises(RepositoryError, match="over 200 folders deep"):
         await tracked.save()
+
+
+async def test_too_many_touched_files_are_refused(bubblewrap, worker, monkeypatch):
+    tracked, run = await worker.start(store=MemoryStore(), files={})
+    await run("touch $(seq 100)")
+    monkeypatch.setattr(survey, "_MAX_ANSWER_VALUES", 100)
+    with pytest.raises(RepositoryError, match="files have been touched"):
+        await tracked.save()

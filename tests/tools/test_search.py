@@ -332,6 +332,13 @@ async def test_a_repeated_group_is_not_tried_on_a_very_long_line(repo, grep, mon
         assert await grep(pattern, path="f", output_mode="count") == "f:2"
 
 
+async def test_a_search_says_that_it_read_only_the_start_of_a_file(repo, grep, monkeypatch):
+    for module in (search, matching):
+        monkeypatch.setattr(module, "MAX_FILE_BYTES", 1 << 20)
+    repo.write("f", "needle\n" + "x" * (1 << 20) + "\nneedle\n")
+    assert await grep("needle", path="f") == "f:1:needle\nf [only its first 1 MiB were searched]"
+
+
 async def test_a_search_ends_at_its_time_limit(grep, glob, monkeypatch):
     monkeypatch.setattr(search, "SEARCH_S", 0)
     for find in (grep, glob):
