@@ -143,7 +143,7 @@ def test_a_suite_replays_elsewhere_on_another_day_and_notices_one_word(
     shown = greenroom(*replay, status=1, **there).stdout
     assert [line.split()[1] for line in shown.splitlines() if line[:3] == "ERR"] == ["returns"] * 2
     assert "Step 2 of lead differs" in shown and "free for [-thirty-]{+ninety+} days" in shown
-    assert "no evidence for the gate" in shown and "3 passed, 1 error" in shown
+    assert "This was a replay." in shown and "3 passed, 1 error" in shown
 
 
 @pytest.fixture

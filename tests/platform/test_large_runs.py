@@ -84,6 +84,13 @@ def test_a_dataset_is_judged_by_its_rate_and_compared_with_production(
     assert "A later pass does not count" in platform.deploy("a", "prod", status=409)["detail"]
 
 
+def test_a_refusal_names_no_row_that_its_dataset_may_fail(platform, model_server):
+    model_server.respond(lambda seen: Turn("?" if seen.last in "az" else seen.last))
+    platform.agent("a", llm=MAIN, tests=[dataset(platform, echo_cases(*"abcd")), *echo_cases("z")])
+    assert platform.post("/agents/a/test")["summary"].startswith("3 passed, 2 failed")
+    assert "failed its latest run: z." in platform.deploy("a", "prod", status=409)["detail"]
+
+
 def test_a_limit_on_cost_stops_a_run_which_is_then_no_pass(platform, model_server, echo):
     platform.agent("a", llm=MAIN, tests=[{"name": "long", "input": "Hi", "repeat": 30}])
     refused = platform.post("/agents/a/ship", {"max_cost_usd": 0.01}, status=409)

@@ -74,6 +74,9 @@ async def test_each_kind_of_ref_is_found_by_jobs_that_start_together(gitea, app,
     for missing in ("tag", "1" * 40, "abcdef1"):
         with pytest.raises(RepositoryError, match=f"has no '{missing}'"):
             await worker.open(**options, ref=missing)
+    for ref, base in (("typo", "main"), ("main", "typo")):
+        with pytest.raises(RepositoryError, match=r"has no 'typo'\. Name"):
+            await worker.open(**options, ref=ref, base=base)
     with pytest.raises(RepositoryError, match="has no default branch"):
         await worker.open(access=access_to(gitea), url=gitea.create().url)
 

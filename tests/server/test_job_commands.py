@@ -62,6 +62,24 @@ def test_with_no_terminal_it_says_what_waits_and_exits_with_3(platform, greenroo
         greenroom("jobs", "run", "clerk", "Go.", *flags, status=2)
 
 
+def test_a_terminal_shows_the_answer_once(platform, greenroom, clerk):
+    clerk("All refunded.")
+    with PtyScreen(greenroom.cwd, "jobs", "run", "clerk", "Go.", env=platform.env) as screen:
+        assert screen.exit_status() == 0
+        screen.sees(": passed")
+        assert screen.text.count("All refunded.") == 1
+
+
+def test_a_wrong_id_or_a_stale_key_names_the_fix(platform, greenroom):
+    key = platform.key("user")
+    greenroom("login", platform.url, input=key.token)
+    for noun in ("jobs", "runs"):
+        assert f"`greenroom {noun} ls`" in greenroom(noun, "show", "x", status=1).stderr
+    platform.delete(f"/keys/{key.get('/me')['key_id']}")
+    assert f"Run `greenroom login {platform.url}`" in greenroom("ls", status=1).stderr
+    assert "Set GREENROOM_TOKEN" in greenroom("ls", env=key.env, status=1).stderr
+
+
 def test_a_person_at_the_terminal_answers(platform, greenroom, clerk, shop, model_server):
     calls = [Call("refund", {"amount": n, "note": HIDDEN}) for n in (1, 2, 3, 4)]
     clerk(Turn(calls=calls), "Done.")

@@ -175,8 +175,9 @@ def promoted(deployment: dict[str, Any]) -> str:
     """Describes a deployment and, if the gate was asked, what it saw."""
     lines = [deployed(deployment)]
     if gate := deployment["gate"]:
+        runs = [_run_label(run, gate["bundle"]) for run in gate["runs"]]
         facts = {
-            "Test runs of this bundle": [_run_label(run, gate["bundle"]) for run in gate["runs"]],
+            "Test runs of this bundle" + ", oldest first" * (len(runs) > 1): runs,
             "Failed runs of its subagents": [
                 f"{run['agent']} v{run['version']}" for run in gate.get("subagent_failures", ())
             ],
@@ -198,5 +199,5 @@ def outcome_of(run: dict[str, Any]) -> str:
 
 def _run_label(run: dict[str, Any], bundle: str) -> str:
     notes = {" on production's model": run["models"] == "prod", " (partial)": not run["full"]}
-    notes[f" (as v{run['version']})"] = run["bundle"] != bundle
+    notes[f" (as v{run['version']}, which behaves alike)"] = run["bundle"] != bundle
     return outcome_of(run) + "".join(note for note, holds in notes.items() if holds)

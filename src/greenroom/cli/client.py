@@ -173,4 +173,9 @@ async def connect(login: Login | None = None) -> AsyncIterator[Client]:
         timeout=aiohttp.ClientTimeout(sock_connect=15),  # a chat or a test run may take long
         trust_env=True,
     ) as http:
-        yield Client(login, http)
+        try:
+            yield Client(login, http)
+        except ServerRefused as refusal:
+            if refusal.status == 401 and login.fix and "greenroom login" not in str(refusal):
+                refusal.args = (f"{refusal} {login.fix}",)
+            raise

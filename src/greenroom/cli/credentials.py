@@ -16,6 +16,7 @@ _FORMAT = 1
 class Login:
     url: str
     token: str = field(repr=False)
+    fix: str = field(default="", compare=False)  # what to do if the server refuses the key
 
     def __post_init__(self) -> None:
         if not (self.token.isascii() and self.token.isprintable()):
@@ -42,12 +43,15 @@ def server_url(text: str) -> str:
 def find_login() -> Login | None:
     """Returns the environment's login, else the saved one, whose key goes only to its server."""
     url, token = (os.environ.get(f"GREENROOM_{name}", "").strip() for name in ("URL", "TOKEN"))
+    fix = "Set GREENROOM_TOKEN to a key that this server accepts."
     if url and token:
-        return Login(server_url(url), token)
+        return Login(server_url(url), token, fix)
     saved = saved_login()
     if url and not (saved and saved.url == server_url(url)):
         raise ConfigError("GREENROOM_URL is set, so set GREENROOM_TOKEN to a key of that server.")
-    return saved and Login(saved.url, token or saved.token)
+    if saved and not token:
+        return Login(saved.url, saved.token, f"Run `greenroom login {saved.url}` to sign in again.")
+    return saved and Login(saved.url, token, fix)
 
 
 def save_login(login: Login) -> None:

@@ -1,15 +1,21 @@
 """How a command words a job, and the exit status that it gives."""
 
+import sys
+
 from greenroom.amounts import COST_UNKNOWN, money
 from greenroom.cli.answers import Answer
 from greenroom.cli.approving import described, for_whom, how_to_answer, visible
 from greenroom.cli.following import Job
-from greenroom.text import counted
+from greenroom.text import counted, printable
 
 
 def job_outcome(job: Job) -> Answer:
+    """Words a job that was followed. A terminal shows its answer once."""
     status = job["status"]
-    return Answer(job, described_job(job), failed=status != "passed", waiting=status == "waiting")
+    logged = printable(f"\n{(job['result'] or '').strip()}\nDone. ") in job.get("logs", "")
+    on_screen = logged and sys.stdout.isatty() and sys.stderr.isatty()
+    text = described_job(job | {"result": ""} if on_screen else job)
+    return Answer(job, text, failed=status != "passed", waiting=status == "waiting")
 
 
 def described_job(job: Job) -> str:

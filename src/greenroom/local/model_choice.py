@@ -18,7 +18,8 @@ Chain = list[tuple[Connection, str]]
 class NoModel(ConfigError):
     def __init__(self) -> None:
         super().__init__(
-            f"no model is chosen. Pass -m CONNECTION/MODEL, or {HOW_TO_ADD_A_MODEL}. "
+            "no model is chosen. Pass -m CONNECTION/MODEL, or set GREENROOM_MODEL to that. "
+            f"To add a connection, {HOW_TO_ADD_A_MODEL}. "
             "To look around without one, pass -m mock."
         )
 

@@ -10,7 +10,11 @@ from greenroom.cli.flags.teams import chosen_teams, with_teams
 from greenroom.cli.stdin import read_hidden
 from greenroom.cli.warnings import warn
 
-_UNBOUND = "none yet: an admin's first deploy binds it"
+_UNBOUND = "none yet"
+_HOW_IT_IS_BOUND = (
+    "An admin must make the first deploy that uses it. From then on, it goes only to the hosts "
+    "that this deploy sends it to, or signs only that agent's webhooks."
+)
 _WITH_PORT = re.compile(r"(\w+://)?(\[[^/]*\]|[^/:]+):\d+(/|$)")
 
 
@@ -72,7 +76,8 @@ async def set_(
     for host in filter(_WITH_PORT.match, hosts):
         warn(f"The port in {host} is ignored. The secret may be sent to any port of that host.")
     limit = f" Teams: {_teams(secret)}." if secret.get("teams") else ""
-    return Answer(secret, f"Saved {name}. Hosts: {_hosts(secret)}.{limit}")
+    hint = f"\n{_HOW_IT_IS_BOUND}" if _hosts(secret) == _UNBOUND else ""
+    return Answer(secret, f"Saved {name}. Hosts: {_hosts(secret)}.{limit}{hint}")
 
 
 @command.command()

@@ -23,7 +23,7 @@ from greenroom.text import counted, one_line
 
 MOST_REASONS = 20
 MOST_ROWS = 50
-NO_EVIDENCE = "This was a replay: no model was called, and it is no evidence for the gate."
+NO_EVIDENCE = "This was a replay. No model was called, so it does not show how one answers today."
 _TAIL_LINES = 15
 _ANSWER_CHARACTERS = 600
 _SAME_SHOWN = 3  # cases that are explained before others with their reason are only counted

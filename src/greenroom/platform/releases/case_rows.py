@@ -11,7 +11,7 @@ from greenroom.evals.results import LOST, CaseResult, Trial
 from greenroom.evals.schedule import TrialKey
 from greenroom.platform.runs.work_table import Row
 from greenroom.platform.storage.database import upsert
-from greenroom.platform.storage.tables import test_cases, test_trials
+from greenroom.platform.storage.tables import test_cases, test_runs, test_trials
 
 PAGE = 200  # cases that are in memory at once
 Document = dict[str, Any]
@@ -143,6 +143,14 @@ def spent_by(db: sa.Connection, run_id: str) -> float:
 
 def lost_names(db: sa.Connection, run_id: str) -> list[str]:
     return list(db.scalars(cases_in(run_id, "name").where(_cases.status.in_(LOST))))
+
+
+def decisive_losses(db: sa.Connection, run_id: str) -> list[str]:
+    """Names the lost cases, without those that their dataset's `min_pass_rate` allows."""
+    plan = db.scalar(sa.select(test_runs.c.plan).where(test_runs.c.id == run_id)) or {}
+    may_fail, lost = plan.get("may_fail", {}), losses_by_dataset(db, run_id)
+    rows = db.execute(cases_in(run_id, "name", "dataset").where(_cases.status.in_(LOST)))
+    return [name for name, dataset in rows if lost.get(dataset, 1) > may_fail.get(dataset, 0)]
 
 
 def counts_by(db: sa.Connection, run_id: str, *columns: str) -> dict[tuple[Any, ...], int]:

@@ -13,7 +13,7 @@ from greenroom.platform.core.shapes import View, some_of
 from greenroom.platform.errors import Conflict
 from greenroom.platform.registry.bundles import freeze_current
 from greenroom.platform.releases.canaries import Canary, canary_like
-from greenroom.platform.releases.case_rows import lost_names
+from greenroom.platform.releases.case_rows import decisive_losses, lost_names
 from greenroom.platform.releases.cautions import undone_rollbacks
 from greenroom.platform.releases.evidence import Evidence
 from greenroom.platform.releases.impact import Impact, shown_impact
@@ -138,7 +138,8 @@ def missing_pass(
     else:
         which = "its latest run" if run.ended else "a run that is still going"
         when = f", as v{run.version}, which behaves alike" if run.bundle != bundle.hash else ""
-        message = f"'{bundle.slug}' failed {which}{on}{when}: {some_of(cases, 50) or run.summary}."
+        named = some_of(decisive_losses(db, run.id) or cases, 50) or run.summary
+        message = f"'{bundle.slug}' failed {which}{on}{when}: {named}."
     return MissingPass(
         agent=bundle.slug,
         bundle=bundle.hash,

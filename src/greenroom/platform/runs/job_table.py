@@ -11,6 +11,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from greenroom.agents.problems import Cause
 from greenroom.agents.spec.bundle import Bundle
 from greenroom.models.messages import UserMessage
 from greenroom.models.usage import Usage
@@ -47,6 +48,11 @@ class _JobTable(WorkTable):
         query = sa.select(jobs.c.number, jobs.c.id, jobs.c.resumed).where(self._unfinished)
         rows = db.execute(query.filter_by(held=False))
         return [_work_id(row.id, row.resumed) for row in sorted(rows)]
+
+    def _not_found(self) -> NotFound:
+        return NotFound(
+            "There is no job with this id. `greenroom jobs ls` has them.", cause=Cause("no_job")
+        )
 
     def _is(self, work_id: str) -> sa.ColumnElement[bool]:
         id, _, resumed = work_id.partition(".")

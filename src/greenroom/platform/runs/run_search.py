@@ -8,7 +8,7 @@ from typing import Any, Literal
 import sqlalchemy as sa
 from pydantic import Field
 
-from greenroom.agents.problems import Problem
+from greenroom.agents.problems import Cause, Problem
 from greenroom.agents.spec.kinds import Env
 from greenroom.platform.core.operations import Tx, reads
 from greenroom.platform.core.shapes import Page, UtcTime, View
@@ -114,15 +114,21 @@ def list_runs(tx: Tx, wanted: RunFilter) -> list[Run]:
     return [Run.model_validate(fields) for fields in _described(tx, rows)]
 
 
+def _no_run() -> NotFound:
+    return NotFound(
+        "There is no run with this id. `greenroom runs ls` has them.", cause=Cause("no_run")
+    )
+
+
 @reads("view", after_metering=True)
 def get_run(tx: Tx, id: str) -> RunDetail:
     rows = tx.db.execute(_RUNS.where(runs.c.id == id)).all()
     fields = next(_described(tx, rows), None)
     if fields is None or tx.caller.is_outside(fields["agent"]):
-        raise NotFound("There is no run with this id.")
+        raise _no_run()
     tx.caller.require_agents([fields["agent"]])
     if tx.caller.agents and deleted_among(tx.db, [rows[0].agent]):  # which its list may still name
-        raise NotFound("There is no run with this id.")
+        raise _no_run()
     trace = tx.db.scalar(sa.select(run_traces.c.trace).filter_by(id=id)) or {}
     own = run_shares.select().filter_by(id=id).order_by(*run_shares.primary_key)
     shares = _named(tx, tx.db.execute(own).all() or rows)

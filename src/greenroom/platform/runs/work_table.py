@@ -55,9 +55,12 @@ class WorkTable:
         wanted = [self.table.c[name] for name in {"agent", *columns}] if columns else [self.table]
         row = tx.db.execute(sa.select(*wanted).where(self.table.c.id == work_id)).first()
         if row is None or tx.caller.is_outside(row.agent):
-            raise NotFound(f"There is no {self.noun} with this id.")
+            raise self._not_found()
         tx.caller.require_agents([row.agent])
         return row
+
+    def _not_found(self) -> NotFound:
+        return NotFound(f"There is no {self.noun} with this id.")
 
     def cancellable(self, tx: Tx, work_id: str) -> Row:
         status = self.find(tx, work_id, "status").status

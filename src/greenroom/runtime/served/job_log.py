@@ -58,7 +58,7 @@ class JobLog:
             self.write(f"{_NESTED}{end}.\n")
         else:
             usage, self._usage = self._usage, Usage()
-            self.write(f"{end}. {usage.total_tokens:,} tokens, {cost_label(usage)}.\n")
+            self.write(f"{end}. {usage.total_tokens} tokens, {cost_label(usage)}.\n")
 
 
 def _line(event: events.Event) -> str:

@@ -216,7 +216,10 @@ class TrackedWorkspace:
         patience_s = LONG_PATIENCE_S if pinned else BRIEF_PATIENCE_S
         found = list(filter(None, await clone.fetch(*names, patience_s=patience_s)))
         if not found:
-            wanted = " or no ".join(repr(name) if name else "default branch" for name in names)
+            # A failed fetch does not say which of its names is missing.
+            lacks_base = base and not pinned and not any(await clone.fetch(base))
+            missing = base if lacks_base else ref
+            wanted = repr(missing) if missing else "default branch"
             fix = "Name a branch, a tag or a commit that it has. If it is empty, push one first."
             raise RepositoryError(
                 f"{url} no longer has the commit that this job started from, {names[0]}."

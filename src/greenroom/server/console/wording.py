@@ -35,6 +35,8 @@ WORDINGS = {
         "The canary of '{}' ended while the tests ran, and stays ended.", _DEPLOY
     ),
     "no_approval": Wording("This approval is no longer there.", "/approvals"),
+    "no_job": Wording("There is no job with this id."),
+    "no_run": Wording("There is no run with this id."),
     "no_limit": Wording("This {} has been removed already."),
     "no_such_slug": Wording(
         "there is no agent '{}'. Give the slug that its page shows beside its name."
