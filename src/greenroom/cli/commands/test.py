@@ -75,7 +75,7 @@ _YOUNG_OBJECTS = 10_000  # A command seldom collects garbage, and each trial lea
     default=8,
     show_default=True,
     metavar="N",
-    help="How many cases to run at once.",
+    help="How many trials to run at once.",
 )
 @click.option("-v", "--verbose", is_flag=True, help="Show each case's calls, answer and diff.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
