@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from greenroom.json_values import TOO_MANY_VALUES, has_too_many_values
+from greenroom.json_values import TOO_MANY_VALUES, has_too_many_values, read_json
 from greenroom.models.encoding import mend
 from greenroom.models.messages import AssistantMessage, Part, ToolCall, ToolResult
 from greenroom.models.model import Request
@@ -110,9 +110,10 @@ def settle_calls(parts: Sequence[Part], request: Request, out_of_tokens: bool) -
 
 def _decoded_arguments(text: str, schema: Schema, steps: int) -> str:
     """Turns a list or object that the model wrote as JSON text into what the schema wants."""
-    if not _may_hold_json(text) or (given := parse_arguments(text)) is None:
+    if not _may_hold_json(text):
         return text
     try:
+        given = read_json(text.encode())  # It is itself a text, if the model encoded it twice.
         decoded = _Decoder(schema, steps).decoded(given, [{"type": "object", **schema}])
         return text if decoded == given else json.dumps(decoded, ensure_ascii=False)
     except (ValueError, TypeError, AttributeError, RecursionError):  # a schema may be anything
@@ -137,7 +138,7 @@ class _Decoder:
             if kind not in wanted or "string" in wanted:
                 return value
             try:
-                value = from_json(value, allow_inf_nan=False)
+                value = read_json(value.encode())
             except ValueError:
                 return value
         if not forms or self._steps < len(value) * len(forms):
