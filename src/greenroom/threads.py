@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 from greenroom.errors import GreenroomError
 
 T = TypeVar("T")
+TURN_S = 0.02  # of processor time
 
 
 class TooSlow(GreenroomError):
@@ -30,6 +31,25 @@ class TooSlow(GreenroomError):
 class _Work:
     cpu_s: float
     wanted: bool = True
+    turn_began: float = 0  # in its processor time. The first needs no waiting.
+    next_look: float = 0  # by the clock, which is far cheaper to read
+
+
+class _Turns:
+    """Has long work run one thread at a time, as each competes with the event loop.
+
+    A turn is a stretch of the clock, not a lock, so a thread that blocks holds up no other.
+    """
+
+    def __init__(self) -> None:
+        self._booking = threading.Lock()
+        self._free_at = 0.0
+
+    def wait(self, turn_s: float) -> None:
+        with self._booking:
+            wait_s = max(self._free_at - time.monotonic(), 0)
+            self._free_at = time.monotonic() + wait_s + turn_s
+        time.sleep(wait_s)
 
 
 class _Current(threading.local):
@@ -37,6 +57,7 @@ class _Current(threading.local):
 
 
 _current = _Current()
+_turns = _Turns()
 
 
 async def in_thread(work: Callable[..., T], *args: Any, cpu_s: float = math.inf) -> T:
@@ -54,12 +75,21 @@ async def in_thread(work: Callable[..., T], *args: Any, cpu_s: float = math.inf)
 
 
 def end_if_stopped() -> None:
-    """Ends the work of `in_thread` if it was cancelled or is past `cpu_s`. Elsewhere, nothing."""
+    """Ends the work of `in_thread` if it was cancelled or is past `cpu_s`. Elsewhere, nothing.
+
+    This is also where long work waits for its next turn.
+    """
     if state := _current.work:
         if not state.wanted:
             raise asyncio.CancelledError
-        if state.cpu_s < math.inf and time.thread_time() > state.cpu_s:
+        if (now := time.monotonic()) < state.next_look:
+            return
+        state.next_look = now + TURN_S / 4
+        if (used := time.thread_time()) > state.cpu_s:
             raise TooSlow
+        if (turn_s := used - state.turn_began) > TURN_S:  # The next is likely to be as long.
+            state.turn_began = used
+            _turns.wait(turn_s)
 
 
 def start_thread(work: Callable[[], T]) -> Future[T]:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, count, repeat
 
 import pytest
@@ -206,3 +207,12 @@ def test_a_remote_agents_run(server, name):
     answer, said = REMOTE_RUNS[name]
     with flooding(lambda body: answer) as url:
         assert said in chat(server, remote={"url": url})
+
+
+def test_many_long_scans_at_once(server):
+    question = {"message": "Call +49 30 901820 or 4111 1111 1111 1112. " * 2000, "env": "stage"}
+    with flooding(lambda body: Answer([sse(*run(*text("Done.")))])) as url:
+        server.staged(slug := next(_slugs), remote={"url": url, "dlp": "company"})
+        with while_serving(server, max_cpu_s=60), ThreadPoolExecutor(20) as pool:
+            answers = pool.map(server.post, [f"/agents/{slug}/chat"] * 20, repeat(question))
+            assert {answer["reply"] for answer in answers} == {"Done."}

@@ -1,22 +1,15 @@
 """What is masked, and what is left alone."""
 
-import asyncio
 import re
-import threading
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from greenroom.errors import GreenroomError
-from greenroom.models.messages import UserMessage
-from greenroom.runtime.call import Call
 from greenroom.runtime.dlp import detectors
 from greenroom.runtime.dlp.masks import Masks
 from greenroom.runtime.dlp.rules import Dlp, DlpRules
-from greenroom.runtime.remote import request
-from greenroom.threads import in_thread
-from tests.support.command import until
 
 FULL_WIDTH = "".join(chr(ord(digit) + 0xFEE0) for digit in "52998224725")
 SPELLINGS = [
@@ -113,21 +106,3 @@ def test_a_pattern_that_runs_away_lets_nothing_through(monkeypatch):
     monkeypatch.setattr(detectors, "PATTERN_TIMEOUT_S", 0.05)
     with pytest.raises(GreenroomError, match="'slow' did not finish"):
         masks(patterns={"slow": "(a|aa)+$"}).hide("a" * 45 + "!")
-
-
-async def test_only_a_long_request_waits_for_other_scans(monkeypatch):
-    waiting = threading.Event()
-    monkeypatch.setattr(request, "_long_scans", slots := threading.Semaphore(0))
-    monkeypatch.setattr(request, "end_if_stopped", waiting.set)
-    monkeypatch.setattr(request, "LONG_TEXT", 20)
-
-    def write(text):
-        writer = request.RequestWriter(Masks(Dlp(DlpRules(mask=["email"]), b"key")), "model")
-        return writer.write(Call([]), [UserMessage.of(text)])["messages"][0]["content"]
-
-    assert (await in_thread(write, "ann@example.com")).startswith("[EMAIL_")
-    long = asyncio.create_task(in_thread(write, "ann@example.com is her address"))
-    await until(waiting.is_set)
-    assert not long.done()
-    slots.release()
-    assert (await long).startswith("[EMAIL_") and slots.acquire(blocking=False)

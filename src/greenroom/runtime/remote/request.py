@@ -3,7 +3,6 @@
 import base64
 import json
 import re
-import threading
 from collections.abc import Sequence
 from typing import Any
 from uuid import uuid4
@@ -24,15 +23,11 @@ from greenroom.models.messages import (
 from greenroom.models.model import ToolSpec
 from greenroom.runtime.call import Attachment, Call
 from greenroom.runtime.dlp.masks import Masks, within_json
-from greenroom.text import LONG_TEXT
-from greenroom.threads import end_if_stopped
 
 ENCRYPTED = "encryptedValue"  # the key in a part's opaque data
 
 _TEXT_TYPE = re.compile(r"text/.*|application/(.*\+)?(json|xml|yaml)", re.IGNORECASE)
 _WITHHELD = "[An attachment was withheld: it cannot be checked for personal data.]"
-# Few, as each scan competes with the event loop for the interpreter.
-_long_scans = threading.Semaphore(2)
 
 _Part = agui.TextPart | agui.ImagePart | agui.DocumentPart
 
@@ -41,7 +36,6 @@ class RequestWriter:
     def __init__(self, masks: Masks | None, model: str) -> None:
         self._masks = masks
         self._model = model
-        self._scanned = 0  # characters
         self.withheld = 0  # attachments in which nothing can be masked
 
     def write(self, call: Call, messages: Sequence[Message]) -> dict[str, Any]:
@@ -69,18 +63,7 @@ class RequestWriter:
         ).model_dump(mode="json", by_alias=True, exclude_none=True)
 
     def _hide(self, text: str) -> str:
-        """Masks a text. A long request first waits for a slot, so it must be in a thread."""
-        if not self._masks:
-            return mend(text)
-        self._scanned += len(text)
-        if self._scanned <= LONG_TEXT:
-            return self._masks.hide(mend(text))
-        while not _long_scans.acquire(timeout=0.1):
-            end_if_stopped()
-        try:
-            return self._masks.hide(mend(text))
-        finally:
-            _long_scans.release()
+        return self._masks.hide(mend(text)) if self._masks else mend(text)
 
     def _user(self, message: UserMessage, files: Sequence[Attachment]) -> agui.UserMessage:
         parts = [*map(self._part, message.parts), *map(self._file, files)]
