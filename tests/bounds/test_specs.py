@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import pytest
 
@@ -102,12 +103,24 @@ def test_a_long_chain_of_subagents_deploys(server):
         assert server.chat("c0", "Hi")["reply"] == "[mock:c0] Hi"
 
 
-def test_a_bundle_past_its_size(server):
+@pytest.mark.parametrize(("length", "status"), [(21, 200), (22, 422), (1000, 422)])
+def test_a_chain_of_subagents_ships(server, length, status):
+    slugs = [f"shipped-{length}-{n}" for n in range(length)]
+    chain = [{"name": lead, "spec": {"sub_agents": [sub]}} for lead, sub in pairwise(slugs)]
+    server.post("/apply", {"agents": [*chain, {"name": slugs[-1]}]})
+    with while_serving(server, writing=True):
+        answer = server.post(f"/agents/{slugs[0]}/ship", status=status)
+    assert status == 200 or "more than 250 agents" in str(answer)
+
+
+def test_a_bundle_at_its_size_and_past_it(server):
     names = [f"skill-{n}" for n in range(17)]
     for name in names:
         server.post("/catalog/skills", {"name": name, "content": "x" * 2_000_000})
-    server.agent("heavy", skills=names)
-    with while_serving(server, max_memory_mb=400):
+    server.agent("heavy", skills=names[:16])
+    with while_serving(server, max_memory_mb=400, max_held_up_s=2, writing=True):
+        server.deploy("heavy")
+        server.patch("/agents/heavy", {"skills": names})
         assert "larger than 32 MB" in str(server.deploy("heavy", status=422))
 
 

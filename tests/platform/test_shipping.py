@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from greenroom.platform.releases import shipping
 from tests.support.command import wait_until
 from tests.support.model_server import Turn
 from tests.support.work import MAIN, echo_cases, events_of
@@ -23,6 +24,36 @@ def rude_when_told(seen):
 
 def in_production(platform):
     return {each["agent"]: each["bundle"] for each in platform.get("/deployments?env=prod")}
+
+
+@pytest.mark.parametrize(
+    ("limit", "most", "words"),
+    [
+        ("MAX_COPIES", 2, "2 agents"),
+        ("MAX_BUNDLE_BYTES", 15_000, " MB"),
+        ("MAX_BUNDLE_VALUES", 1500, "1,500 values"),
+    ],
+)
+def test_a_ship_counts_a_subagent_again_for_its_lead(platform, monkeypatch, limit, most, words):
+    monkeypatch.setattr(shipping, limit, most)
+    platform.agent("helper", tests=[{"input": "Hi", "stubs": {"a": ["filler"] * 1000}}])
+    platform.agent("lead", sub_agents=["helper"])
+
+    assert words in platform.post("/agents/lead/ship", status=422)["detail"]
+    assert platform.get("/deployments") == []
+
+
+def test_ship_warns_only_of_the_leads_that_it_leaves_behind(platform):
+    platform.agent("helper")
+    for slug in ("lead", "other"):
+        platform.agent(slug, sub_agents=["helper"])
+        platform.post(f"/agents/{slug}/ship")
+    platform.patch("/agents/helper", {"instructions": "Help more."})
+
+    warnings = platform.post("/agents/lead/ship")["warnings"]
+
+    [left] = [each for each in warnings if "own copy" in each]
+    assert left.startswith("'other' in production keeps its own copy of 'helper'")
 
 
 def test_ship_takes_sub_agents_first_and_tests_them_only_when_they_change(platform, model_server):

@@ -132,14 +132,17 @@ def _of_two_teams(slug: str) -> str:
 def store_bundle(tx: Tx, bundle: Bundle, version: int) -> bool:
     """Stores a bundle, and says whether a new subagent took the place of a deleted one."""
     same = {"agent": bundle.slug, "hash": bundle.hash}
-    stored = bundles.update().filter_by(**same)
-    earlier = tx.db.scalar(stored.values(version=version).returning(bundles.c.document))
-    renewed = bool(earlier) and _agent_ids(earlier) != bundle.agent_ids  # which no hash covers
-    if not earlier:
+    earlier = tx.db.execute(bundles.select().filter_by(**same)).first()
+    # No hash covers the agents' ids.
+    renewed = earlier is not None and _agent_ids(earlier.document) != bundle.agent_ids
+    stored = bundles.update().filter_by(**same).values(version=version)
+    if earlier is None:
         new = {"version": version, "created_at": tx.now, "document": bundle.document()}
         tx.db.execute(bundles.insert(), same | new)
     elif renewed:
         tx.db.execute(stored.values(document=bundle.document()))
+    elif earlier.version != version:  # SQLite writes the whole row again.
+        tx.db.execute(stored)
     attach_bundle(tx, bundle)
     return renewed
 

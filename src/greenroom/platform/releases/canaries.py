@@ -155,9 +155,18 @@ def canary_warnings(bundle: Bundle, production: Bundle) -> Iterator[str]:
         yield "Production has no `monitors`, so only errors and feedback can roll the canary back."
 
 
+def members_in(db: sa.Connection, table: sa.Table, bundle: Bundle) -> list[Bundle]:
+    """Lists those of a bundle's agents that have a row in the table with their present hash."""
+    members = {member.hash: member for member in bundle.walk()}
+    slugs = [member.slug for member in members.values()]
+    rows = sa.select(table.c.bundle).where(table.c.agent.in_(slugs), table.c.bundle.in_(members))
+    found = set(db.scalars(rows))
+    return [member for member in members.values() if member.hash in found]
+
+
 def failed_canaries(db: sa.Connection, bundle: Bundle) -> Iterator[str]:
     """Warns, before a release, of each bundle in it whose last canary was rolled back."""
-    for member in bundle.walk():
+    for member in members_in(db, canaries, bundle):
         own = {"agent": member.slug, "bundle": member.hash}
         last = db.execute(_VIEWS.filter_by(**own).order_by(canaries.c.number.desc())).first()
         if last and last.status == "rolled_back":

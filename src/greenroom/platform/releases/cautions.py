@@ -1,6 +1,6 @@
 """Warnings for one who changes production: what that brings back, leaves behind or lacks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import sqlalchemy as sa
 
@@ -8,7 +8,7 @@ from greenroom.agents.spec.bundle import Bundle
 from greenroom.agents.spec.triggers import secrets_needed
 from greenroom.platform.core.operations import Tx
 from greenroom.platform.registry.bundles import load_bundle
-from greenroom.platform.releases.canaries import failed_canaries
+from greenroom.platform.releases.canaries import failed_canaries, members_in
 from greenroom.platform.storage.tables import (
     canaries,
     connection_keys,
@@ -22,7 +22,7 @@ from greenroom.platform.storage.tables import (
 def undone_rollbacks(db: sa.Connection, bundle: Bundle) -> Iterator[str]:
     """Warns, before a promotion, of each bundle in it that production was rolled back from."""
     yield from failed_canaries(db, bundle)
-    for member in bundle.walk():
+    for member in members_in(db, releases, bundle):
         own = releases.select().filter_by(agent=member.slug)
         last = own.filter_by(bundle=member.hash).with_only_columns(sa.func.max(releases.c.id))
         after = own.where(releases.c.id > last.scalar_subquery()).order_by(releases.c.id)
@@ -35,10 +35,13 @@ def undone_rollbacks(db: sa.Connection, bundle: Bundle) -> Iterator[str]:
             )
 
 
-def copies_left(tx: Tx, slug: str, bundle_hash: str | None) -> Iterator[str]:
-    """Warns of the agents in production that still delegate to another bundle of this one."""
+def copies_left(tx: Tx, hashes: Mapping[str, str | None]) -> Iterator[str]:
+    """Warns of the agents in production that still delegate to an old bundle of a changed agent.
+
+    `hashes` has the bundle that each changed agent now runs, or None if it was stopped.
+    """
     listing = sa.select(links.c.agent).filter_by(kind="agent")
-    above = listing.filter_by(name=slug).cte("above", recursive=True)
+    above = listing.where(links.c.name.in_(hashes)).cte("above", recursive=True)
     leads = sa.select(above.union(listing.where(links.c.name == above.c.agent)))
     live = sa.union_all(
         *(
@@ -52,13 +55,15 @@ def copies_left(tx: Tx, slug: str, bundle_hash: str | None) -> Iterator[str]:
         )
     )
     for row in tx.db.execute(live.order_by("agent")).all():
-        members = load_bundle(tx.db, row.agent, row.bundle)[0].walk()
-        if other := next((m for m in members if m.slug == slug and m.hash != bundle_hash), None):
-            lead = f"'{row.agent}'" if tx.caller.reaches(row.agent) else "Another agent"
-            yield (
-                f"{lead} in production keeps its own copy of '{slug}' (bundle {other.hash[:12]}) "
-                "until it is shipped, rolled back or stopped too."
-            )
+        if hashes.get(row.agent) == row.bundle:
+            continue  # It was shipped together with its subagents.
+        lead = f"'{row.agent}'" if tx.caller.reaches(row.agent) else "Another agent"
+        for copy in load_bundle(tx.db, row.agent, row.bundle)[0].walk()[:-1]:
+            if hashes.get(copy.slug, copy.hash) != copy.hash:
+                yield (
+                    f"{lead} in production keeps its own copy of '{copy.slug}' "
+                    f"(bundle {copy.hash[:12]}) until it is shipped, rolled back or stopped too."
+                )
 
 
 def credentials_gone(db: sa.Connection, bundle: Bundle) -> Iterator[str]:

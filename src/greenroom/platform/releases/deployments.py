@@ -132,7 +132,7 @@ def deploy(tx: Tx, slug: str, target: Target) -> Deployed:
     if deployed.gate and not _shrinks(canary, deployed.bundle, target):
         deployed.warnings += tx.warn(*deployed.gate.cautions(tx.caller))
     if target.env == "prod" and not target.canary:
-        deployed.warnings += copies_left(tx, slug, deployed.bundle)
+        deployed.warnings += copies_left(tx, {slug: deployed.bundle})
     return deployed
 
 
@@ -272,7 +272,7 @@ def stop(tx: Tx, slug: str, place: Place) -> Changed:
     follow_deployment(tx, slug, place.env, None)
     ran: dict[str, Any] = {place.env: {"version": row["version"], "bundle": row["bundle"]}}
     tx.audit("agent.stop", slug, env=place.env, bundle=row["bundle"], **changed(ran, {}))
-    left = copies_left(tx, slug, None) if place.env == "prod" else ()
+    left = copies_left(tx, {slug: None}) if place.env == "prod" else ()
     return Changed(**dict(_view(tx, row)), warnings=list(left), ended_canary=ended)
 
 

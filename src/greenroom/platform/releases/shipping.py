@@ -1,16 +1,20 @@
 """The ways to production that run tests on the way: a promotion, and `ship`."""
 
+import json
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import NamedTuple
 
 from greenroom.agents.problems import Cause
 from greenroom.agents.spec.bundle import Bundle
+from greenroom.agents.spec.freeze import MAX_BUNDLE_BYTES
 from greenroom.agents.spec.kinds import Env
+from greenroom.json_values import count_values
 from greenroom.platform.core.operations import Actor, Tx, changes, reads
-from greenroom.platform.errors import Conflict, NotFound
-from greenroom.platform.registry.bundles import freeze_current, load_bundle
+from greenroom.platform.errors import Conflict, Invalid, NotFound
+from greenroom.platform.registry.bundles import MAX_BUNDLE_VALUES, freeze_current, load_bundle
 from greenroom.platform.registry.versions import current
 from greenroom.platform.releases.canaries import Canary, canaries_of, compared_with
 from greenroom.platform.releases.cautions import copies_left, undone_rollbacks
@@ -36,6 +40,8 @@ from greenroom.platform.releases.test_runs import TestRun, TestRunSummary, follo
 from greenroom.platform.releases.testing import MaxCost, TestOrder, queue_test
 from greenroom.platform.runs.calls import admit
 from greenroom.platform.runs.work_table import WorkEvent
+
+MAX_COPIES = 250  # of agents, in all the bundles that one ship deploys
 
 
 class _Running(NamedTuple):
@@ -175,6 +181,7 @@ def _stage(tx: Tx, slug: str, order: Ship) -> tuple[list[_WantedRun], list[str],
     if order.version not in (None, version):
         raise Conflict(f"'{slug}' is at v{version} now, not v{order.version}. Nothing was shipped.")
     require_reviewed(bundle, order.reviewed)
+    _require_room(bundle)
     if order.canary:
         compared_with(tx.db, bundle)  # which refuses before any test is paid for
     versions = {member.slug: current(tx, member.slug).version for member in bundle.walk()}
@@ -189,6 +196,36 @@ def _stage(tx: Tx, slug: str, order: Ship) -> tuple[list[_WantedRun], list[str],
         if member is bundle or (member.slug, models) in lacking
     ]
     return wanted_runs, staged[0].warnings + cautions, _in_production.within(tx, list(versions))
+
+
+def _require_room(bundle: Bundle) -> None:
+    """Refuses a ship whose bundles are together too large for one transaction.
+
+    Each subagent is deployed by itself, and again in the bundle of every agent above it.
+    """
+    if not bundle.sub_agents:
+        return  # It was measured as it was frozen.
+    every = (copy for member in bundle.walk() for copy in member.walk())
+    copies = list(islice(every, MAX_COPIES + 1))
+    if len(copies) > MAX_COPIES:
+        excess = f"{MAX_COPIES} agents"
+    elif sum(copy.size for copy in copies) > MAX_BUNDLE_BYTES:
+        excess = f"{MAX_BUNDLE_BYTES >> 20} MB"
+    elif _values_in(bundle, copies) > MAX_BUNDLE_VALUES:
+        excess = f"{MAX_BUNDLE_VALUES:,} values"
+    else:
+        return
+    raise Invalid(
+        f"Shipping '{bundle.slug}' would deploy more than {excess}, as each subagent counts again "
+        "for every agent above it. Give it fewer or smaller subagents, or test each of these "
+        "agents and then deploy this one to production."
+    )
+
+
+def _values_in(bundle: Bundle, copies: list[Bundle]) -> int:
+    members = bundle.document()["agents"]
+    values = {each["slug"]: count_values(json.dumps(each).encode()) for each in members}
+    return sum(values[copy.slug] for copy in copies)
 
 
 @changes("release")
@@ -208,9 +245,8 @@ def _promote(tx: Tx, tested: _WantedRun, before: _Production, order: Ship) -> li
         for member in members
         if member is bundle or member.hash != live[member.slug].bundle
     ]
-    whole = (each for each in promoted if not each.canary)
-    left = [text for each in whole for text in copies_left(tx, each.agent, each.bundle)]
-    promoted[-1].warnings += left
+    for_everyone = {each.agent: each.bundle for each in promoted if not each.canary}
+    promoted[-1].warnings += copies_left(tx, for_everyone)
     return promoted
 
 
