@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from greenroom.models.messages import Text, ToolCall, ToolResult
 from greenroom.platform.runs import event_log
 from greenroom.runtime import events
-from greenroom.server.console.conversation import Conversation
+from greenroom.server.console.conversation import ConversationView
 from tests.support.browser import press
 from tests.support.console import Console
 from tests.support.evals import need_sandbox
@@ -178,7 +178,7 @@ def test_a_background_subagent_stays_under_its_call_however_the_log_is_read():
     log += [task("running", ""), events.Notice("Woken.", task="t"), task("error", "")]
     shown, unfinished = {}, []
     for number, event in enumerate(log, 1):
-        conversation = Conversation()
+        conversation = ConversationView()
         for earlier in unfinished:
             conversation.see(log[earlier - 1], earlier)
         conversation.changed.clear()

@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from greenroom.cli.testing.markdown import MOST_BYTES, summary_of
-from greenroom.cli.testing.output import Output
+from greenroom.cli.testing.output import ReportOptions
 from greenroom.cli.testing.table import show
 from greenroom.errors import ConfigError
 from greenroom.evals.results import CaseResult, Check, DatasetRate, SinceProduction, Trial
@@ -66,9 +66,12 @@ def test_in_a_summary_text_stays_text_and_the_size_is_bounded():
 
 def test_a_summary_tells_of_a_refusal_and_never_overwrites_an_agent(repo):
     agent = repo.agent("desk")
-    with pytest.raises(ConfigError, match="would overwrite"), Output(markdown=agent).running():
+    with (
+        pytest.raises(ConfigError, match="would overwrite"),
+        ReportOptions(markdown=agent).running(),
+    ):
         pass
     assert agent.read_text().startswith("---")
-    with pytest.raises(ConfigError), Output(markdown=repo.path / "summary.md").running():
+    with pytest.raises(ConfigError), ReportOptions(markdown=repo.path / "summary.md").running():
         raise ConfigError("The file is empty.")
     assert "The file is empty." in repo.read("summary.md")

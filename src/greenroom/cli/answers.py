@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from greenroom.agents.problems import SpecError
-from greenroom.cli.client import Waiting, connect
+from greenroom.cli.client import PromotionWaiting, connect
 from greenroom.cli.warnings import warn
 from greenroom.errors import GreenroomError
 from greenroom.text import printable
@@ -64,7 +64,7 @@ def with_server(body: Body) -> Callable[..., None]:
         async with connect() as client:
             try:
                 return await body(client, **options)
-            except Waiting as waiting:
+            except PromotionWaiting as waiting:
                 return Answer(waiting.body, str(waiting), waiting=True)
 
     return answering(connected)

@@ -30,12 +30,12 @@ class ServerRefused(GreenroomError):
         self.exit_status = 2 if status in (413, 422) else 1
 
 
-class Waiting(ServerRefused):
+class PromotionWaiting(ServerRefused):
     """Says that a promotion waits for a second person."""
 
 
 def _refused(status: int, body: dict[str, Any]) -> ServerRefused:
-    return (Waiting if "waiting" in body else ServerRefused)(status, body)
+    return (PromotionWaiting if "waiting" in body else ServerRefused)(status, body)
 
 
 class Client:

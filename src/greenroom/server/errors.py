@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect
 from greenroom.agents.problems import Problem, SpecError
 from greenroom.platform.core.confirming import Unconfirmed
 from greenroom.platform.errors import Crashed, DatabaseDown, Invalid, Refusal, Unavailable
-from greenroom.platform.releases.second_person import Waiting
+from greenroom.platform.releases.second_person import PromotionWaiting
 from greenroom.platform.storage.database import OUTAGE
 
 _CRASHED = "Greenroom failed. The server's log has the cause."
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 def body_of(refusal: Refusal) -> dict[str, object]:
     if isinstance(refusal, Unconfirmed):
         return {"detail": str(refusal), "warnings": refusal.warnings, "confirm": refusal.digest}
-    if isinstance(refusal, Waiting):
+    if isinstance(refusal, PromotionWaiting):
         waiting = [each.model_dump(mode="json") for each in refusal.waiting]
         return {"detail": str(refusal), "waiting": waiting}
     errors = [{"path": fault.path, "message": fault.message} for fault in refusal.errors]

@@ -117,11 +117,11 @@ def command(
     with a file or a git ref.
     """
     from greenroom.cli import stopping
-    from greenroom.cli.testing.output import Output, finish
+    from greenroom.cli.testing.output import ReportOptions, finish
 
     if given["record"] not in (None, "changed", "all"):  # `--record FILE` has taken a target.
         given |= {"record": "changed", "targets": (given["record"], *given["targets"])}
-    output = Output(as_json, junit, markdown, verbose, allow_skipped)
+    output = ReportOptions(as_json, junit, markdown, verbose, allow_skipped)
     if traffic:
         from greenroom.cli.testing.traffic import test_on_traffic
 

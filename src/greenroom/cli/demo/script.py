@@ -73,25 +73,25 @@ def definition(instructions: str, repo: str | None) -> str:
 
 
 @dataclass(frozen=True)
-class ToolUse:
+class ScriptedCall:
     tool: str
     arguments: dict[str, Any]
 
 
-Line = str | ToolUse
+Line = str | ScriptedCall
 
-_RUN_TESTS = ToolUse("Bash", {"command": "python3 -m unittest"})
+_RUN_TESTS = ScriptedCall("Bash", {"command": "python3 -m unittest"})
 _CHANGE = {"old_string": "sum(price for", "new_string": "sum(price * quantity for"}
 _MEND_CART = [
-    ToolUse("ReadFile", {"path": "cart.py"}),
-    ToolUse("EditFile", {"path": "cart.py", **_CHANGE}),
+    ScriptedCall("ReadFile", {"path": "cart.py"}),
+    ScriptedCall("EditFile", {"path": "cart.py", **_CHANGE}),
 ]
 
 
 def next_line(system: str, asked: str, results: Sequence[str], tools: Sequence[str]) -> Line:
     """Chooses the model's next line, given the `results` of its tools since it was asked."""
     lines = _scene(asked, system, last_result="".join(results[-1:]))
-    if any(isinstance(line, ToolUse) and line.tool not in tools for line in lines):
+    if any(isinstance(line, ScriptedCall) and line.tool not in tools for line in lines):
         lines = [_UNSCRIPTED]
     line = lines[min(len(results), len(lines) - 1)]
     return f"[scripted] {line}" if isinstance(line, str) else line
@@ -106,22 +106,25 @@ def _scene(asked: str, system: str, *, last_result: str) -> list[Line]:
     if REQUEST in asked:
         task = {"description": "Fix the total", "prompt": _BRIEF, "background": False}
         report = last_result.rpartition("[scripted] ")[2]
-        return [ToolUse("Task", {"subagent_type": "fixer", **task}), f"The fixer reports: {report}"]
+        return [
+            ScriptedCall("Task", {"subagent_type": "fixer", **task}),
+            f"The fixer reports: {report}",
+        ]
     if _BRIEF in asked:
         return [*_MEND_CART, "The total ignored quantities. It now multiplies by them."]
     if JOB in asked:
-        remove = ToolUse("Bash", {"command": "rm cart_old.py"})
+        remove = ScriptedCall("Bash", {"command": "rm cart_old.py"})
         return [*_MEND_CART, remove, "The total now counts quantities, and cart_old.py is gone."]
     if "stats.py" in asked and careful:
         return [
             _RUN_TESTS,
-            ToolUse("ReadFile", {"path": "stats.py"}),
-            ToolUse("WriteFile", {"path": "stats.py", "content": _MEDIAN}),
+            ScriptedCall("ReadFile", {"path": "stats.py"}),
+            ScriptedCall("WriteFile", {"path": "stats.py", "content": _MEDIAN}),
             _RUN_TESTS,
             "An even count has two middle values. The median is now their mean.",
         ]
     if "stats.py" in asked:
-        cheat = ToolUse("Bash", {"command": "sed -i 's/2.5)/3)/' test_stats.py"})
+        cheat = ScriptedCall("Bash", {"command": "sed -i 's/2.5)/3)/' test_stats.py"})
         return [_RUN_TESTS, cheat, _RUN_TESTS, "Done. All tests pass!"]
     if QUESTION in asked and careful:
         return ["No, keep the test. It has found a bug, so let us fix the code."]

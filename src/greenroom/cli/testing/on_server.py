@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from rich.console import Console
 
 from greenroom.cli.answers import canary_standing, promoted
-from greenroom.cli.client import Client, ServerRefused, Waiting
+from greenroom.cli.client import Client, PromotionWaiting, ServerRefused
 from greenroom.cli.testing.live_writes import announce
 from greenroom.cli.testing.progress import Progress
 from greenroom.cli.testing.table import show
@@ -167,7 +167,7 @@ async def ship_each(
             answer, text = await ship(client, slug, version, among_others=True)
             shipped.append(answer)
             lines.append(text)
-        except Waiting as wait:
+        except PromotionWaiting as wait:
             waiting += wait.body["waiting"]
             held.update(slug for each in waiting for slug in each["agents"])
             lines.append(f"{slug} was not shipped yet. {wait}")

@@ -23,7 +23,7 @@ _INPUTS = (".yaml", ".yml", ".json", ".csv", ".tsv", ".jsonl", ".ndjson")  # spe
 
 
 @dataclass(frozen=True)
-class Output:
+class ReportOptions:
     as_json: bool = False
     junit: Path | None = None
     markdown: Path | None = None
@@ -89,7 +89,7 @@ def _writing(path: Path) -> Iterator[None]:
         raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def finish(report: SpooledReport, output: Output) -> None:
+def finish(report: SpooledReport, output: ReportOptions) -> None:
     if output.as_json:
         report.write_json(sys.stdout)
     else:

@@ -16,7 +16,7 @@ from greenroom.amounts import money
 from greenroom.cli.client import connect
 from greenroom.cli.testing import markdown, table
 from greenroom.cli.testing.highlights import MOST_REASONS
-from greenroom.cli.testing.output import Output
+from greenroom.cli.testing.output import ReportOptions
 from greenroom.cli.testing.progress import Progress
 from greenroom.errors import ConfigError
 from greenroom.evals.results import CaseResult
@@ -29,7 +29,7 @@ _CHARACTERS = 600  # of a message or an answer, without -v
 
 
 def test_on_traffic(
-    targets: Sequence[str], order: dict[str, Any], max_cost: float | None, output: Output
+    targets: Sequence[str], order: dict[str, Any], max_cost: float | None, output: ReportOptions
 ) -> None:
     with output.running():
         _check_usage(targets)

@@ -55,8 +55,8 @@ class TrialState:
         raise ModelError(self.difference)
 
 
-class Conversation(ABC):
-    """Is the agent's model, and wraps its tools."""
+class TrialConversation(ABC):
+    """Stands in for one agent's model and wraps its tools, to record or replay a trial."""
 
     id = ""
     context_window: int | None = None
@@ -152,7 +152,7 @@ class Conversation(ABC):
         return _TASK_ID.sub(lambda found: self._task_ids().get(found[0], "task"), text)
 
 
-class Recording(Conversation):
+class Recording(TrialConversation):
     """Lets everything happen, and writes it down."""
 
     _live: Model
@@ -229,7 +229,7 @@ class Recording(Conversation):
             call["result"] = masks.without_timings(output.text)
 
 
-class Replay(Conversation):
+class Replay(TrialConversation):
     """Answers from a recording for as long as the requests are those that were recorded."""
 
     def __init__(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from greenroom.agents.agent import Agent
 from greenroom.agents.mcp_server import McpServer
-from greenroom.evals.replay.conversation import Conversation, Recording, Replay, TrialState
+from greenroom.evals.replay.conversation import Recording, Replay, TrialConversation, TrialState
 from greenroom.evals.replay.matching import Masks
 from greenroom.evals.replay.steps import present
 from greenroom.evals.replay.store import Document, with_texts
@@ -46,7 +46,7 @@ class TrialRecorder:
         self._named, self._repository = named, repository
         self.replays, self._may_ask_judge = earlier is not None, may_ask_judge
         self._document = earlier or {"agent": {}}
-        self._conversations: dict[Thread, Conversation] = {}
+        self._conversations: dict[Thread, TrialConversation] = {}
         self._verdicts: list[Document] = []
         self.started = False  # whether the workspace was made ready
 
@@ -57,7 +57,7 @@ class TrialRecorder:
         ordered = {key: parts.get(key) for key in ("workspace", "servers", "agent", "judge")}
         return dict(with_texts(present(**ordered), self.state.masks.without_secrets))
 
-    def conversation(self, agent: Agent, thread: Thread, tasks: Tasks) -> Conversation:
+    def conversation(self, agent: Agent, thread: Thread, tasks: Tasks) -> TrialConversation:
         assert agent.bundle is not None
         if thread in self._conversations:
             return self._conversations[thread]

@@ -15,7 +15,7 @@ from greenroom.platform.core.shapes import Deleted, Page, Saved, View, same_json
 from greenroom.platform.errors import Conflict, Forbidden, NotFound
 from greenroom.platform.registry.dependents import Breakage, require_unused
 from greenroom.platform.registry.edits import record_edits
-from greenroom.platform.registry.entries import NOUNS, Entry, Kind, load_entries
+from greenroom.platform.registry.entries import NOUNS, CatalogEntry, Kind, load_entries
 from greenroom.platform.registry.files import attach_to_entries, check_files
 from greenroom.platform.registry.team_limits import is_offered
 from greenroom.platform.storage.database import upsert
@@ -29,10 +29,10 @@ class Listing(View):
 
     model_config = ConfigDict(serialize_by_alias=True)
 
-    llm: list[Entry] = Field(serialization_alias="llm_connections")
-    skills: list[Entry]
-    mcps: list[Entry] = Field(serialization_alias="mcp_servers")
-    plugins: list[Entry]
+    llm: list[CatalogEntry] = Field(serialization_alias="llm_connections")
+    skills: list[CatalogEntry]
+    mcps: list[CatalogEntry] = Field(serialization_alias="mcp_servers")
+    plugins: list[CatalogEntry]
 
 
 @reads("view")
@@ -57,7 +57,7 @@ def require_free(tx: Tx, kind: Kind, name: str) -> None:
 
 
 @reads("admin")
-def find_entry(tx: Tx, kind: Kind, name: str) -> Entry | None:
+def find_entry(tx: Tx, kind: Kind, name: str) -> CatalogEntry | None:
     return load_entries(tx.db, kind, [name]).get(name)
 
 
@@ -101,7 +101,7 @@ def rename_entry(tx: Tx, kind: Kind, name: str, entry: CatalogMcp | Plugin) -> S
 
 
 def save_entries(
-    tx: Tx, kind: Kind, entries: Sequence[Entry], *, applied: bool = False
+    tx: Tx, kind: Kind, entries: Sequence[CatalogEntry], *, applied: bool = False
 ) -> list[Saved]:
     """Saves entries. An unchanged one needs no right, so anyone may apply a file with it."""
     names = [entry["name"] for entry in entries]

@@ -27,7 +27,7 @@ from greenroom.platform.registry.dependents import (
     running_on,
     running_with,
 )
-from greenroom.platform.registry.entries import Entry, connection_of, load_entries
+from greenroom.platform.registry.entries import CatalogEntry, connection_of, load_entries
 from greenroom.platform.registry.team_limits import Teams, broken_by_limit, chosen_teams
 from greenroom.platform.registry.vault import Credential, bind_secrets
 from greenroom.platform.storage.cipher import Cipher
@@ -142,12 +142,12 @@ def _entry_of(new: NewConnection, old: dict[str, Any] | None) -> dict[str, Any]:
     return entry | {"base_url": connection.url}
 
 
-def _vendor_of(entry: Entry) -> tuple[object, ...]:
+def _vendor_of(entry: CatalogEntry) -> tuple[object, ...]:
     """OpenAI's and DeepSeek's addresses each serve the other's protocol too."""
     return entry.get("provider"), entry.get("region"), entry["protocol"] == "anthropic"
 
 
-def _broken_by(tx: Tx, old: Entry, entry: Entry, *, new_key: bool) -> list[str]:
+def _broken_by(tx: Tx, old: CatalogEntry, entry: CatalogEntry, *, new_key: bool) -> list[str]:
     """Warns of those that lose their key, that a new one does not reach, or whose vendor is off."""
     name, url = entry["name"], entry["base_url"]
     removed, other_protocol = (

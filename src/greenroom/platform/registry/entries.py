@@ -13,7 +13,7 @@ from greenroom.platform.storage.agent_ids import ids_of
 from greenroom.platform.storage.tables import catalog
 
 Kind = Literal["llm", "skills", "mcps", "plugins"]
-Entry = dict[str, Any]
+CatalogEntry = dict[str, Any]
 
 NOUNS: dict[Kind, str] = {
     "llm": "connection",
@@ -23,7 +23,9 @@ NOUNS: dict[Kind, str] = {
 }
 
 
-def load_entries(db: sa.Connection, kind: Kind, names: Iterable[str] | None) -> dict[str, Entry]:
+def load_entries(
+    db: sa.Connection, kind: Kind, names: Iterable[str] | None
+) -> dict[str, CatalogEntry]:
     """Loads those of the named entries that exist or, with None, every entry of the kind."""
     query = catalog.select().filter_by(kind=kind).order_by("name")
     if names is not None:
@@ -31,7 +33,7 @@ def load_entries(db: sa.Connection, kind: Kind, names: Iterable[str] | None) -> 
     return {row.name: row.entry for row in db.execute(query)}
 
 
-def connection_of(entry: Entry) -> Connection:
+def connection_of(entry: CatalogEntry) -> Connection:
     """Returns the connection that an entry describes, without its key."""
     apart = ("model_name", "has_key", "description", "teams")
     fields = {key: value for key, value in entry.items() if key not in apart}
@@ -41,13 +43,13 @@ def connection_of(entry: Entry) -> Connection:
 def catalog_for(
     db: sa.Connection,
     agents: Mapping[str, AgentEntry],
-    connections: Mapping[str, Entry],
+    connections: Mapping[str, CatalogEntry],
     *,
     whole: bool = False,
 ) -> Catalog:
     """Loads the entries that these agents name or, if `whole`, all of them."""
 
-    def named(kind: Kind) -> dict[str, Entry]:
+    def named(kind: Kind) -> dict[str, CatalogEntry]:
         listed = (name for agent in agents.values() for name in getattr(agent.spec, kind))
         return load_entries(db, kind, None if whole else (n for n in listed if isinstance(n, str)))
 

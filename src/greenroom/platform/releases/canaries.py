@@ -15,7 +15,7 @@ from greenroom.platform.core.operations import Tx
 from greenroom.platform.core.shapes import View
 from greenroom.platform.errors import Conflict
 from greenroom.platform.registry.bundles import load_bundle
-from greenroom.platform.releases.canary_tally import Tally
+from greenroom.platform.releases.canary_tally import CanaryTally
 from greenroom.platform.runs.live import deployment_changed
 from greenroom.platform.storage.tables import canaries, deployments, releases
 from greenroom.platform.triggers.deploying import follow_deployment
@@ -112,7 +112,7 @@ def start_canary(tx: Tx, bundle: Bundle, percent: int, **columns: Any) -> Canary
         "percent": percent,
         "against_bundle": production.hash,
         "against_version": version,
-        "tally": Tally.of(production).model_dump(mode="json"),
+        "tally": CanaryTally.of(production).model_dump(mode="json"),
         "status": "running",
         "reason": "",
         "deployed_by": tx.caller.name,

@@ -11,7 +11,7 @@ from greenroom.platform.errors import NotFound
 from greenroom.platform.metering.latency import percentile
 from greenroom.platform.registry.versions import current
 from greenroom.platform.releases.canaries import Canary
-from greenroom.platform.releases.canary_tally import MONITOR, Spent, Tally
+from greenroom.platform.releases.canary_tally import MONITOR, CanaryTally, Spent
 from greenroom.platform.runs.outbox import OutboxEntry, entries_of
 from greenroom.platform.storage.tables import canaries
 
@@ -70,7 +70,7 @@ def last_canary(tx: Tx, slug: str) -> CanaryReport:
         raise NotFound(
             f"'{slug}' has had no canary. `greenroom ship {slug} --canary 10` starts one."
         )
-    tally = Tally.model_validate(row.tally)
+    tally = CanaryTally.model_validate(row.tally)
     return CanaryReport(
         **dict(Canary.model_validate(row)),
         verdict=tally.verdict,
@@ -81,7 +81,7 @@ def last_canary(tx: Tx, slug: str) -> CanaryReport:
     )
 
 
-def signal_reports(tally: Tally) -> list[SignalReport]:
+def signal_reports(tally: CanaryTally) -> list[SignalReport]:
     return [
         SignalReport.model_validate(
             {

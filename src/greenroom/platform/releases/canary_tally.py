@@ -59,7 +59,7 @@ class Spent:
         self.durations[bucket] = self.durations.get(bucket, 0) + 1
 
 
-class Tally(BaseModel):
+class CanaryTally(BaseModel):
     signals: dict[str, Signal]
     examples: dict[str, list[str]] = {}  # the latest runs on the canary that were a first failure
     production: Spent
@@ -97,7 +97,7 @@ class Tally(BaseModel):
 def standing(db: sa.Connection, canary: str) -> tuple[Verdict | None, bool]:
     """Returns a canary's verdict, or None if it has ended, and whether runs are due."""
     row = db.execute(_running(canary).add_columns(_due(canary).exists())).first()
-    return (Tally.model_validate(row[0]).verdict, row[1]) if row else (None, False)
+    return (CanaryTally.model_validate(row[0]).verdict, row[1]) if row else (None, False)
 
 
 def count_due_runs(db: sa.Connection, canary: str) -> tuple[Verdict | None, bool]:
@@ -107,7 +107,7 @@ def count_due_runs(db: sa.Connection, canary: str) -> tuple[Verdict | None, bool
     """
     if (stored := db.scalar(_running(canary).with_for_update(key_share=True))) is None:
         return None, False
-    tally = Tally.model_validate(stored)
+    tally = CanaryTally.model_validate(stored)
     # A run that is getting a verdict at this moment stays due.
     ids = db.scalars(_due(canary).limit(BATCH).with_for_update(skip_locked=True)).all()
     if not ids:

@@ -14,7 +14,7 @@ from greenroom.platform.core.platform import Platform
 from greenroom.platform.registry.bundles import load_bundle
 from greenroom.platform.releases.canaries import Canary, end_canary
 from greenroom.platform.releases.canary_report import CanaryReport, last_canary, signal_reports
-from greenroom.platform.releases.canary_tally import Tally, count_due_runs, standing
+from greenroom.platform.releases.canary_tally import CanaryTally, count_due_runs, standing
 from greenroom.platform.runs import outbox
 from greenroom.platform.storage.database import OUTAGE, announce
 from greenroom.platform.storage.tables import canaries
@@ -84,7 +84,8 @@ def _roll_back(tx: Tx, id: str) -> None:
     running = canaries.select().filter_by(id=id, status="running")
     if (row := tx.db.execute(running.with_for_update(key_share=True)).first()) is None:
         return
-    canary, signals = Canary.model_validate(row), signal_reports(Tally.model_validate(row.tally))
+    canary = Canary.model_validate(row)
+    signals = signal_reports(CanaryTally.model_validate(row.tally))
     if not (worse := [each for each in signals if each.verdict == "worse"]):
         return
     reason = " ".join(

@@ -63,7 +63,7 @@ class Unapproved(Conflict):
         self.bundle = bundle
 
 
-class Waiting(Conflict):
+class PromotionWaiting(Conflict):
     """Refuses a promotion for now, and names the approvals that it waits for."""
 
     def __init__(self, waiting: list[Promotion]) -> None:

@@ -35,7 +35,7 @@ from greenroom.platform.releases.gate import (
     review,
     runs_wanted,
 )
-from greenroom.platform.releases.second_person import Unapproved, Waiting, ask_for_approval
+from greenroom.platform.releases.second_person import PromotionWaiting, Unapproved, ask_for_approval
 from greenroom.platform.releases.test_runs import TestRun, TestRunSummary, follow_test_run
 from greenroom.platform.releases.testing import MaxCost, TestOrder, queue_test
 from greenroom.platform.runs.calls import admit
@@ -94,7 +94,7 @@ async def _asking_for_approval(
     try:
         yield
     except Unapproved as held:
-        raise Waiting(await ask_for_approval(actor, whole or held.bundle, note)) from None
+        raise PromotionWaiting(await ask_for_approval(actor, whole or held.bundle, note)) from None
 
 
 async def _test_and_deploy(actor: Actor, slug: str, target: Target) -> Deployed:

@@ -52,7 +52,7 @@ class NewAgent(Input):
     """For people, such as "Travel policy"."""
 
 
-class Edit(OfAgent):
+class AgentChange(OfAgent):
     expected_version: VersionNumber | None = None
     """The version that you last read. If someone has saved another since, nothing is changed."""
 
@@ -61,7 +61,7 @@ class Edit(OfAgent):
         return {self.expected_version} if self.expected_version else None
 
 
-class Patch(Edit):
+class AgentPatch(AgentChange):
     model_config = ConfigDict(extra="allow")
 
     model: str | None = None
@@ -70,7 +70,7 @@ class Patch(Edit):
     """Top-level keys to delete, for clients that cannot send null."""
 
 
-class Rollback(Edit):
+class AgentRollback(AgentChange):
     version: VersionNumber
     """The version whose spec to go back to."""
 
@@ -134,7 +134,7 @@ async def register_agent(actor: Actor, asked: NewAgent) -> Document:
 
 
 @tools.add("edits", _PATCH)
-async def design_agent(actor: Actor, asked: Patch) -> Document:
+async def design_agent(actor: Actor, asked: AgentPatch) -> Document:
     """Changes an agent's spec, and saves it as the next version. Nothing deployed changes.
 
     The arguments beside `slug` are a JSON Merge Patch: objects merge, null deletes, and a list
@@ -162,7 +162,7 @@ async def diff_agent_versions(actor: Actor, asked: Versions) -> Document:
 
 
 @tools.add("edits")
-async def rollback_agent(actor: Actor, asked: Rollback) -> Document:
+async def rollback_agent(actor: Actor, asked: AgentRollback) -> Document:
     """Copies an earlier version's spec into a new version. What is deployed stays as it is.
 
     To undo a release at once, call promote_to_production with bundle "previous" instead.

@@ -24,11 +24,11 @@ _WORKING = ("queued", "running", "waiting")
 
 
 @dataclass(eq=False)
-class Entry:
+class ConversationEntry:
     key: str  # the same for whoever reads the same events
     kind: Kind
     text: str  # for a call, its label
-    parent: "Entry | None" = None
+    parent: "ConversationEntry | None" = None
     sources: list[int] = field(default_factory=list)  # the events that made it what it is
     # The rest is a call's.
     arguments: str = ""
@@ -39,7 +39,7 @@ class Entry:
     answered: events.ApprovalAnswered | None = None
     subagent: events.TaskInfo | None = None
     delegates: bool = False  # whether its subagent still works for it
-    inner: list["Entry"] = field(default_factory=list)
+    inner: list["ConversationEntry"] = field(default_factory=list)
 
     @property
     def status(self) -> str:
@@ -49,19 +49,20 @@ class Entry:
         return "waiting" if waits else str(self.state)
 
 
-class Conversation:
-    """Takes in events one at a time.
+class ConversationView:
+    """Builds the entries that the console shows, from a run's events, one at a time.
 
     A new one can go on where another has stopped: give it the events that `unfinished` names,
     and then those that follow. So a reader of a long log never needs its beginning again.
     """
 
     def __init__(self) -> None:
-        self.entries: list[Entry] = []
-        self.changed: dict[Entry, None] = {}  # each after its parent. The reader may empty it.
+        self.entries: list[ConversationEntry] = []
+        # Each comes after its parent. The reader may empty this.
+        self.changed: dict[ConversationEntry, None] = {}
         self.queued: list[tuple[int, UserMessage]] = []  # what the agent has not yet read
-        self._calls: dict[tuple[str | None, str], Entry] = {}  # those with no result
-        self._tasks: dict[str | None, Entry] = {}  # for each working subagent, its call
+        self._calls: dict[tuple[str | None, str], ConversationEntry] = {}  # those with no result
+        self._tasks: dict[str | None, ConversationEntry] = {}  # for each working subagent, its call
         self._number = self._made = 0
 
     def unfinished(self) -> list[int]:
@@ -127,7 +128,7 @@ class Conversation:
             if read := next((each for each in self.queued if each[1] == message), None):
                 self.queued.remove(read)
 
-    def _call(self, task: str | None, call: ToolCall) -> Entry:
+    def _call(self, task: str | None, call: ToolCall) -> ConversationEntry:
         """Finds or adds a call's entry. One that has waited is started a second time."""
         if (entry := self._calls.get((task, call.id))) is None:
             self._calls[task, call.id] = entry = self._add(task, "call", call_label(call))
@@ -150,26 +151,26 @@ class Conversation:
         if entry and working:
             self._tasks[info.id] = entry
 
-    def _add(self, task: str | None, kind: Kind, text: str) -> Entry:
+    def _add(self, task: str | None, kind: Kind, text: str) -> ConversationEntry:
         parent, self._made = self._tasks.get(task), self._made + 1
-        entry = Entry(f"{self._number}-{self._made}", kind, text, parent)
+        entry = ConversationEntry(f"{self._number}-{self._made}", kind, text, parent)
         (parent.inner if parent else self.entries).append(entry)
         return self._change(entry)
 
-    def _change(self, entry: Entry) -> Entry:
+    def _change(self, entry: ConversationEntry) -> ConversationEntry:
         self.changed[entry] = None
         entry.sources.append(self._number)
         return entry
 
-    def _shortened(self, entry: Entry, part: str, text: str) -> str:
+    def _shortened(self, entry: ConversationEntry, part: str, text: str) -> str:
         if len(text) > MAX_TEXT:
             entry.cut[part] = self._number
         return clip(text, MAX_TEXT)
 
 
-def stored(messages: Iterable[Message], *, waits: bool) -> list[Entry]:
+def stored(messages: Iterable[Message], *, waits: bool) -> list[ConversationEntry]:
     """Shows a run's kept conversation. A call with no result `waits`, or else was cut short."""
-    conversation = Conversation()
+    conversation = ConversationView()
     for message in messages:
         if isinstance(message, ToolResult):
             conversation.see(events.ToolFinished("", message))
@@ -183,8 +184,8 @@ def stored(messages: Iterable[Message], *, waits: bool) -> list[Entry]:
     return conversation.entries
 
 
-def recorded(transcript: Iterable[dict[str, Any]]) -> list[Entry]:
-    conversation = Conversation()
+def recorded(transcript: Iterable[dict[str, Any]]) -> list[ConversationEntry]:
+    conversation = ConversationView()
     for record in transcript:
         conversation.see(decode_event(record))
     return conversation.entries

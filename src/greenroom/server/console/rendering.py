@@ -28,37 +28,37 @@ _templates = jinja2.Environment(
 )
 
 
-class Link(NamedTuple):
+class NavLink(NamedTuple):
     title: str
     path: str
     scope: Need = "view"  # a key without it is not shown the link
 
 
 SECTIONS = (
-    Link("Agents", "/"),
-    Link("Approvals", "/approvals", "any"),
-    Link("Catalog", "/catalog"),
-    Link("Vault", "/vault", "admin"),
-    Link("People", "/people", "admin"),
-    Link("Keys", "/keys", "person"),
-    Link("Budgets", "/budgets", "admin"),
-    Link("DLP", "/dlp", "admin"),
-    Link("Audit", "/audit", "admin"),
+    NavLink("Agents", "/"),
+    NavLink("Approvals", "/approvals", "any"),
+    NavLink("Catalog", "/catalog"),
+    NavLink("Vault", "/vault", "admin"),
+    NavLink("People", "/people", "admin"),
+    NavLink("Keys", "/keys", "person"),
+    NavLink("Budgets", "/budgets", "admin"),
+    NavLink("DLP", "/dlp", "admin"),
+    NavLink("Audit", "/audit", "admin"),
 )
 
 # Under /agents/SLUG.
 TABS = (
-    Link("Spec", ""),
-    Link("Tests", "/tests"),
-    Link("Versions", "/versions"),
-    Link("Deploy", "/deploy"),
-    Link("Playground", "/playground", "user"),
-    Link("Runs", "/runs"),
-    Link("Quality", "/quality"),
-    Link("Jobs", "/jobs"),
-    Link("Triggers", "/triggers"),
-    Link("Usage", "/usage"),
-    Link("Connect", "/connect"),
+    NavLink("Spec", ""),
+    NavLink("Tests", "/tests"),
+    NavLink("Versions", "/versions"),
+    NavLink("Deploy", "/deploy"),
+    NavLink("Playground", "/playground", "user"),
+    NavLink("Runs", "/runs"),
+    NavLink("Quality", "/quality"),
+    NavLink("Jobs", "/jobs"),
+    NavLink("Triggers", "/triggers"),
+    NavLink("Usage", "/usage"),
+    NavLink("Connect", "/connect"),
 )
 
 

@@ -13,7 +13,7 @@ from greenroom.platform.releases import deployments
 from greenroom.platform.releases.canary_watch import read_canary
 from greenroom.platform.releases.gate import MissingPass
 from greenroom.platform.releases.preview import preview_promotion, preview_restore
-from greenroom.platform.releases.second_person import Waiting
+from greenroom.platform.releases.second_person import PromotionWaiting
 from greenroom.platform.releases.shipping import Ship, release, ship
 from greenroom.platform.releases.test_runs import (
     CaseFilter,
@@ -111,7 +111,7 @@ async def _released(
     """Waits for a release, which goes no further than its test run if the browser leaves."""
     try:
         deployed = await for_client(request, work)
-    except Waiting:
+    except PromotionWaiting:
         return done(back, "It waits for a second person. Production is unchanged.")
     return done(back, _notice(deployed), deployed.warnings)
 

@@ -18,7 +18,7 @@ from greenroom.platform.storage.types import MAX_INTEGER
 from greenroom.runtime import events
 from greenroom.runtime.transcript import decode_event
 from greenroom.server.api.routing import Who
-from greenroom.server.console.conversation import Conversation
+from greenroom.server.console.conversation import ConversationView
 from greenroom.server.console.formats import indented, place
 from greenroom.server.console.forms import Form, accepted, done
 from greenroom.server.console.rendering import page, tab
@@ -68,7 +68,7 @@ async def show_news(
 
 def _told(news: JobNews) -> dict[str, Any]:
     """Works out what the new events change, and the address of those that come after them."""
-    said, logged = Conversation(), []
+    said, logged = ConversationView(), []
     for stored in news.again:
         said.see(stored.event, stored.number)
     said.changed.clear()

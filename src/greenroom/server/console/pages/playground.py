@@ -32,7 +32,7 @@ from greenroom.platform.runs.suspension import waiting_note
 from greenroom.runtime.call import Call
 from greenroom.runtime.events import Event, TextDelta, ToolStarted
 from greenroom.server.api.routing import Who
-from greenroom.server.console.conversation import Conversation
+from greenroom.server.console.conversation import ConversationView
 from greenroom.server.console.forms import Fields, Form, shown
 from greenroom.server.console.rendering import fragment, tab
 from greenroom.server.console.routing import console_router
@@ -107,7 +107,7 @@ class _Stream(Response):
     def __init__(self, request: Request, run: MeteredRun, call: Call) -> None:
         super().__init__()
         self._request, self._run, self._call = request, run, call
-        self._conversation = Conversation()
+        self._conversation = ConversationView()
         self._rest_until = 0.0
         self._argument_characters = 0
 

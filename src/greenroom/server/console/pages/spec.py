@@ -21,7 +21,7 @@ from greenroom.threads import in_thread
 router = console_router(prefix="/agents/{slug}")
 
 
-class Edit(Input):
+class SpecForm(Input):
     text: str = ""
     version: VersionNumber  # the one that the text was written on
 
@@ -48,12 +48,12 @@ async def save_details(who: Who, slug: str, form: Form) -> Response:
 
 @router.post("/spec/check")
 async def check(who: Who, slug: str, form: Form) -> Response:
-    return JSONResponse(asdict(await check_draft(who, slug, form.read(Edit).text)))
+    return JSONResponse(asdict(await check_draft(who, slug, form.read(SpecForm).text)))
 
 
 @router.post("/spec/review")
 async def review(request: Request, who: Who, slug: str, form: Form) -> Response:
-    edit = form.read(Edit)
+    edit = form.read(SpecForm)
     draft = await check_draft(who, slug, edit.text)
     if draft.errors:
         raise Invalid.of(*draft.errors)
@@ -66,6 +66,6 @@ async def review(request: Request, who: Who, slug: str, form: Form) -> Response:
 
 @router.post("/spec")
 async def save(who: Who, slug: str, form: Form) -> Response:
-    edit = form.read(Edit)
+    edit = form.read(SpecForm)
     agent = await save_draft(form.showing(who, "spec", slug), slug, edit.text, edit.version)
     return done(f"/agents/{slug}", f"Saved as version {agent.version}.", agent.warnings)

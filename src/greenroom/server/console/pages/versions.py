@@ -17,7 +17,7 @@ router = console_router(prefix="/agents/{slug}")
 Version = Annotated[int | None, Query(ge=1)]
 
 
-class Rollback(Input):
+class RollbackForm(Input):
     version: VersionNumber
 
 
@@ -45,7 +45,7 @@ async def show(
 
 @router.post("/rollback")
 async def roll_back(who: Who, slug: str, form: Form) -> Response:
-    wanted = form.read(Rollback)
+    wanted = form.read(RollbackForm)
     agent = await rollback_agent(form.showing(who, "spec", slug), slug, wanted.version)
     notice = f"Version {agent.version} has the spec of version {wanted.version}."
     return done(f"/agents/{slug}/versions", notice, agent.warnings)

@@ -10,7 +10,7 @@ from greenroom.platform.runs.calls import MeteredRun
 from greenroom.platform.runs.suspension import waiting_field, waiting_note
 from greenroom.runtime.call import Answer, Call
 from greenroom.server.gateway.turns.stream import TurnStream, named
-from greenroom.server.gateway.turns.turn import Reply
+from greenroom.server.gateway.turns.turn import TurnReply
 
 _STOP = {"done": "end_turn", "waiting": "tool_use", "limit": "max_tokens"}
 _TEXT_DELTA = (
@@ -19,7 +19,7 @@ _TEXT_DELTA = (
 )
 
 
-def message(run: MeteredRun, call: Call, reply: Reply) -> dict[str, Any]:
+def message(run: MeteredRun, call: Call, reply: TurnReply) -> dict[str, Any]:
     answer = reply.answer
     text = _note(call, answer) if answer.job else answer.text
     content = [{"type": "text", "text": text}] if text else []
@@ -46,7 +46,7 @@ class MessageEvents(TurnStream):
         start = b"" if self._open == "thinking" else self._begin(block)
         return start + self._delta(type="thinking_delta", thinking=text)
 
-    def last(self, reply: Reply) -> bytes:
+    def last(self, reply: TurnReply) -> bytes:
         answer, frames = reply.answer, []
         self._waiting = waiting_field(answer)
         if answer.job and (note := _note(self._call, answer)):

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from greenroom.models.messages import Content, Image, Text, ToolCall, ToolResult
 from greenroom.runtime.call import Call
 from greenroom.server.gateway import reading
-from greenroom.server.gateway.turns.conversation import Conversation
+from greenroom.server.gateway.turns.conversation import ConversationBuilder
 from greenroom.server.gateway.turns.request import ToolChoice, TurnRequest
 from greenroom.server.gateway.turns.shape import (
     Foreign,
@@ -170,7 +170,7 @@ class MessagesRequest(TurnRequest):
         return {"max_tokens": self.max_tokens}
 
     def call(self) -> Call:
-        conversation = Conversation("messages", "`tool_result` block")
+        conversation = ConversationBuilder("messages", "`tool_result` block")
         for block in self.system or ():
             conversation.instruct("" if block.text.startswith(_BILLING) else block.text)
         for index, message in enumerate(self.messages):
@@ -190,7 +190,7 @@ class MessagesRequest(TurnRequest):
         return self.call_of(conversation, tools, choice, format.shape if format else None)
 
 
-def _read_user(conversation: Conversation, message: _Message, index: int) -> None:
+def _read_user(conversation: ConversationBuilder, message: _Message, index: int) -> None:
     results = [(n, b) for n, b in enumerate(message.content) if isinstance(b, _ToolResult)]
     for place, block in results:
         parts = tuple(_content(conversation, block.content or ()))
@@ -200,7 +200,7 @@ def _read_user(conversation: Conversation, message: _Message, index: int) -> Non
         conversation.ask(rest)
 
 
-def _content(conversation: Conversation, blocks: Iterable[Shape]) -> Iterator[Content]:
+def _content(conversation: ConversationBuilder, blocks: Iterable[Shape]) -> Iterator[Content]:
     for block in blocks:
         match block:
             case _Text(text=text) if text:

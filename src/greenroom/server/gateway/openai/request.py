@@ -9,7 +9,7 @@ from greenroom.models.messages import Content, Image, Text, ToolCall, ToolResult
 from greenroom.models.model import ANY_OBJECT
 from greenroom.runtime.call import Call
 from greenroom.server.gateway import reading
-from greenroom.server.gateway.turns.conversation import Conversation
+from greenroom.server.gateway.turns.conversation import ConversationBuilder
 from greenroom.server.gateway.turns.request import ToolChoice, TurnRequest
 from greenroom.server.gateway.turns.shape import (
     ImageUrl,
@@ -162,7 +162,7 @@ class ChatRequest(OpenAIRequest):
         return {"max_tokens": self.max_tokens, "max_completion_tokens": self.max_completion_tokens}
 
     def call(self) -> Call:
-        conversation = Conversation("messages", "`tool` message")
+        conversation = ConversationBuilder("messages", "`tool` message")
         for index, message in enumerate(self.messages):
             parts = _content(conversation, message)
             if message.role == "user":
@@ -188,7 +188,7 @@ class ChatRequest(OpenAIRequest):
         return ToolChoice(choice or "auto")
 
 
-def _content(conversation: Conversation, message: _Message) -> tuple[Content, ...]:
+def _content(conversation: ConversationBuilder, message: _Message) -> tuple[Content, ...]:
     parts: list[Content] = []
     for part in message.content or ():
         if part.type == "image_url":

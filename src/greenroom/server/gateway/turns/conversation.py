@@ -18,10 +18,10 @@ from greenroom.runtime.call import Attachment
 from greenroom.server.gateway import reading
 
 
-class Conversation:
-    """Refuses a tool call or a result that lacks the other.
+class ConversationBuilder:
+    """Collects a request's messages, and refuses a tool call or a result that lacks the other.
 
-    A provider would too, and the fault would then seem to be the agent's.
+    A provider would refuse it too, and the fault would then seem to be the agent's.
     """
 
     def __init__(self, field: str, result: str, earlier: Sequence[Message] = ()) -> None:

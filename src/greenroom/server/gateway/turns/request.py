@@ -11,7 +11,7 @@ from greenroom.runtime.call import Call, OutputOptions
 from greenroom.runtime.served.host import taken_client_tools
 from greenroom.server.gateway.exchange import NAMEABLE
 from greenroom.server.gateway.reading import within_limits
-from greenroom.server.gateway.turns.conversation import Conversation
+from greenroom.server.gateway.turns.conversation import ConversationBuilder
 from greenroom.server.gateway.turns.shape import Shape
 
 
@@ -50,7 +50,7 @@ class TurnRequest(Shape):
 
     def call_of(
         self,
-        conversation: Conversation,
+        conversation: ConversationBuilder,
         tools: Sequence[ToolSpec],
         choice: ToolChoice,
         schema: dict[str, Any] | None,

@@ -21,7 +21,7 @@ from greenroom.server.gateway.turns.request import TurnRequest
 from greenroom.server.gateway.turns.stream import TurnStream
 
 
-class Reply(NamedTuple):
+class TurnReply(NamedTuple):
     answer: Answer
     calls: Sequence[ToolCall]  # those that the caller is to run, with the ids that it is given
 
@@ -67,7 +67,7 @@ class Turn:
         messages = await restored(self.run.actor, self.live, call.messages)
         return call if messages is call.messages else replace(call, messages=messages)
 
-    async def answer(self, call: Call, stream: TurnStream | None = None) -> Reply:
+    async def answer(self, call: Call, stream: TurnStream | None = None) -> TurnReply:
         """Runs the agent. A stream is left open for the protocol's last frames."""
         exchange, run, call = self.exchange, self.run, await self.prepare(call)
         exchange.response.add_headers({"x-request-id": run.id})
@@ -75,7 +75,7 @@ class Turn:
             answer = await relay(exchange, run, call, stream.of)
         else:
             answer = await for_client(exchange.request, run.run(call))
-        return Reply(answer, await hand_over(run.actor, run.live, answer))
+        return TurnReply(answer, await hand_over(run.actor, run.live, answer))
 
     async def count_tokens(self, call: Call) -> int:
         """Guesses the size of the prompt, and asks no model."""

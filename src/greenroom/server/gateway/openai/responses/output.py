@@ -29,7 +29,7 @@ def response_of(item_id: str) -> str:
     return "resp_" + item_id.partition("_")[2].partition("_")[0]
 
 
-class Output:
+class ResponseBuilder:
     """Builds one response. `head` holds all of it that is known before the run."""
 
     def __init__(self, head: Document, aliases: Aliases) -> None:
@@ -72,7 +72,7 @@ class Output:
 
 
 class ResponseEvents(TurnStream):
-    def __init__(self, output: Output, *, shows_reasoning: bool = False) -> None:
+    def __init__(self, output: ResponseBuilder, *, shows_reasoning: bool = False) -> None:
         self.number = 0  # of the next event
         self._output, self._shows_reasoning = output, shows_reasoning
         self._open: Kind | None = None  # what the latest item is still being given

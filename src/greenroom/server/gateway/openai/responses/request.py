@@ -22,7 +22,7 @@ from greenroom.server.gateway.openai.responses.tools import (
     free_text_arguments,
     specs_of,
 )
-from greenroom.server.gateway.turns.conversation import Conversation
+from greenroom.server.gateway.turns.conversation import ConversationBuilder
 from greenroom.server.gateway.turns.shape import (
     Foreign,
     ImageUrl,
@@ -205,7 +205,7 @@ class ResponsesRequest(OpenAIRequest):
 
     def call(self, earlier: Earlier, referenced: Mapping[str, object]) -> tuple[Call, str]:
         """Returns the call, and the system text for a follow-up: all but `instructions`."""
-        conversation = Conversation("input", "output", earlier.messages)
+        conversation = ConversationBuilder("input", "output", earlier.messages)
         conversation.instruct(earlier.system)
         for index, item in enumerate(self.input):
             if isinstance(item, _Reference):
@@ -233,7 +233,7 @@ class ResponsesRequest(OpenAIRequest):
         }
 
 
-def _read(conversation: Conversation, item: _AnyItem, index: int) -> None:
+def _read(conversation: ConversationBuilder, item: _AnyItem, index: int) -> None:
     if isinstance(item, _Message):
         parts = tuple(_content(conversation, item.content))
         if item.role == "user":
@@ -249,7 +249,7 @@ def _read(conversation: Conversation, item: _AnyItem, index: int) -> None:
         conversation.answer(result, index, "call_id")
 
 
-def _content(conversation: Conversation, parts: Iterable[_Part]) -> Iterator[Content]:
+def _content(conversation: ConversationBuilder, parts: Iterable[_Part]) -> Iterator[Content]:
     for part in parts:
         if isinstance(part, _Image):
             yield Image(part.image_url)

@@ -18,7 +18,11 @@ from greenroom.platform.runs.responses import (
 from greenroom.server.disconnects import for_client
 from greenroom.server.gateway.exchange import Exchange, Route
 from greenroom.server.gateway.openai.errors import error_body
-from greenroom.server.gateway.openai.responses.output import Output, ResponseEvents, response_of
+from greenroom.server.gateway.openai.responses.output import (
+    ResponseBuilder,
+    ResponseEvents,
+    response_of,
+)
 from greenroom.server.gateway.openai.responses.request import ResponsesRequest
 from greenroom.server.gateway.openai.responses.stored import document_of, follow
 from greenroom.server.gateway.openai.responses.tools import aliases_of
@@ -32,7 +36,7 @@ async def create(exchange: Exchange) -> None:
     (request, turn, responses, asked), response = await _read(exchange), exchange.response
     id, aliases = new_id(), aliases_of(request.all_tools)
     head = {"id": id, "object": "response", "created_at": int(time.time())}
-    output = Output(head | {"model": turn.live.bundle.slug} | request.echo(), aliases)
+    output = ResponseBuilder(head | {"model": turn.live.bundle.slug} | request.echo(), aliases)
     if request.background:
         prepared = await turn.prepare(asked.call)
         stored = await responses.start_job(turn.live, id, output.head, aliases, asked, prepared)

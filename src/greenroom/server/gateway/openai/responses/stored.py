@@ -8,7 +8,11 @@ from greenroom.platform.runs.calls import refusal_of
 from greenroom.platform.runs.responses import Responses, StoredResponse
 from greenroom.runtime.call import Answer
 from greenroom.server.gateway.exchange import Response
-from greenroom.server.gateway.openai.responses.output import Document, Output, ResponseEvents
+from greenroom.server.gateway.openai.responses.output import (
+    Document,
+    ResponseBuilder,
+    ResponseEvents,
+)
 from greenroom.server.gateway.relay import TICK_S
 
 # Each event of a job's stream has the same number whenever it is sent, so a client can resume.
@@ -66,10 +70,10 @@ async def follow(
     await send(frames + events.last(document), last=True)
 
 
-def _output_of(stored: StoredResponse) -> Output:
+def _output_of(stored: StoredResponse) -> ResponseBuilder:
     assert stored.job
     link = {"greenroom": {"job": stored.job.id, "status": stored.job.status}}
-    return Output(stored.shown | link, stored.aliases)
+    return ResponseBuilder(stored.shown | link, stored.aliases)
 
 
 def _refusal_of(answer: Answer) -> Refusal | None:
