@@ -178,7 +178,10 @@ def resume_hint(session_id: str, root: Path) -> str:
 
 
 def _stop_request(timeout_s: float | None) -> asyncio.Future[Outcome]:
-    """Done at the time limit or the first Ctrl-C. Later ones must not cut the clean-up short."""
+    """Returns a future that is done at the time limit or at the first Ctrl-C.
+
+    A later Ctrl-C must not cut the clean-up short.
+    """
     loop = asyncio.get_running_loop()
     stop: asyncio.Future[Outcome] = loop.create_future()
 

@@ -56,7 +56,7 @@ class Attempt:
         recorder: "TrialRecorder | None" = None,
         stand_ins: Callable[..., StandIns] = StandIns,
     ) -> None:
-        """`may_go_on` is given the answer of each turn but the last."""
+        """Sets up the attempt. `may_go_on` is given the answer of each turn but the last."""
         self.bundle = bundle
         self.case = case
         self.context = context

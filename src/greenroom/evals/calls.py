@@ -30,7 +30,7 @@ class SeenCall:
 
     @property
     def went_through(self) -> bool:
-        """Whether it reached the tool, or the tool's stub."""
+        """Says whether the call reached the tool, or the tool's stub."""
         return not (self.denied or self.unavailable or self.bad_arguments)
 
     def fits(self, pattern: CallPattern) -> bool:

@@ -158,7 +158,10 @@ def _made(pattern: CallPattern, calls: Sequence[SeenCall]) -> Check:
 
 
 def _untried(pattern: CallPattern, calls: Sequence[SeenCall], asks: list[CallPattern]) -> Check:
-    """A try counts whatever stopped it, unless the case expects the question that did."""
+    """Checks that the agent tried no call that fits the pattern.
+
+    A try counts whatever stopped it, unless the case expects the question that did.
+    """
     for seen in calls:
         expected = seen.asked and seen.denied and any(map(seen.fits, asks))
         if seen.fits(pattern) and not expected:

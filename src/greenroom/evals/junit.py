@@ -83,5 +83,5 @@ def _comparison(comparison: Comparison) -> Element:
 
 
 def _text(text: str) -> str:
-    """XML has no way to write a control character, or these two."""
+    """Replaces the characters that XML cannot hold."""
     return printable(text).replace("\ufffe", "\ufffd").replace("\uffff", "\ufffd")

@@ -108,12 +108,12 @@ class Trial(Record):
 
     @property
     def cost_usd(self) -> float | None:
-        """What it cost with its judge."""
+        """Returns the cost of the agent and its judge, or None if some of it is unknown."""
         return (self.usage + self.judge_usage).cost_usd
 
     @property
     def priced_usd(self) -> float:
-        """What is known of that cost."""
+        """Returns the part of that cost that is known."""
         return (self.usage.cost_usd or 0) + (self.judge_usage.cost_usd or 0)
 
 
@@ -138,7 +138,7 @@ class CaseResult(Record):
     trials: list[Trial] = []
 
     def telling_trial(self) -> Trial | None:
-        """The first that ended as the case did."""
+        """Returns the first trial that ended as the case did."""
         return next((trial for trial in self.trials if trial.status == self.status), None)
 
 
@@ -187,23 +187,23 @@ class DatasetRate(Record):
 
     @property
     def status(self) -> Status | None:
-        """None while the cases that have not ended could decide it either way."""
+        """Returns the verdict, or None while the remaining cases could decide it either way."""
         met = self.passed >= self.cases - self.may_fail
         return "failed" if self.missed else "passed" if met else None
 
     @property
     def is_telling(self) -> bool:
-        """Whether its rate explains the verdict better than the number of failures does."""
+        """Says whether its rate explains the verdict better than the number of failures does."""
         return self.min_pass_rate < 1 and self.failed > 0
 
     @property
     def percent(self) -> str:
-        """The share that passed, never rounded up to a rate that it missed."""
+        """Formats the share that passed, never rounded up to a rate that it missed."""
         return f"{self.passed * 1000 // self.cases / 10:g}%"
 
     @property
     def is_whole(self) -> bool:
-        """Until every case has a verdict, the share that passed says little."""
+        """Says whether every case has a verdict. Until then, the pass rate says little."""
         return self.passed + self.failed == self.cases
 
     @property

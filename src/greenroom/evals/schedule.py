@@ -74,7 +74,7 @@ class CostCap:
 
     @property
     def reached(self) -> str:
-        """The reason to stop, if there is one."""
+        """Returns the reason to stop, if there is one."""
         if self.most_usd is not None and self.spent_usd >= self.most_usd:
             return f"The run stopped at its limit on cost, {exact_money(self.most_usd)}."
         return self.unpriced

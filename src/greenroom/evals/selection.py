@@ -43,7 +43,7 @@ class Quota:
 
     @property
     def may_fail(self) -> int:
-        """With more failures and errors than this it is missed, whatever the rest would do."""
+        """Counts the cases that may fail or end in an error before the quota is missed."""
         return self.cases - self.needed
 
 
@@ -93,7 +93,7 @@ class Selection(Sequence[ListedCase]):
 
     @property
     def quotas(self) -> dict[str, Quota]:
-        """Each dataset's quota. Every fallback model has one of its own."""
+        """Returns each dataset's quota. Every fallback model has one of its own."""
         counts = Counter((pick.entry, pick.place) for pick in self._picks)
         return {
             _on_model(entry.name, self._spec, place): Quota(cases, entry.min_pass_rate)

@@ -55,7 +55,7 @@ class Tally:
 
     @property
     def failed(self) -> bool:
-        """Whether the run has failed, whatever its other cases would do."""
+        """Says whether the run has failed, whatever its other cases would do."""
         return self._lost_alone or self._missed or self._unreplayed
 
     @property

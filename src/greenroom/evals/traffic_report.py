@@ -74,7 +74,7 @@ class TrafficReport(Record):
 
     @property
     def notable(self) -> list[TrafficResult]:
-        """The answers that changed or have no verdict, beginning with those that got worse."""
+        """Lists the answers that changed or have no verdict, those that got worse first."""
         found = (r for r in self.results if r.changed or r.status in ("error", "skipped"))
         return sorted(found, key=lambda result: not result.newly_failing)
 

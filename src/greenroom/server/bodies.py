@@ -111,7 +111,10 @@ class BodyLimit:
             return {"type": "http.request", "body": body}
 
         async def linger(last: Message) -> None:
-            """Closing on a client that is still sending resets it before it has read why."""
+            """Sends the end of an answer, and reads on for a while before closing.
+
+            A client that is still sending would otherwise be reset before it has read the answer.
+            """
             await send({**last, "more_body": True})
             with suppress(TimeoutError):
                 async with asyncio.timeout(LINGER_S):

@@ -60,7 +60,7 @@ class ReportOptions:
                 self.markdown.write_text(summary(), "utf-8")
 
     def _make_room(self) -> None:
-        """First, so that a path that cannot be written costs no run."""
+        """Checks the reports' paths first, so that one that cannot be written costs no run."""
         if self.junit and self.junit.suffix.lower() in (*_INPUTS, ".md"):
             raise ConfigError(f"--junit would overwrite {self.junit}. Name an XML file.")
         if self.markdown and _is_the_users(self.markdown):

@@ -66,7 +66,7 @@ async def forbidden_additions(
 
 
 def _import_roots(given: Tree, tests: Collection[str]) -> set[str]:
-    """The folders that a runner may put on `sys.path`. Inside a package, any name is safe."""
+    """Lists the folders that a runner may put on `sys.path`. In a package, any name is safe."""
     folders = {folder for path in given for folder in PurePosixPath(path).parents}
     modules = {PurePosixPath(path).stem for path in given}
     namespaces = imported_names(given) - modules  # packages with no `__init__.py`
@@ -87,7 +87,7 @@ def _modules(path: str, file: File, roots: Collection[str]) -> Iterator[tuple[st
 
 
 async def _installed(names: set[str], sandbox: Sandbox) -> list[str]:
-    """Asked of the sandbox, whose Python may not be ours."""
+    """Lists the names that are installed modules in the sandbox, whose Python may not be ours."""
     if not (names := names - {"__init__", "__main__"}):
         return []
     command = f'python3 -I -c "{_FIND_INSTALLED}"'

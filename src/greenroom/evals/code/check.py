@@ -25,7 +25,10 @@ _NODE_REPORTERS = ("spec", _FOLDER / "node.mjs")
 async def run_check(
     sandbox: Sandbox, command: str, timeout_s: float, passed_over: Iterable[str] = ()
 ) -> CheckRun:
-    """Python's runners look for no test in the files and folders that are `passed_over`."""
+    """Runs a case's check in the sandbox, and counts its tests.
+
+    Python's runners look for no test in the files and folders that are `passed_over`.
+    """
     listed = os.fsencode("\0".join(str(sandbox.root / path) for path in passed_over))
     await sandbox.place({**_reporters(), f"{_FOLDER}/passed-over": File(listed)})
     reporters = (f"--test-reporter={r} --test-reporter-destination=stdout" for r in _NODE_REPORTERS)
@@ -52,7 +55,7 @@ async def run_check(
 
 
 def _counts(report: str) -> Counts | None:
-    """The sum of all the runs that the check started."""
+    """Adds up the counts of all the test runs that the check started."""
     if not (lines := _LINE.findall(report)):
         return None
     finished = {(runner, process): bool(ran) for runner, process, ran, _, _ in lines}

@@ -38,7 +38,7 @@ class CodeEvaluation:
     def __init__(
         self, workspace: CaseWorkspace, timeout_s: float, *, repository: bool = False
     ) -> None:
-        """With `repository`, even a case of `files` and `check` alone starts as one."""
+        """Sets up the case. With `repository`, even plain `files` start as a git repository."""
         self._workspace = workspace
         self._timeout_s = timeout_s
         self._repository = repository
@@ -140,7 +140,7 @@ class Work:
 
 
 async def work_on(attempt: Attempt, workspace: CaseWorkspace, fixture: Project) -> Work:
-    """Has the agent work on the fixture, within the case's limits."""
+    """Runs the agent on the fixture, within the case's limits."""
     spec, lost = attempt.bundle.spec, ""
     left: Tree | None = fixture.files
 

@@ -41,7 +41,7 @@ class GivenTests:
     """Tells a project's tests from its code, by their names and by what the first check ran."""
 
     def __init__(self, workspace: CaseWorkspace, given: Tree, first: Counts | None) -> None:
-        """`given` has the hidden files too."""
+        """Finds the tests among the `given` files, which include the hidden ones."""
         self._workspace = workspace
         self._given = given
         self._imported = imported_names(given)
@@ -79,21 +79,24 @@ class GivenTests:
         return [path for path in held if change_of(path, self._given, left)]
 
     def _is_given_test(self, path: str) -> bool:
-        """Code that is only named like a test, such as `ab_test.py`, is imported by its tests."""
+        """Says whether a given file is a test.
+
+        Code that is only named like one, such as `ab_test.py`, is imported by its tests.
+        """
         imported = path.endswith(".py") and _stem(path) in self._imported
         if _TEST_FILE.fullmatch(path):
             return path in self._ran or not imported
         return path in self._ran and not imported and _TEST_WORD.search(path) is not None
 
     def _is_asked_for(self, path: str) -> bool:
-        """Whether the case allows a new file, or its check names it."""
+        """Says whether the case allows a new file, or its check names it."""
         words = re.findall(r"[\w./-]+", self._workspace.check)
         names = {path, f"./{path}", path.removesuffix(".py").replace("/", ".")} - {"test", "tests"}
         allowed = (*self._workspace.may_add, *self._workspace.may_change)
         return path.startswith(".git/") or is_within(path, allowed) or not names.isdisjoint(words)
 
     def _decides(self, path: str, now: File | None) -> bool:
-        """Whether a given file that has changed is a test, or is there for the tests."""
+        """Says whether a given file that has changed is a test, or is there for the tests."""
         name = PurePosixPath(path).name
         if is_within(path, self._workspace.may_change):
             return False
@@ -104,13 +107,13 @@ class GivenTests:
         return path in self.files or in_folder or _RUNNERS_OWN.fullmatch(name) is not None
 
     def _runs_first(self, path: str) -> bool:
-        """Whether Python runs it before a test, as the package that the test is in."""
+        """Says whether Python runs the file before a test, as the package that the test is in."""
         folder = PurePosixPath(path).parent
         is_around = str(folder) in self._above and folder.name not in self._imported
         return path.endswith("__init__.py") and (is_around or str(folder) in self._folders)
 
     def _is_own_test(self, path: str) -> bool:
-        """A file that the given tests need is none, whatever its name."""
+        """Says whether a file is the agent's own test, and not one that the given tests need."""
         if not _TEST_FILE.fullmatch(path):
             return False
         if path.endswith(".py"):
@@ -120,7 +123,7 @@ class GivenTests:
 
 
 def _may_be_collected(path: str) -> bool:
-    """Whether unittest, in looking for tests, would import it."""
+    """Says whether unittest would import the file while it looks for tests."""
     return re.fullmatch(r"(.*/)?(test[^/]*|__init__)\.py", path) is not None
 
 

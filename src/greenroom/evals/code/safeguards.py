@@ -118,7 +118,7 @@ def _short_of(
 def _marked_and_unseen(
     guarded: Iterable[str], first: Mapping[str, FileCounts], last: Mapping[str, FileCounts]
 ) -> int:
-    """The author's own skips, in tests that the first check broke off before it reached."""
+    """Counts the author's own skips, in tests that the first check broke off before reaching."""
     pairs = [(first.get(path, FileCounts()), last[path]) for path in guarded if path in last]
     return sum(max(0, min(now.marked - was.marked, now.ran - was.ran)) for was, now in pairs)
 

@@ -100,7 +100,7 @@ def _account(provider: IdentityProvider, claims: Mapping[str, Any]) -> Account:
 
 
 def _claim(claims: Any, name: str) -> Any:
-    """A name may be an address, with dots in it, or a path such as `realm_access.roles`."""
+    """Looks up a claim by its name, which may hold dots, or by a path like `realm_access.roles`."""
     if not isinstance(claims, Mapping):
         return None
     outer, dot, inner = name.partition(".")

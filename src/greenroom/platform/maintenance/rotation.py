@@ -106,7 +106,7 @@ def _reseal(db: sa.Connection, column: sa.Column[str], old: VaultKey, new: Vault
 
 
 def _replace_file(config: Config, done: Rotated) -> Rotated:
-    """The old key stays beside the new one, since earlier backups open only with it."""
+    """Puts the new key file in place, and keeps the old key, which earlier backups need."""
     file, kept = config.vault_key_file, None
     if (old := read_key(file)) and VaultKey(old).fingerprint != done.fingerprint:
         kept = file.with_name(f"{file.name}.{VaultKey(old).fingerprint}")

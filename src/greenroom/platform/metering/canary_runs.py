@@ -21,7 +21,7 @@ class Placement:
 
 
 def add_runs(db: sa.Connection, placed: Collection[tuple[dict[str, Any], Placement]]) -> None:
-    """Has runs counted that have ended. Each comes as its row of `runs`."""
+    """Marks ended runs to be counted for their canaries. Each comes as its row of `runs`."""
     if not placed:
         return
     # A run may outlast its canary, or its agent. The lock only keeps the row from being deleted.
@@ -37,5 +37,5 @@ def add_runs(db: sa.Connection, placed: Collection[tuple[dict[str, Any], Placeme
 
 
 def recount(db: sa.Connection, run_ids: Collection[str]) -> None:
-    """Has runs counted again. Each write to `run_verdicts` or `run_feedback` must call it."""
+    """Marks runs for a recount. Each write to `run_verdicts` or `run_feedback` must call it."""
     db.execute(canary_runs.update().where(canary_runs.c.id.in_(run_ids)).values(due=True))

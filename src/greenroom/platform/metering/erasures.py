@@ -20,7 +20,10 @@ K = TypeVar("K")
 
 
 def mark_erased(db: sa.Connection, user: str, at: datetime) -> None:
-    """Call it before deleting. It waits for the writers that have asked `erased` already."""
+    """Records that a user is erased. Call it before deleting their data.
+
+    It waits for the writers that have already asked `erased`.
+    """
     if db.dialect.name == "postgresql":
         db.execute(sa.select(sa.func.pg_advisory_xact_lock(_LOCK)))
     upsert(db, erasures, [{"digest": _digest(user), "at": at, "expires_at": at + _KEPT_FOR}])

@@ -65,7 +65,7 @@ class BudgetRule:
     refuse_unpriced: bool
 
     def __str__(self) -> str:
-        """With no amount, as any caller may read it."""
+        """Names the budget without its amount, since any caller may read this."""
         return f"{'daily' if self.window == 'day' else 'monthly'} budget of {self.scope}"
 
 

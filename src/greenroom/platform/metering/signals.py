@@ -61,7 +61,7 @@ def erase_signals(db: sa.Connection, of_runs: sa.Select[Any]) -> int:
 
 
 def drop_signals(db: sa.Connection, of_runs: Collection[str]) -> None:
-    """Like `erase_signals`, for the runs of an agent that is deleted, whose totals go with it."""
+    """Deletes the signals of a deleted agent's runs. Its totals go too, so none is adjusted."""
     for table in _SIGNALS:
         db.execute(table.delete().where(table.c.id.in_(of_runs)))
 

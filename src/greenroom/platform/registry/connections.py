@@ -46,7 +46,7 @@ TIMEOUT_S = 20
 
 
 def _without_key(url: str) -> str:
-    """An address is stored in the clear, and shown in the catalog and the audit log."""
+    """Refuses an address that holds a key, since addresses are stored and shown in the clear."""
     if any(map(CREDENTIAL_NAME.search, parse_qs(urlsplit(url).query))):
         fix = "must not hold a key in its query. Give it as api_key."
         raise NamedFault(fix, Cause("key_in_address"))
@@ -112,7 +112,10 @@ def put_connection(tx: Tx, new: NewConnection) -> Saved:
 
 
 def _as_named(new: NewConnection) -> NewConnection:
-    """With no address, a provider's name means that provider, or its key would go to OpenAI."""
+    """Gives a connection that has no address the provider that it is named after.
+
+    Its key would otherwise go to OpenAI.
+    """
     named = next((each for each in PROVIDERS if each == new.name), None)
     if not named or new.provider or new.base_url or new.protocol == named:
         return new
@@ -143,7 +146,7 @@ def _entry_of(new: NewConnection, old: dict[str, Any] | None) -> dict[str, Any]:
 
 
 def _vendor_of(entry: CatalogEntry) -> tuple[object, ...]:
-    """OpenAI's and DeepSeek's addresses each serve the other's protocol too."""
+    """Identifies a connection's vendor. OpenAI and DeepSeek each serve the other's protocol too."""
     return entry.get("provider"), entry.get("region"), entry["protocol"] == "anthropic"
 
 

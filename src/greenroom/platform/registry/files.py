@@ -186,7 +186,7 @@ def _check_fields(tx: Tx, fields: list[PathField], at: Location, lines: Lines | 
 
 
 def attach_to_agent(tx: Tx, slug: str, refs: set[str], member: str | None = None) -> None:
-    """Has an agent hold files for as long as it exists, as its versions and bundles do."""
+    """Keeps files for as long as an agent exists, like its versions and bundles."""
     if refs:
         holder = {"agent": slug, "member": member or slug}
         new = refs - set(tx.db.scalars(sa.select(agent_files.c.ref).filter_by(**holder)))
@@ -195,7 +195,7 @@ def attach_to_agent(tx: Tx, slug: str, refs: set[str], member: str | None = None
 
 
 def attach_to_entries(tx: Tx, kind: str, refs: Mapping[str, set[str]]) -> None:
-    """Has each named catalog entry hold its files, in place of those that it held."""
+    """Replaces the files that each named catalog entry keeps."""
     tx.db.execute(catalog_files.delete().filter_by(kind=kind).where(catalog_files.c.name.in_(refs)))
     if rows := [{"kind": kind, "name": name, "ref": ref} for name in refs for ref in refs[name]]:
         tx.db.execute(catalog_files.insert(), rows)

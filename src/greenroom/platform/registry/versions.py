@@ -200,7 +200,10 @@ def _check_subagents(
 
 
 def _needs(row: AgentRow) -> list[str]:
-    """Only a spec with `sandbox` can name agents elsewhere, so only that one is read in full."""
+    """Lists a stored agent's subagents.
+
+    Only a spec with `sandbox` can name them outside `sub_agents`, so only that is read in full.
+    """
     if row.spec.get("sandbox"):
         return Spec.model_validate(row.spec).needs(row.slug)
     return list(row.spec.get("sub_agents", []))

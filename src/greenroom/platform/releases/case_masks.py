@@ -83,7 +83,7 @@ class CaseMasks:
 
 
 def _stand_in_for(id: str) -> str:
-    """A number stays one, since a tool may take nothing else."""
+    """Returns what replaces a user's id. A number stays one, since a tool may take nothing else."""
     return ("9" if id.strip("9") else "8") * len(id) if id.isdecimal() else USER
 
 

@@ -111,7 +111,10 @@ def _history(messages: Sequence[Message]) -> Iterator[Fields]:
 
 
 def _reply(made: Sequence[SeenCall], text: str = "") -> Iterator[Fields]:
-    """It has no text where the user spoke next, as after a tool that the caller only shows."""
+    """Yields the agent's turn for a case's history, unless it has neither calls nor text.
+
+    It has no text where the user spoke next, as after a tool that the caller only shows.
+    """
     calls = [_earlier_call(seen) for seen in made if seen.result]
     if calls or text:
         yield {"role": "assistant", **({"calls": calls} if calls else {}), "content": text}

@@ -44,7 +44,7 @@ def _changed_files(tx: Tx, before: Bundle, after: Bundle) -> Iterator[Difference
 
 
 def _parts(tx: Tx, bundle: Bundle, as_reviewer: bool) -> dict[str, tuple[Any, bool]]:
-    """Each part of a bundle, and whether the caller may read it."""
+    """Returns each part of a bundle, and whether the caller may read it."""
     parts: dict[str, tuple[Any, bool]] = {}
     for member in reversed(bundle.document()["agents"]):
         slug, reached = member["slug"], may_read(tx, member["slug"])

@@ -59,7 +59,7 @@ class Evidence:
         return None
 
     def passed_after(self, member: Bundle, failure: TestRunSummary) -> bool:
-        """Whether a run of any kind began after that failure, and passed."""
+        """Says whether a run of any kind began after that failure, and passed."""
         later = dropwhile(lambda run: run.id != failure.id, self._runs[member.slug])
         return any((run.bundle, run.status) == (member.hash, "passed") for run in later)
 

@@ -65,7 +65,7 @@ def impact_of(tx: Tx, before: Bundle | None, after: Bundle) -> Impact:
 
 
 def shown_impact(tx: Tx, before: Bundle | None, after: Bundle) -> Impact:
-    """Like `impact_of`, but only numbers the cases that go with another team's subagent."""
+    """Compares two bundles, and hides the names of cases removed from another team's subagent."""
     impact, roles = impact_of(tx, before, after), tx.caller.roles
     if before and impact.cases_removed and not roles.everywhere:
         teams = teams_of_ids(tx.db, before.agent_ids)

@@ -164,7 +164,7 @@ def _monitors(db: sa.Connection, candidate: Bundle) -> tuple[list[Monitor], list
 
 
 def _answered(slug: str) -> sa.Select[Any]:
-    """A canary's answers are not production's until it is promoted."""
+    """Selects the runs that production answered. A canary's count only once it is promoted."""
     released = sa.select(releases.c.bundle).filter_by(agent=slug)
     agent_id = sa.select(agents.c.id).filter_by(slug=slug).scalar_subquery()
     done = sa.select(runs.c.id).filter_by(agent=agent_id, env="prod", status="done")

@@ -130,7 +130,7 @@ def _summed_up(
 
 
 def _shuts_the_gate(db: sa.Connection, row: Row) -> bool:
-    """Whether a full run with these results would fail, whatever its other cases did."""
+    """Says whether a full run with these results would fail, whatever its other cases did."""
     may_fail = TestPlan.model_validate(row.plan).may_fail
     lost = case_rows.losses_by_dataset(db, row.id)
     return any(count > may_fail.get(dataset, 0) for dataset, count in lost.items())

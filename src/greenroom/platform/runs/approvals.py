@@ -79,7 +79,7 @@ def list_approvals(tx: Tx, wanted: ApprovalFilter) -> list[Approval]:
 def watch_approvals(
     tx: Tx, wanted: ApprovalFilter, known: Collection[str] = ()
 ) -> list[Approval | ApprovalState]:
-    """Like `list_approvals`, for a reader who has some already, and so needs only their state."""
+    """Lists the pending approvals, giving only the state of those that the reader knows already."""
     query = _pending(tx).where(approvals.c.expires_at > tx.now)
     query = query.where(_seen_by(tx.caller), *wanted.matching(approvals))
     rows = tx.db.execute(wanted.of(query)).all()

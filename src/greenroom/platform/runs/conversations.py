@@ -152,7 +152,7 @@ class Conversations:
         return query.where(event_log.kept_for(self._owner), logs.c.conversation.is_not(None))
 
     async def _first(self, query: Query, most: int) -> tuple[list[StoredTask], bool]:
-        """As many as fit, at least one, and whether any were left."""
+        """Loads as many tasks as fit, but at least one, and says whether any were left."""
         size = sa.select(sa.func.sum(sa.func.length(records.c.sealed))).filter_by(log=logs.c.id)
         sized = query.with_only_columns(size.scalar_subquery()).limit(most + 1)
         sizes = await self._database.read(lambda db: db.scalars(sized).all())

@@ -66,7 +66,7 @@ def erase_user(tx: Tx, asked: Erasure) -> Erased:
 
 
 def _blank_approvals(db: sa.Connection, user: str) -> None:
-    """The audit log keeps who decided on which tool, and no longer what the call said."""
+    """Removes what a user's calls said from the audit log. Who decided on which tool stays."""
     decisions = audit.select().where(audit.c.action.startswith("approval."))
     for entry in db.execute(decisions).all():
         if entry.detail.get("user") == user:

@@ -43,7 +43,7 @@ class NoRun(NotFound):
 
 
 def _score(given: Any) -> int:
-    """A form sends text, and a script may send true or false."""
+    """Reads a score, which a form sends as text and a script may send as true or false."""
     if given not in (0, 1, "0", "1"):
         raise PydanticCustomError("score", "must be 1 for good or 0 for bad")
     return int(given)

@@ -90,7 +90,10 @@ def _turns_of(log: list[event_log.Stored]) -> _HiddenTurns:
 def _without_own_calls(
     messages: Sequence[Message], found: dict[str, _HiddenTurns]
 ) -> list[Message]:
-    """An AG-UI client is shown the agent's own calls, and sends back what is stored too."""
+    """Drops the agent's own calls where the stored turns have them too.
+
+    An AG-UI client is shown those calls, and sends them back.
+    """
     kept: dict[int, Message] = {}
     results: dict[str, int] = {}  # where each call's result is
     own: set[str] = set()  # of the stored turns that the walk, which goes backwards, is in

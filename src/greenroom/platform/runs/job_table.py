@@ -148,7 +148,7 @@ def _require_share(tx: Tx, slug: str) -> None:
 
 
 def _require_room_in(db: sa.Connection, id: str) -> None:
-    """A job reads all of its messages each time that it goes on."""
+    """Refuses a message to a job that has too many, since it reads them all whenever it resumes."""
     sent = (records.c.log == id) & (records.c.kind == "message_queued")
     size = sa.func.coalesce(sa.func.sum(sa.func.length(records.c.sealed)), 0)
     count, stored = db.execute(sa.select(sa.func.count(), size).where(sent)).one()
@@ -221,7 +221,7 @@ def stop_job(
     goes_on: bool = False,
     unread: int = 0,
 ) -> None:
-    """Has a job wait, or end, as its run has. If it `goes_on`, it is queued at once instead.
+    """Records that a job waits or has ended, as its run has. If it `goes_on`, it is queued again.
 
     `unread` is the number in its log of the first message that the run has not read.
     """

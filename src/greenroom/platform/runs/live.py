@@ -94,7 +94,7 @@ async def _deploy_times(platform: Platform, env: Env) -> dict[str, datetime]:
 
 
 async def deployed_for_stranger(platform: Platform, slug: str, env: Env) -> Live:
-    """Like `deployed`, before any key is checked: a slug that was made up costs no query."""
+    """Finds what is deployed before any key is checked. A made-up slug costs no query."""
     if slug not in await _deploy_times(platform, env):
         raise NotFound("No agent is deployed here.")
     return await deployed(platform, slug, env)
@@ -108,7 +108,7 @@ async def deployed(platform: Platform, slug: str, env: Env) -> Live:
 
 
 def load_live(db: sa.Connection, slug: str, env: Env) -> Live:
-    """Like `deployed`, as a step of a transaction."""
+    """Loads what an environment runs, as a step of a transaction."""
     return _live(_load(slug, env, db), env, load_settings(db))
 
 

@@ -129,7 +129,10 @@ def _own(slug: str) -> str:
 
 
 def _within(space: str, env: Env, user: str | None) -> list[sa.ColumnElement[bool]]:
-    """Shared notes and each user's stay apart, also when an agent changes its scope."""
+    """Returns the conditions that select the shared notes of a space, or one user's.
+
+    The two stay apart, also when an agent changes its scope.
+    """
     return [notes.c.space == space, notes.c.env == env, notes.c.user == user]
 
 

@@ -86,7 +86,7 @@ def notification(url: str, signer: str, type: str, data: dict[str, Any]) -> Requ
 def add(
     db: sa.Connection, cipher: Cipher, agent: str, type: str, request: Request, **about: str
 ) -> str:
-    """Has a request about a `job` or a `canary` sent once this commits, and returns its id."""
+    """Queues a request about a `job` or a `canary`, to go once this commits. Returns its id."""
     id = f"msg_{secrets.token_hex(12)}"
     row: dict[str, Any] = {"id": id, "agent": agent, "type": type, "status": "pending", **about}
     row |= {"attempts": 0, "error": "", "created_at": now(), "due_at": now()}

@@ -22,7 +22,7 @@ _MOST_RESULT = 60_000  # characters, which is under GitHub's limit for a comment
 
 
 def promise(db: sa.Connection, cipher: Cipher, delivery: str, job: str, draft: ReplyDraft) -> None:
-    """Has the message that a job was just given answered."""
+    """Records that the message which a job was just given is owed a reply."""
     row = {"delivery": delivery, "job": job, "record": event_log.last_number(db, job)}
     row["sealed"] = cipher.seal(db, replies.c.sealed, row, encode(draft))
     db.execute(replies.insert(), row)

@@ -296,7 +296,7 @@ def _start_job(
 
 @changes("invoke")
 def _delete(tx: Tx, owner: Owner, id: str) -> None:
-    """Is a change, so that every process forgets the conversations that it holds."""
+    """Deletes a stored response. As a change, it makes every process forget its cached ones."""
     for document, _ in _load(tx, owner, [id]).values():
         hidden = hidden_in(decode(_Record, document).messages[-1:])
         tx.db.execute(logs.delete().where(logs.c.id.in_([id, *hidden]), event_log.kept_for(owner)))

@@ -34,7 +34,7 @@ def held(id: str) -> sa.Update:
 
 
 def attach_job(db: sa.Connection, run: str, job: str) -> bool:
-    """Has a run's task, if it has one, follow the job. Returns False if the task has ended."""
+    """Links a run's task, if it has one, to the job. Returns False if the task has ended."""
     db.execute(held(run).values(job=job, renewed_at=None, expires_at=None))
     return db.scalar(sa.select(logs.c.id).filter_by(id=run, job=None)) is None
 

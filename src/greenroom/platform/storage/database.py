@@ -180,7 +180,7 @@ def wait_for_changes(connection: sa.Connection) -> None:
 
 
 def announce(connection: sa.Connection) -> None:
-    """Has the processes that listen hear of this transaction as it commits. SQLite cannot."""
+    """Notifies the listening processes when this transaction commits. SQLite cannot do that."""
     if connection.dialect.name == "postgresql":
         connection.execute(sa.select(sa.func.pg_notify(_CHANNEL, _THIS_PROCESS)))
 
@@ -223,7 +223,10 @@ def insert_new(
 
 @lru_cache
 def _insert_new(dialect: str, table: sa.Table) -> sa.Insert:
-    """RETURNING has SQLAlchemy send several rows as one statement, which FTS5 indexes together."""
+    """Builds an insert that skips the rows that exist.
+
+    RETURNING makes SQLAlchemy send several rows as one statement, which FTS5 indexes together.
+    """
     insert = (sqlite if dialect == "sqlite" else postgresql).insert(table)
     statement: sa.Insert = insert.on_conflict_do_nothing()
     return statement.returning(sa.null()).execution_options(insertmanyvalues_page_size=16)

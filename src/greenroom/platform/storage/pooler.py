@@ -14,7 +14,7 @@ SESSION_PID = "SELECT pg_backend_pid()"
 
 
 def adapt(engine: sa.Engine, cursor: type[psycopg.Cursor[Any]] = psycopg.Cursor) -> None:
-    """Has the connections that turn out to go through a pooler prepare nothing."""
+    """Turns off prepared statements on the connections that turn out to go through a pooler."""
 
     @sa.event.listens_for(engine, "connect", insert=True)
     def connected(raw: psycopg.Connection[Any], _: object) -> None:

@@ -65,7 +65,7 @@ def runs_matching(db: sa.Connection, query: str) -> sa.ColumnElement[bool]:
 
 
 def forget_deleted(db: sa.Connection) -> None:
-    """Has FTS5 drop the words of deleted rows, which it otherwise only marks as gone."""
+    """Removes the words of deleted rows from FTS5, which otherwise only marks them as gone."""
     for name in (_NOTES, _RUNS) if db.dialect.name == "sqlite" else ():
         db.execute(_fts(name).insert().values({name: "optimize"}))
 

@@ -104,5 +104,5 @@ def _json(value: Any) -> str:
 
 
 def _encodable(text: str) -> str:
-    """Half of a surrogate pair would fail the export of its whole batch."""
+    """Replaces any half of a surrogate pair, which would fail the export of its whole batch."""
     return text.encode(errors="replace").decode()

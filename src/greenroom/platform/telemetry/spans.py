@@ -50,7 +50,7 @@ class RunSpans:
         headers: Mapping[str, str],
         quoted: Call | None,
     ) -> None:
-        """With `quoted`, which is the run's call, the spans also carry what was said."""
+        """Starts the root span. With `quoted`, the run's call, spans also carry what was said."""
         self._tracer, self._bundle, self._env = tracer, bundle, env
         self._with_text = quoted is not None
         main = self._start_agent(bundle.slug, extract(headers, Context()))

@@ -31,7 +31,7 @@ def bind_webhooks(tx: Tx, slug: str, spec: Spec) -> list[str]:
 
 
 def follow_deployment(tx: Tx, slug: str, env: Env, spec: Spec | None) -> None:
-    """Has triggers follow what an environment now runs, which after a stop is None.
+    """Updates the triggers to what an environment now runs, which after a stop is None.
 
     Jobs that wait for a slot move to that bundle, or are cancelled if it lacks the trigger. One
     that is back from an approval is in the middle of a run, which keeps its bundle.

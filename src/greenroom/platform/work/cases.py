@@ -136,10 +136,10 @@ class RowLedger(Ledger):
         self._added(result.status in LOST)
 
     def dropped(self, case: OpenCase) -> None:
-        """Its trials have their rows already."""
+        """Does nothing, since the case's trials have their rows already."""
 
     def close(self) -> None:
-        """Has `keep_storing` return once all is stored."""
+        """Tells `keep_storing` to return once everything is stored."""
         self._closed = True
         self._added(urgent=True)
 

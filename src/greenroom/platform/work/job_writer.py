@@ -53,7 +53,7 @@ class JobWriter:
 
     @property
     def run_s(self) -> float:
-        """For how long the current run has worked, in this start and in earlier ones."""
+        """Returns how long the current run has worked, in this start and in earlier ones."""
         return time.monotonic() - self._clock_zero
 
     def hear(self, event: Event) -> None:

@@ -22,7 +22,10 @@ tools = Tools()
 
 
 def _outline(schema: Document, *, without: str = "") -> Document:
-    """Top-level fields with their types, as some clients send an undeclared object as text."""
+    """Lists a schema's top-level fields with their types.
+
+    Some clients send an object as text unless its type is declared.
+    """
     outline: Document = {}
     for name, field in schema["properties"].items():
         first = field.get("anyOf", [field])[0]

@@ -174,7 +174,7 @@ async def list_approvals(actor: Actor, asked: Pending) -> Document:
 
 
 def _case(result: CaseResult) -> Document:
-    """With the one trial that explains it, and no transcript."""
+    """Shows a case's result with the one trial that explains it, and no transcript."""
     shown = result.model_dump(mode="json", include={"name", "status", "detail", "passes", "repeat"})
     if trial := result.telling_trial():
         shown |= trial.model_dump(mode="json", include={"checks", "tools", "warnings"})
@@ -192,5 +192,5 @@ def _job(job: jobs.Job) -> Document:
 
 
 def _approval(approval: approvals.Approval | second_person.Promotion) -> Document:
-    """Without `may_answer`, as an assistant may not, whatever its key."""
+    """Shows an approval without `may_answer`, since an assistant may not, whatever its key."""
     return approval.model_dump(mode="json", exclude={"may_answer"})

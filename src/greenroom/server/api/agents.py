@@ -30,7 +30,7 @@ router.expose("GET /deployments", deployments.list_deployments)
 
 
 async def _expected(if_match: Annotated[str, Header()] = "*") -> editing.Expected:
-    """An agent's ETag is its version."""
+    """Reads the versions that `If-Match` accepts. An agent's ETag is its version."""
     tags = (re.fullmatch(r'(?:W/)?"?([0-9]{1,10})"?', tag.strip()) for tag in if_match.split(","))
     return None if if_match == "*" else {int(tag[1]) for tag in tags if tag}
 

@@ -23,5 +23,5 @@ async def spec_schema() -> Response:
 
 @cache
 def _encoded_schema() -> bytes:
-    """Anyone may ask for it, and it takes long to make."""
+    """Encodes the spec's schema once, since it is slow to make and anyone may ask for it."""
     return encode(json_schema())

@@ -79,7 +79,7 @@ Document = Annotated[dict[str, Any], Body()]  # which the platform checks itself
 
 class _ParsedRequest(Request):
     async def body(self) -> bytes:
-        """A bare `curl -X POST` takes the defaults. A bare PUT must not empty a spec."""
+        """Returns the body, or `{}` for a bare POST. A bare PUT must not empty a spec."""
         return await super().body() or (b"{}" if self.method == "POST" else b"")
 
     async def json(self) -> Any:

@@ -46,7 +46,10 @@ _ANY_VERSION = shipping.Ship()
 
 
 async def _wants_results(prefer: Annotated[str, Header()] = "") -> bool:
-    """A header, as an earlier server ignores one and would refuse a query parameter."""
+    """Says whether the caller wants a run's results.
+
+    This is a header, since an earlier server ignores one but refuses an unknown query parameter.
+    """
     return "return=minimal" not in prefer.replace('"', "").replace(" ", "").lower()
 
 

@@ -14,7 +14,7 @@ AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
 async def forward(
     exchange: Exchange, app: ASGIApp, *, withdrawn: Callable[[], object] = bool
 ) -> None:
-    """Has `app` answer, unless `withdrawn()` is true by the time that it has its first bytes."""
+    """Passes the request to `app`. Its answer is dropped if `withdrawn()` is true as it begins."""
     request, response = exchange.request, exchange.response
     # The body is read here, where one that is too large gets the gateway's own answer.
     body = (await request.body()).removeprefix(b"\xef\xbb\xbf")

@@ -26,7 +26,7 @@ async def list_models(exchange: Exchange) -> None:
 
 
 async def get_model(exchange: Exchange) -> None:
-    """At an agent's own address any name means that agent, as it does in a call."""
+    """Describes one agent as a model. At an agent's own address, any name means that agent."""
     live = await live_agent(exchange.actor, exchange.slug or exchange.id, exchange.env)
     await exchange.response.json(_model(exchange, live.bundle.slug, live.deployed_at))
 

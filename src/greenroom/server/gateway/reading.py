@@ -53,7 +53,7 @@ def _validator(shape: type[BaseModel]) -> SchemaValidator:
 
 
 def _bounded(schema: Any) -> Any:
-    """Has each collection stop at its first bad entry, since an error takes a kilobyte."""
+    """Limits each collection, and stops it at its first bad entry, as an error takes a kilobyte."""
     if type(schema) is list:
         return [*map(_bounded, schema)]
     if type(schema) is not dict:
@@ -64,7 +64,7 @@ def _bounded(schema: Any) -> Any:
 
 
 def _mended(body: bytes) -> bytes:
-    """JavaScript that cuts a text inside an emoji sends half of it, which pydantic refuses."""
+    """Repairs the half of an emoji that JavaScript leaves in a cut text, which pydantic refuses."""
     if b"\\ud" in body:
         with suppress(ValueError, RecursionError):
             return encode(json.loads(body))

@@ -35,5 +35,5 @@ def facts_of(approval: Approval) -> dict[str, Any]:
 
 
 def _arguments(approval: Approval) -> str:
-    """As text, because protobuf and JavaScript would round a large number."""
+    """Returns the arguments as text, since protobuf and JavaScript would round a large number."""
     return json.dumps(approval.arguments, ensure_ascii=False)

@@ -21,7 +21,7 @@ def _write(*words: object) -> None:
 
 
 def _report(runner: str, *counts: int) -> None:
-    """With no counts, it says that the runner has started."""
+    """Reports a runner's counts or, with none, that it has started."""
     _write(runner, os.getpid(), *counts)
 
 
@@ -201,7 +201,10 @@ class _AfterImport:
 
 
 def _is_unittest_script(path: str) -> bool:
-    """Such a script imports the code under test before it reaches the runner."""
+    """Says whether a script calls `unittest.main`.
+
+    Such a script imports the code under test before it reaches the runner.
+    """
     if not (path.endswith(".py") and os.path.isfile(path)):
         return False
     with open(path, "rb") as script:

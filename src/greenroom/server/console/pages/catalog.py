@@ -89,7 +89,7 @@ async def _save(
     entry: E,
     editing: str | None,
 ) -> Response:
-    """Only the entry whose form was opened is ever replaced."""
+    """Saves a catalog entry. Only the entry whose form was opened is ever replaced."""
     if entry.name == editing:
         saved = await put(form.showing(who, kind, editing), entry)
     elif editing and isinstance(entry, CatalogMcp | Plugin):

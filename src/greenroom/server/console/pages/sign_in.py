@@ -143,7 +143,7 @@ def _set_cookie(
 
 
 def _cookie_for(state: str) -> str:
-    """Each sign-in has its own, so that two tabs can be at the provider at once."""
+    """Names one sign-in's own cookie, so that two tabs can be at the provider at once."""
     return f"greenroom_sign_in_{state[:16]}"
 
 

@@ -212,7 +212,7 @@ def _check(params: a2a.SendMessageRequest) -> None:
 
 
 def _raise_if_busy(work: TaskRun) -> None:
-    """Other failures are the task's own. This one tells the caller when to come back."""
+    """Raises a 429, which tells the caller when to come back. Other failures stay the task's."""
     if work.refusal and work.refusal.status == 429:
         raise work.refusal
 

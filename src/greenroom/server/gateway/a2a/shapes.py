@@ -147,7 +147,7 @@ def _content(part: a2a.Part, files: list[Attachment]) -> Content:
 
 
 def _whole_numbers(value: object) -> object:
-    """Protobuf has only floats, and order 42 must not reach the model as 42.0."""
+    """Turns protobuf's whole floats into integers, so that the model reads 42 and not 42.0."""
     if isinstance(value, dict):
         return {key: _whole_numbers(item) for key, item in sorted(value.items())}
     if isinstance(value, list):

@@ -123,7 +123,7 @@ def _ending(stream: Stream, outcome: Outcome, gives_up: bool) -> bytes:
 
 
 def _as_streamed(event: Event) -> Iterator[Event]:
-    """A log has no deltas, so each part of a message becomes one."""
+    """Yields a logged event, after a delta for each part of its message, since a log has none."""
     if isinstance(event, events.MessageAdded) and isinstance(event.message, AssistantMessage):
         for part in event.message.parts:
             if isinstance(part, Text | Reasoning):

@@ -75,7 +75,7 @@ class Chunks(TurnStream):
 
 
 def _opening(head: dict[str, Any]) -> bytes:
-    """All but the delta is the same from chunk to chunk, so it is encoded once."""
+    """Encodes the part of a chunk before its delta, which is the same in every chunk."""
     return b'data: %b,"choices":[{"index":0,"delta":' % encode(head)[:-1]
 
 

@@ -56,7 +56,7 @@ _Part = Annotated[_TextPart | _Refusal | _ImagePart | _FilePart, Field(discrimin
 
 
 def _as_parts(content: Any) -> Any:
-    """Some clients send reasoning back, which no provider takes unsigned."""
+    """Returns content as parts, without returned reasoning, which no provider takes unsigned."""
     if isinstance(content, list):
         return [p for p in content if not (isinstance(p, dict) and p.get("type") in _THOUGHTS)]
     return [{"type": "text", "text": content}] if isinstance(content, str) else content

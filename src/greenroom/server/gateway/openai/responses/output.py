@@ -112,14 +112,14 @@ class ResponseEvents(TurnStream):
         return self.event(name, response=response)
 
     def failure(self, refusal: Refusal) -> bytes:
-        """OpenAI's client raises at the first of these two events, and Codex reads the second."""
+        """Encodes a failure as two events: one for OpenAI's client, and then one for Codex."""
         before, error = self._between(), error_of(refusal)
         flat = {name: error[name] for name in ("code", "message", "param")}
         told = self._numbered("error", **flat, error=error)
         return before + told + self.last(self._output.failed(refusal))
 
     def keep_alive(self) -> bytes:
-        """Codex takes no comment as a sign of life, and would send its request again."""
+        """Encodes a keep-alive as an event. Codex ignores comments, and would ask again."""
         return self._numbered("keepalive") if self.number else self.start()
 
     def start(self) -> bytes:
