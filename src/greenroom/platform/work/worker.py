@@ -17,7 +17,7 @@ from greenroom.platform.core.platform import Platform
 from greenroom.platform.runs import outbox
 from greenroom.platform.runs.approvals import NOBODY, expire_approvals, next_expiry
 from greenroom.platform.storage import queues
-from greenroom.platform.storage.database import OUTAGE, RETRY_S
+from greenroom.platform.storage.database import OUTAGE, RETRY_S, outlasting_outages
 from greenroom.platform.storage.types import now
 from greenroom.platform.triggers import schedules
 from greenroom.platform.work.assignment import Assignment
@@ -25,13 +25,25 @@ from greenroom.platform.work.cases import Cases
 from greenroom.platform.work.job import JobRun
 from greenroom.platform.work.leases import Lease, worker_id
 from greenroom.platform.work.sending import Sending
-from greenroom.platform.work.tick import Tick
 
 LINGER_S = 10.0  # with nothing to do, before DBOS is stopped
 REPAIR_S = 1.0  # between looks for what dead workers left
 
+
+class _Tick:
+    """Performs one tick of a `cron` trigger, as a kind of work beside the `Assignment`s."""
+
+    @staticmethod
+    async def perform(platform: Platform, work_id: str, worker: str) -> None:
+        await outlasting_outages(partial(schedules.tick, platform, work_id))
+
+    @staticmethod
+    async def end(platform: Platform, work_id: str, fault: str) -> None:
+        await outlasting_outages(partial(schedules.skip, platform, work_id, "refused", fault))
+
+
 _ASSIGNMENTS = (Cases, JobRun)
-_KINDS: dict[str, type[Assignment | Sending | Tick]] = {"msg": Sending, "cron": Tick}
+_KINDS: dict[str, type[Assignment | Sending | _Tick]] = {"msg": Sending, "cron": _Tick}
 _KINDS |= {kind.channel: kind for kind in _ASSIGNMENTS}
 _DBOS = threading.Lock()  # a process has one, however many platforms it opens
 
