@@ -160,7 +160,9 @@ async def test_a_file_that_is_ignored_by_now_is_not_overwritten_unasked(repo, mo
 async def test_what_is_saved_during_a_long_first_checkpoint_is_the_users(repo, model, monkeypatch):
     lost_s = []
 
-    async def slow_at_first(self, *arguments, record=recording.Recorder.record, **options):
+    async def slow_at_first(
+        self, *arguments, record=recording.CheckpointRecorder.record, **options
+    ):
         checkpoint = await record(self, *arguments, **options)
         if not lost_s:
             lost_s.append(3000)
@@ -169,7 +171,7 @@ async def test_what_is_saved_during_a_long_first_checkpoint_is_the_users(repo, m
 
     clock = SimpleNamespace(monotonic=lambda: time.monotonic() + sum(lost_s))
     monkeypatch.setattr(checkpoints, "time", clock)
-    monkeypatch.setattr(recording.Recorder, "record", slow_at_first)
+    monkeypatch.setattr(recording.CheckpointRecorder, "record", slow_at_first)
     model.script(bash("touch theirs"), "done")
     async with opened(repo.path, **BYPASS) as session:
         await session.run("go")
