@@ -32,7 +32,14 @@ def team_of_id(db: sa.Connection, agent_id: str) -> str:
 
 
 async def cached_team(cache: Cache, agent_id: str) -> str:
+    """Returns an agent's team. After a change, one query serves all the agents that it finds."""
+    if agent_id in (teams := await cache.get("teams", _teams_by_id)):
+        return teams[agent_id]
     return await cache.get(("team", agent_id), lambda db: team_of_id(db, agent_id))
+
+
+def _teams_by_id(db: sa.Connection) -> dict[str, str]:
+    return {agent_id: team or "" for agent_id, team in db.execute(sa.select(agents.c.id, TEAM))}
 
 
 def teams_with_members(db: sa.Connection) -> set[str]:
