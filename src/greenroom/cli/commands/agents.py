@@ -5,7 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from greenroom.cli.flags.project import config_from_option, open_project, workspace_option
+from greenroom.cli.flags.project import (
+    config_from_option,
+    open_project,
+    output_option,
+    workspace_option,
+)
 from greenroom.cli.flags.session import mode_flag
 from greenroom.policy.modes import Mode
 from greenroom.text import counted, escaped_line, one_line, printable
@@ -26,13 +31,7 @@ def command() -> None:
 
 
 @command.command("list")
-@click.option(
-    "-o",
-    "--output",
-    type=click.Choice(["text", "json"]),
-    default="text",
-    help="Print text or JSON.",
-)
+@output_option
 @click.option(
     "--agents",
     "adhoc",
@@ -159,13 +158,7 @@ def _print_table(agents: list["Agent"]) -> None:
     help="Define more agents for this run, as a JSON object with their names as keys.",
 )
 @click.option("--trust", is_flag=True, help="Treat the workspace's files as trusted.")
-@click.option(
-    "-o",
-    "--output",
-    type=click.Choice(["text", "json"]),
-    default="text",
-    help="Print text or JSON.",
-)
+@output_option
 def explain(
     name: str,
     under: tuple[str, ...],

@@ -9,7 +9,7 @@ import click
 
 from greenroom.amounts import money
 from greenroom.cli.flags.identity import identity_provider
-from greenroom.cli.flags.project import workspace_option
+from greenroom.cli.flags.project import output_option, workspace_option
 from greenroom.errors import GreenroomError
 from greenroom.text import printable
 
@@ -26,13 +26,7 @@ _LACKS_A_FEATURE = 3
 @click.option(
     "-m", "--model", metavar="CONNECTION/MODEL", help="Check this model, and not the default one."
 )
-@click.option(
-    "-o",
-    "--output",
-    type=click.Choice(["text", "json"]),
-    default="text",
-    help="Print text or JSON.",
-)
+@output_option
 @workspace_option
 def command(live: bool, model: str | None, output: str, workspace: Path) -> None:
     """Check git, the model, the project, the sandbox and any identity provider.

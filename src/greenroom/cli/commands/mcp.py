@@ -9,18 +9,11 @@ from typing import Any
 
 import click
 
-from greenroom.cli.flags.project import workspace_option
+from greenroom.cli.flags.project import output_option, workspace_option
 from greenroom.cli.stdin import read_hidden
 from greenroom.text import counted, printable
 
 _SCOPES = click.Choice(["local", "project", "user"])
-_output_flag = click.option(
-    "-o",
-    "--output",
-    type=click.Choice(["text", "json"]),
-    default="text",
-    help="Print text or JSON.",
-)
 
 
 class _TakesACommandLine(click.Command):
@@ -116,7 +109,7 @@ def add(
 
 
 @command.command("list")
-@_output_flag
+@output_option
 @workspace_option
 def list_servers(output: str, workspace: Path) -> None:
     """Connect to each server, and show whether it works."""
@@ -136,7 +129,7 @@ def list_servers(output: str, workspace: Path) -> None:
 
 @command.command()
 @click.argument("name")
-@_output_flag
+@output_option
 @workspace_option
 def get(name: str, output: str, workspace: Path) -> None:
     """Show a server's settings, state and tools."""

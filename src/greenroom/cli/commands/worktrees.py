@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from greenroom.cli.flags.project import workspace_option
+from greenroom.cli.flags.project import output_option, workspace_option
 from greenroom.text import counted, printable
 
 if TYPE_CHECKING:
@@ -24,13 +24,7 @@ def command() -> None:
 
 
 @command.command("list")
-@click.option(
-    "-o",
-    "--output",
-    type=click.Choice(["text", "json"]),
-    default="text",
-    help="Print text or JSON.",
-)
+@output_option
 @workspace_option
 def list_worktrees(workspace: Path, output: str) -> None:
     """Show this repository's worktrees and what they hold."""

@@ -32,6 +32,13 @@ workspace_option = click.option(
 config_from_option = click.option(
     "--config-from", metavar="REF", help="Read the project's files from this git ref."
 )
+output_option = click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    help="Print text or JSON.",
+)
 
 
 def open_project(workspace: Path, **options: Any) -> "Project":
